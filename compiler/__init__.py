@@ -1,0 +1,1 @@
+"""From a SymPy expression or text to graphs, and from graphs to running code."""

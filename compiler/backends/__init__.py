@@ -1,0 +1,1 @@
+"""Turning a lowered graph into code that runs."""

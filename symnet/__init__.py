@@ -1,0 +1,64 @@
+"""Compile SymPy formulas into differentiable PyTorch modules of pretrained arithmetic units."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from symnet.errors import SymnetError
+
+if TYPE_CHECKING:
+    from symnet import formulas, nn
+    from symnet.api import compile
+    from symnet.fitting.least_squares import fit
+    from symnet.fitting.repairing import repair
+    from symnet.inspection.drawing import draw
+    from symnet.inspection.explaining import explain
+    from symnet.inspection.verifying import verify
+    from symnet.polynomial.solver import real_roots, roots
+    from symnet.storage import load, save
+    from symnet.trained_ops.training.new_operator import train_op
+
+__version__ = "0.1.0"
+__all__ = [
+    "SymnetError",
+    "compile",
+    "draw",
+    "explain",
+    "fit",
+    "formulas",
+    "load",
+    "nn",
+    "real_roots",
+    "repair",
+    "roots",
+    "save",
+    "train_op",
+    "verify",
+]
+
+# Exports load on first use, so that `symnet --help` does not wait for torch.
+_HOMES = {
+    "compile": "api",
+    "draw": "inspection.drawing",
+    "explain": "inspection.explaining",
+    "fit": "fitting.least_squares",
+    "load": "storage",
+    "real_roots": "polynomial.solver",
+    "repair": "fitting.repairing",
+    "roots": "polynomial.solver",
+    "save": "storage",
+    "train_op": "trained_ops.training.new_operator",
+    "verify": "inspection.verifying",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        globals()[name] = getattr(importlib.import_module(f"symnet.{_HOMES[name]}"), name)
+        return globals()[name]
+    if name in __all__:
+        return importlib.import_module(f"symnet.{name}")
+    raise AttributeError(f"module 'symnet' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Fitting and repairing formulas on data."""

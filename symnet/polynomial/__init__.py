@@ -1,0 +1,1 @@
+"""Roots of polynomials up to degree four."""

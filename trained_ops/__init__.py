@@ -1,0 +1,1 @@
+"""The arithmetic layers, the trained units made of them, and their training."""
