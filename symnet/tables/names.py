@@ -1,0 +1,66 @@
+"""Matching a formula's variables to the names in a header."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Collection, Iterator, Sequence
+
+from symnet.errors import SymnetValueError
+
+
+def tidy(name: str) -> str:
+    """A header cell without its stray spaces, with accents composed."""
+    return unicodedata.normalize("NFC", " ".join(name.replace("\ufeff", "").split()))
+
+
+def _bare(name: str) -> str:
+    """'# flow rate (l/s)' as 'flow_rate': what a formula can call it."""
+    name = re.sub(r"^[#%] ?|(?<=.) ?[(\[][^()\[\]]*[)\]]$", "", tidy(name[:200]))
+    return unicodedata.normalize("NFKC", name).replace(" ", "_")
+
+
+def loosest(name: str) -> str:
+    """The key that two names share if they could match at all."""
+    return _bare(name).casefold()
+
+
+def match_columns(names: Collection[str], header: Sequence[str], line: int) -> dict[str, int]:
+    """The index of each name's column. Closer matches are made first; a name with no column is left out."""
+    matched: dict[str, int] = {}
+    for key in (tidy, _bare, lambda name: tidy(name).casefold(), loosest):
+        free: dict[str, list[int]] = {}
+        for index in sorted(set(range(len(header))) - set(matched.values())):
+            free.setdefault(key(header[index]), []).append(index)
+        claims: dict[int, str] = {}
+        for name in names:
+            indices = [] if name in matched else free.get(key(name), [])
+            if len(indices) > 1:
+                both = " and ".join(column_label(header, index) for index in indices[:2])
+                raise SymnetValueError(f"line {line}: {both} both match {name!r}. Rename one of them")
+            if indices and claims.setdefault(indices[0], name) != name:
+                raise SymnetValueError(
+                    f"line {line}: {column_label(header, indices[0])} matches both {claims[indices[0]]!r} and "
+                    f"{name!r}. Say which with --column NAME=HEADING"
+                )
+        matched.update({name: index for index, name in claims.items()})
+    return matched
+
+
+def column_label(header: Sequence[str], index: int) -> str:
+    return f"column {index + 1} ({header[index][:40]!r})"
+
+
+def near_misses(name: str, headings: Sequence[str]) -> Iterator[str]:
+    """The headings of which `name` could be a misspelling."""
+    return (one for one in headings if difflib.SequenceMatcher(None, loosest(name), loosest(one)).ratio() >= 0.75)
+
+
+def missing_column(name: str, header: Sequence[str], line: int) -> SymnetValueError:
+    headings = [heading for heading in header if heading]
+    listed = ", ".join(repr(heading[:40]) for heading in headings[:12]) + (", …" if len(headings) > 12 else "")
+    guess = next(near_misses(name, headings), None)
+    return SymnetValueError(
+        f"no column named {name!r}: the header on line {line} has {listed}. "
+        + (f"Did you mean {guess!r}? " if guess else "")
+        + "Correct the name, pick a column with --column NAME=HEADING, or give a value as NAME=NUMBER"
+    )
