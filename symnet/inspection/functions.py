@@ -1,0 +1,141 @@
+"""The value and the partial derivatives of any SymPy function, as SymPy defines them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import sympy as sp
+from mpmath import mp
+from mpmath.libmp import NoConvergence
+from sympy.codegen import cfunctions
+
+from symnet.inspection.estimates import LARGEST_ARGUMENT_BITS, Kernel, NoBound, Number, Reason
+
+_NOT_HOLOMORPHIC = (sp.Abs, sp.arg, sp.conjugate, sp.im, sp.re, sp.sign)
+_REFUSALS = (ArithmeticError, NoConvergence, NotImplementedError, TypeError, ValueError)
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """A SymPy function with its fixed arguments filled in, and a Dummy in the place of each operand."""
+
+    template: sp.Expr
+    operands: tuple[sp.Dummy, ...]
+    is_complex: bool
+
+    def __call__(self, *values: Number) -> Number:
+        if self.template.func is not sp.log and any(mp.mag(value) > LARGEST_ARGUMENT_BITS for value in values):
+            raise NoBound(Reason.OVERFLOW)
+        # mpmath's conventions differ from SymPy's only at such points: arg(0), acot(0), binomial(-1, -1).
+        special = all(map(_is_small_integer, values)) and any(value <= 0 for value in values)
+        if self._mpmath_kernel and not special:
+            try:
+                return self._mpmath_kernel(*values)
+            except _REFUSALS:
+                pass
+        return self._by_sympy(*values)
+
+    def _by_sympy(self, *values: Number) -> Number:
+        numbers = [
+            sp.Integer(int(value)) if _is_small_integer(value) else sp.Expr._from_mpmath(value, mp.prec)
+            for value in values
+        ]
+        try:
+            return to_mpmath(self.template.xreplace(dict(zip(self.operands, numbers, strict=True))))
+        except _REFUSALS as refusal:
+            raise NoBound(Reason.POLE if "pole" in str(refusal) else Reason.UNDEFINED) from None
+
+    @cached_property
+    def _mpmath_kernel(self) -> Kernel | None:
+        """The same function at a tenth of the cost, if SymPy can print one that agrees with its own evaluation."""
+        if not type(self.template).__module__.startswith("sympy."):
+            return None
+        trial = [mp.mpf(3 + 2 * position) / 8 for position in range(len(self.operands))]
+        for form in (self.template, without_c99(self.template)):
+            try:
+                kernel: Kernel = sp.lambdify(self.operands, form, "mpmath")
+                if mp.almosteq(kernel(*trial), self._by_sympy(*trial), 2.0**-80):
+                    return kernel
+            except (*_REFUSALS, AttributeError, NameError, NoBound):
+                continue
+        return None
+
+    @property
+    def always_real(self) -> bool:
+        return self.template.func in (sp.Abs, sp.arg, sp.im, sp.re)
+
+    def partials(self, position: int) -> tuple[sp.Expr, sp.Expr] | None:
+        """The derivatives by an operand and by its conjugate. None where SymPy has no formula for them."""
+        return _partials(self, position)
+
+    def slope(self, position: int) -> Callable[..., Number]:
+        """The derivative by an operand, from differences at higher precision."""
+
+        def kernel(*values: Number) -> Number:
+            precision, here = mp.prec, values[position]
+            step = mp.ldexp(min(abs(here), 1) or 1, -precision)
+            with mp.workprec(3 * precision + abs(mp.mag(here) if here else 0)):
+                before, middle, after = (
+                    self(*values[:position], here + move, *values[position + 1 :]) for move in (-step, 0, step)
+                )
+                bend = abs(after - 2 * middle + before)
+                across = abs(after - before)
+                if bend > across / 4 + mp.ldexp(abs(middle), -3 * precision // 2) or across > mp.sqrt(step) * (
+                    1 + abs(middle)
+                ):
+                    raise NoBound(Reason.KINK)
+                return (after - before) / (2 * step)
+
+        return kernel
+
+
+@lru_cache(maxsize=4096)
+def function_of(head: type[sp.Function], arguments: tuple[sp.Basic | None, ...], is_complex: bool) -> Function:
+    """The function `head(*arguments)`, with an operand wherever an argument is None."""
+    filled = [sp.Dummy(real=None if is_complex else True) if fixed is None else fixed for fixed in arguments]
+    operands = tuple(dummy for dummy, fixed in zip(filled, arguments, strict=True) if fixed is None)
+    return Function(head(*filled), operands, is_complex)
+
+
+@lru_cache(maxsize=4096)
+def _partials(function: Function, position: int) -> tuple[sp.Expr, sp.Expr] | None:
+    operand = function.operands[position]
+    if function.is_complex and function.template.func in _NOT_HOLOMORPHIC:
+        a, b = sp.symbols("a b", cls=sp.Dummy, real=True)
+        z = a + sp.I * b
+        length = sp.sqrt(a**2 + b**2)
+        polar = {sp.arg: sp.atan2(b, a), sp.sign: z / length}
+        in_parts = polar.get(function.template.func, function.template.func(z))
+        along, across = in_parts.diff(a), sp.I * in_parts.diff(b)
+        back = {a: sp.re(operand), b: sp.im(operand)}
+        return ((along - across) / 2).xreplace(back), ((along + across) / 2).xreplace(back)
+    derivative = function.template.diff(operand)
+    return None if derivative.has(sp.Derivative, sp.Subs, sp.meijerg) else (derivative, sp.S.Zero)
+
+
+def to_mpmath(number: sp.Expr) -> Number:
+    """A closed SymPy expression at the working precision."""
+    if number.is_Float:
+        return mp.make_mpf(number._mpf_)
+    if number.is_Rational:
+        return mp.convert(number.p) if number.q == 1 else mp.fdiv(number.p, number.q)
+    value = number.evalf(mp.dps + 3)
+    if value.has(sp.Function):
+        value = without_c99(number).evalf(mp.dps + 3)
+    if value is sp.zoo:
+        raise NoBound(Reason.POLE)
+    try:
+        return value._to_mpmath(mp.prec)
+    except ValueError:
+        raise NoBound(Reason.UNDEFINED) from None
+
+
+def without_c99(expr: sp.Expr) -> sp.Expr:
+    """Spell out `Cbrt`, `fma` and their like, some of which have no evalf of their own."""
+    return expr.replace(
+        lambda part: type(part).__module__ == cfunctions.__name__, lambda part: part._eval_expand_func()
+    )
+
+
+def _is_small_integer(value: Number) -> bool:
+    return bool(mp.isint(value) and abs(value) <= 1000)

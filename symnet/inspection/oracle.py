@@ -1,0 +1,138 @@
+"""SymPy's exact answer at exact binary inputs, and how far from it floating point may be.
+
+The tests, the benchmarks, `verify` and `explain` all take their reference and their tolerance from here.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import sympy as sp
+import torch
+from mpmath import mp, mpf
+
+from symnet.inspection.chain_rule import Adjoint, ChainRule
+from symnet.inspection.estimates import NAN, ZERO, Arithmetic, Number, Reason
+from symnet.inspection.evaluating import Evaluation
+from symnet.inspection.steps import Kind, Steps, entries
+
+# Working this many bits beyond a format leaves the oracle's own error at 2**-75 of that format's bound.
+_GUARD_BITS = 75
+# Wider formats to try in turn, where cancellation has eaten the guard bits or float64's range is too small.
+_WIDER_BITS = (256, 1200, 3400)
+_NEGLIGIBLE = mp.ldexp(1, -1100)
+
+
+class Exact(NamedTuple):
+    """An exact number and its running error bound. Without a finite bound, `reason` says why.
+
+    `value` is NaN where the formula leaves its domain (the bound is then 0), and None where it is not known.
+    """
+
+    value: Number | None
+    bound: mpf
+    reason: Reason | None = None
+
+
+class Answer(NamedTuple):
+    """One entry of a formula at one point. A NaN has no gradient.
+
+    `gradient` has the derivative along each input's real axis, then along the imaginary axis of each complex input.
+    """
+
+    value: Exact
+    gradient: tuple[Exact, ...]
+
+
+class Oracle:
+    """Evaluates a formula (an expression, list, dict, matrix or array) for `inputs`, which are leaves or their names.
+
+    >>> x = sp.Symbol("x")
+    >>> [answer] = Oracle(sp.sqrt(x + 1) - sp.sqrt(x), [x]).at([1e100])
+    >>> float(answer.value.value), float(answer.gradient[0].value), float(answer.value.bound) > 1e34
+    (5e-51, -2.5e-151, True)
+    """
+
+    def __init__(
+        self,
+        expr: Any,
+        inputs: Sequence[sp.Basic | str],
+        *,
+        domain: str = "real",
+        dtype: torch.dtype = torch.float64,
+        gradients: bool = True,
+    ) -> None:
+        limits = torch.finfo(dtype)
+        self.format = Arithmetic(1 - int(math.log2(limits.eps)), -math.log2(limits.tiny), domain == "complex")
+        self.gradients = gradients
+        self._steps = Steps(self.format.is_complex)
+        self._inputs = [self._steps.add(Kind.INPUT, (), position) for position in range(len(inputs))]
+        self._outputs = self._steps.read(entries(expr), dict(zip(inputs, self._inputs, strict=True)))
+        self._chain_rule = ChainRule(self._steps) if gradients else None
+
+    def at(self, point: Sequence[complex], *, refine: bool = True) -> list[Answer]:
+        """An answer for each entry of the formula.
+
+        Refined values are right to 60 bits, and are found even where there is no bound. Without `refine`, which is
+        quicker, they are right to a minute part of their bound.
+        """
+        rows = self._run(point, self.format)
+        pending = [(row, place) for row in range(len(rows)) for place in range(len(rows[row]))] if refine else []
+        pending = [(row, place) for row, place in pending if not _is_settled(rows[row][place])]
+        for bits in _WIDER_BITS:
+            if not pending:
+                break
+            wider = self._run(point, Arithmetic(bits, math.inf, self.format.is_complex))
+            unsettled = []
+            for row, place in pending:
+                better = wider[row][place if place < len(wider[row]) else 0]  # a NaN has no gradient
+                if _is_settled(better):
+                    rows[row][place] = rows[row][place]._replace(value=better.value)
+                elif better.bound < _NEGLIGIBLE:  # an exact cancellation, or as good as one
+                    rows[row][place] = rows[row][place]._replace(value=ZERO)
+                else:
+                    unsettled.append((row, place))
+            pending = unsettled
+        return [Answer(row[0], tuple(row[1:])) for row in rows]
+
+    def _run(self, point: Sequence[complex], arithmetic: Arithmetic) -> list[list[Exact]]:
+        """For each entry, its value and then its gradient."""
+        directions = [(place, 1) for place in self._inputs]
+        directions += [
+            (place, -1) for place, number in zip(self._inputs, point, strict=True) if isinstance(number, complex)
+        ]
+        rows = []
+        with mp.workprec(arithmetic.bits + _GUARD_BITS):
+            run = Evaluation(self._steps.all, [mp.convert(number) for number in point], arithmetic)
+            for output in self._outputs:
+                outcome = run.outcomes[output]
+                value = _unbounded(outcome) if isinstance(outcome, Reason) else Exact(outcome.value, outcome.error)
+                if self._chain_rule is None or outcome is NAN:
+                    rows.append([value])
+                elif isinstance(outcome, Reason):
+                    rows.append([value] * (1 + len(directions)))
+                else:
+                    adjoints = self._chain_rule.sweep(run, output)
+                    rows.append([value, *(_along(adjoints.get(place), sign) for place, sign in directions)])
+        return rows
+
+
+def _along(adjoint: Adjoint | Reason | None, sign: int) -> Exact:
+    """The derivative along an input's real axis (sign 1) or imaginary axis (sign -1)."""
+    if adjoint is None:
+        return Exact(ZERO, ZERO)
+    if isinstance(adjoint, Reason):
+        return _unbounded(adjoint)
+    derivative = adjoint.by_value + sign * adjoint.by_conjugate
+    return Exact(derivative if sign == 1 else derivative * 1j, adjoint.error)
+
+
+def _unbounded(reason: Reason) -> Exact:
+    return Exact(None, mp.inf, reason)
+
+
+def _is_settled(exact: Exact) -> bool:
+    """Whether more precision could not change the first 60 bits."""
+    if exact.value is None:
+        return exact.reason in (Reason.POLE, Reason.INFINITY, Reason.UNDEFINED)
+    return bool(not exact.bound or exact.bound <= mp.ldexp(abs(exact.value), _GUARD_BITS - 60))
