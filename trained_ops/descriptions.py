@@ -8,6 +8,7 @@ from torch import Tensor
 
 from symnet.errors import DamagedFileError
 from symnet.trained_ops.layers import GNAC, GNALU, NAC, NALU, Layer
+from symnet.trained_ops.readout import READ_OUT_TOLERANCE
 from symnet.trained_ops.unit import GNACUnit, GNALUUnit, StackedUnit, Unit
 
 _LAYERS: dict[str, type[Layer]] = {kind.__name__: kind for kind in (GNAC, GNALU, NAC, NALU)}
@@ -28,7 +29,12 @@ def describe_unit(unit: Unit) -> dict[str, Any]:
         }
         for layer in unit.layer_list()
     ]
-    return {"stacked": isinstance(unit, StackedUnit), "layers": layers}
+    return {
+        "stacked": isinstance(unit, StackedUnit),
+        "layers": layers,
+        "scale": unit.scale,
+        "tolerance": unit.tolerance,
+    }
 
 
 def rebuild_unit(description: Any, state_dict: Mapping[str, Tensor], prefix: str) -> Unit:
@@ -44,7 +50,15 @@ def rebuild_unit(description: Any, state_dict: Mapping[str, Tensor], prefix: str
     kind, eps, raw = _read_layer(layers[0], state_dict, prefix)
     is_single = len(layers) == 1 and kind in (GNAC, GNALU) and eps == 0 and raw["W_hat"].shape[0] == 1
     require(is_single and (kind is GNAC or raw["G"].ndim == 1), f"{prefix}* is not a single-layer unit")
-    return GNACUnit(**raw) if kind is GNAC else GNALUUnit(**raw)
+    scale, tolerance = description.get("scale", 1.0), description.get("tolerance", READ_OUT_TOLERANCE)
+    require(_is_size(scale) and _is_size(tolerance), f"{prefix}* has no valid scale and tolerance")
+    if kind is GNAC:
+        return GNACUnit(raw["W_hat"], raw["M_hat"], scale, tolerance)
+    return GNALUUnit(raw["W_hat"], raw["M_hat"], raw["G"], scale, tolerance)
+
+
+def _is_size(number: Any) -> bool:
+    return type(number) in (int, float) and 0 <= number < 1e300
 
 
 def _rebuild_layer(description: Any, state_dict: Mapping[str, Tensor], prefix: str) -> Layer:
@@ -61,7 +75,7 @@ def _read_layer(
     require(isinstance(description, dict), f"{prefix}* has no description")
     name, eps = description.get("type"), description.get("eps")
     require(isinstance(name, str) and name in _LAYERS, f"{prefix}* is of no known type")
-    require(type(eps) in (int, float) and 0 <= eps < 1e300, f"{prefix}* has no valid eps")
+    require(_is_size(eps), f"{prefix}* has no valid eps")
     kind = _LAYERS[name]
     raw = {}
     for key in ("W_hat", "M_hat", "G") if issubclass(kind, NALU) else ("W_hat", "M_hat"):

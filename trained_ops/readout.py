@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 import torch
+from torch import Tensor
 
 from symnet.trained_ops.layers import NALU, Layer, effective_weights, sigmoid
 
@@ -29,7 +30,7 @@ class LayerReadout:
     eps: float = 0.0
 
 
-def read_weight(learned: float) -> Weight:
+def read_weight(learned: float, tolerance: float = READ_OUT_TOLERANCE) -> Weight:
     """Give the small fraction that a learned weight has converged to, or else the weight as it is.
 
     >>> read_weight(0.33333333333333337), read_weight(0.3333333333)
@@ -38,31 +39,37 @@ def read_weight(learned: float) -> Weight:
     if not math.isfinite(learned):
         return learned
     fraction = Fraction(learned).limit_denominator(LARGEST_DENOMINATOR)
-    return fraction if abs(learned - fraction) <= READ_OUT_TOLERANCE else learned
+    return fraction if abs(learned - fraction) <= tolerance else learned
 
 
-def read_layer(layer: Layer) -> LayerReadout:
-    """Read a layer's present raw weights."""
-    w_hat, m_hat = (tuple(map(tuple, raw.tolist())) for raw in (layer.W_hat, layer.M_hat))
+def read_layer(layer: Layer, scale: float = 1.0, tolerance: float = READ_OUT_TOLERANCE) -> LayerReadout:
+    """Read a layer's present raw weights. `scale` multiplies the effective ones first."""
+    weights = _read_weights(_rows(layer.W_hat), _rows(layer.M_hat), layer.log_base, scale, tolerance)
     if not isinstance(layer, NALU):
-        return _read_raw(w_hat, m_hat, None, layer.log_base, 0.0)
-    gate = layer.G.tolist()
-    return _read_raw(
-        w_hat, m_hat, tuple(map(tuple, gate)) if layer.gate == "input" else tuple(gate), layer.log_base, layer.eps
-    )
-
-
-# Every compile reads the same few weights, and would spend most of its time doing so.
-@functools.lru_cache(maxsize=256)
-def _read_raw(
-    w_hat: Rows, m_hat: Rows, gate: Rows | tuple[float, ...] | None, log_base: float, eps: float
-) -> LayerReadout:
-    tensor = functools.partial(torch.tensor, dtype=torch.float64, device="cpu")
-    learned = effective_weights(tensor(w_hat), tensor(m_hat), log_base).tolist()
-    weights = tuple(tuple(map(read_weight, row)) for row in learned)
-    if gate is None:
         return LayerReadout(weights)
-    logits = tensor(gate) * log_base
-    if logits.ndim == 1:
-        return LayerReadout(weights, gate=tuple(sigmoid(logits).tolist()), eps=eps)
-    return LayerReadout(weights, gate_weights=tuple(map(tuple, logits.tolist())), eps=eps)
+    if layer.gate == "constant":
+        return LayerReadout(weights, gate=_read_gate(tuple(layer.G.tolist()), layer.log_base), eps=layer.eps)
+    gate_weights = tuple(tuple(raw * layer.log_base for raw in row) for row in layer.G.tolist())
+    return LayerReadout(weights, gate_weights=gate_weights, eps=layer.eps)
+
+
+def _rows(raw: Tensor) -> Rows:
+    return tuple(map(tuple, raw.tolist()))
+
+
+def _tensor(values: Rows | tuple[float, ...]) -> Tensor:
+    return torch.tensor(values, dtype=torch.float64, device="cpu")
+
+
+# Every compile reads the same few weights, and without these caches would spend most of its time doing so.
+@functools.lru_cache(maxsize=256)
+def _read_weights(
+    w_hat: Rows, m_hat: Rows, log_base: float, scale: float, tolerance: float
+) -> tuple[tuple[Weight, ...], ...]:
+    learned = scale * effective_weights(_tensor(w_hat), _tensor(m_hat), log_base)
+    return tuple(tuple(read_weight(weight, tolerance) for weight in row) for row in learned.tolist())
+
+
+@functools.lru_cache(maxsize=256)
+def _read_gate(logits: tuple[float, ...], log_base: float) -> tuple[float, ...]:
+    return tuple(sigmoid(_tensor(logits) * log_base).tolist())

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from symnet.errors import SymnetValueError
 from symnet.trained_ops import formulas
 from symnet.trained_ops.layers import GNAC, GNALU, NALU, Layer
-from symnet.trained_ops.readout import LayerReadout, read_layer
+from symnet.trained_ops.readout import READ_OUT_TOLERANCE, LayerReadout, read_layer
 
 __all__ = ["GNACUnit", "GNALUUnit", "LayerReadout", "StackedUnit", "Unit"]
 
@@ -24,6 +24,10 @@ class Unit(nn.Module):
     arity: int
     multiplicative: bool
     frozen: bool = True
+    scale: float = 1.0
+    """A fixed factor on a single layer's W, for weights beyond ±1."""
+    tolerance: float = READ_OUT_TOLERANCE
+    """How near to a small fraction a weight must be to read out as it."""
     _last_readout: tuple[LayerReadout, ...] = ()
 
     def layer_list(self) -> Sequence[Layer]:
@@ -39,7 +43,7 @@ class Unit(nn.Module):
         layers = self.layer_list()
         if any(layer.W_hat.is_meta or layer.M_hat.is_meta for layer in layers):
             return self._last_readout
-        return tuple(map(read_layer, layers))
+        return tuple(read_layer(layer, self.scale, self.tolerance) for layer in layers)
 
     def freeze(self) -> Self:
         """Make the raw weights buffers, and read them out."""
@@ -80,16 +84,21 @@ class Unit(nn.Module):
 
 
 class _SingleLayerUnit(Unit, Layer):
-    _weights: tuple[float, ...]
+    last_weights: tuple[float, ...]
+    """The weights as read out when they were last loaded, frozen or unfrozen."""
     _kernel: formulas.Kernel | None
     """What a frozen unit runs; None while it is unfrozen."""
 
-    def __init__(self, **raw: Tensor) -> None:
+    def __init__(self, scale: float, tolerance: float, **raw: Tensor) -> None:
         # Not the layer's own constructor, which would draw random weights.
         nn.Module.__init__(self)
         self._buffers.update({name: tensor.detach().double() for name, tensor in raw.items()})
-        self.arity = self.in_features
+        self.arity, self.scale, self.tolerance = self.in_features, scale, tolerance
         self._refresh()
+
+    @property
+    def W(self) -> Tensor:
+        return super().W if self.scale == 1 else self.scale * super().W
 
     def layer_list(self) -> Sequence[Layer]:
         return (self,)
@@ -100,7 +109,7 @@ class _SingleLayerUnit(Unit, Layer):
 
     def _refresh(self) -> None:
         super()._refresh()
-        self._weights = tuple(map(float, self._last_readout[0].weights[0]))
+        self.last_weights = tuple(map(float, self._last_readout[0].weights[0]))
         self._kernel = self._choose_kernel() if self.frozen else None
 
     def _choose_kernel(self) -> formulas.Kernel:
@@ -117,8 +126,8 @@ class GNACUnit(_SingleLayerUnit, GNAC):
 
     multiplicative = False
 
-    def __init__(self, W_hat: Tensor, M_hat: Tensor) -> None:
-        super().__init__(W_hat=W_hat, M_hat=M_hat)
+    def __init__(self, W_hat: Tensor, M_hat: Tensor, scale: float = 1.0, tolerance: float = READ_OUT_TOLERANCE) -> None:
+        super().__init__(scale, tolerance, W_hat=W_hat, M_hat=M_hat)
 
     def forward(self, *operands: Tensor, gain: float = 1) -> Tensor:  # type: ignore[override, unused-ignore]
         if gain != 1:
@@ -128,7 +137,7 @@ class GNACUnit(_SingleLayerUnit, GNAC):
         return formulas.weighted_sum(self.W[0].to(operands[0]).unbind(), *operands)
 
     def _choose_kernel(self) -> formulas.Kernel:
-        return formulas.sum_kernel(self._weights)
+        return formulas.sum_kernel(self.last_weights)
 
 
 class GNALUUnit(_SingleLayerUnit, GNALU):
@@ -144,15 +153,17 @@ class GNALUUnit(_SingleLayerUnit, GNALU):
     _share: float
     _ratios: tuple[tuple[float, int], ...]
 
-    def __init__(self, W_hat: Tensor, M_hat: Tensor, G: Tensor) -> None:
-        super().__init__(W_hat=W_hat, M_hat=M_hat, G=G)
+    def __init__(
+        self, W_hat: Tensor, M_hat: Tensor, G: Tensor, scale: float = 1.0, tolerance: float = READ_OUT_TOLERANCE
+    ) -> None:
+        super().__init__(scale, tolerance, W_hat=W_hat, M_hat=M_hat, G=G)
 
     def forward(self, *operands: Tensor, gain: float = 1) -> Tensor:  # type: ignore[override, unused-ignore]
         if gain == 1 and self._kernel is not None:
             return self._kernel(*operands)
         exponents = [numerator * gain / denominator for numerator, denominator in self._ratios]
         if self.frozen:
-            return formulas.gated_product(self._weights, exponents, self._share, *operands)
+            return formulas.gated_product(self.last_weights, exponents, self._share, *operands)
         weights = self.W[0]
         total = formulas.weighted_sum(weights.to(operands[0]).unbind(), *operands)
         product = formulas.live_product(weights * gain, exponents, *operands)
@@ -166,7 +177,7 @@ class GNALUUnit(_SingleLayerUnit, GNALU):
 
     def _choose_kernel(self) -> formulas.Kernel:
         (self._share,) = self._last_readout[0].gate or (0.0,)
-        return formulas.product_kernel(self._weights, self._share)
+        return formulas.product_kernel(self.last_weights, self._share)
 
 
 class StackedUnit(Unit):

@@ -1,6 +1,7 @@
 """Turning trained raw weights into a frozen unit, and recording what it learned."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from typing import Any
 
@@ -24,16 +25,21 @@ def seeded_generator(seed: int) -> torch.Generator:
     return torch.Generator().manual_seed(int(seed) % 2**64)
 
 
-def unit_from(
-    raw: Tensor, arity: int, *, closing_below: float = CONVERGED_GATE
-) -> tuple[GNACUnit | GNALUUnit, dict[str, Any]]:
+@contextlib.contextmanager
+def training_mode() -> Iterator[None]:
+    """Train on the CPU with gradients on, whatever modes the caller is in."""
+    with torch.inference_mode(False), torch.enable_grad(), torch.device("cpu"):
+        yield
+
+
+def unit_from(raw: Tensor, arity: int) -> tuple[GNACUnit | GNALUUnit, dict[str, Any]]:
     """Give the unit for one run's raw weights, its gate closed if it has converged, and the values as learned."""
     w_hat, m_hat, logit = raw[None, :arity].clone(), raw[None, arity : 2 * arity].clone(), raw[2 * arity :].clone()
     if len(logit) == 0:
         accumulator = GNACUnit(w_hat, m_hat)
         return accumulator, {"weights": accumulator.W[0].tolist()}
     gate = sigmoid(logit * LOG_GOLDEN_RATIO).item()
-    unit = GNALUUnit(w_hat, m_hat, torch.full_like(logit, CLOSED_GATE_LOGIT) if gate <= closing_below else logit)
+    unit = GNALUUnit(w_hat, m_hat, torch.full_like(logit, CLOSED_GATE_LOGIT) if gate <= CONVERGED_GATE else logit)
     return unit, {"weights": unit.W[0].tolist(), "gate": gate, "gate_logit": logit.item()}
 
 

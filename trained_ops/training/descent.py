@@ -4,7 +4,7 @@ Nadam finds the basin. Its steps are too coarse for the end, and the gradient fa
 Levenberg-Marquardt finishes the work.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -29,15 +29,16 @@ class Tasks:
     targets: Tensor
     """(runs, examples)."""
     multiplicative: bool
-    gain: float = 1.0
-    """A fixed factor on a G-NAC's weights or a G-NALU's exponents, for those beyond ±1."""
+    scales: Tensor = field(default_factory=lambda: torch.ones(1, 1, dtype=torch.float64))
+    """(runs, 1): a fixed factor on each run's W, for weights beyond ±1."""
 
     @property
     def arity(self) -> int:
         return self.inputs.shape[-1]
 
     def weights(self, raw: Tensor) -> Tensor:
-        return effective_weights(raw[..., : self.arity], raw[..., self.arity : 2 * self.arity], LOG_GOLDEN_RATIO)
+        w_hat, m_hat = raw[..., : self.arity], raw[..., self.arity : 2 * self.arity]
+        return self.scales * effective_weights(w_hat, m_hat, LOG_GOLDEN_RATIO)
 
     def effective(self, raw: Tensor) -> Tensor:
         """The weights W, followed by a G-NALU's gate."""
@@ -48,9 +49,9 @@ class Tasks:
         weights = effective[..., : self.arity]
         total = (weights * self.inputs).sum(-1)
         if not self.multiplicative:
-            return self.gain * total - self.targets
+            return total - self.targets
         gate = effective[..., -1]
-        product = (self.inputs ** (self.gain * weights)).prod(-1)
+        product = (self.inputs**weights).prod(-1)
         return torch.log(((gate * total + (1 - gate) * product) / self.targets).abs())
 
     def loss(self, raw: Tensor) -> Tensor:
@@ -61,21 +62,22 @@ class Tasks:
 def train_runs(tasks: Tasks, generator: torch.Generator) -> tuple[Tensor, Tensor]:
     """Give each run's raw weights and loss. Some runs stall: start several, and keep the best."""
     runs = len(tasks.inputs)
-    raw = torch.randn(runs, 2 * tasks.arity, generator=generator, dtype=torch.float64) / tasks.gain
+    raw = torch.randn(runs, 2 * tasks.arity, generator=generator, dtype=torch.float64)
     if tasks.multiplicative:
         raw = torch.cat([raw, raw.new_full((runs, 1), _FIRST_GATE_LOGIT)], dim=1)
     return _marquardt(tasks, _nadam(tasks, raw))
 
 
 def _nadam(tasks: Tasks, raw: Tensor) -> Tensor:
+    """Work on the raw weights times their scale, so that W starts and moves alike at every scale."""
     raw = raw.clone().requires_grad_()
-    optimiser = torch.optim.NAdam([raw], lr=_LEARNING_RATE / tasks.gain)
+    optimiser = torch.optim.NAdam([raw], lr=_LEARNING_RATE)
     for _ in range(NADAM_STEPS):
         # The logarithm makes the steps independent of the targets' scale.
-        (gradient,) = torch.autograd.grad(torch.log(tasks.loss(raw) + 1e-300).sum(), raw)
+        (gradient,) = torch.autograd.grad(torch.log(tasks.loss(raw / tasks.scales) + 1e-300).sum(), raw)
         raw.grad = gradient.nan_to_num(0.0, 0.0, 0.0)
         optimiser.step()
-    return raw.detach()
+    return raw.detach() / tasks.scales
 
 
 def _marquardt(tasks: Tasks, raw: Tensor) -> tuple[Tensor, Tensor]:

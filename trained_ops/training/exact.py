@@ -13,6 +13,7 @@ from symnet.trained_ops.library import MEANINGS, Library
 from symnet.trained_ops.training.certifying import (
     largest_relative_error,
     seeded_generator,
+    training_mode,
     unit_from,
     weights_as_json,
 )
@@ -41,7 +42,7 @@ def train_exact(seed: int, *, progress: bool = True) -> Library:
     """Train and certify every unit of an exact library, from random weights. A unit that fails is an error."""
     generator = seeded_generator(seed)
     units, certificates = {}, {}
-    with torch.inference_mode(False), torch.enable_grad(), torch.device("cpu"):
+    with training_mode():
         for operator in tqdm(TEACHERS, desc="training", unit="unit", disable=not progress):
             units[operator], certificate = train_unit(operator, generator)
             certificates[operator] = {"seed": int(seed), **certificate}
