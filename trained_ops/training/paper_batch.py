@@ -63,7 +63,7 @@ class Networks:
         """The network in row `seed`, as a frozen unit."""
         assert not self.magnitude_gate, "the layers have no such gate"
         names = ("W_hat", "M_hat", "G")
-        layers = [dict(zip(names, map(torch.clone, raw), strict=False)) for raw in _by_layer(self.raw[seed])]
+        layers = [dict(zip(names, map(torch.clone, raw), strict=False)) for raw in _by_layer(self.raw[seed].double())]
         return StackedUnit(map(self._kind.from_raw, layers))
 
     def gradient(self, x: Tensor, target: Tensor) -> Tensor:
