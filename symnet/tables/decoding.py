@@ -17,8 +17,7 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _WESTERN = "cp1252"
-_CODE_PAGES = [_WESTERN, *(f"cp{page}" for page in (1250, 1251, 1253, 1254, 1255, 1256, 1257, 874, 932, 949, 950))]
-_CODE_PAGES.append("gb18030")
+_CODE_PAGES = f"{_WESTERN} cp1250 cp1251 cp1253 cp1254 cp1255 cp1256 cp1257 cp874 cp932 cp949 gb18030 big5".split()
 _CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x19]")
 
 
@@ -92,8 +91,7 @@ def _code_page(head: bytes, names: Collection[str]) -> str:
     # Western text has an accent here and there; on so little evidence a detector only guesses.
     if not re.search(rb"[\x80-\xff]{3}|(?:[\x81-\x9f][\x40-\x7e]){2}", head):
         return _WESTERN
-    import charset_normalizer
+    import chardet
 
     words = b" ".join(word for word in re.split(rb'[,;"\t\r\n]', head)[:-1] if not word.isascii())
-    best = charset_normalizer.from_bytes(words or head, cp_isolation=_CODE_PAGES).best()
-    return best.encoding if best else _WESTERN
+    return chardet.detect(words or head, include_encodings=_CODE_PAGES)["encoding"] or _WESTERN

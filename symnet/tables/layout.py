@@ -27,6 +27,8 @@ class Request:
 
     required: Sequence[str] = ()
     optional: Sequence[str] = ()
+    # The formula's other names: a column called `M` is not taken for `m` if `M` is among them.
+    reserved: Sequence[str] = ()
     decimal: str | None = None
     encoding: str | None = None
     sheet: str | None = None
@@ -75,7 +77,7 @@ def text_layout(lines: Iterator[str], request: Request) -> Layout:
     if declared:
         start[0] = "\n"
     samples = {delimiter: _sample(start, delimiter) for delimiter in (declared[1] if declared else ",;\t| ")}
-    if not any(samples.values()):
+    if not any(samples[delimiter] for delimiter in samples if delimiter != _SPACES or declared):
         raise SymnetValueError("there is no data in it. Give a table with a header row")
     if request.header:
         width = len(request.header)
@@ -84,7 +86,7 @@ def text_layout(lines: Iterator[str], request: Request) -> Layout:
     candidates = []
     for delimiter, sample in samples.items():
         scored = list(zip(header_scores(sample, request), sample, strict=True))
-        if delimiter == _SPACES:
+        if delimiter == _SPACES and not declared:
             # Any title splits at its spaces, so here a header must be as wide as the numbers, and nearest to them.
             last = sample[-1][1] if sample else []
             tabular = any(map(readings, last)) and not any(re.search("[;|]|,$", cell) for cell in last)

@@ -48,7 +48,9 @@ class Table:
                 f"line {self.header_line} holds numbers, and no header stands above it. "
                 "Add a row of column names, or give them as --header x,y"
             )
-        self.columns = match_columns([*request.required, *request.optional], self.header, self.header_line)
+        names = [*request.required, *request.optional]
+        free = ["" if heading in request.reserved and heading not in names else heading for heading in self.header]
+        self.columns = match_columns(names, free, self.header_line)
         for name in request.required:
             if name not in self.columns:
                 raise missing_column(name, self.header, self.header_line)

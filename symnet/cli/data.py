@@ -1,0 +1,72 @@
+"""From the data options of a command line to an open table."""
+
+import contextlib
+import select
+import sys
+from argparse import Namespace
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from symnet.cli.formula import assigned, listed
+from symnet.cli.printing import note
+from symnet.errors import SymnetTypeError, SymnetValueError
+from symnet.tables.layout import Request
+from symnet.tables.reading import Table, open_table
+
+_PATIENCE_SECONDS = 2.0
+
+
+def data_path(options: Namespace, missing: Sequence[str]) -> str | None:
+    """The table to read: --data, or else standard input if variables are left without a value."""
+    if options.data is not None or not missing:
+        return options.data  # type: ignore[no-any-return]
+    if _input_is_piped(wait=not options.assignments):
+        return "-"
+    raise SymnetTypeError(
+        f"no value for {listed(missing)}. Give {missing[0]}=NUMBER, or a table with --data FILE "
+        "(--data - for standard input)"
+    )
+
+
+def _input_is_piped(wait: bool) -> bool:
+    if sys.stdin is None or sys.stdin.isatty():
+        return False
+    # With some values given, a forgotten one is as likely as a slow pipe, and must not hang on a silent one.
+    with contextlib.suppress(OSError, ValueError):
+        if not wait and not select.select([sys.stdin], [], [], _PATIENCE_SECONDS)[0]:
+            return False
+    stream: Any = getattr(sys.stdin, "buffer", None)
+    return hasattr(stream, "peek") and bool(stream.peek(1))
+
+
+@contextlib.contextmanager
+def opened(
+    options: Namespace, path: str, names: Sequence[str], optional: Sequence[str] = ()
+) -> Iterator[tuple[Table, dict[str, str]]]:
+    """Open a table that has all of `names`. Also give, for each name found, its key in a block's `numbers`."""
+    keys = {name: name for name in (*names, *optional)}
+    renamed = assigned(options.column, list(keys))
+    keys.update(renamed)
+    request = Request(
+        required=list(dict.fromkeys(keys[name] for name in (*names, *renamed))),
+        optional=[name for name in optional if name not in renamed],
+        reserved=[word.partition("=")[0].strip() for word in (*options.assignments, *getattr(options, "fix", ()))],
+        decimal={"point": ".", "comma": ","}.get(options.decimal),
+        encoding=options.encoding,
+        sheet=options.sheet,
+        header=options.header and options.header.split(","),
+    )
+    with open_table(path, request, note) as table:
+        yield table, {name: key for name, key in keys.items() if key in table.columns}
+
+
+def whole_columns(table: Table, keys: Mapping[str, str]) -> tuple[NDArray[np.int64], dict[str, NDArray[np.float64]]]:
+    """Read to the end, and give each row's line number and the columns by name."""
+    blocks = [(np.array(block.lines), block.numbers) for block in table.blocks()]
+    if not blocks:
+        raise SymnetValueError(f"{table.source}: there are no rows below the header on line {table.header_line}")
+    columns = {name: np.concatenate([numbers[key] for _, numbers in blocks]) for name, key in keys.items()}
+    return np.concatenate([lines for lines, _ in blocks]), columns
