@@ -8,7 +8,6 @@ from torch import Tensor
 
 from symnet.errors import DamagedFileError
 from symnet.trained_ops.layers import GNAC, GNALU, NAC, NALU, Layer
-from symnet.trained_ops.readout import READ_OUT_TOLERANCE
 from symnet.trained_ops.unit import GNACUnit, GNALUUnit, StackedUnit, Unit
 
 _LAYERS: dict[str, type[Layer]] = {kind.__name__: kind for kind in (GNAC, GNALU, NAC, NALU)}
@@ -29,12 +28,9 @@ def describe_unit(unit: Unit) -> dict[str, Any]:
         }
         for layer in unit.layer_list()
     ]
-    return {
-        "stacked": isinstance(unit, StackedUnit),
-        "layers": layers,
-        "scale": unit.scale,
-        "tolerance": unit.tolerance,
-    }
+    if isinstance(unit, StackedUnit):
+        return {"stacked": True, "layers": layers}
+    return {"stacked": False, "layers": layers, "scale": unit.scale, "tolerance": unit.tolerance}
 
 
 def rebuild_unit(description: Any, state_dict: Mapping[str, Tensor], prefix: str) -> Unit:
@@ -50,7 +46,7 @@ def rebuild_unit(description: Any, state_dict: Mapping[str, Tensor], prefix: str
     kind, eps, raw = _read_layer(layers[0], state_dict, prefix)
     is_single = len(layers) == 1 and kind in (GNAC, GNALU) and eps == 0 and raw["W_hat"].shape[0] == 1
     require(is_single and (kind is GNAC or raw["G"].ndim == 1), f"{prefix}* is not a single-layer unit")
-    scale, tolerance = description.get("scale", 1.0), description.get("tolerance", READ_OUT_TOLERANCE)
+    scale, tolerance = description.get("scale"), description.get("tolerance")
     require(_is_size(scale) and _is_size(tolerance), f"{prefix}* has no valid scale and tolerance")
     if kind is GNAC:
         return GNACUnit(raw["W_hat"], raw["M_hat"], scale, tolerance)

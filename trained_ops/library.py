@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +20,7 @@ from symnet.trained_ops.readout import LayerReadout
 from symnet.trained_ops.unit import GNACUnit, GNALUUnit, Unit
 
 SHIPPED = ("exact", "paper", "paper-e")
+_Module = TypeVar("_Module", bound=nn.Module)
 
 
 class Meaning(NamedTuple):
@@ -146,8 +147,11 @@ def load_library(ops: str | os.PathLike[str]) -> Library:
     if not isinstance(ops, str | os.PathLike):
         raise SymnetTypeError(f"ops must be one of {', '.join(SHIPPED)}, or a folder's path, not {type(ops).__name__}")
     if isinstance(ops, str) and ops in SHIPPED:
-        text, weights = _read_shipped(ops)
-        return rebuild(json.loads(text), weights)
+        original, certificates = _shipped(ops)
+        with torch.inference_mode(False):
+            library = _copy_frozen(original)
+        library.certificates = json.loads(certificates)
+        return library
     if not os.path.isdir(ops):
         raise MissingFileError(
             f"there is no operator library {os.fspath(ops)!r}: "
@@ -157,11 +161,22 @@ def load_library(ops: str | os.PathLike[str]) -> Library:
 
 
 @functools.cache
-def _read_shipped(name: str) -> tuple[str, dict[str, Tensor]]:
+def _shipped(name: str) -> tuple[Library, str]:
+    """The original that each load copies, and its certificates as text: parsing that is the quickest deep copy."""
     with torch.device("cpu"):
-        description, weights = read_folder(Path(__file__).parent / "weights" / name)
-    # Parsing the text again is the quickest deep copy.
-    return json.dumps(description), weights
+        library = rebuild(*read_folder(Path(__file__).parent / "weights" / name))
+    return library, json.dumps(library.certificates)
+
+
+def _copy_frozen(module: _Module) -> _Module:
+    """`copy.deepcopy` for a module with no parameters, in a small part of the time, since every compile needs one."""
+    twin = object.__new__(type(module))
+    vars(twin).update(
+        {key: value.copy() if isinstance(value, (dict, set)) else value for key, value in vars(module).items()}
+    )
+    twin._buffers.update({key: raw.clone() for key, raw in module._buffers.items() if raw is not None})
+    twin._modules.update({key: _copy_frozen(child) for key, child in module._modules.items() if child is not None})
+    return twin
 
 
 def save_library(library: Library, folder: str | os.PathLike[str]) -> None:

@@ -66,10 +66,10 @@ class TrainedOp(nn.Module):
         if len(arguments) != self.arity:
             raise SymnetTypeError(f"this operator takes {self.arity} arguments, not {len(arguments)}")
         operands = _in_one_dtype(arguments)
-        result: Tensor
-        if not self.unit.multiplicative:
-            result = self.unit(*operands)
-            return result
+        result: Tensor = self._signed_product(operands) if self.unit.multiplicative else self.unit(*operands)
+        return result
+
+    def _signed_product(self, operands: list[Tensor]) -> Tensor:
         if operands[0].is_complex():
             raise SymnetTypeError('a trained product of powers takes real arguments: compile with domain="real"')
         odd, overall, radicands = self.signs
@@ -79,7 +79,7 @@ class TrainedOp(nn.Module):
             operand.abs() if weight == 1 and not is_odd else operand * sign
             for operand, sign, weight, is_odd in zip(operands, signs, self.unit.last_weights, odd, strict=True)
         ]
-        result = self.unit(*magnitudes)
+        result: Tensor = self.unit(*magnitudes)
         for sign, is_odd in zip(signs, odd, strict=True):
             if is_odd:
                 result = result * sign

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from symnet.errors import SymnetValueError
 from symnet.trained_ops import formulas
-from symnet.trained_ops.layers import GNAC, GNALU, NALU, Layer
+from symnet.trained_ops.layers import GNAC, GNALU, NALU, Layer, effective_weights
 from symnet.trained_ops.readout import READ_OUT_TOLERANCE, LayerReadout, read_layer
 
 __all__ = ["GNACUnit", "GNALUUnit", "LayerReadout", "StackedUnit", "Unit"]
@@ -50,7 +50,8 @@ class Unit(nn.Module):
         for layer in self.layer_list():
             for name, raw in list(layer.named_parameters(recurse=False)):
                 delattr(layer, name)
-                layer.register_buffer(name, raw.detach().double())
+                # A copy, so that an optimiser which still holds the parameter cannot reach the buffer.
+                layer.register_buffer(name, raw.detach().to(torch.float64, copy=True))
         self.frozen = True
         self._refresh()
         return self
@@ -79,7 +80,7 @@ class Unit(nn.Module):
             moved = fn(raw)
             return moved if moved.dtype == torch.float64 else raw.to(moved.device)
 
-        super()._apply(keeping_float64, recurse)  # type: ignore[no-untyped-call, unused-ignore]
+        super()._apply(keeping_float64, recurse)  # type: ignore[no-untyped-call]
         return self
 
 
@@ -98,7 +99,7 @@ class _SingleLayerUnit(Unit, Layer):
 
     @property
     def W(self) -> Tensor:
-        return super().W if self.scale == 1 else self.scale * super().W
+        return self.scale * effective_weights(self.W_hat, self.M_hat, self.log_base)
 
     def layer_list(self) -> Sequence[Layer]:
         return (self,)
@@ -129,7 +130,7 @@ class GNACUnit(_SingleLayerUnit, GNAC):
     def __init__(self, W_hat: Tensor, M_hat: Tensor, scale: float = 1.0, tolerance: float = READ_OUT_TOLERANCE) -> None:
         super().__init__(scale, tolerance, W_hat=W_hat, M_hat=M_hat)
 
-    def forward(self, *operands: Tensor, gain: float = 1) -> Tensor:  # type: ignore[override, unused-ignore]
+    def forward(self, *operands: Tensor, gain: float = 1) -> Tensor:
         if gain != 1:
             raise _no_gain()
         if self._kernel is not None:
@@ -158,7 +159,7 @@ class GNALUUnit(_SingleLayerUnit, GNALU):
     ) -> None:
         super().__init__(scale, tolerance, W_hat=W_hat, M_hat=M_hat, G=G)
 
-    def forward(self, *operands: Tensor, gain: float = 1) -> Tensor:  # type: ignore[override, unused-ignore]
+    def forward(self, *operands: Tensor, gain: float = 1) -> Tensor:
         if gain == 1 and self._kernel is not None:
             return self._kernel(*operands)
         exponents = [numerator * gain / denominator for numerator, denominator in self._ratios]
@@ -198,7 +199,7 @@ class StackedUnit(Unit):
         self.arity = chain[0].in_features
         self.multiplicative = any(isinstance(layer, NALU) for layer in chain)
         # The layers load after this module does, so the read-out has to wait for a hook.
-        self.register_load_state_dict_post_hook(_refresh_after_loading)
+        self.register_load_state_dict_post_hook(_refresh_after_loading)  # type: ignore[no-untyped-call]
         self.freeze()
 
     def layer_list(self) -> Sequence[Layer]:
