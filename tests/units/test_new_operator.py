@@ -128,6 +128,18 @@ def test_a_scalar_callable_is_sampled_on_its_own_ranges():
     assert op(-9.0, 2.0).isnan()
 
 
+def test_a_callable_is_asked_for_signs_that_its_ranges_leave_out():
+    op = train(lambda a, b, c: torch.sqrt(a * b) * c.abs(), 3, ranges=(1, 2))
+    assert op(-4.0, -9.0, -2.0).item() == 12
+    assert op(-4.0, 9.0, 2.0).isnan()
+
+    def positive_only(a):
+        assert (a > 0).all()
+        return 1 / a
+
+    assert train(positive_only, 1, ranges=(1, 2))(-4.0).item() == -0.25
+
+
 def test_unseen_signs_take_the_usual_parity():
     inputs = -samples(20, 3).abs()
     assert learn_signs(inputs, -torch.ones(20), (1, 2, -2)) == SignRule((True, False, False))

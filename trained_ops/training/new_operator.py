@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from symnet.errors import SymnetTypeError, SymnetValueError, UnsupportedError
+from symnet.errors import SymnetError, SymnetTypeError, SymnetValueError, UnsupportedError
 from symnet.trained_ops.trained_op import TrainedOp
 from symnet.trained_ops.training.certifying import seeded_generator, training_mode, weights_as_json
 from symnet.trained_ops.training.descent import RECIPE
 from symnet.trained_ops.training.examples import draw_inputs, label, read_samples
 from symnet.trained_ops.training.search import error_on, find_operators
+from symnet.trained_ops.training.signs import learn_signs
 
 FLOAT64_TOLERANCE = 1e-12
 LARGEST_ARITY = 64
@@ -56,6 +57,8 @@ def train_op(
         bar.update()
         bar.set_description("training")
         (operator,) = find_operators(inputs[None, :split], targets[None, :split], tolerance, generator)
+        if callable(fn) and ranges is not None and operator.unit.multiplicative:
+            operator = _with_other_signs(operator, fn, inputs, targets, tolerance, generator)
         bar.update()
         bar.set_description("certifying")
         errors = _certify(operator, fn, inputs, targets, split, tolerance, generator)
@@ -102,6 +105,26 @@ def _gather_examples(fn: Any, arity: int, ranges: Any, generator: torch.Generato
         remedy = "Choose ranges on which fn is real and finite" if callable(fn) else "Give more samples"
         raise SymnetValueError(f"only {len(order)} examples are finite, and {needed} are needed. {remedy}")
     return inputs[order], targets[order]
+
+
+def _with_other_signs(
+    operator: TrainedOp,
+    fn: Callable[..., Any],
+    inputs: Tensor,
+    targets: Tensor,
+    tolerance: float,
+    generator: torch.Generator,
+) -> TrainedOp:
+    """Ask fn about the signs that its ranges leave out, and take the rule that they show, if fn follows one."""
+    flipped = torch.where(torch.rand(inputs.shape, generator=generator) < 0.5, -inputs, inputs)
+    try:
+        answers = label(fn, flipped).double()
+    except SymnetError:
+        return operator
+    finite = answers.isfinite()
+    inputs, targets = torch.cat([inputs, flipped[finite]]), torch.cat([targets, answers[finite]])
+    wider = TrainedOp(operator.unit, learn_signs(inputs, targets, operator.read_out().weights), {})
+    return wider if error_on(wider, inputs, targets) <= tolerance else operator
 
 
 def _certify(
