@@ -65,7 +65,9 @@ Only Nadam's ε and rounding tell the two apart, though a long run can magnify e
 with one factor, the other, and both, from the same random numbers and on the same samples as the golden ones.
 
 The golden unit's MSE divided by its rival's, seed by seed: the median and its 95% interval, from order statistics.
-Below 1, the golden base is better. The intervals are not corrected for the number of comparisons.
+Below 1, the golden base is better. The intervals are not corrected for the number of comparisons, so a few will miss
+1 by chance. Whether a smaller rate and start help depends on the start itself, which the paper does not give. The NACs'
+errors are mostly float32 rounding.
 
 {table(["", "Task", *RIVALS.values()], ratios)}
 
@@ -75,14 +77,17 @@ Seeds that extrapolate as well as Table I's G-NALU, with Wilson's 95% interval:
 
     def finding(claim: str, rival: str) -> tuple[str, str, str]:
         inside, outside = (against(rival, title, SCALING) for title in RANGES)
-        wins = sum(ratio.high < 1 for ratio in (inside, outside))
-        evidence = f"MSE ratio {inside} inside the range, {outside} outside"
-        return claim, ("not shown", "in part", "yes")[wins], evidence
+        if inside.low > 1 or outside.low > 1:
+            answer = "no"
+        else:
+            answer = "yes" if inside.high < 1 and outside.high < 1 else "not shown"
+        evidence = f"its MSE is {inside} times as large in the range and {outside} outside (95% intervals)"
+        return claim, answer, evidence
 
     return Section(
         text,
         [
-            finding("G-NALU beats NALU on a·b, a / b, a² and √a together", "plain"),
-            finding("It still does when NALU's learning rate and start are scaled by ln φ", "both"),
+            finding("G-NALU beats NALU, over a·b, a / b, a² and √a", "plain"),
+            finding("G-NALU beats a NALU whose learning rate and start are scaled by ln φ", "both"),
         ],
     )

@@ -62,7 +62,8 @@ def run(study: Study) -> Section:
 
 The experiment that motivates the units, from Trask and others' "Neural Arithmetic Logic Units" (2018): learn y = x on
 [-5, 5] and test on [-20, 20]. The perceptrons have three hidden layers of 8 units, and G-NAC and G-NALU the two layers
-used above. All train by the schedule above, on 1,024 samples in batches of 64. The plot is the mean over seeds.
+used above. All train by the schedule above, on 1,024 samples in batches of 64. The plot is the mean over seeds,
+so one G-NALU's pole, where it divides by a value near zero, shows as a spike.
 
 ![Error of each network against x](images/paper-identity.png)
 

@@ -29,7 +29,8 @@ def run(study: Study) -> Section:
         for axes, (name, kind) in zip(panels, KINDS.items(), strict=True):
             heights = surface(kind, w_hat, m_hat).numpy()
             axes.plot_surface(w_hat.numpy(), m_hat.numpy(), heights, cmap="coolwarm", linewidth=0, antialiased=False)
-            axes.set(xlabel="Ŵ", ylabel="M̂", title=f"{name}: {'output' if issubclass(kind, NALU) else 'W'}")
+            axes.set(xlabel="Ŵ", ylabel="M̂")
+            axes.set_title(f"{name}: {'output' if issubclass(kind, NALU) else 'W'}", y=0.9)
             axes.view_init(25, -130)
             axes.set_box_aspect(None, zoom=0.85)
             axes.locator_params(nbins=3)

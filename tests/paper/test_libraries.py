@@ -45,7 +45,7 @@ def test_the_run_with_the_least_validation_error_is_kept():
         x, target = task.examples(Seeds(0, 1), "validation", TINY.samples)
         candidates = [*map(networks.unit, range(5)), library[task.operator]]
         *errors, kept = [(unit(*x[0]) - target).square().mean().item() for unit in candidates]
-        assert kept == min(errors) == pytest.approx(library.certificates[task.operator]["validation_mse"])
+        assert kept == min(errors) == pytest.approx(library.certificates[task.operator]["validation_error"])
 
 
 def test_diverged_runs_are_passed_over_and_never_shipped():
@@ -70,7 +70,7 @@ def test_shipped_units_are_the_papers_and_match_their_certificates(name, nac, na
     schedule = [certificate["recipe"][key] for key in ("samples", "batch", "epochs", "rates")]
     assert schedule == [2**16, 1024, 100, [1e-2, 1e-3, 1e-4]]
     assert certificate["training_range"] == [0 if gated else -20, 20]
-    for key, reach in [("held_out_mse", 1), ("extrapolation_mse", 5)]:
+    for key, reach in [("held_out_error", 1), ("extrapolation_error", 5)]:
         x, target = Task.of_paper(operator, 20, gated=gated).examples(Seeds(0, 1), "test", 2**16, reach)
         assert (unit(*x[0]) - target).square().mean().item() == pytest.approx(certificate[key], rel=1e-6, abs=0)
 

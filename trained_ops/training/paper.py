@@ -64,7 +64,7 @@ def best_library(trained: Mapping[Task, Networks], seeds: Seeds, recipe: Recipe)
         certificates[task.operator] = {
             **_certificate(task, dataclasses.replace(networks, raw=networks.raw[best, None]), seeds, recipe),
             "chosen": {"run": best, "of": seeds.count, "by": "least validation MSE"},
-            "validation_mse": validation[best].item(),
+            "validation_error": validation[best].item(),
         }
     golden = all(networks.golden for networks in trained.values())
     return Library("paper" if golden else "paper-e", units, certificates)
@@ -78,8 +78,9 @@ def _certificate(task: Task, chosen: Networks, seeds: Seeds, recipe: Recipe) -> 
         "seed": seeds.seed,
         "recipe": {"hidden_units": HIDDEN, "optimiser": "Nadam", "loss": "MSE", **dataclasses.asdict(recipe)},
         "exact": False,
+        "error_measure": "mean squared error",
         "training_range": [-task.limit if task.signed else 0.0, task.limit],
-        "held_out_mse": held_out.item(),
+        "held_out_error": held_out.item(),
         "extrapolation_factor": EXTRAPOLATION,
-        "extrapolation_mse": extrapolation.item(),
+        "extrapolation_error": extrapolation.item(),
     }
