@@ -28,6 +28,12 @@ class SymnetIndexError(SymnetError, IndexError):
     """An index lies outside its table."""
 
 
+class SymnetKeyError(SymnetError, KeyError):
+    """A name is not among those that exist."""
+
+    __str__ = Exception.__str__
+
+
 class UnsupportedError(SymnetError, NotImplementedError, ValueError):
     """The formula holds something that symnet cannot compute."""
 

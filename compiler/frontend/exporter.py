@@ -1,0 +1,127 @@
+"""From a graph back to SymPy."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import sympy
+
+from symnet.compiler.formula import Formula, Layout
+from symnet.compiler.graph import Graph, Node, Number, UnitCall
+from symnet.compiler.operators import OPERATORS
+from symnet.trained_ops.library import MEANINGS
+
+# SymPy's automatic simplification recurses, and visits a shared subexpression once per use.
+_DEEPEST_EVALUATED = 100
+_LARGEST_EVALUATED = 1_000_000
+
+
+class Values(NamedTuple):
+    """The numbers that training can change. A parameter that is left out stays a symbol."""
+
+    # By slot: a SymPy number or Array.
+    parameters: Mapping[int, Any]
+    # By the name of a tuned unit.
+    weights: Mapping[str, Sequence[Number]]
+
+
+def number(value: Any) -> sympy.Expr:
+    if isinstance(value, complex):
+        return number(value.real) + sympy.I * number(value.imag)
+    return sympy.Float(value) if isinstance(value, float) else sympy.Rational(value)
+
+
+def _function(names: Sequence[str], output: int, orders: Sequence[int], args: Sequence[Any]) -> sympy.Expr:
+    function = sympy.Function(names[output])
+    if not any(orders):
+        return function(*args)
+    plain = all(arg.is_Symbol for arg in args) and len(set(args)) == len(args)
+    variables = list(args) if plain else [sympy.Dummy("xi") for _ in args]
+    derivative = sympy.Derivative(function(*variables), *zip(variables, orders, strict=True))
+    return derivative if plain else sympy.Subs(derivative, variables, args)
+
+
+def _tuned_power(base: sympy.Expr, exponent: sympy.Expr, odd: bool | None) -> sympy.Expr:
+    if odd is None or (exponent.is_Integer and exponent.is_odd == odd):
+        return base if exponent is sympy.S.One else base**exponent
+    return sympy.sign(base) * sympy.Abs(base) ** exponent if odd else sympy.Abs(base) ** exponent
+
+
+def _unit(call: UnitCall, args: Sequence[Any], values: Values) -> sympy.Expr:
+    if call.tuned:
+        weights = [number(weight) for weight in values.weights[call.name]]
+        if call.multiplicative:
+            return sympy.Mul(*map(_tuned_power, args, weights, call.odd))
+        return sympy.Add(*(arg if w is sympy.S.One else w * arg for arg, w in zip(args, weights, strict=True)))
+    multiplicative, learned = MEANINGS[call.name]
+    if multiplicative:
+        return sympy.Mul(*(arg ** (number(w) * number(call.gain)) for arg, w in zip(args, learned, strict=True)))
+    return sympy.Add(*(w * arg for arg, w in zip(args, learned, strict=True)))
+
+
+def meaning(formula: Formula, node: Node, args: Sequence[Any], values: Values) -> Any:
+    """What `node` computes from the SymPy expressions `args`; a tuple where it has several results.
+
+    A library unit means what it was trained to compute.
+    """
+    op, attr = node.op, node.attr
+    if op in ("input", "parameter", "gather"):
+        kind, slot, index = (*attr, tuple(args)) if op == "gather" else (op, *attr)
+        if kind == "parameter" and slot in values.parameters:
+            return values.parameters[slot][index] if index else values.parameters[slot]
+        return formula.slot(kind, slot).element(index)
+    if op == "weight":
+        return number(values.weights[attr[0]][attr[1][0]])
+    if op in ("constant", "number"):
+        return number(attr) if op == "constant" else attr
+    if op == "sum":
+        return sympy.Add(*(arg if sign == 1 else sympy.Mul(-1, arg) for arg, sign in zip(args, attr, strict=True)))
+    if op == "product":
+        powers = zip(args, map(number, attr), strict=True)
+        return sympy.Mul(*(arg if exponent is sympy.S.One else sympy.Pow(arg, exponent) for arg, exponent in powers))
+    if op == "item":
+        return args[0][attr]
+    if op == "function":
+        return _function(formula.functions[attr[0]].names, attr[1], attr[2], args)
+    if op == "invoke":
+        return tuple(_function(formula.functions[attr[0]].names, *request, args) for request in attr[1])
+    if op == "unit":
+        return _unit(attr, args, values)
+    operator = OPERATORS[op]
+    return (operator.meaning or operator.sympy)(*args, *(() if attr is None else (attr,)))
+
+
+def _fits_evaluation(graph: Graph) -> bool:
+    depths: dict[Node, int] = {}
+    sizes: dict[Node, int] = {}
+    for node in graph.ordered():
+        depths[node] = 1 + max((depths[arg] for arg in node.args), default=0)
+        sizes[node] = 1 + sum(sizes[arg] for arg in node.args)
+        if depths[node] > _DEEPEST_EVALUATED or sizes[node] > _LARGEST_EVALUATED:
+            return False
+    return True
+
+
+def export_nodes(formula: Formula, graph: Graph, values: Values, *, evaluate: bool = True) -> dict[Node, Any]:
+    """An expression for each node of `graph`, which is the formula's or one derived from it."""
+    expressions: dict[Node, Any] = {}
+    with sympy.evaluate(evaluate and _fits_evaluation(graph)):
+        for node in graph.ordered():
+            expressions[node] = meaning(formula, node, [expressions[arg] for arg in node.args], values)
+            # Hashing from the leaves up fills SymPy's caches, so that a later hash does not recurse.
+            hash(expressions[node])
+    return expressions
+
+
+def arrange(layout: Layout, outputs: Sequence[Any]) -> Any:
+    """The outputs' expressions in the containers that they came in."""
+    if layout.kind == "scalar":
+        return outputs[layout.start]
+    if layout.kind in ("matrix", "array"):
+        assert layout.shape is not None
+        entries = outputs[layout.start : layout.start + math.prod(layout.shape)]
+        return sympy.Matrix(*layout.shape, entries) if layout.kind == "matrix" else sympy.Array(entries, layout.shape)
+    parts = [arrange(part, outputs) for part in layout.parts]
+    if layout.kind == "dict":
+        return dict(zip(layout.keys, parts, strict=True))
+    return tuple(parts) if layout.kind == "tuple" else parts

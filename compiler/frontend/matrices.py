@@ -1,0 +1,157 @@
+"""Handlers for matrices, arrays and indexed tables, which are unrolled into their entries."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+import sympy
+from sympy.matrices.expressions.matexpr import MatrixElement
+
+from symnet.compiler.frontend.importer import (
+    Grid,
+    Importer,
+    Scope,
+    Steps,
+    Value,
+    grid,
+    handles,
+    import_numbers,
+    import_whole_number,
+)
+from symnet.compiler.frontend.leaves import matrix_shape
+from symnet.compiler.frontend.naming import head
+from symnet.compiler.graph import Graph, Node
+from symnet.compiler.limits import check_nodes
+from symnet.compiler.operators.linear_algebra import determinant, solve
+from symnet.errors import SymnetValueError
+
+
+@handles(sympy.MatrixBase, sympy.ImmutableDenseMatrix, sympy.ImmutableSparseMatrix, sympy.NDimArray)
+def _explicit(importer: Importer, expr: Any, scope: Scope) -> Steps[Grid]:
+    shape = matrix_shape(expr)
+    check_nodes(math.prod(shape), head(expr, 0))
+    entries = [expr[index] for index in itertools.product(*map(range, shape))]
+    return grid((yield from import_numbers(entries, scope, expr)), shape)
+
+
+@handles(sympy.MatrixSymbol)
+def _matrix_symbol(importer: Importer, expr: Any, scope: Scope) -> Value:
+    if expr in scope.bindings:
+        return scope.bindings[expr]
+    shape = matrix_shape(expr)
+    check_nodes(math.prod(shape), head(expr))
+    indices = itertools.product(*([importer.graph.constant(i) for i in range(size)] for size in shape))
+    return grid((importer.leaves.element(expr, index) for index in indices), shape)
+
+
+@handles(sympy.Indexed, MatrixElement)
+def _element(importer: Importer, expr: Any, scope: Scope) -> Steps[Node]:
+    table, *written = expr.args
+    indices = yield from import_numbers(written, scope, expr)
+    if isinstance(table, sympy.IndexedBase | sympy.MatrixSymbol) and table not in scope.bindings:
+        return importer.leaves.element(table, indices)
+    entries = yield table, scope
+    for index in indices:
+        entries = _pick(entries, index, expr)
+    node: Node = entries
+    return node
+
+
+def _pick(entries: Grid, index: Node, expr: Any) -> Any:
+    """One slice of a table whose entries are formulas."""
+    if index.is_exact:
+        if index.attr not in range(len(entries)):
+            raise SymnetValueError(f"the index of {head(expr)} is outside its table, whose entries count from 0")
+        return entries[index.attr]
+    picked: Any = index.graph.constant(math.nan)
+    for position in range(len(entries)):
+        picked = np.frompyfunc(index.call("eq", position).select, 2, 1)(entries[position], picked)
+    return picked
+
+
+@handles(sympy.MatAdd)
+def _mat_add(importer: Importer, expr: Any, scope: Scope) -> Steps[Grid]:
+    terms = []
+    for arg in expr.args:
+        terms.append((yield arg, scope))
+    return grid(map(importer.graph.sum, zip(*(term.flat for term in terms), strict=True)), terms[0].shape)
+
+
+def _times(graph: Graph, left: Value, right: Value) -> Value:
+    if isinstance(left, Node) or isinstance(right, Node):
+        scaled: Value = np.frompyfunc(Node.__mul__, 2, 1)(left, right)
+        return scaled
+    check_nodes(left.size * right.shape[1], "a matrix product")
+    entries = (
+        graph.sum(a * b for a, b in zip(row, column, strict=True) if not (a.is_number(0) or b.is_number(0)))
+        for row in left
+        for column in right.T
+    )
+    return grid(entries, (left.shape[0], right.shape[1]))
+
+
+def _identity(graph: Graph, size: int) -> Grid:
+    return grid((graph.constant(int(i == j)) for i in range(size) for j in range(size)), (size, size))
+
+
+def _solved(matrix: Grid, right: Grid) -> Grid:
+    return grid(solve(list(matrix.flat), list(right.flat), len(matrix)), right.shape)
+
+
+@handles(sympy.MatMul)
+def _mat_mul(importer: Importer, expr: Any, scope: Scope) -> Steps[Value]:
+    # From the right, so that M⁻¹F is solved for and no inverse is formed.
+    product: Value = yield expr.args[-1], scope
+    for factor in expr.args[-2::-1]:
+        if isinstance(factor, sympy.MatPow) and factor.exp == -1 and not isinstance(product, Node):
+            product = _solved((yield factor.base, scope), product)
+        else:
+            product = _times(importer.graph, (yield factor, scope), product)
+    return product
+
+
+@handles(sympy.MatPow)
+def _mat_pow(importer: Importer, expr: Any, scope: Scope) -> Steps[Value]:
+    base = yield expr.base, scope
+    exponent = yield from import_whole_number(expr.exp, scope, expr, "Diagonalise the matrix, or call .doit()")
+    power: Value = _identity(importer.graph, len(base))
+    if exponent < 0:
+        base = _solved(base, _identity(importer.graph, len(base)))
+    for bit in bin(abs(exponent))[2:]:
+        power = _times(importer.graph, power, power)
+        if bit == "1":
+            power = _times(importer.graph, power, base)
+    return power
+
+
+@handles(sympy.Transpose, sympy.Adjoint)
+def _transpose(importer: Importer, expr: Any, scope: Scope) -> Steps[Grid]:
+    matrix: Grid = (yield expr.args[0], scope).T
+    if isinstance(expr, sympy.Adjoint):
+        return grid((entry.call("conjugate") for entry in matrix.flat), matrix.shape)
+    return matrix
+
+
+@handles(sympy.Trace)
+def _trace(importer: Importer, expr: Any, scope: Scope) -> Steps[Node]:
+    return importer.graph.sum((yield expr.args[0], scope).diagonal())
+
+
+@handles(sympy.Determinant)
+def _determinant(importer: Importer, expr: Any, scope: Scope) -> Steps[Node]:
+    matrix = yield expr.args[0], scope
+    return determinant(list(matrix.flat), len(matrix)) if matrix.size else importer.graph.constant(1)
+
+
+@handles("DotProduct")
+def _dot_product(importer: Importer, expr: Any, scope: Scope) -> Steps[Node]:
+    left, right = (yield expr.args[0], scope), (yield expr.args[1], scope)
+    return importer.graph.sum(a * b for a, b in zip(left.flat, right.flat, strict=True))
+
+
+@handles(sympy.MatrixExpr)
+def _other_matrix(importer: Importer, expr: Any, scope: Scope) -> Steps[Value]:
+    check_nodes(math.prod(matrix_shape(expr)), head(expr, 0))
+    value: Value = yield expr.as_explicit(), scope
+    return value

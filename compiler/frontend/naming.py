@@ -1,0 +1,42 @@
+"""Names for leaves, their natural order, and short descriptions of subexpressions for messages."""
+
+import re
+from typing import Any
+
+import sympy
+
+_LONGEST = 60
+
+
+def name_of(leaf: Any) -> str:
+    """The name by which an input or a parameter is given."""
+    if isinstance(leaf, str):
+        return leaf
+    if isinstance(leaf, tuple):
+        return f"[{', '.join(map(name_of, leaf))}]"
+    if isinstance(leaf, sympy.Symbol | sympy.MatrixSymbol | sympy.IndexedBase | sympy.Idx):
+        return str(leaf.name)
+    return str(leaf)
+
+
+def natural_order(leaf: Any) -> tuple[Any, ...]:
+    """A sort key that puts x2 before x10, and the older of two Dummy symbols of one name first."""
+    name = name_of(leaf)
+    pieces = re.split(r"([0-9]+)", name)
+    pieces[1::2] = [(len(digits.lstrip("0")), digits.lstrip("0")) for digits in pieces[1::2]]
+    return pieces, name, getattr(leaf, "dummy_index", -1)
+
+
+def head(expr: Any, depth: int = 2) -> str:
+    """The top of an expression, at a cost that does not depend on its size."""
+    if isinstance(expr, sympy.Rational) and max(abs(expr.p), expr.q).bit_length() > 4 * _LONGEST:
+        return "a long number"
+    if isinstance(expr, sympy.Symbol | sympy.MatrixSymbol | sympy.IndexedBase | sympy.Atom | str):
+        text = name_of(expr)
+        return text if len(text) <= _LONGEST else text[:_LONGEST] + "…"
+    func = getattr(expr, "func", type(expr))
+    args = getattr(expr, "args", ())
+    shown = [head(arg, depth - 1) for arg in args[:3]] if depth else []
+    if len(shown) < len(args):
+        shown.append("…")
+    return f"{getattr(func, '__name__', func)}({', '.join(shown)})"

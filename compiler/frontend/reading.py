@@ -1,0 +1,101 @@
+"""The front end as a whole: from `compile`'s arguments to a Formula."""
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import sympy
+
+from symnet.compiler.formula import Formula, Slot
+from symnet.compiler.frontend import calculus, fallback, matrices, scalars
+from symnet.compiler.frontend.floats import float_constant
+from symnet.compiler.frontend.importer import Importer, Scope
+from symnet.compiler.frontend.leaves import Leaves, Place, declared_inputs, listing
+from symnet.compiler.frontend.structure import lay_out
+from symnet.compiler.frontend.supplied import SuppliedFunctions
+from symnet.compiler.graph import Graph, Node
+from symnet.errors import SymnetValueError
+
+# Importing these registers their handlers.
+_HANDLER_MODULES = (scalars, calculus, matrices, fallback)
+
+
+class Imported(NamedTuple):
+    formula: Formula
+    # Starting values of the Floats that became parameters; their slots follow the declared ones.
+    promoted: list[float]
+    # What each of the formula's function slots calls.
+    callables: list[Callable[..., Any]]
+
+
+def read_formula(
+    expr: Any,
+    inputs: Any = None,
+    parameters: Iterable[Any] = (),
+    functions: Mapping[Any, Any] | None = None,
+    *,
+    promote_floats: bool = False,
+    is_complex: bool = False,
+) -> Imported:
+    """Import an expression, a text, or a container of them."""
+    if isinstance(expr, sympy.Lambda):
+        inputs, expr = expr.signature if inputs is None else inputs, expr.expr
+    leaves = Leaves(Graph(limited=True), declared_inputs(inputs), parameters)
+    supplied = SuppliedFunctions(functions)
+    importer = Importer(leaves, supplied, promote_floats=promote_floats, is_complex=is_complex)
+    outputs: list[Node] = []
+    layout = lay_out(importer, expr, Scope(), outputs)
+    importer.graph.outputs = tuple(outputs)
+
+    input_slots, parameter_slots, places = leaves.bind()
+    _check_all_placed(importer.graph, leaves, places)
+    floats = importer.floats.values if importer.floats else []
+    trained = importer.floats.trainable() if importer.floats else []
+    float_slots = dict(zip(trained, itertools.count(len(parameter_slots))))
+    parameter_slots = _named_apart(parameter_slots, len(trained), input_slots, leaves)
+
+    def bind(graph: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
+        # Each node of the formula graph is its own origin.
+        graph.origin = None
+        if node.op == "symbol":
+            place = places[node.attr[0]]
+            return graph.add(place.kind, (), (place.slot, place.index + node.attr[1]))
+        if node.op == "gather":
+            return graph.add("gather", args, tuple(places[node.attr[1]][:2]))
+        if node.op == "float" and node.attr in float_slots:
+            return graph.add("parameter", (), (float_slots[node.attr], ()))
+        if node.op == "float":
+            return float_constant(graph, floats[node.attr])
+        if node.op in ("live_power", "odd_power", "even_power") and args[1].op in ("constant", "number"):
+            return args[0].call("pow", args[1])
+        if node.op in ("odd_power", "even_power") and importer.is_complex:
+            return args[0].call("live_power", args[1])
+        return None
+
+    graph = importer.graph.rewrite(bind)
+    formula = Formula(graph, layout, tuple(input_slots), tuple(parameter_slots), tuple(supplied.slots))
+    return Imported(formula, [float(floats[number]) for number in trained], supplied.callables)
+
+
+def _check_all_placed(graph: Graph, leaves: Leaves, places: Mapping[int, Place]) -> None:
+    if len(places) == len(leaves.met):
+        return
+    read = {node.attr[node.op == "gather"] for node in graph.ordered() if node.op in ("symbol", "gather")}
+    if missing := [leaves.met[number] for number in sorted(read - places.keys())]:
+        raise SymnetValueError(
+            f"the formula needs {listing(missing)}, missing from inputs. Add to inputs, or give a value in parameters"
+        )
+
+
+def _named_apart(parameters: list[Slot], promoted: int, inputs: list[Slot], leaves: Leaves) -> list[Slot]:
+    """The parameters with a name each (two Dummy symbols may share one), then c0, c1, ... for promoted Floats."""
+    if not promoted and len({slot.name for slot in parameters}) == len(parameters):
+        return parameters
+    in_use = {slot.name for slot in (*parameters, *inputs)} | {getattr(leaf, "name", None) for leaf in leaves.met}
+    named: dict[str, Slot] = {}
+    for slot in parameters:
+        candidates = (f"{slot.name}_{n}" for n in itertools.count(1))
+        name = next(n for n in candidates if n not in in_use and n not in named) if slot.name in named else slot.name
+        named[name] = slot._replace(name=name)
+    free = (name for n in itertools.count() if (name := f"c{n}") not in in_use)
+    return [*named.values(), *(Slot(sympy.Symbol(name, real=True), name) for name in itertools.islice(free, promoted))]

@@ -1,0 +1,143 @@
+"""Exponentials, logarithms, powers, and the C library's helpers."""
+
+import math
+from fractions import Fraction
+
+import sympy
+import torch
+from sympy.codegen import cfunctions
+from torch import Tensor
+
+from symnet.compiler.graph import Node
+from symnet.compiler.operators.pair import HALF, Pair, choose, is_zero, polar
+from symnet.compiler.operators.record import define
+
+
+def _expm1(x: Tensor) -> Tensor:
+    # torch takes the derivative as expm1(x) + 1, which has no digits left at x = -40.
+    return torch.where(x < -1, torch.exp(x.clamp(max=0)) - 1, torch.expm1(x))
+
+
+def _complex_expm1(z: Pair) -> Pair:
+    x, y = z.re, z.im
+    re = x.call("expm1") * y.call("cos") - 2 * (y * HALF).call("sin") ** 2
+    return Pair(re, x.call("exp") * y.call("sin"))
+
+
+def _log_modulus(z: Pair, square_less_one: Node) -> Node:
+    """log|z|, which near the unit circle has to come from |z|² - 1."""
+    size = z.modulus
+    return ((size > HALF) & (size < 2)).select(square_less_one.call("log1p") * HALF, size.call("log"))
+
+
+def _complex_log(z: Pair) -> Pair:
+    if z.is_real:
+        return Pair(z.modulus.call("log"), z.re.call("arg"))
+    return Pair(_log_modulus(z, (z.re - 1) * (z.re + 1) + z.im**2), z.phase)
+
+
+def _complex_log1p(z: Pair) -> Pair:
+    return Pair(_log_modulus(z + 1, z.re * (z.re + 2) + z.im**2), (z + 1).phase)
+
+
+def _pow_partials(y: Node, base: Node, exponent: Node) -> tuple[Node, Node]:
+    return (
+        is_zero(exponent).select(0, exponent * base.call("pow", exponent - 1)),
+        is_zero(base).select(0, y * base.call("log")),
+    )
+
+
+def _complex_pow(base: Pair, exponent: Pair) -> Pair:
+    size, angle = base.modulus, base.phase
+    if exponent.is_real:
+        power = polar(size.call("pow", exponent.re), angle * exponent.re)
+    else:
+        power = polar(
+            size.call("pow", exponent.re) * (-angle * exponent.im).call("exp"),
+            angle * exponent.re + exponent.im * base.call("log").re,
+        )
+    return choose(base.is_zero, Pair(base.graph.call("pow", 0, exponent.re)), power)
+
+
+define(
+    "exp",
+    sympy.exp,
+    kernel=torch.exp,
+    partials=lambda y, x: (y,),
+    complex=lambda z: polar(z.re.call("exp"), z.im),
+    c="exp({0})",
+    nonnegative=True,
+)
+define(
+    "expm1",
+    cfunctions.expm1,
+    kernel=_expm1,
+    partials=lambda y, x: (x.call("exp"),),
+    complex=_complex_expm1,
+    c="expm1({0})",
+    keeps_nonnegative=True,
+)
+define(
+    "exp2",
+    cfunctions.exp2,
+    kernel=torch.exp2,
+    partials=lambda y, x: (y * math.log(2),),
+    complex=lambda z: polar(z.re.call("exp2"), z.im * math.log(2)),
+    c="exp2({0})",
+    nonnegative=True,
+)
+define(
+    "log",
+    sympy.log,
+    aliases=("ln",),
+    kernel=torch.log,
+    partials=lambda y, x: (1 / x,),
+    complex=_complex_log,
+    c="log({0})",
+    stays_real=False,
+)
+define(
+    "log1p",
+    cfunctions.log1p,
+    kernel=torch.log1p,
+    partials=lambda y, x: (1 / (1 + x),),
+    complex=_complex_log1p,
+    c="log1p({0})",
+    keeps_nonnegative=True,
+    stays_real=False,
+)
+for _base, _kernel in ((2, torch.log2), (10, torch.log10)):
+    define(
+        f"log{_base}",
+        getattr(cfunctions, f"log{_base}"),
+        kernel=_kernel,
+        partials=lambda y, x, base=_base: (1 / (x * math.log(base)),),
+        complex=lambda z, base=_base: z.call("log") / math.log(base),
+        c=f"log{_base}({{0}})",
+        stays_real=False,
+    )
+# Only a symbolic exponent gets here: a constant one is part of a product, and runs through the units.
+define(
+    "pow",
+    arity=2,
+    meaning=sympy.Pow,
+    kernel=torch.pow,
+    partials=_pow_partials,
+    complex=_complex_pow,
+    c="pow({0}, {1})",
+    keeps_nonnegative=True,
+    stays_real=False,
+)
+define(
+    "hypot",
+    cfunctions.hypot,
+    2,
+    kernel=torch.hypot,
+    partials=lambda h, x, y: (x / h, y / h),
+    complex=lambda x, y: (x * x + y * y).sqrt(),
+    c="hypot({0}, {1})",
+    nonnegative=True,
+)
+define("Sqrt", cfunctions.Sqrt, expand=lambda x: x**HALF)
+define("Cbrt", cfunctions.Cbrt, expand=lambda x: x ** Fraction(1, 3))
+define("fma", cfunctions.fma, 3, expand=lambda x, y, z: x * y + z)

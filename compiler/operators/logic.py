@@ -1,0 +1,111 @@
+"""Comparisons, Boolean logic and selection."""
+
+import operator
+
+import sympy
+import torch
+from sympy.codegen import cfunctions
+from torch import Tensor
+
+from symnet.compiler.graph import Node
+from symnet.compiler.operators.record import define, flat
+
+_COMPARISONS = {"lt": operator.lt, "le": operator.le, "eq": operator.eq, "ne": operator.ne}
+
+
+def decided(node: Node) -> Node:
+    """`node`, or something simpler if it is a condition that constants settle."""
+    graph, args = node.graph, node.args
+    if node.op in _COMPARISONS and all(arg.op == "constant" and type(arg.attr) is not complex for arg in args):
+        return graph.add("truth", (), _COMPARISONS[node.op](*(arg.attr for arg in args)))
+    if node.op == "not" and args[0].op == "truth":
+        return graph.add("truth", (), not args[0].attr)
+    if node.op in ("and", "or", "xor"):
+        for known, other in (args, args[::-1]):
+            if known.op == "truth" and node.op == "xor":
+                return decided(~other) if known.attr else other
+            if known.op == "truth":
+                return other if known.attr == (node.op == "and") else known
+    return node
+
+
+def _select_meaning(condition: sympy.Basic, if_true: sympy.Expr, if_false: sympy.Expr) -> sympy.Expr:
+    if if_false is sympy.nan:
+        return sympy.Piecewise((if_true, condition))
+    rest = if_false.args if isinstance(if_false, sympy.Piecewise) else [(if_false, True)]
+    return sympy.Piecewise((if_true, condition), *rest)
+
+
+def _guard(taken: Tensor, x: Tensor, stand_in: int) -> Tensor:
+    # A stand-in of 0 keeps an index in range. Any other is there for the backward pass alone.
+    return torch.where(taken, x, stand_in) if stand_in == 0 or torch.is_grad_enabled() else x
+
+
+_CONDITION = {"is_condition": True, "partials": flat}
+_CONNECTIVE = {**_CONDITION, "conditions": 2, "chains": True}
+
+# `Gt` and `Ge` import as these with their sides swapped.
+define("lt", sympy.Lt, 2, kernel=torch.lt, c="{0} < {1}", **_CONDITION)
+define("le", sympy.Le, 2, kernel=torch.le, c="{0} <= {1}", **_CONDITION)
+define(
+    "eq",
+    sympy.Eq,
+    2,
+    aliases=("Eq",),
+    kernel=torch.eq,
+    complex=lambda a, b: a.re.call("eq", b.re) & a.im.call("eq", b.im),
+    c="{0} == {1}",
+    **_CONDITION,
+)
+define(
+    "ne",
+    sympy.Ne,
+    2,
+    aliases=("Ne",),
+    kernel=torch.ne,
+    complex=lambda a, b: ~a.call("eq", b),
+    c="{0} != {1}",
+    **_CONDITION,
+)
+define("and", sympy.And, 2, kernel=torch.logical_and, c="{0} & {1}", **_CONNECTIVE)
+define("or", sympy.Or, 2, kernel=torch.logical_or, c="{0} | {1}", **_CONNECTIVE)
+define("xor", sympy.Xor, 2, kernel=torch.logical_xor, c="{0} ^ {1}", **_CONNECTIVE)
+define("not", sympy.Not, kernel=torch.logical_not, c="!{0}", conditions=1, **_CONDITION)
+define(
+    "isnan",
+    getattr(cfunctions, "isnan", None),
+    expand=lambda x: x.call("ne", x),
+    **_CONDITION,
+)
+define(
+    "isinf",
+    getattr(cfunctions, "isinf", None),
+    expand=lambda x: x.call("abs").call("eq", float("inf")),
+    **_CONDITION,
+)
+# A constant condition; `attr` is its value.
+define("truth", arity=0, meaning=lambda value: sympy.true if value else sympy.false, **_CONDITION)
+define(
+    "select",
+    arity=3,
+    meaning=_select_meaning,
+    kernel=torch.where,
+    partials=lambda y, condition, a, b: (None, condition.select(1, 0), condition.select(0, 1)),
+    c="{0} ? {1} : {2}",
+    conditions=1,
+    ulps=0,
+)
+# Stands between a value and a branch that reads it, and stops the branch's gradient where the branch is not
+# taken. Nothing depends on its value there (`attr`), so the C kernel passes the operand on.
+define(
+    "guard",
+    arity=2,
+    meaning=lambda taken, x, stand_in: _select_meaning(taken, x, sympy.Integer(stand_in)),
+    kernel=_guard,
+    partials=lambda y, taken, x: (None, taken.select(1, 0)),
+    c="{1}",
+    conditions=1,
+    ulps=0,
+)
+# Only ever an intermediate, so it may share its operand's memory.
+define("detach", meaning=lambda x: x, kernel=torch.detach, partials=flat, c="{0}", ulps=0)

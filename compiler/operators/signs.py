@@ -1,0 +1,42 @@
+"""Sign-propagation nodes. A G-NALU sees magnitudes alone, and these carry the signs round it."""
+
+import math
+
+import sympy
+import torch
+from torch import Tensor
+
+from symnet.compiler.operators.record import define, flat
+from symnet.trained_ops.kernels import sign_of
+
+
+def _nan_if_negative(value: Tensor, radicand: Tensor) -> Tensor:
+    return torch.where(radicand < 0, math.nan, value)
+
+
+_SIGN = {"kind": "sign", "ulps": 0}
+_TIMES = {"arity": 2, "meaning": sympy.Mul, "kernel": torch.mul, "c": "{0} * {1}", **_SIGN}
+
+# Never 0, and with no gradient: x * sign_of(x) then has the right slope at 0, which abs(x) has not.
+define(
+    "sign_of",
+    meaning=lambda x: sympy.Piecewise((-1, x < 0), (1, True)),
+    kernel=sign_of,
+    partials=flat,
+    c="copysign(1.0, {0})",
+    **_SIGN,
+)
+define("magnitude", partials=lambda y, x, sign: (sign, None), nonnegative=True, **_TIMES)
+define("sign_product", partials=flat, **_TIMES)
+define("apply_sign", partials=lambda y, x, sign: (sign, None), **_TIMES)
+define("negate", meaning=lambda x: -x, kernel=torch.neg, partials=lambda y, x: (-1,), c="-{0}", **_SIGN)
+define(
+    "nan_if_negative",
+    arity=2,
+    meaning=lambda value, radicand: sympy.Piecewise((value, radicand >= 0)),
+    kernel=_nan_if_negative,
+    partials=lambda y, value, radicand: (1, None),
+    c="{1} < 0 ? NAN : {0}",
+    keeps_nonnegative=True,
+    **_SIGN,
+)

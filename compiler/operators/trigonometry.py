@@ -1,0 +1,292 @@
+"""Trigonometric and hyperbolic functions, with their reciprocals and inverses.
+
+The complex inverses follow Kahan, "Branch Cuts for Complex Elementary Functions" (1987). Built on the
+principal square root and logarithm, they take the same side of each cut as SymPy.
+"""
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+
+import sympy
+import torch
+from torch import Tensor
+
+from symnet.compiler.graph import Node
+from symnet.compiler.operators.pair import HALF, Pair, choose, direction
+from symnet.compiler.operators.record import define
+
+# From here on exp(-2|x|) is lost against 1.
+_FAR = 20
+# Enough for sinc's derivatives up to the eighth, for |x| < 1.
+_SINC_TERMS = 13
+
+
+def _magnitude(x: Node) -> Node:
+    """|x|, with slope 1 at 0."""
+    return x * direction(x)
+
+
+def _rotated(op: str) -> Callable[[Pair], Pair]:
+    """-i op(i z), which takes a hyperbolic function to its circular twin."""
+    return lambda z: z.turned(1).call(op).turned(-1)
+
+
+def _of_reciprocal(op: str) -> Callable[[Pair], Pair]:
+    return lambda z: (1 / z).call(op)
+
+
+def _complex_tanh(z: Pair) -> Pair:
+    # In terms of tanh and sech nothing overflows, and no terms cancel.
+    t, s, sin, cos = z.re.call("tanh"), z.re.call("sech"), z.im.call("sin"), z.im.call("cos")
+    return Pair(t, sin * cos * s**2) / (t**2 + (cos * s) ** 2)
+
+
+def _complex_asin(z: Pair) -> Pair:
+    below, above = (1 - z).sqrt(), (1 + z).sqrt()
+    return Pair(z.re.call("atan2", (below * above).re), (below.conjugate() * above).im.call("asinh"))
+
+
+def _complex_acos(z: Pair) -> Pair:
+    below, above = (1 - z).sqrt(), (1 + z).sqrt()
+    return Pair(2 * below.re.call("atan2", above.re), (above.conjugate() * below).im.call("asinh"))
+
+
+def _complex_acosh(z: Pair) -> Pair:
+    below, above = (z - 1).sqrt(), (z + 1).sqrt()
+    return Pair((below.conjugate() * above).re.call("asinh"), 2 * below.im.call("atan2", above.re))
+
+
+def _complex_atanh(z: Pair) -> Pair:
+    x = _magnitude(z.re)
+    distance = (1 - x).call("hypot", z.im)
+    re = direction(z.re) * (4 * (x / distance) / distance).call("log1p") * Fraction(1, 4)
+    return Pair(re, ((1 + z).phase - (1 - z).phase) * HALF)
+
+
+def _complex_atan2(y: Pair, x: Pair) -> Pair:
+    on_axis = y.im.call("eq", 0) & x.im.call("eq", 0)
+    general = ((x + y.turned(1)) / (x * x + y * y).sqrt()).call("log").turned(-1)
+    return choose(on_axis, Pair(y.re.call("atan2", x.re)), general)
+
+
+def _atan2(y: Tensor, x: Tensor) -> Tensor:
+    # Adding zero turns -0.0 into 0.0, which is on SymPy's side of the cut.
+    return torch.atan2(y + 0.0, x + 0.0)
+
+
+def _sech(x: Node) -> Node:
+    return (_magnitude(x) > _FAR).select(2 * (-_magnitude(x)).call("exp"), 1 / x.call("cosh"))
+
+
+def _csch(x: Node) -> Node:
+    return (_magnitude(x) > _FAR).select(2 * direction(x) * (-_magnitude(x)).call("exp"), 1 / x.call("sinh"))
+
+
+def _coth(x: Node) -> Node:
+    # The slope of 1/tanh would come from 1 - tanh², which cancels.
+    decay = -2 * _magnitude(x)
+    return (_magnitude(x) > 1).select(
+        direction(x) * (1 - 2 * decay.call("exp") / decay.call("expm1")), 1 / x.call("tanh")
+    )
+
+
+def _leg(x: Node) -> Node:
+    """sqrt(x² - 1), without the rounding of x² or 1/x that ±1 would magnify."""
+    return (_magnitude(x) - 1) ** HALF * (_magnitude(x) + 1) ** HALF
+
+
+def _sinc(x: Node) -> Node:
+    # The derivatives of sin(x)/x cancel near 0; those of the series do not.
+    *terms, last = (Fraction((-1) ** k, math.factorial(2 * k + 1)) for k in range(_SINC_TERMS))
+    series = x.graph.constant(last)
+    for term in reversed(terms):
+        series = series * x**2 + term
+    return (x.call("abs") < 1).select(series, x.call("sin") / x)
+
+
+define(
+    "sin",
+    sympy.sin,
+    kernel=torch.sin,
+    partials=lambda y, x: (x.call("cos"),),
+    complex=_rotated("sinh"),
+    c="sin({0})",
+)
+define(
+    "cos",
+    sympy.cos,
+    kernel=torch.cos,
+    partials=lambda y, x: (-x.call("sin"),),
+    complex=lambda z: Pair(z.re.call("cos") * z.im.call("cosh"), -(z.re.call("sin") * z.im.call("sinh"))),
+    c="cos({0})",
+)
+define("tan", sympy.tan, kernel=torch.tan, partials=lambda y, x: (1 + y**2,), complex=_rotated("tanh"), c="tan({0})")
+define("cot", sympy.cot, expand=lambda x: 1 / x.call("tan"), partials=lambda y, x: (-1 - y**2,), ulps=3)
+define("sec", sympy.sec, expand=lambda x: 1 / x.call("cos"), partials=lambda y, x: (y * x.call("tan"),), ulps=3)
+define("csc", sympy.csc, expand=lambda x: 1 / x.call("sin"), partials=lambda y, x: (-y * x.call("cot"),), ulps=3)
+define("sinc", sympy.sinc, expand=_sinc, ulps=3)
+
+define(
+    "sinh",
+    sympy.sinh,
+    kernel=torch.sinh,
+    partials=lambda y, x: (x.call("cosh"),),
+    complex=lambda z: Pair(z.re.call("sinh") * z.im.call("cos"), z.re.call("cosh") * z.im.call("sin")),
+    c="sinh({0})",
+)
+define(
+    "cosh",
+    sympy.cosh,
+    kernel=torch.cosh,
+    partials=lambda y, x: (x.call("sinh"),),
+    complex=lambda z: z.turned(1).call("cos"),
+    c="cosh({0})",
+    nonnegative=True,
+)
+define("tanh", sympy.tanh, kernel=torch.tanh, partials=lambda y, x: (1 - y**2,), complex=_complex_tanh, c="tanh({0})")
+define(
+    "coth",
+    sympy.coth,
+    expand=_coth,
+    partials=lambda y, x: (-(x.call("csch") ** 2),),
+    complex=lambda z: 1 / z.call("tanh"),
+    ulps=3,
+)
+define(
+    "sech",
+    sympy.sech,
+    expand=_sech,
+    partials=lambda y, x: (-y * x.call("tanh"),),
+    complex=lambda z: 1 / z.call("cosh"),
+    ulps=3,
+)
+define(
+    "csch",
+    sympy.csch,
+    expand=_csch,
+    partials=lambda y, x: (-y * x.call("coth"),),
+    complex=lambda z: 1 / z.call("sinh"),
+    ulps=3,
+)
+
+define(
+    "asin",
+    sympy.asin,
+    aliases=("arcsin",),
+    kernel=torch.asin,
+    partials=lambda y, x: (((1 - x) * (1 + x)) ** -HALF,),
+    complex=_complex_asin,
+    c="asin({0})",
+    stays_real=False,
+)
+define(
+    "acos",
+    sympy.acos,
+    aliases=("arccos",),
+    kernel=torch.acos,
+    partials=lambda y, x: (-(((1 - x) * (1 + x)) ** -HALF),),
+    complex=_complex_acos,
+    c="acos({0})",
+    stays_real=False,
+)
+define(
+    "atan",
+    sympy.atan,
+    aliases=("arctan",),
+    kernel=torch.atan,
+    partials=lambda y, x: (1 / (1 + x**2),),
+    complex=_rotated("atanh"),
+    c="atan({0})",
+)
+define(
+    "atan2",
+    sympy.atan2,
+    2,
+    aliases=("arctan2",),
+    kernel=_atan2,
+    partials=lambda angle, y, x: (x / (x**2 + y**2), -y / (x**2 + y**2)),
+    complex=_complex_atan2,
+    c="atan2({0} + 0.0, {1} + 0.0)",
+)
+define(
+    "acot",
+    sympy.acot,
+    expand=lambda x: direction(x).call("atan2", _magnitude(x)),
+    partials=lambda y, x: (-1 / (1 + x**2),),
+    complex=lambda z: choose(z.is_zero, z.lift(math.pi / 2), (1 / z).call("atan")),
+)
+define(
+    "asec",
+    sympy.asec,
+    expand=lambda x: _leg(x).call("atan2", direction(x)),
+    partials=lambda y, x: (1 / (x**2 * (1 - x**-2) ** HALF),),
+    complex=_of_reciprocal("acos"),
+    stays_real=False,
+    ulps=4,
+)
+define(
+    "acsc",
+    sympy.acsc,
+    expand=lambda x: direction(x).call("atan2", _leg(x)),
+    partials=lambda y, x: (-1 / (x**2 * (1 - x**-2) ** HALF),),
+    complex=_of_reciprocal("asin"),
+    stays_real=False,
+    ulps=4,
+)
+
+define(
+    "asinh",
+    sympy.asinh,
+    aliases=("arcsinh",),
+    kernel=torch.asinh,
+    partials=lambda y, x: ((1 + x**2) ** -HALF,),
+    complex=lambda z: z.turned(-1).call("asin").turned(1),
+    c="asinh({0})",
+)
+define(
+    "acosh",
+    sympy.acosh,
+    aliases=("arccosh",),
+    # torch takes the slope of acosh from x² - 1, which loses half the digits near 1.
+    expand=lambda x: 2 * (((x - 1) * HALF) ** HALF).call("asinh"),
+    partials=lambda y, x: (1 / ((x - 1) ** HALF * (x + 1) ** HALF),),
+    complex=_complex_acosh,
+    stays_real=False,
+    ulps=3,
+)
+define(
+    "atanh",
+    sympy.atanh,
+    aliases=("arctanh",),
+    kernel=torch.atanh,
+    partials=lambda y, x: (1 / ((1 - x) * (1 + x)),),
+    complex=_complex_atanh,
+    c="atanh({0})",
+    stays_real=False,
+)
+define(
+    "acoth",
+    sympy.acoth,
+    expand=lambda x: direction(x) * (2 / (_magnitude(x) - 1)).call("log1p") * HALF,
+    partials=lambda y, x: (1 / ((1 - x) * (1 + x)),),
+    complex=lambda z: choose(z.is_zero, z.lift(math.pi / 2).turned(1), (1 / z).call("atanh")),
+    stays_real=False,
+    ulps=4,
+)
+define(
+    "asech",
+    sympy.asech,
+    expand=lambda x: ((1 - x + ((1 - x) * (1 + x)) ** HALF) / (x + 0.0)).call("log1p"),
+    partials=lambda y, x: (-1 / (x**2 * (1 / x - 1) ** HALF * (1 / x + 1) ** HALF),),
+    complex=_of_reciprocal("acosh"),
+    stays_real=False,
+    ulps=4,
+)
+define(
+    "acsch",
+    sympy.acsch,
+    expand=lambda x: (1 / x).call("asinh"),
+    partials=lambda y, x: (-1 / (x**2 * (1 + x**-2) ** HALF),),
+    ulps=3,
+)

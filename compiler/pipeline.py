@@ -1,0 +1,56 @@
+"""The passes from a formula to its graph of units, in order."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from symnet.compiler.formula import Formula
+from symnet.compiler.graph import Graph, Node
+from symnet.compiler.passes.calls import gather_calls
+from symnet.compiler.passes.complex_split import split_complex
+from symnet.compiler.passes.constants import fold_constants
+from symnet.compiler.passes.decomposition import decompose
+from symnet.compiler.passes.expansion import expand_composites, lift_clamps
+from symnet.compiler.passes.masking import mask_branches
+from symnet.compiler.passes.tuning import TunedNode, open_tuned, tune
+from symnet.trained_ops.library import Library
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What, besides the formula and the library, decides the graph."""
+
+    is_complex: bool = False
+    # Slots of the parameters whose values are complex.
+    complex_parameters: frozenset[int] = frozenset()
+    rewrite: bool = True
+    tuned: bool = False
+
+
+class Lowered(NamedTuple):
+    """`graph` calls the units on signed values: `insert_signs` or `fold_weights` makes it ready to run."""
+
+    graph: Graph
+    tuned: dict[str, TunedNode]
+
+
+def _open_tuned(graph: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
+    return open_tuned(graph, node.attr, args) if node.op == "unit" else None
+
+
+def lower(formula: Formula, settings: Settings, library: Library, *, exact: bool, live_units: bool = False) -> Lowered:
+    """Identities and regrouping hold only for `exact` units. `live_units` are unfrozen, and take gradients."""
+    regroup = settings.rewrite and exact
+    graph, tuned = tune(formula.graph, is_complex=settings.is_complex) if settings.tuned else (formula.graph, {})
+    graph = fold_constants(graph, is_complex=settings.is_complex, regroup=regroup)
+    graph = gather_calls(graph)
+    if settings.is_complex:
+        graph = graph.rewrite(_open_tuned) if tuned else graph
+        graph = expand_composites(graph, keep_complex_forms=True)
+        graph = split_complex(graph, formula, settings.complex_parameters)
+    graph = lift_clamps(graph)
+    expanded = expand_composites(graph)
+    if expanded is not graph or settings.is_complex:
+        graph = fold_constants(expanded, is_complex=False, regroup=False)
+    graph = decompose(graph, library)
+    graph = mask_branches(graph, live_units=live_units)
+    return Lowered(graph, tuned)

@@ -1,0 +1,86 @@
+"""`symnet.compile`."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+
+from symnet.compiler.backends.arguments import as_tensor, check_trailing_axes
+from symnet.compiler.frontend.reading import read_formula
+from symnet.compiler.passes.constants import holds_non_real_constant
+from symnet.compiler.pipeline import Settings
+from symnet.errors import SymnetTypeError, SymnetValueError
+from symnet.module import Net
+from symnet.trained_ops.library import load_library
+
+_TRAINABLE = ("floats", "units")
+
+
+def compile(
+    expr: Any,
+    inputs: Any = None,
+    *,
+    parameters: Mapping[Any, Any] | None = None,
+    trainable: str | Iterable[str] = (),
+    domain: str | None = None,
+    ops: str | os.PathLike[str] = "exact",
+    functions: Mapping[Any, Any] | None = None,
+    rewrite: bool = True,
+) -> Net:
+    """Turn a formula into a differentiable module whose arithmetic is done by pretrained units.
+
+    Args:
+        expr: A SymPy expression or Matrix, a number, a string, or a list, tuple or dict of them.
+        inputs: The order of the positional arguments: symbols, names, or leaves such as `q(t)`. A nested list is
+            one tensor whose last axis holds its members. By default, the free symbols in natural name order.
+        parameters: Starting values by symbol or name. These become `net.params`.
+        trainable: `"floats"` makes parameters of the formula's Floats, `"units"` gives each sum and product
+            weights of its own, and a tuple does both.
+        domain: `"real"` or `"complex"`. By default, complex if the formula holds a constant that is not real.
+        ops: The operator library: `"exact"`, `"paper"`, `"paper-e"`, or a folder.
+        functions: A callable, Module or Lambda by SymPy function or name. A tuple of functions as the key stands
+            for one call from `(*batch, n_args)` to `(*batch, n_functions)`.
+        rewrite: False computes the formula in the form given, with no identities or regrouping.
+
+    >>> import symnet
+    >>> net = symnet.compile("a + b/c*sqrt(d) - e + f^2")
+    >>> net(a=1, b=-6, c=4, d=9, e=2, f=-7).item()
+    43.5
+    """
+    trained = list(trainable) if isinstance(trainable, Iterable) and not isinstance(trainable, str) else [trainable]
+    if not all(isinstance(kind, str) and kind in _TRAINABLE for kind in trained):
+        raise SymnetValueError(
+            f'trainable must be "floats", "units" or a tuple of both, not {trainable!r}. '
+            "To train a symbol, give it a starting value in parameters"
+        )
+    if domain not in (None, "real", "complex"):
+        raise SymnetValueError(f'domain must be "real" or "complex", not {domain!r}')
+    if not isinstance(parameters, Mapping | None):
+        raise SymnetTypeError(f"parameters must be a dict of starting values, such as {{'k': 1.0}}, not {parameters!r}")
+    parameters = parameters or {}
+    library = load_library(ops)
+
+    # Parameters made in inference mode could never be trained.
+    with torch.inference_mode(False):
+        values = [_starting_value(key, value) for key, value in parameters.items()]
+        complex_parameters = frozenset(slot for slot, value in enumerate(values) if value.is_complex())
+        if complex_parameters and domain == "real":
+            raise SymnetValueError(
+                'a parameter has a complex value, which the real domain cannot. Use domain="complex"'
+            )
+        is_complex = domain == "complex" or bool(complex_parameters)
+        formula, promoted, callables = read_formula(
+            expr, inputs, parameters, functions, promote_floats="floats" in trained, is_complex=is_complex
+        )
+        values += [torch.tensor(value, dtype=torch.float64) for value in promoted]
+        for slot, value in zip(formula.parameters, values, strict=True):
+            check_trailing_axes(slot, value.shape)
+        is_complex = is_complex or (domain is None and holds_non_real_constant(formula.graph))
+        settings = Settings(is_complex, complex_parameters, bool(rewrite), "units" in trained)
+        return Net(formula, settings, library, values, callables)
+
+
+def _starting_value(key: Any, value: Any) -> torch.Tensor:
+    tensor, _ = as_tensor(value, str(key))
+    return tensor.detach().to(torch.complex128 if tensor.is_complex() else torch.float64, copy=True)

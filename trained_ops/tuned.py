@@ -1,0 +1,53 @@
+"""A unit of one formula node's own, whose weights start at the pretrained ones and can be trained."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from symnet.trained_ops.formulas import weighted_sum
+
+
+def live_power(base: Tensor, exponent: Tensor) -> Tensor:
+    """`base ** exponent` for an exponent in training.
+
+    At 0 an exponent below 1 has an infinite slope, which would make NaN of every weight upstream. It counts as 0.
+    """
+    return torch.pow(torch.where((base == 0) & (exponent < 1), base.detach(), base), exponent)
+
+
+class TunedUnit(nn.Module):
+    """Σ wᵢxᵢ or Π xᵢ^wᵢ, with w = `start` + `residual`.
+
+    The pretrained weights are saturated and pass on almost no gradient, so training moves a residual on top of
+    them. Weight decay then pulls towards the formula as it was written.
+    """
+
+    start: Tensor
+
+    def __init__(self, start: Sequence[float], *, multiplicative: bool) -> None:
+        super().__init__()
+        self.multiplicative = multiplicative
+        self.register_buffer("start", torch.tensor(start, dtype=torch.float64))
+        self.residual = nn.Parameter(torch.zeros_like(self.start))
+
+    def weights(self) -> Tensor:
+        return self.start + self.residual
+
+    def forward(self, *operands: Tensor) -> Tensor:
+        weights = self.weights().to(operands[0]).unbind()
+        if not self.multiplicative:
+            return weighted_sum(weights, *operands)
+        return functools.reduce(torch.mul, [live_power(x, w) for x, w in zip(operands, weights, strict=True)])
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        start = self.start
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call, unused-ignore]
+        if self.start.dtype != torch.float64:
+            self.start = start.to(self.start.device)
+        return self
+
+    def extra_repr(self) -> str:
+        return f"{'product' if self.multiplicative else 'sum'} of {len(self.start)}"
