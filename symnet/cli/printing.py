@@ -36,7 +36,7 @@ def _jsonable(data: Any) -> Any:
     if isinstance(data, list | tuple):
         return list(map(_jsonable, data))
     if isinstance(data, complex):
-        return {"re": json_number(data.real), "im": json_number(data.imag)}
+        return [json_number(data.real), json_number(data.imag)]
     return json_number(data) if isinstance(data, float) else data
 
 

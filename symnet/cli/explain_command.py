@@ -1,0 +1,31 @@
+"""`symnet explain`: the table of a formula's steps, at a point or at a table's most telling row."""
+
+from argparse import Namespace
+
+import symnet
+from symnet.cli.data import data_path, opened, whole_columns
+from symnet.cli.exit_codes import ExitCode
+from symnet.cli.formula import assigned_numbers, compile_formula, variables
+from symnet.cli.printing import print_json
+
+
+def run(options: Namespace) -> ExitCode:
+    net = compile_formula(options)
+    values = assigned_numbers(options.assignments, variables(net), options.domain)
+    missing = [name for name in variables(net) if name not in values]
+    path = data_path(options, missing)
+    if path is not None:
+        with opened(options, path, missing) as (table, keys):
+            lines, columns = whole_columns(table, keys)
+        values.update(columns)
+    explanation = symnet.explain(net, values)
+    summary = explanation.to_dict()
+    if path is not None:
+        summary["line"] = int(lines[summary["row"]])
+    if options.json:
+        print_json(summary)
+        return ExitCode.OK
+    print(explanation)
+    if path is not None:
+        print(f"Row {summary['row']} is line {summary['line']} of {table.source}.")
+    return ExitCode.OK

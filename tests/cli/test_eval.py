@@ -1,0 +1,92 @@
+import csv
+import io
+import json
+import math
+from pathlib import Path
+
+import openpyxl
+import pytest
+
+from symnet.tables import reading
+
+PAPER = ["a+b/c*sqrt(d)-e+f^2", "a=1", "b=-6", "c=4", "d=9", "e=2", "f=-7"]
+
+
+@pytest.mark.parametrize(
+    ("words", "lines"),
+    [
+        (PAPER, ["43.5"]),
+        (
+            [*PAPER, "--grad"],
+            ["43.5", "d/da = 1", "d/db = 0.75", "d/dc = 1.125", "d/dd = -0.25", "d/de = -1", "d/df = -14"],
+        ),
+        (["-x^2", "--grad", "x=-3e0"], ["-9", "d/dx = 6"]),
+        (["-h*g", "h=1/4", "g=2^3"], ["-2"]),
+        (["--", "-h", "h=2"], ["-2"]),
+        (["--2+1", "--grad"], ["3"]),
+        (["x", "x=pi"], [repr(math.pi)]),
+        (["1/x", "x=-0"], ["-inf"]),
+        (["[x, sqrt(x)]", "x=0", "--grad"], ["0", "0", "d[0]/dx = 1", "d[1]/dx = inf"]),
+        (["z^2", "z=1-2j", "--domain", "complex", "--grad"], ["-3-4j", "d/dz = 2-4j"]),
+        (["sqrt(x)", "x=-4", "--domain", "complex"], ["0+2j"]),
+    ],
+)
+def test_one_point(run, words, lines):
+    result = run("eval", *words)
+    assert (result.code, result.lines, result.err) == (0, lines, "")
+
+
+def test_json_is_strict(run):
+    result = run("eval", "sqrt(x)", "x=0", "--grad", "--json")
+    assert json.loads(result.out) == {"value": 0, "gradient": {"x": "Infinity"}}
+
+
+def test_a_table_gains_a_result_and_its_derivatives(run):
+    result = run("eval", "e = m*g*h", "g=10", "--grad", data="Drops\nname;M; h ;w\na;1,5;2;-0,5\nb;;4;\n")
+    assert result.lines == ["name,M,h,w,e,de/dg,de/dh,de/dm", "a,1.5,2,-0.5,30,3,15,20", "b,nan,4,,nan,nan,nan,40"]
+
+
+@pytest.mark.parametrize("words", [["k=2"], ["k=2", "--data", "-"]])
+def test_standard_input(run, words):
+    assert run("eval", "k*x", *words, stdin="x\r\n1\r\n2\r\n".encode("utf-16")).lines == ["x,result", "1,2", "2,4"]
+
+
+def test_a_workbook_on_standard_input(run):
+    book = openpyxl.Workbook()
+    book.active.append(["x"])
+    book.active.append([3])
+    book.save(saved := io.BytesIO())
+    assert run("eval", "x^2", "--json", stdin=saved.getvalue()).out == '{"x": 3.0, "result": 9.0}\n'
+
+
+@pytest.mark.parametrize(
+    ("words", "data", "lines"),
+    [
+        (["2+3"], "result\na\nb", ["result,result_2", "a,5", "b,5"]),
+        (["x"], "x\n", ["x,result"]),
+        (["[x, 1]"], "x\n2", ["x,result[0],result[1]", "2,2,1"]),
+        (["x", "--column", "x=Flow, l/s"], "t;Flow, l/s\n1;2", ['t,"Flow, l/s",result', "1,2,2"]),
+        (["x*y", "--header", "x,y"], "2 3\n4 5", ["x,y,result", "2,3,6", "4,5,20"]),
+        (["sqrt(x)", "--domain", "complex"], "x\n-4", ["x,re(result),im(result)", "-4,0,2"]),
+    ],
+)
+def test_shapes_of_table(run, words, data, lines):
+    assert run("eval", *words, data=data).lines == lines
+
+
+def test_copied_text_stays_text_in_a_spreadsheet(run):
+    data = 'x,=head\n1,=1+1\n2,"\t@SUM(A1)"\n3,-2+3\n4,-2.5\n5,"a\r=b"\n'
+    rows = csv.reader(io.StringIO(run("eval", "x", data=data).out, newline=""))
+    assert [row[1] for row in rows] == ["'=head", "'=1+1", "'@SUM(A1)", "'-2+3", "-2.5", "a\n=b"]
+
+
+def test_out_is_written_whole_or_not_at_all(run, monkeypatch):
+    monkeypatch.setattr(reading, "BLOCK_CELLS", 4)
+    rows = "x\n" + "".join(f"{row}\n" for row in range(20))
+    expected = "x,result\n" + "".join(f"{row},{2 * row}\n" for row in range(20))
+    assert run("eval", "2*x", "--out", "out.csv", data=rows).out == ""
+    assert Path("out.csv").read_text() == expected
+    failed = run("eval", "3*x", "--out", "out.csv", data=rows + "oops\n")
+    assert failed.code == 2 and "line 22, column 1" in failed.err
+    assert Path("out.csv").read_text() == expected
+    assert sorted(path.name for path in Path().iterdir()) == ["data.csv", "out.csv"]
