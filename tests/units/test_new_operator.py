@@ -7,6 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+import sympy
 import torch
 
 import symnet
@@ -47,6 +48,17 @@ def test_it_finds_the_unit_and_extrapolates_with_every_sign(name):
     assert max(op.certificate["held_out_error"], op.certificate["extrapolation_error"]) < 1e-12
     arguments = f64(list(itertools.product([-3e40, -0.7, 0.0, 1e-40, 2.0, 1e40], repeat=op.arity))).unbind(-1)
     torch.testing.assert_close(op(*arguments), fn(*arguments), rtol=1e-12, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_it_compiles_fuses_and_is_saved(name, tmp_path):
+    op, (fn, _) = trained(name), FUNCTIONS[name]
+    symbols, f = sympy.symbols(f"x:{op.arity}"), sympy.Function("f")
+    net = symnet.compile(-f(*symbols), functions={f: op})
+    symnet.save(net, tmp_path / "net")
+    arguments = f64(list(itertools.product([-3e40, -0.7, 0.0, 2.0], repeat=op.arity))).unbind(-1)
+    for module in (net, net.fuse("torch"), symnet.load(tmp_path / "net")):
+        torch.testing.assert_close(module(*arguments), -fn(*arguments), rtol=1e-12, atol=0, equal_nan=True)
 
 
 def test_the_read_out_holds_the_signs():

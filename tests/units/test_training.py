@@ -2,9 +2,10 @@ import pytest
 import torch
 
 import symnet
-from symnet.trained_ops.library import load_library
+from symnet.trained_ops.library import MEANINGS, load_library
 from symnet.trained_ops.training import exact
 from symnet.trained_ops.training.certifying import seeded_generator, unit_from
+from symnet.trained_ops.training.descent import Tasks, train_runs
 
 
 def test_a_new_seed_trains_an_exact_library_of_its_own(capsys):
@@ -19,6 +20,13 @@ def test_a_new_seed_trains_an_exact_library_of_its_own(capsys):
         assert certificate["seed"] == -12345
         assert certificate["learned"]["weights"] == library[name].W[0].tolist()
         assert max(certificate["held_out_error"], certificate["extrapolation_error"]) < 1e-15
+
+
+def test_runs_on_division_seldom_stall():
+    generator = seeded_generator(0)
+    inputs = 10 * torch.rand(20, exact.EXAMPLES, 2, dtype=torch.float64, generator=generator)
+    raw, _ = train_runs(Tasks(inputs, inputs[..., 0] / inputs[..., 1], True), generator)
+    assert sum(MEANINGS["div"].is_met_by(unit_from(run, 2)[0]) for run in raw) >= 18
 
 
 def test_the_same_seed_gives_the_same_weights():
@@ -38,7 +46,7 @@ def test_the_shipped_units_earn_their_certificates_and_lose_them_when_off(name):
 
 
 def test_a_stalled_run_starts_again_and_a_hopeless_one_is_an_error(monkeypatch):
-    train_runs, calls = exact.train_runs, []
+    calls = []
 
     def stall(tasks, generator):
         return torch.zeros(len(tasks.inputs), 2 * tasks.arity, dtype=torch.float64), torch.ones(len(tasks.inputs))

@@ -16,7 +16,8 @@ MARQUARDT_STEPS = 120
 RECIPE = f"{NADAM_STEPS} Nadam steps, then {MARQUARDT_STEPS} Levenberg-Marquardt steps, in float64"
 
 _LEARNING_RATE = 0.1
-_FIRST_GATE_LOGIT = -10.0
+# A wider gate lets a - b push a small quotient through 0, and no run gets back across the pole of the logarithm there.
+_FIRST_GATE_LOGIT = -30.0
 _LONGEST_STEP = 4.0
 
 
