@@ -37,7 +37,7 @@ class TunedUnit(nn.Module):
         return self.start + self.residual
 
     def forward(self, *operands: Tensor) -> Tensor:
-        weights = self.weights().to(operands[0]).unbind()
+        weights = self.weights().to(operands[0]).unbind(-1)
         if not self.multiplicative:
             return weighted_sum(weights, *operands)
         return functools.reduce(torch.mul, [live_power(x, w) for x, w in zip(operands, weights, strict=True)])

@@ -1,0 +1,55 @@
+"""Why a formula has no finite value on a row of the data."""
+
+import numpy as np
+import torch
+
+from symnet.compiler.frontend.exporter import export_nodes
+from symnet.compiler.frontend.leaves import listing
+from symnet.compiler.frontend.naming import head
+from symnet.compiler.graph import walk
+from symnet.errors import SymnetValueError
+from symnet.fitting.samples import Array, Samples
+from symnet.module import Net
+
+_LARGEST_WRITTEN_OUT = 12
+
+
+def not_finite_error(net: Net, samples: Samples, values: Array) -> SymnetValueError:
+    """Names the innermost subexpression that spoils the first bad row of `values`, a table like the target."""
+    bad = ~np.isfinite(values)
+    if not bad.any():
+        return SymnetValueError("the squared errors overflow at the start. Start nearer, or rescale the data")
+    row, output = np.argwhere(bad)[0]
+    with torch.no_grad():
+        _, traced = net._trace(*(column.to(net.device) for column in samples.inputs))
+
+    def in_row(value: torch.Tensor) -> torch.Tensor:
+        return value.expand(samples.batch).reshape(-1)[row]
+
+    def is_bad(value: object) -> bool:
+        parts = value if isinstance(value, list | tuple) else [value]
+        return any(not in_row(part).isfinite() for part in parts if part.shape in ((), samples.batch))
+
+    node = net._graph().outputs[output]
+    while True:
+        args = node.args
+        if node.op == "select":
+            args = (args[1] if in_row(traced[args[0]]) else args[2],)
+        if not (spoilt := [arg for arg in args if is_bad(traced[arg])]):
+            break
+        node = spoilt[0]
+    formula = net._formula
+    origin = formula.graph.nodes[node.origin]
+    needed = walk([origin])
+    expr = export_nodes(formula, formula.graph, net._values(substitute=False))[origin]
+    read = {leaf.attr[0] for leaf in needed if leaf.op == "input" and not leaf.attr[1]}
+    where = [f"{formula.inputs[slot].name} = {in_row(samples.inputs[slot]).item():.6g}" for slot in sorted(read)]
+    for slot in sorted({leaf.attr[0] for leaf in needed if leaf.op == "parameter" and not leaf.attr[1]}):
+        if (parameter := net.params.values()[slot]).ndim == 0:
+            where.append(f"{formula.parameters[slot].name} = {parameter.item():.6g}")
+    return SymnetValueError(
+        f"the formula is {'NaN' if np.isnan(values[row, output]) else 'infinite'} at its start in "
+        f"{bad.any(1).sum()} of {len(bad)} rows. In row {row} it comes from "
+        f"{expr if len(needed) <= _LARGEST_WRITTEN_OUT else head(expr, 3)}"
+        f"{f', with {listing(where)}' if where else ''}. Start from other values, or drop those rows"
+    )
