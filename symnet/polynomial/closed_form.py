@@ -29,6 +29,9 @@ class _Quadratic(NamedTuple):
     def at(self, x: Value) -> Value:
         return (x + self.p) * x + self.q
 
+    def minus(self, other: "_Quadratic") -> "_Quadratic":
+        return _Quadratic(self.p - other.p, self.q - other.q)
+
     def where(self, condition: Condition, otherwise: "_Quadratic") -> "_Quadratic":
         return _Quadratic(self.p.where(condition, otherwise.p), self.q.where(condition, otherwise.q))
 
@@ -72,7 +75,9 @@ def _cubic(coefficients: Sequence[Value]) -> tuple[list[Value], list[Condition]]
 
 def _quartic(coefficients: Sequence[Value]) -> tuple[list[Value], list[Condition]]:
     monic = [coefficient / coefficients[0] for coefficient in coefficients[1:]]
-    large, small = _polished(*_ferrari(*monic), coefficients)
+    rough = _ferrari(*monic)
+    errors = _newton_errors(*rough, coefficients)
+    large, small = (factor.minus(error) for factor, error in zip(rough, errors, strict=True))
     p_gap = large.p - small.p
     checks = [
         *_in_range(coefficients),
@@ -82,7 +87,12 @@ def _quartic(coefficients: Sequence[Value]) -> tuple[list[Value], list[Condition
         _is_simple(large, small.at(large.p * -0.5), monic),
         _is_simple(small, large.at(small.p * -0.5), monic),
     ]
-    return _pair_of_roots(large) + _pair_of_roots(small), checks
+    parts = []
+    for start, error, factor in zip(rough, errors, (large, small), strict=True):
+        # Two close roots feel even what rounding has dropped from their factor.
+        centre, dropped = factor.p * -0.5, start.minus(factor).minus(error)
+        parts += _pair_of_roots(factor, (Wide(centre) * centre).minus(factor.q) - (centre * dropped.p + dropped.q))
+    return parts, checks
 
 
 def double_pair(coefficients: Sequence[Value]) -> tuple[list[Value], list[Value]]:
@@ -156,8 +166,10 @@ def _difference_of_squares(a: Value, b: Value, c: Value, d: Value) -> tuple[_Qua
     return _Quadratic(half_a + e, s + f), _Quadratic(half_a - e, s - f)
 
 
-def _polished(large: _Quadratic, small: _Quadratic, coefficients: Sequence[Value]) -> tuple[_Quadratic, _Quadratic]:
-    """One Newton step on both factors. Its residual is exact, so that it can reach their last bit."""
+def _newton_errors(
+    large: _Quadratic, small: _Quadratic, coefficients: Sequence[Value]
+) -> tuple[_Quadratic, _Quadratic]:
+    """What a Newton step takes from each factor. Its residual is exact, so that it can reach their last bit."""
     lead, p, q = coefficients[0], Wide(large.p), Wide(large.q)
     product = (p + Wide(small.p), q + Wide(small.q) + p * small.p, p * small.q + q * small.p, q * small.q)
     r3, r2, r1, r0 = ((term * lead).minus(given) / lead for term, given in zip(product, coefficients[1:], strict=True))
@@ -171,12 +183,12 @@ def _polished(large: _Quadratic, small: _Quadratic, coefficients: Sequence[Value
     small_p, small_q = (slope * q_gap - constant * p_gap) * inverse, (cross * constant + corner * slope) * inverse
     large_p = r3 - small_p
     large_q = r2 - small_q - small.p * large_p - large.p * small_p
-    return _Quadratic(large.p - large_p, large.q - large_q), _Quadratic(small.p - small_p, small.q - small_q)
+    return _Quadratic(large_p, large_q), _Quadratic(small_p, small_q)
 
 
-def _pair_of_roots(factor: _Quadratic) -> list[Value]:
+def _pair_of_roots(factor: _Quadratic, discriminant: Value | None = None) -> list[Value]:
     centre = factor.p * -0.5
-    discriminant = centre * centre - factor.q
+    discriminant = discriminant or centre * centre - factor.q
     real, radical = discriminant > 0, abs(discriminant).sqrt()
     larger, height = centre + radical.signed_as(centre), centre.choose(real, 0, radical)
     return [larger.where(real, centre), height, (factor.q / larger).where(real, centre), -height]

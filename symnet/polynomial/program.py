@@ -6,13 +6,14 @@ the program puts it.
 
 import functools
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import sympy as sp
 import torch
 from torch import Tensor
 
-import symnet
+from symnet.api import compile
 
 Condition = Any  # A SymPy Boolean; combine them with & and |.
 Recipe = Callable[..., Sequence[Sequence["Value"]]]
@@ -118,9 +119,12 @@ def compiled(
     inputs = [[sp.Symbol(f"in{group}_{place}") for place in range(width)] for group, width in enumerate(widths)]
     results = recipe(*([Value(steps, symbol) for symbol in group] for group in inputs))
     outputs = {f"out{group}": [value.symbol for value in values] for group, values in enumerate(results)}
-    # The graph outlives this call, so its tensors must not take on the caller's modes.
-    with torch.inference_mode(False), torch.device("cpu"):
-        net = symnet.compile((steps, outputs), inputs, domain=domain, rewrite=False).fuse(backend)
+    # The graph outlives this call. In a thread of its own, its weights escape the caller's torch.func transforms,
+    # inference mode and default device.
+    with ThreadPoolExecutor(1) as pool:
+        net = pool.submit(
+            lambda: compile((steps, outputs), inputs, domain=domain, rewrite=False).fuse(backend)
+        ).result()
     return lambda *tensors: list(net(*tensors).values())
 
 

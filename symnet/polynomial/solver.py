@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from symnet.compiler.backends.arguments import as_tensor
 from symnet.errors import SymnetTypeError, SymnetValueError
 from symnet.polynomial.derivatives import pull_back, push_forward
 from symnet.polynomial.ordering import in_order, real_in_order
@@ -50,7 +50,10 @@ def _solved(coeffs: Any, *, real: bool) -> Tensor:
 
 
 def _read(coeffs: Any) -> Tensor:
-    coefficients = _as_tensor(coeffs)
+    # Such a list could mean one tensor for each polynomial, or one for each power.
+    if isinstance(coeffs, list | tuple) and any(isinstance(item, Tensor) and item.ndim for item in coeffs):
+        raise SymnetTypeError("coefficients must be one tensor, not a list of them: use torch.stack(coeffs, dim=-1)")
+    coefficients, _ = as_tensor(coeffs, "coeffs")
     if not coefficients.is_floating_point() and not coefficients.is_complex() and coefficients.dtype != torch.bool:
         coefficients = coefficients.to(torch.float32 if coefficients.device.type == "mps" else torch.float64)
     if coefficients.dtype not in (torch.float32, torch.float64):
@@ -62,25 +65,6 @@ def _read(coeffs: Any) -> Tensor:
             f"got shape {tuple(coefficients.shape)}"
         )
     return coefficients
-
-
-def _as_tensor(coeffs: Any) -> Tensor:
-    if isinstance(coeffs, Tensor):
-        return coeffs
-    if isinstance(coeffs, list | tuple) and any(isinstance(item, Tensor) for item in coeffs):
-        raise SymnetTypeError(
-            "coefficients must be one tensor, not a list of them: use torch.stack(coefficients, dim=-1)"
-        )
-    try:
-        array = np.asarray(coeffs)
-        if array.dtype == object and all(hasattr(item, "__float__") for item in array.flat):
-            array = array.astype(np.float64)  # Fractions, SymPy numbers and long integers.
-        return torch.tensor(array.astype(array.dtype.newbyteorder("="), order="C"))
-    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
-        raise SymnetTypeError(
-            "coefficients must be a tensor, an array, or lists of equal length that hold real numbers within the "
-            f"range of float64; this {type(coeffs).__name__} is not"
-        ) from error
 
 
 class _Roots(torch.autograd.Function):
@@ -114,4 +98,4 @@ class _Roots(torch.autograd.Function):
 
     @staticmethod
     def vmap(info: Any, in_dims: tuple[int, ...], coefficients: Tensor, *options: Any) -> tuple[Tensor, int]:
-        return _Roots.apply(coefficients.movedim(in_dims[0], 0), *options), 0
+        return _Roots.apply(coefficients.movedim(in_dims[0], 0), *options), 0  # type: ignore[no-untyped-call]
