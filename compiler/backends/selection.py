@@ -4,13 +4,24 @@ from collections.abc import Callable
 from typing import Any
 
 from symnet.compiler.backends.forward import Program, build_forward
-from symnet.errors import UnsupportedError
+from symnet.compiler.backends.native.forward import native_forward
+from symnet.compiler.backends.native.routine import NoKernel
+from symnet.compiler.backends.native.toolchain import BuildError
 
 BACKENDS = ("auto", "torch", "native")
+# The largest kernels that are built: "auto" waits some seconds for one, and "native" some minutes.
+_MOST_STEPS = {"auto": 10_000, "native": 250_000}
 
 
 def fused_forward(program: Program, backend: str) -> tuple[Callable[..., Any], str]:
     """The `forward` for a graph with no units, and the name of the back end that runs it."""
-    if backend == "native":
-        raise UnsupportedError('there is no native back end. Use fuse("torch")')
-    return build_forward(program), "torch"
+    torch_forward = build_forward(program)
+    if backend != "torch":
+        try:
+            return native_forward(program, torch_forward, _MOST_STEPS[backend]), "native"
+        except NoKernel:
+            pass
+        except BuildError:
+            if backend == "native":
+                raise
+    return torch_forward, "torch"

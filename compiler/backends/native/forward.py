@@ -1,0 +1,129 @@
+"""The `forward` of a native module: one call into C where the arguments allow it, and the torch code where not."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from symnet.compiler.backends import runtime
+from symnet.compiler.backends.arguments import MISSING, Signature
+from symnet.compiler.backends.forward import Program
+from symnet.compiler.backends.native.driver import Flag, Plans, load_driver
+from symnet.compiler.backends.native.gradients import Differentiable
+from symnet.compiler.backends.native.kernel import Kernel
+from symnet.compiler.backends.native.routine import NoKernel, routine_of
+from symnet.compiler.backends.native.toolchain import BuildError
+from symnet.compiler.backends.torch_code import CodeWriter
+from symnet.compiler.formula import Layout
+
+
+class _Runner:
+    """A program's kernels. That for float64 is built at once, and the others when a call first needs them."""
+
+    def __init__(self, program: Program, most_steps: int) -> None:
+        self._program, self._most_steps = program, most_steps
+        self._routine, self.held = routine_of(program)
+        self.signature = Signature(program.formula, is_complex=program.is_complex)
+        kernel = Kernel(self._routine, 8, most_steps)
+        self.launch = load_driver()
+        self.plans: Plans = ((kernel.build(), Differentiable(self._routine, 8, most_steps, self.launch).attach),)
+        # By the width of a float, and whether any parameter has batch axes.
+        self._variants = {(8, False): self.plans}
+
+    def _variant(self, width: int, batched: bool) -> Plans:
+        if (width, batched) not in self._variants:
+            routine, plans = self._routine, ()
+            if batched:
+                ports = tuple(port._replace(flags=port.flags & ~Flag.UNBATCHED) for port in routine.operands)
+                routine = routine._replace(operands=ports)
+            try:
+                plan = Kernel(routine, width, self._most_steps).build()
+            except BuildError:
+                self._variants[width, batched] = plans
+            else:
+                attach = Differentiable(routine, width, self._most_steps, self.launch).attach
+                self._variants[width, batched] = ((plan, attach),)
+                self.plans += self._variants[width, batched]
+        return self._variants[width, batched]
+
+    def _held_tensor(self, module: Any, kind: str, slot: Any) -> Tensor:
+        tensor: Tensor = (
+            module.tuned[slot].weights()
+            if kind == "weight"
+            else getattr(module.params, self._program.parameter_keys[slot])
+        )
+        return tensor
+
+    def converted(self, module: nn.Module, given: Sequence[Any]) -> Any:
+        """Launch on arguments that no plan takes as they are."""
+        inputs, like, _, dtype = self.signature.prepare(module, given, (), {})
+        if not like.is_cpu:
+            return False
+        held = [runtime.cast(self._held_tensor(module, *place), like) for place in self.held]
+        operands = [operand.resolve_conj().resolve_neg() for operand in (*inputs, *held)]
+        if any(type(operand) not in (Tensor, nn.Parameter) for operand in operands):
+            return False
+        ports = self._routine.operands[len(inputs) :]
+        batched = any(tensor.ndim > len(port.shape) for tensor, port in zip(held, ports, strict=True))
+        # A parameter's batch axes widen only those results that depend on it.
+        if batched and len(self._routine.results) > 1:
+            return False
+        results = self.launch(self._variant(like.element_size(), batched), *operands)
+        return [result.to(dtype) for result in results] if results and dtype else results
+
+
+def _arranged(writer: CodeWriter, layout: Layout, numbers: Iterator[int]) -> str:
+    if layout.shape is not None:
+        return f"results[{next(numbers)}]"
+    parts = [_arranged(writer, part, numbers) for part in layout.parts]
+    if layout.kind == "dict":
+        return f"{{{', '.join(f'{writer.refer(key)}: {part}' for key, part in zip(layout.keys, parts, strict=True))}}}"
+    listed = "".join(f"{part}, " for part in parts)
+    return f"({listed})" if layout.kind == "tuple" else f"[{listed}]"
+
+
+def _binding(writer: CodeWriter, program: Program, signature: Signature, listed: str) -> list[str]:
+    """Statements that put inputs given by name, or in a dict, in their places."""
+    names = [slot.name for slot in program.formula.inputs]
+    general = f"({listed}) = {writer.refer(signature.bind)}(({listed}), extra, named)"
+    if not names or len(set(names)) < len(names):
+        return [f"if extra or named: {general}"]
+    by_name = "".join(f"named[{name!r}], " for name in names)
+    return [
+        "if extra or named or type(x0) is dict:",
+        f"    if x0 is {writer.refer(MISSING)} and named.keys() == {writer.refer(set(names))}: {listed}= {by_name}",
+        f"    else: {general}",
+    ]
+
+
+def native_forward(program: Program, torch_forward: Callable[..., Any], most_steps: int) -> Callable[..., Any]:
+    """Raises NoKernel for a graph that C cannot compute within `most_steps`, and BuildError if it cannot be built."""
+    if len(program.graph.ordered()) > most_steps:
+        raise NoKernel("so large a graph")
+    runner = _Runner(program, most_steps)
+    writer = CodeWriter(lambda *_: "")
+    inputs = [f"x{slot}" for slot in range(len(program.formula.inputs))]
+    listed, by_torch = "".join(f"{name}, " for name in inputs), writer.refer(torch_forward)
+    # Straight from the dicts, which is also where `functional_call` puts its tensors.
+    held = [
+        f"self._modules['tuned']._modules[{slot!r}].weights()"
+        if kind == "weight"
+        else f"parameters.get({program.parameter_keys[slot]!r})"
+        for kind, slot in runner.held
+    ]
+    # With no inputs, nothing tells the launch which dtype to compute in.
+    plans = f"{writer.refer(runner)}.plans" if inputs else "()"
+    statements = [
+        f"if {writer.refer(torch.compiler.is_dynamo_compiling)}(): return {by_torch}(self, {listed}*extra, **named)",
+        *_binding(writer, program, runner.signature, listed),
+        *["parameters = self._modules['params']._parameters"] * bool(held),
+        f"results = {writer.refer(runner.launch)}({plans}, {listed}{', '.join(held)})",
+        "if not results:",
+        f"    if results is None: results = {writer.refer(runner)}.converted(self, ({listed}))",
+        f"    if not results: return {by_torch}(self, {listed})",
+    ]
+    parameters = f"self, {''.join(f'{name}={writer.refer(MISSING)}, ' for name in inputs)}/, *extra, **named"
+    result = _arranged(writer, program.formula.layout, itertools.count())
+    return writer.function("forward", parameters, statements, result)

@@ -1,0 +1,177 @@
+"""Autograd for a native call: an adjoint kernel for first derivatives, and the torch code for all else."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from symnet.compiler.backends.native.adjoint import adjoint_of, varying_nodes
+from symnet.compiler.backends.native.driver import Column, Launch, Plans
+from symnet.compiler.backends.native.kernel import Kernel
+from symnet.compiler.backends.native.routine import NoKernel, Routine
+from symnet.compiler.backends.native.toolchain import BuildError
+from symnet.compiler.backends.torch_code import CodeWriter
+
+# Each choice of operands, and of results, has an adjoint of its own. Past this many, the torch code takes over.
+_MOST_CHOICES = 16
+# An adjoint holds the forward steps, and about two more for each.
+_ADJOINT_GROWTH = 4
+Gradients = Sequence[Tensor | None]
+
+
+def _column(tensor: Tensor, column: Column) -> Tensor:
+    entry = tensor[(..., *column.entry)] if column.entry else tensor
+    if column.imaginary:
+        return entry.imag if entry.is_complex() else entry.new_zeros(())
+    return entry.real
+
+
+class Differentiable:
+    """What records the calls of one kernel for autograd."""
+
+    def __init__(self, routine: Routine, width: int, most_steps: int, launch: Launch) -> None:
+        self.routine, self.width, self.launch = routine, width, launch
+        self.most_steps = _ADJOINT_GROWTH * most_steps
+        self._pullbacks: dict[bytes, _Pullback | None] = {}
+
+    def attach(self, needs: bytes, results: tuple[Tensor, ...], operands: tuple[Tensor, ...]) -> Any:
+        """`results`, as functions of the operands that need a gradient; or False, to run the torch code instead."""
+        pullback = self._pullbacks.get(needs) or self._derive(needs)
+        if pullback is None:
+            return False
+        try:
+            return _apply((pullback, results), *operands)
+        except RuntimeError:
+            # These cannot be saved, and the torch code may not need to.
+            if any(operand.is_inference() for operand in operands):
+                return False
+            raise
+
+    def _derive(self, needs: bytes) -> "_Pullback | None":
+        if needs not in self._pullbacks and len(self._pullbacks) < _MOST_CHOICES:
+            try:
+                self._pullbacks[needs] = _Pullback(self, frozenset(port for port, need in enumerate(needs) if need))
+            except NoKernel:
+                self._pullbacks[needs] = None
+        return self._pullbacks.get(needs)
+
+    @functools.cached_property
+    def torch_code(self) -> Callable[..., Sequence[Tensor]]:
+        """`(like, operands) -> a tensor per column written`."""
+
+        def read(writer: CodeWriter, node: Any, args: list[str]) -> str:
+            return f"{writer.refer(_column)}(x[{node.attr.port}], {writer.refer(node.attr)}).to(like.dtype)"
+
+        writer = CodeWriter(read)
+        return writer.function("columns", "like, x", (), f"[{', '.join(writer.write(self.routine.graph))}]")
+
+
+class _Pullback:
+    """The backward pass to one choice of operands."""
+
+    def __init__(self, owner: Differentiable, wanted: frozenset[int]) -> None:
+        self._owner, self._wanted = owner, wanted
+        routine = owner.routine
+        varying = varying_nodes(routine.graph, wanted)
+        outputs = zip(routine.writes, routine.graph.outputs, strict=True)
+        live = tuple(sorted({column.port for column, output in outputs if output in varying}))
+        self.constant_results = [result for result in range(len(routine.results)) if result not in live]
+        self._kernels: dict[tuple[int, ...], tuple[Kernel, list[int]]] = {}
+        self._built: dict[tuple[int, ...], tuple[Plans, list[int]]] = {}
+        read = {column.port for column in self._kernel(live)[0].reads}
+        # Operands whose values no gradient depends on. As in torch, they may be changed before the backward pass.
+        self.unread = [port for port in range(len(routine.operands)) if port not in read]
+        self.read = [port for port in range(len(routine.operands)) if port in read]
+
+    def _kernel(self, seeded: tuple[int, ...]) -> tuple[Kernel, list[int]]:
+        if seeded not in self._kernels:
+            owner = self._owner
+            adjoint = adjoint_of(owner.routine, self._wanted, seeded)
+            ports = [result.gradient_of for result in adjoint.results]
+            self._kernels[seeded] = Kernel(adjoint, owner.width, owner.most_steps), ports
+        return self._kernels[seeded]
+
+    def _build(self, seeded: tuple[int, ...]) -> tuple[Plans, list[int]]:
+        if len(self._built) >= _MOST_CHOICES:
+            return (), []
+        try:
+            kernel, ports = self._kernel(seeded)
+            self._built[seeded] = ((kernel.build(), None),), ports
+        except (BuildError, NoKernel):
+            self._built[seeded] = (), []
+        return self._built[seeded]
+
+    def __call__(self, operands: Sequence[Tensor], gradients: Gradients) -> Gradients:
+        """None, and then a gradient or None for each operand."""
+        if len(gradients) == 1 and gradients[0] is not None:
+            seeded, seeds = (0,), gradients
+        else:
+            # A result that was not used must not send a zero back: it could meet an infinite slope.
+            seeded = tuple(result for result, gradient in enumerate(gradients) if gradient is not None)  # type: ignore[assignment]
+            seeds = [gradients[result] for result in seeded]
+        found: list[Tensor | None] = [None] * (1 + len(operands))
+        if not seeded:
+            return found
+        computed = None
+        if not torch.is_grad_enabled() and not torch.compiler.is_dynamo_compiling():
+            plans, ports = self._built.get(seeded) or self._build(seeded)
+            computed = self._owner.launch(plans, *operands, *seeds)
+            if computed is None and plans:
+                plain = [seed.resolve_conj().resolve_neg() for seed in seeds if seed is not None]
+                computed = self._owner.launch(plans, *operands, *plain)
+        if not computed:
+            ports = sorted(self._wanted)
+            computed = self._by_torch(operands, gradients, ports)
+        for port, gradient in zip(ports, computed):  # noqa: B905 (strict= costs as much as the loop)
+            found[1 + port] = gradient
+        return found
+
+    def _by_torch(self, operands: Sequence[Tensor], gradients: Gradients, ports: Sequence[int]) -> Gradients:
+        keeps_graph = torch.is_grad_enabled()
+        with torch.inference_mode(False), torch.enable_grad():
+            # Views keep apart operands that are one tensor, or of which one was computed from another.
+            operands = [operand.view_as(operand) for operand in operands]
+            for port in self._wanted.intersection(self.unread):
+                operands[port] = operands[port].detach().requires_grad_()
+            like = torch.empty((), dtype=torch.float64 if self._owner.width == 8 else torch.float32, device="cpu")
+            outputs, seeds = [], []
+            for column, output in zip(self._owner.routine.writes, self._owner.torch_code(like, operands), strict=True):
+                if output.requires_grad and (gradient := gradients[column.port]) is not None:
+                    seeds.append(_column(gradient, column))
+                    outputs.append(output if output.shape == seeds[-1].shape else output.expand(seeds[-1].shape))
+            wanted = [operands[port] for port in ports]
+            return torch.autograd.grad(outputs, wanted, seeds, create_graph=keeps_graph, allow_unused=True)
+
+
+class NativeKernel(torch.autograd.Function):
+    """Ties results that are already computed to their operands. With `setup_context` a call would cost far more."""
+
+    @staticmethod
+    def forward(ctx: Any, call: tuple[_Pullback, tuple[Tensor, ...]], *operands: Tensor) -> tuple[Tensor, ...]:
+        pullback, results = call
+        ctx.pullback = pullback
+        if pullback.unread:
+            # The adjoint still takes its shapes from these.
+            ctx.unread = [operands[port].detach() for port in pullback.unread]
+            ctx.save_for_backward(*[operands[port] for port in pullback.read])
+        else:
+            ctx.save_for_backward(*operands)
+        ctx.set_materialize_grads(False)
+        if pullback.constant_results:
+            ctx.mark_non_differentiable(*[results[result] for result in pullback.constant_results])
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        pullback, operands = ctx.pullback, ctx.saved_tensors
+        if pullback.unread:
+            operands = list(operands)
+            for port, operand in zip(pullback.unread, ctx.unread, strict=True):
+                operands.insert(port, operand)
+        return tuple(pullback(operands, gradients))
+
+
+# Function.apply first looks for torch.func's transforms and wrappers, which the launch has ruled out.
+_apply = super(torch.autograd.Function, NativeKernel).apply  # type: ignore[misc]

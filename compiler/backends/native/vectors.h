@@ -1,0 +1,38 @@
+/* What every kernel starts with. It is given T (float or double), I (an integer as wide) and BYTES (of a vector). */
+typedef T V __attribute__((vector_size(BYTES)));
+typedef T Unaligned __attribute__((vector_size(BYTES), aligned(sizeof(T))));
+/* A condition: all bits set where it holds. */
+typedef I M __attribute__((vector_size(BYTES)));
+
+#define INLINE static inline __attribute__((always_inline))
+#define APART static __attribute__((noinline))
+#define EACH_LANE for (int lane = 0; lane < (int)(BYTES / sizeof(T)); lane++)
+#define ALL(x) ((T)(x) - (V){0})
+#define SIGN_BIT ((M)ALL(-0.0))
+#define BLEND(condition, a, b) ((V)(((M)(condition) & (M)(a)) | (~(M)(condition) & (M)(b))))
+#define v_fabs(x) ((V)((M)(x) & ~SIGN_BIT))
+#define v_copysign(x, sign) BLEND(SIGN_BIT, sign, x)
+
+#if defined __AVX2__ && BYTES >= 32
+#define ONE_INSTRUCTION(name, instruction, options) \
+    INLINE V v_##name(V x) { \
+        V result; \
+        if (sizeof(T) == 8) __asm__(instruction "pd " options "%1, %0" : "=v"(result) : "v"(x)); \
+        else __asm__(instruction "ps " options "%1, %0" : "=v"(result) : "v"(x)); \
+        return result; \
+    }
+#else
+#define ONE_INSTRUCTION(name, instruction, options) \
+    INLINE V v_##name(V x) { \
+        EACH_LANE x[lane] = (T)__builtin_##name(x[lane]); \
+        return x; \
+    }
+#endif
+#if BYTES == 64
+#define ROUND "vrndscale"
+#else
+#define ROUND "vround"
+#endif
+ONE_INSTRUCTION(sqrt, "vsqrt", "")
+ONE_INSTRUCTION(floor, ROUND, "$9, ")
+ONE_INSTRUCTION(ceil, ROUND, "$10, ")
