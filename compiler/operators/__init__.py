@@ -2,10 +2,17 @@
 
 # Importing a module adds its rows.
 from symnet.compiler.operators import (  # noqa: F401
+    bessel,
     elementary,
+    elliptic,
+    error_functions,
+    factorial,
+    gamma,
+    integrals,
     linear_algebra,
     logic,
     parts,
+    series,
     signs,
     stepwise,
     trained_powers,

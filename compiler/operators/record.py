@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from symnet.compiler.graph import Node, Number, Operand
+from symnet.errors import UnsupportedError
 
 # A partial derivative with no closed form, such as a Bessel function's by its order.
 UNAVAILABLE: Literal["unavailable"] = "unavailable"
@@ -43,6 +44,8 @@ class Operator:
     c: str | None = None
     # The most that the kernel or expansion is off by, in units in the last place.
     ulps: float = 2
+    # The arguments, but for the fixed ones, may count as off by `ulps` too: the error does not shrink at a zero.
+    rounds_arguments: bool = False
     # Real arguments give a real result, so the complex domain needs no complex work for them.
     stays_real: bool = True
     # The result is never negative; or it is not where the first argument is not.
@@ -70,3 +73,11 @@ def define(name: str, *args: Any, **fields: Any) -> None:
 def flat(result: Node, *args: Node) -> tuple[None, ...]:
     """The `partials` of an operator that is constant between its jumps."""
     return (None,) * len(args)
+
+
+def no_derivative(name: str, position: int) -> UnsupportedError:
+    """The error for a partial derivative that is `UNAVAILABLE`. `position` counts from 0."""
+    return UnsupportedError(
+        f"{name} has no closed-form derivative by its argument {position + 1}. "
+        "Keep that argument constant, or supply the derivative with functions="
+    )

@@ -96,13 +96,17 @@ def _leg(x: Node) -> Node:
     return (_magnitude(x) - 1) ** HALF * (_magnitude(x) + 1) ** HALF
 
 
-def _sinc(x: Node) -> Node:
-    # The derivatives of sin(x)/x cancel near 0; those of the series do not.
-    *terms, last = (Fraction((-1) ** k, math.factorial(2 * k + 1)) for k in range(_SINC_TERMS))
+def _over_argument(op: str, sign: int, x: Node) -> Node:
+    """sin(x)/x (sign -1) or sinh(x)/x (sign 1). The quotient's derivatives cancel near 0; the series' do not."""
+    *terms, last = (Fraction(sign**k, math.factorial(2 * k + 1)) for k in range(_SINC_TERMS))
     series = x.graph.constant(last)
     for term in reversed(terms):
         series = series * x**2 + term
-    return (x.call("abs") < 1).select(series, x.call("sin") / x)
+    return (x.call("abs") < 1).select(series, x.call(op) / x)
+
+
+def _sinc(x: Node) -> Node:
+    return x.call("isinf").select(0, _over_argument("sin", -1, x))
 
 
 define(
@@ -126,6 +130,7 @@ define("cot", sympy.cot, expand=lambda x: 1 / x.call("tan"), partials=lambda y, 
 define("sec", sympy.sec, expand=lambda x: 1 / x.call("cos"), partials=lambda y, x: (y * x.call("tan"),), ulps=3)
 define("csc", sympy.csc, expand=lambda x: 1 / x.call("sin"), partials=lambda y, x: (-y * x.call("cot"),), ulps=3)
 define("sinc", sympy.sinc, expand=_sinc, ulps=3)
+define("sinhc", meaning=lambda x: sympy.sinc(sympy.I * x), expand=lambda x: _over_argument("sinh", 1, x), ulps=3)
 
 define(
     "sinh",

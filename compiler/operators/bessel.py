@@ -1,0 +1,136 @@
+"""Bessel functions of any order, with their spherical and Hankel forms, and the Airy functions."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import sympy
+
+from symnet.compiler.graph import Node
+from symnet.compiler.operators.arrays import Array, Recipe, direct, in_mpmath, in_scipy, is_whole, special
+from symnet.compiler.operators.bridge import bridged
+from symnet.compiler.operators.pair import HALF
+from symnet.compiler.operators.record import UNAVAILABLE, Partial
+
+# SciPy's K gives 0 from about 698 on, where the true value is still a normal float.
+_EARLY_UNDERFLOW = 600
+
+
+def _neighbours(name: str, below: int, above: int) -> Callable[..., tuple[Partial, Partial]]:
+    """The slope as half a sum of the two neighbouring orders, which holds at 0 too."""
+
+    def partials(y: Node, order: Node, x: Node) -> tuple[Partial, Partial]:
+        terms = (order - 1).call(name, x), (order + 1).call(name, x)
+        return UNAVAILABLE, x.graph.sum(terms, (below, above)) * HALF
+
+    return partials
+
+
+def _checked(name: str) -> Callable[[Array, Array], Array]:
+    """SciPy's function, less the infinities that it gives for tiny arguments and orders, whatever the value is."""
+
+    def function(order: Array, x: Array) -> Array:
+        value = getattr(special, name)(order, x)
+        if name == "kv" and (far := x.real > _EARLY_UNDERFLOW).any():
+            decay = np.exp(-x[far])
+            value[far] = np.where(decay == 0, value[far], special.kve(order[far], x[far]) * decay)
+        return np.where((x != 0) & (abs(x) < 1e-300) | (order != 0) & (abs(order) < 1e-300), math.nan, value)
+
+    return function
+
+
+def _first_kind_leaves_reals(order: Array, x: Array) -> Array:
+    leaves: Array = (x < 0) & ~is_whole(order)
+    return leaves
+
+
+def _besseli(order: Array, x: Array) -> Array:
+    return np.where(np.isinf(x), np.sign(x) ** order * math.inf, _checked("iv")(order, x))
+
+
+for _name, _scipy, _signs, _real, _leaves, _limits, _ulps in (
+    ("besselj", "jv", (1, -1), _checked("jv"), _first_kind_leaves_reals, (0, 0), 128),
+    ("bessely", "yv", (1, -1), _checked("yv"), lambda order, x: x < 0, (0, 0), 128),
+    ("besseli", "iv", (1, 1), _besseli, _first_kind_leaves_reals, None, 16),
+    ("besselk", "kv", (-1, -1), _checked("kv"), lambda order, x: x < 0, (math.nan, 0), 128),
+):
+    bridged(
+        _name,
+        getattr(sympy, _name),
+        2,
+        Recipe(in_mpmath(_name), _real, _checked(_scipy), orders=(0,), leaves_reals=_leaves, limits=_limits),
+        partials=_neighbours(_name, *_signs),
+        stays_real=False,
+        ulps=_ulps,
+        rounds_arguments=True,
+        complex_ulps=128,
+    )
+for _name in ("hankel1", "hankel2"):
+    bridged(
+        _name,
+        getattr(sympy, _name),
+        2,
+        Recipe(in_mpmath(_name), None, _checked(_name), orders=(0,), leaves_reals=lambda order, x: x == x),
+        partials=_neighbours(_name, 1, -1),
+        stays_real=False,
+        ulps=128,
+        rounds_arguments=True,
+    )
+
+
+def _spherical(name: str, cylindrical: str, scipy_name: str) -> None:
+    def precise(mp: Any, order: Any, z: Any) -> Any:
+        # One root for each factor keeps a whole order's value single-valued.
+        value = mp.sqrt(mp.pi / 2) / mp.sqrt(z) * getattr(mp, cylindrical)(order + 0.5, z)
+        return value.real if mp.isint(order) and not z.imag else value
+
+    def vectorised(order: Array, z: Array) -> Array:
+        whole = is_whole(order)
+        mirrored = whole & (z.real < 0)
+        w = np.where(mirrored, -z, z)
+        value = np.sqrt(math.pi / 2 / w) * _checked(scipy_name)(order + 0.5, w)
+        value = np.where(mirrored & (order % 2 == (name == "jn")), -value, value)
+        value = np.where((abs(z) < 1e-100) | ~whole & (z.real < 0), math.nan, value)
+        return np.where((z == 0) & (order >= 0), order == 0 if name == "jn" else -math.inf, value)
+
+    def partials(y: Node, n: Node, x: Node) -> tuple[Partial, Partial]:
+        # At order 0 the lower neighbour has a pole at 0 and a weight of 0, so any other order may stand in for it.
+        lower = n.call("eq", 0).select(0, n - 1).call(name, x)
+        general = (n * lower - (n + 1) * (n + 1).call(name, x)) / (2 * n + 1)
+        return UNAVAILABLE, n.call("eq", -HALF).select(-(n + 1).call(name, x) - y / (2 * x), general)
+
+    bridged(
+        name,
+        getattr(sympy, name),
+        2,
+        Recipe(precise, vectorised, vectorised, orders=(0,), leaves_reals=_first_kind_leaves_reals, limits=(0, 0)),
+        partials=partials,
+        stays_real=False,
+        ulps=128,
+        rounds_arguments=True,
+    )
+
+
+_spherical("jn", "besselj", "jv")
+_spherical("yn", "bessely", "yv")
+
+for _part, _name, _limits in ((0, "airyai", (0, 0)), (2, "airybi", (0, math.inf))):
+    _slope = in_scipy("airy", _part + 1)
+    _ACCURACY = {"ulps": 32, "rounds_arguments": True, "complex_ulps": 128}
+    bridged(
+        _name,
+        getattr(sympy, _name),
+        1,
+        direct(_name, "airy", _part, limits=_limits),
+        partials=lambda y, x, name=_name: (x.call(f"{name}prime"),),
+        **_ACCURACY,
+    )
+    bridged(
+        f"{_name}prime",
+        getattr(sympy, f"{_name}prime"),
+        1,
+        Recipe(in_mpmath(_name, derivative=1), _slope, _slope, limits=(math.nan, _limits[1])),
+        partials=lambda y, x, name=_name: (x * x.call(name),),
+        **_ACCURACY,
+    )

@@ -1,0 +1,195 @@
+"""The one bridge from tensors to the functions that torch lacks or gets wrong.
+
+Values come from a `Recipe`, on the CPU and in double precision. Derivatives come from the row's `partials`, run as
+plain torch code; as that calls the bridge again, they are right to any order.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from symnet.compiler.graph import Graph, Node
+from symnet.compiler.operators.arrays import Recipe
+from symnet.compiler.operators.pair import Pair, joined, split
+from symnet.compiler.operators.record import OPERATORS, define, no_derivative
+
+# The row for whole complex tensors is named after the real one.
+COMPLEX = "complex_"
+RECIPES: dict[str, Recipe] = {}
+
+
+def _values(name: str, args: Sequence[Tensor]) -> Tensor:
+    like = args[0]
+    wide = torch.complex128 if like.is_complex() else torch.float64
+    result = RECIPES[name]([arg.cpu().to(wide).numpy(force=True).reshape(-1) for arg in args])
+    return torch.from_numpy(result.reshape(like.shape)).to(like.dtype).to(like.device)
+
+
+@functools.cache
+def _slope_function(name: str, position: int, is_complex: bool) -> Callable[..., Any] | None:
+    """`(like, result, *arguments) -> (partial derivative,)`. None where it is zero or has no closed form."""
+    # These import the operator table, of which this module is a part.
+    from symnet.compiler.backends.torch_code import plain_function
+    from symnet.compiler.passes.expansion import expand_composites
+    from symnet.compiler.passes.masking import mask_branches
+
+    def on_complex_tensors(new: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
+        twin = "real_part" if node.op == "re" else COMPLEX + node.op
+        return new.add(twin, args) if twin in OPERATORS else None
+
+    operator, graph = OPERATORS[name], Graph()
+    assert operator.partials is not None
+    partial = operator.partials(*(graph.add("input", (), (slot, ())) for slot in range(operator.arity + 1)))[position]
+    if partial is None or isinstance(partial, str):
+        return None
+    graph.outputs = (graph.lift(partial),)
+    if is_complex:
+        graph = expand_composites(graph.rewrite(on_complex_tensors)).rewrite(on_complex_tensors)
+    return plain_function(mask_branches(expand_composites(graph)), operator.arity + 1)
+
+
+def _slope(name: str, position: int, result: Tensor, args: Sequence[Tensor]) -> Tensor | None:
+    function = _slope_function(name, position, result.is_complex())
+    if result.is_complex():
+        # On a cut, torch's roots and powers follow the sign of zero, and SymPy's do not.
+        args = [arg + 0j for arg in args]
+    return function(result.real, result, *args)[0] if function else None
+
+
+def _pull_back(name: str, saved: Sequence[Tensor], needed: Sequence[bool], gradient: Tensor) -> list[Tensor | None]:
+    slopes = (_slope(name, i, saved[0], saved[1:]) if wanted else None for i, wanted in enumerate(needed))
+    return [None if slope is None else gradient * slope.conj() for slope in slopes]
+
+
+def _align(size: int, axes: Sequence[int | None], args: Sequence[Tensor]) -> list[Tensor]:
+    """Under vmap: each argument with the mapped axis first."""
+    pairs = zip(args, axes, strict=True)
+    return [arg.expand(size, *arg.shape) if axis is None else arg.movedim(axis, 0) for arg, axis in pairs]
+
+
+# Tracers see one opaque operator. Its arguments have one shape and one dtype.
+def _remember(ctx: Any, inputs: tuple[str, Sequence[Tensor]], output: Tensor) -> None:
+    ctx.row, args = inputs
+    ctx.needed = [arg.requires_grad for arg in args]
+    ctx.save_for_backward(output, *args)
+
+
+def _traced_backward(ctx: Any, gradient: Tensor) -> tuple[None, list[Tensor | None]]:
+    for position in OPERATORS[ctx.row].fixed_arguments:
+        if ctx.needed[position]:
+            raise no_derivative(ctx.row, position)
+    return None, _pull_back(ctx.row, ctx.saved_tensors, ctx.needed, gradient)
+
+
+def _traced_vmap(info: Any, axes: Any, name: str, args: Sequence[Tensor]) -> tuple[Tensor, int]:
+    return torch.ops.symnet.special(name, _align(info.batch_size, axes[1], args)), 0
+
+
+torch.library.define("symnet::special", "(str name, Tensor[] args) -> Tensor")
+torch.library.impl("symnet::special", "CompositeExplicitAutograd", _values)
+torch.library.register_fake("symnet::special", lambda name, args: args[0].new_empty(args[0].shape))
+torch.library.register_autograd("symnet::special", _traced_backward, setup_context=_remember)
+torch.library.register_vmap("symnet::special", _traced_vmap)
+
+
+class _Special(torch.autograd.Function):
+    """The operator with forward mode and `torch.func`, which a registered derivative does not give."""
+
+    @staticmethod
+    def forward(name: str, *args: Tensor) -> Tensor:
+        result: Tensor = torch.ops.symnet.special(name, args)
+        return result
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.row, *args = inputs
+        # An argument with no tangent must not have its slope, which may be infinite, multiplied by zero.
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(output, *args)
+        ctx.save_for_forward(output, *args)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
+        if gradient is None:
+            return (None,) * len(ctx.needs_input_grad)
+        return None, *_pull_back(ctx.row, ctx.saved_tensors, ctx.needs_input_grad[1:], gradient)
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Tensor:
+        # torch calls this with forward mode off, which would make jacfwd(jacfwd(f)) zero.
+        with forward_ad._set_fwd_grad_enabled(True):
+            result, *args = (forward_ad.unpack_dual(saved).primal for saved in ctx.saved_tensors)
+            total = torch.zeros_like(result)
+            for position, tangent in enumerate(tangents):
+                if tangent is not None and (slope := _slope(ctx.row, position, result, args)) is not None:
+                    total = total + slope * tangent
+            return total
+
+    @staticmethod
+    def vmap(info: Any, axes: Any, name: str, *args: Tensor) -> tuple[Tensor, int]:
+        return _Special.apply(name, *_align(info.batch_size, axes[1:], args)), 0
+
+
+class _Fixed(torch.autograd.Function):
+    """Passes an order on, and raises only if autograd comes back along this very path."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(order: Tensor, name: str, position: int) -> Tensor:
+        return order.clone()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.place = inputs[1:]
+
+    @staticmethod
+    def backward(ctx: Any, *changes: Any) -> Any:
+        raise no_derivative(*ctx.place)
+
+    jvp = backward
+
+
+def _kernel(name: str, fixed: Sequence[int], *, is_complex: bool) -> Callable[..., Tensor]:
+    def kernel(*args: Tensor) -> Tensor:
+        dtype = args[0].dtype
+        for arg in args[1:]:
+            dtype = torch.promote_types(dtype, arg.dtype)
+        if is_complex:
+            dtype = torch.promote_types(dtype, torch.complex64)
+        operands = [arg.to(dtype) for arg in args]
+        if torch.compiler.is_compiling():
+            result: Tensor = torch.ops.symnet.special(name, list(torch.broadcast_tensors(*operands)))
+            return result
+        for position in fixed:
+            operands[position] = _Fixed.apply(operands[position], name, position)
+        result = _Special.apply(name, *torch.broadcast_tensors(*operands))
+        return result
+
+    return kernel
+
+
+def bridged(name: str, sympy_class: Any, arity: int, recipe: Recipe, *, complex_ulps: float = 0, **fields: Any) -> None:
+    """Add a row whose values come from `recipe`, and its twin for complex tensors. It may have a real `kernel`."""
+
+    def on_pairs(*args: Pair) -> Pair:
+        return split(args[0].graph.call(COMPLEX + name, *map(joined, args)))
+
+    RECIPES[name] = recipe
+    fixed = fields["fixed_arguments"] = tuple(recipe.orders)
+    fields.setdefault("kernel", _kernel(name, fixed, is_complex=False))
+    define(name, sympy_class, arity, complex=on_pairs, **fields)
+    define(
+        COMPLEX + name,
+        arity=arity,
+        meaning=fields.get("meaning", sympy_class),
+        kernel=_kernel(name, fixed, is_complex=True),
+        partials=fields["partials"],
+        fixed_arguments=fixed,
+        ulps=max(complex_ulps, OPERATORS[name].ulps),
+        rounds_arguments=True,
+    )

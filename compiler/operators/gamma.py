@@ -1,0 +1,125 @@
+"""The gamma function and its relatives."""
+
+import math
+from typing import Any
+
+import sympy
+
+from symnet.compiler.graph import Node
+from symnet.compiler.operators import gamma_arrays
+from symnet.compiler.operators.arrays import Recipe, in_mpmath, in_scipy, is_pole
+from symnet.compiler.operators.bridge import bridged
+from symnet.compiler.operators.pair import HALF
+from symnet.compiler.operators.record import UNAVAILABLE, define
+
+
+def digamma(x: Node) -> Node:
+    return x.graph.call("polygamma", 0, x)
+
+
+def _precise_polygamma(mp: Any, n: Any, z: Any) -> Any:
+    if mp.isint(n) and n >= 0:
+        return mp.psi(n, z)
+    if n == -1:
+        return mp.loggamma(z) - mp.log(2 * mp.pi) / 2
+    # Espinosa and Moll's extension to any order, which is the one that SymPy takes.
+    return (mp.zeta(n + 1, z, 1) + (mp.euler + mp.digamma(-n)) * mp.zeta(n + 1, z)) * mp.rgamma(-n)
+
+
+def _precise_beta(mp: Any, a: Any, b: Any) -> Any:
+    return mp.gammaprod([a, b], [mp.fadd(a, b, exact=True)])
+
+
+def _precise_binomial(mp: Any, n: Any, k: Any) -> Any:
+    if mp.isint(k) and k < 0:
+        return 0
+    above, below, rest = (mp.fadd(x, 1, exact=True) for x in (n, k, mp.fsub(n, k, exact=True)))
+    return mp.gammaprod([above], [below, rest])
+
+
+def _is_whole(x: Node) -> Node:
+    return x.call("eq", x.call("re").call("floor"))
+
+
+def _binomial_slope(y: Node, n: Node, low: Node) -> Node:
+    """-y digamma(low + 1). Where y is 0 and digamma has a pole, the reflection formula gives the limit."""
+    reflected = -y * digamma(-low) - (n + 1).call("beta", -low) * (low * math.pi).call("cos")
+    return (low.call("re") < -HALF).select(reflected, -y * digamma(low + 1))
+
+
+def _binomial_partials(y: Node, n: Node, k: Node) -> tuple[Node, Node]:
+    rest = _binomial_slope(y, n, n - k)
+    # For a whole k this is a polynomial in n, smooth where the gammas have their poles.
+    is_polynomial = _is_whole(k) & (n.call("re") < -HALF)
+    by_n = (k.call("re") < 0).select(0, y * (digamma(-n) - digamma(k - n)))
+    return is_polynomial.select(by_n, y * digamma(n + 1) + rest), _binomial_slope(y, n, k) - rest
+
+
+bridged(
+    "gamma",
+    sympy.gamma,
+    1,
+    Recipe(in_mpmath("gamma"), gamma_arrays.gamma, in_scipy("gamma")),
+    partials=lambda y, x: (y * digamma(x),),
+    c="({0} < 0) & ({0} > -INFINITY) & ({0} == floor({0})) ? INFINITY : tgamma({0})",
+    keeps_nonnegative=True,
+    ulps=6,
+    complex_ulps=32,
+)
+bridged(
+    "gamma1p",
+    None,
+    1,
+    Recipe(in_mpmath("factorial"), gamma_arrays.gamma1p, lambda z: in_scipy("gamma")(z + 1)),
+    meaning=lambda x: sympy.gamma(x + 1),
+    partials=lambda y, x: (y * digamma(x + 1),),
+    keeps_nonnegative=True,
+    ulps=8,
+    complex_ulps=32,
+)
+bridged(
+    "loggamma",
+    sympy.loggamma,
+    1,
+    Recipe(
+        in_mpmath("loggamma"),
+        gamma_arrays.loggamma,
+        in_scipy("loggamma"),
+        leaves_reals=lambda x: (x < 0) & ~is_pole(x),
+    ),
+    partials=lambda y, x: (digamma(x),),
+    c="({0} < 0) & ({0} - floor({0}) != 0) ? NAN : lgamma({0})",
+    stays_real=False,
+    ulps=4,
+    complex_ulps=32,
+)
+bridged(
+    "polygamma",
+    sympy.polygamma,
+    2,
+    Recipe(_precise_polygamma, gamma_arrays.polygamma, gamma_arrays.complex_digamma, orders=(0,)),
+    partials=lambda y, n, x: (UNAVAILABLE, (n + 1).call("polygamma", x)),
+    ulps=4,
+    rounds_arguments=True,
+    complex_ulps=16,
+)
+define("digamma", sympy.digamma, expand=digamma, ulps=4, rounds_arguments=True)
+define("trigamma", sympy.trigamma, expand=lambda x: x.graph.call("polygamma", 1, x), ulps=4, rounds_arguments=True)
+bridged(
+    "beta",
+    sympy.beta,
+    2,
+    Recipe(_precise_beta, gamma_arrays.beta),
+    partials=lambda y, a, b: (y * (digamma(a) - digamma(a + b)), y * (digamma(b) - digamma(a + b))),
+    ulps=8,
+    rounds_arguments=True,
+)
+bridged(
+    "binomial",
+    sympy.binomial,
+    2,
+    Recipe(_precise_binomial, gamma_arrays.binomial),
+    partials=_binomial_partials,
+    ulps=16,
+    rounds_arguments=True,
+)

@@ -1,0 +1,169 @@
+"""Exponential and trigonometric integrals, and the incomplete gamma and beta functions."""
+
+import math
+import sys
+from typing import Any
+
+import numpy as np
+import sympy
+
+from symnet.compiler.graph import Node
+from symnet.compiler.operators.arrays import Array, Recipe, direct, in_mpmath, in_scipy, is_whole, special
+from symnet.compiler.operators.bridge import bridged
+from symnet.compiler.operators.gamma_arrays import beta
+from symnet.compiler.operators.record import UNAVAILABLE, Partial, define
+
+# Past this order SciPy's expn changes to an expansion that is less accurate.
+_HIGHEST_EXPN = 50
+_MOST_FRACTION_TERMS = 120
+
+
+def _unregularised(share: Array, whole: Array) -> Array:
+    """No answer where either factor has left the range of floats."""
+    return np.where((share >= sys.float_info.min) & np.isfinite(whole), share * whole, math.nan)
+
+
+def _scaled_expint(order: Array, x: Array) -> Array:
+    """exp(x) E(order, x) by its continued fraction, for x and the order from 1 on."""
+    tail = np.zeros_like(x)
+    for k in range(_MOST_FRACTION_TERMS if len(x) else 0, 0, -1):
+        tail = k * (order + k - 1) / (x + order + 2 * k - tail)
+    scaled: Array = 1 / (x + order - tail)
+    return scaled
+
+
+def _lowergamma(a: Array, x: Array) -> Array:
+    return np.where(a > 0, np.where(x == 0, 0, _unregularised(special.gammainc(a, x), special.gamma(a))), math.nan)
+
+
+def _uppergamma(a: Array, x: Array) -> Array:
+    result = np.where(a > 0, _unregularised(special.gammaincc(a, x), special.gamma(a)), math.nan)
+    rows = (a <= 0) & (x > 0)
+    result[rows] = x[rows] ** a[rows] * _expint(1 - a[rows], x[rows])
+    return np.select([x == math.inf, (x == 0) & (a <= 0)], [0, math.inf], result)
+
+
+def _expint(order: Array, x: Array) -> Array:
+    result = np.full_like(x, math.nan)
+    listed = is_whole(order) & (order >= 0) & (order <= _HIGHEST_EXPN)
+    result[listed] = special.expn(order[listed].astype(int), x[listed])
+    rows = ~listed & (order >= 1) & (x >= 1)
+    result[rows] = _scaled_expint(order[rows], x[rows]) * np.exp(-x[rows])
+    rows = ~listed & (order < 1) & (x > 0)
+    a = 1 - order[rows]
+    result[rows] = _unregularised(special.gammaincc(a, x[rows]), special.gamma(a) / x[rows] ** a)
+    return np.select([x == math.inf, x == 0], [0, np.where(order > 1, 1 / (order - 1), math.inf)], result)
+
+
+def _precise_lowergamma(mp: Any, a: Any, z: Any) -> Any:
+    return z**a / a * mp.hyp1f1(a, a + 1, -z) if z.real < 0 or z.imag else mp.gammainc(a, 0, z)
+
+
+def _gamma_integrand(a: Node, x: Node) -> Node:
+    return x.call("pow", a - 1) * (-x).call("exp")
+
+
+def _off_the_cut(a: Array, x: Array) -> Array:
+    leaves: Array = (x < 0) & ~(is_whole(a) & (a > 0))
+    return leaves
+
+
+def _regularised_beta(a: Array, b: Array, low: Array, high: Array) -> Array:
+    """A difference of two values from the nearer end, unless that cancels."""
+    from_top = special.betainc(a, b, np.minimum(low, high)) > 0.5
+    first, second = (np.where(from_top, -special.betaincc(a, b, x), special.betainc(a, b, x)) for x in (low, high))
+    kept = abs(second - first) > np.maximum(abs(first) + abs(second), 1e-290) / 8
+    return np.where((a > 0) & (b > 0), np.where(kept, second - first, np.where(low == high, 0, math.nan)), math.nan)
+
+
+def _betainc_partials(y: Node, a: Node, b: Node, low: Node, high: Node) -> list[Partial]:
+    at_low, at_high = (x.call("pow", a - 1) * (1 - x).call("pow", b - 1) for x in (low, high))
+    return [UNAVAILABLE, UNAVAILABLE, -at_low, at_high]
+
+
+def _regularised_partials(y: Node, a: Node, b: Node, low: Node, high: Node) -> list[Partial]:
+    slopes = _betainc_partials(y, a, b, low, high)
+    return [slope / a.call("beta", b) if isinstance(slope, Node) else slope for slope in slopes]
+
+
+bridged(
+    "Ei",
+    sympy.Ei,
+    1,
+    direct("ei", "expi", limits=(0, math.inf)),
+    partials=lambda y, x: (x.call("exp") / x,),
+    ulps=8,
+    rounds_arguments=True,
+    complex_ulps=32,
+)
+define("li", sympy.li, expand=lambda x: x.call("log").call("Ei"), ulps=8, rounds_arguments=True)
+for _name, _scipy, _odd, _even in (("i", "sici", "sinc", "cos"), ("hi", "shichi", "sinhc", "cosh")):
+    bridged(
+        f"S{_name}",
+        getattr(sympy, f"S{_name}"),
+        1,
+        direct(f"s{_name}", _scipy, 0),
+        partials=lambda y, x, op=_odd: (x.call(op),),
+        ulps=4,
+        rounds_arguments=_name == "hi",
+        complex_ulps=32,
+    )
+    bridged(
+        f"C{_name}",
+        getattr(sympy, f"C{_name}"),
+        1,
+        direct(f"c{_name}", _scipy, 1, leaves_reals=lambda x: x < 0),
+        partials=lambda y, x, op=_even: (x.call(op) / x,),
+        stays_real=False,
+        ulps=8,
+        rounds_arguments=True,
+        complex_ulps=64,
+    )
+
+_INCOMPLETE = {"stays_real": False, "ulps": 32, "rounds_arguments": True}
+bridged(
+    "expint",
+    sympy.expint,
+    2,
+    Recipe(
+        in_mpmath("expint"),
+        _expint,
+        lambda order, z: np.where(order == 1, in_scipy("exp1")(z), math.nan),
+        orders=(0,),
+        leaves_reals=lambda order, x: _off_the_cut(1 - order, x),
+    ),
+    partials=lambda y, order, x: (UNAVAILABLE, -(order - 1).call("expint", x)),
+    **_INCOMPLETE,
+)
+bridged(
+    "lowergamma",
+    sympy.lowergamma,
+    2,
+    Recipe(_precise_lowergamma, _lowergamma, orders=(0,), leaves_reals=_off_the_cut),
+    partials=lambda y, a, x: (UNAVAILABLE, _gamma_integrand(a, x)),
+    **_INCOMPLETE,
+)
+bridged(
+    "uppergamma",
+    sympy.uppergamma,
+    2,
+    Recipe(in_mpmath("gammainc"), _uppergamma, orders=(0,), leaves_reals=_off_the_cut),
+    partials=lambda y, a, x: (UNAVAILABLE, -_gamma_integrand(a, x)),
+    **_INCOMPLETE,
+)
+bridged(
+    "betainc",
+    sympy.betainc,
+    4,
+    Recipe(in_mpmath("betainc"), lambda a, b, *ends: _regularised_beta(a, b, *ends) * beta(a, b), orders=(0, 1)),
+    partials=_betainc_partials,
+    **_INCOMPLETE,
+)
+bridged(
+    "betainc_regularized",
+    sympy.betainc_regularized,
+    4,
+    Recipe(in_mpmath("betainc", regularized=True), _regularised_beta, orders=(0, 1)),
+    partials=_regularised_partials,
+    **_INCOMPLETE,
+)
