@@ -78,7 +78,7 @@ def compile(
             check_trailing_axes(slot, value.shape)
         is_complex = is_complex or (domain is None and holds_non_real_constant(formula.graph))
         settings = Settings(is_complex, complex_parameters, bool(rewrite), "units" in trained)
-        return Net(formula, settings, library, values, callables)
+        return Net(formula, settings, library, values, callables, exact=library.exact)
 
 
 def _starting_value(key: Any, value: Any) -> torch.Tensor:

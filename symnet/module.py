@@ -27,7 +27,7 @@ from symnet.trained_ops.trained_op import TrainedOp
 # Made again from the formula, never copied or pickled.
 _DERIVED = ("_lowered", "_unit_graph", "_dag")
 # Past this many nodes, `print(net)` does not write the formula out.
-_LARGEST_PRINTED = 60
+_LARGEST_PRINTED = 100
 
 
 class Net(nn.Module):
@@ -46,12 +46,14 @@ class Net(nn.Module):
         library: Library,
         parameters: Sequence[Tensor],
         functions: Sequence[Callable[..., Any]],
+        *,
+        exact: bool,
     ) -> None:
         super().__init__()
         self._formula = formula
         self._settings = settings
         # Whether the graph was made for exact units. Unfreezing keeps it, so that the results stay as they were.
-        self._exact = library.exact
+        self._exact = exact
         self._frozen = True
         # The back end that `fuse` was asked for; None for the module of units.
         self._fusion: str | None = None
@@ -181,7 +183,8 @@ class Net(nn.Module):
 
     def _program(self, graph: Graph) -> Program:
         keys = self.params.attribute_names(), self.functions.attribute_names()
-        return Program(self._formula, graph, self._settings.is_complex, *keys)
+        has_weights = bool(self.params or self.functions or self.tuned) or not self._frozen
+        return Program(self._formula, graph, self._settings.is_complex, *keys, has_weights)
 
     def _build(self) -> None:
         if self._fusion:
@@ -210,12 +213,15 @@ class Net(nn.Module):
 
     def _values(self, *, substitute: bool = True) -> Values:
         parameters = {}
-        for slot, parameter in enumerate(self.params.values() if substitute else ()):
+        for slot, parameter in enumerate(self.params.values() if substitute and self.device.type != "meta" else ()):
             entries = [number(entry) for entry in parameter.detach().flatten().tolist()]
             if parameter.ndim == len(self._formula.parameters[slot].shape):
                 parameters[slot] = sympy.Array(entries, parameter.shape) if parameter.ndim else entries[0]
         weights: dict[str, list[Number]] = {}
         for name, place in self._lowered.tuned.items():
+            if self.device.type == "meta":
+                weights[name] = list(place.written)
+                continue
             # A weight that has not moved is still the exact number that was written.
             now = zip(self.tuned[name].weights().tolist(), place.written, strict=True)  # type: ignore[operator]
             weights[name] = [written if weight == float(written) else weight for weight, written in now]
@@ -240,7 +246,7 @@ class Net(nn.Module):
     def __repr__(self) -> str:
         nodes = self._formula.graph.ordered()
         kinds = Counter(kind for _, kind in self.dag.nodes(data="kind"))
-        text = str(self.to_sympy(substitute=False)) if len(nodes) <= _LARGEST_PRINTED and _is_small(nodes) else ""
+        text = str(self.to_sympy(substitute=False)) if _is_small(nodes) else ""
         lines = [
             f"formula: {text if 0 < len(text) <= 200 else f'{len(nodes):,} nodes'}",
             f"inputs: {listing([slot.name for slot in self._formula.inputs])}",
@@ -265,7 +271,9 @@ def _is_small(nodes: Sequence[Node]) -> bool:
     sizes: dict[Node, int] = {}
     for node in nodes:
         sizes[node] = 1 + sum(sizes[arg] for arg in node.args)
-    return max(sizes.values(), default=0) <= 4 * _LARGEST_PRINTED
+        if sizes[node] > _LARGEST_PRINTED:
+            return False
+    return len(nodes) <= _LARGEST_PRINTED
 
 
 def _describe(name: str, value: Tensor) -> str:

@@ -15,7 +15,7 @@ from symnet.compiler.frontend.vocabulary import callees
 from symnet.compiler.graph import Node
 from symnet.errors import LimitError, SymnetTypeError
 
-_DEEPEST_NESTING = 32
+DEEPEST_NESTING = 32
 
 
 def _is_cse_result(expr: Any) -> bool:
@@ -50,8 +50,8 @@ def _residual(importer: Importer, equation: Any) -> Any:
 
 def lay_out(importer: Importer, expr: Any, scope: Scope, outputs: list[Node], depth: int = 0) -> Layout:
     """Import `expr`, appending its entries to `outputs`."""
-    if depth > _DEEPEST_NESTING:
-        raise LimitError(f"lists and dicts are nested past the limit of {_DEEPEST_NESTING} levels. Flatten them")
+    if depth > DEEPEST_NESTING:
+        raise LimitError(f"lists and dicts are nested past the limit of {DEEPEST_NESTING} levels. Flatten them")
     expr, start = _as_sympy(importer, expr), len(outputs)
     if _is_cse_result(expr):
         steps, expr = expr

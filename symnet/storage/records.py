@@ -1,0 +1,116 @@
+"""A Formula as JSON data, and back again with every part checked."""
+
+import math
+from fractions import Fraction
+from typing import Any
+
+import sympy
+
+from symnet.compiler.formula import Formula, FunctionSlot, Layout, Slot
+from symnet.compiler.frontend.structure import DEEPEST_NESTING
+from symnet.compiler.graph import Graph, Node
+from symnet.compiler.limits import check_nodes
+from symnet.compiler.operators import OPERATORS
+from symnet.compiler.operators.linear_algebra import System
+from symnet.storage.values import decode, encode
+from symnet.trained_ops.descriptions import require
+
+_SYSTEMS = ("det", "solve")
+
+
+def formula_record(formula: Formula) -> dict[str, Any]:
+    nodes = formula.graph.ordered()
+    numbers = {node: number for number, node in enumerate(nodes)}
+    return {
+        "nodes": [[node.op, [numbers[arg] for arg in node.args], encode(node.attr)] for node in nodes],
+        "outputs": [numbers[output] for output in formula.graph.outputs],
+        "layout": encode(formula.layout),
+        "inputs": encode(formula.inputs),
+        "parameters": encode(formula.parameters),
+        "functions": encode(formula.functions),
+    }
+
+
+def _are_counts(values: Any, below: Any = None) -> bool:
+    if not isinstance(values, tuple | list) or not all(type(value) is int and value >= 0 for value in values):
+        return False
+    return below is None or all(value < limit for value, limit in zip(values, below, strict=True))
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, Fraction, float)
+
+
+def _is_leaf(leaf: Any) -> bool:
+    return all(map(_is_leaf, leaf)) if isinstance(leaf, tuple) else isinstance(leaf, sympy.Basic)
+
+
+def _slot(leaf: Any, name: Any, shape: Any, open_ended: Any) -> Slot:
+    require(_is_leaf(leaf) and isinstance(name, str) and _are_counts(shape), "an input or a parameter is malformed")
+    return Slot(leaf, name, shape, bool(open_ended))
+
+
+def _layout(fields: Any, start: int, depth: int = 0) -> tuple[Layout, int]:
+    """The layout, and where its outputs end."""
+    kind, stated_start, shape, stored_parts, keys = fields
+    require(stated_start == start and depth <= DEEPEST_NESTING, "the result's layout is malformed")
+    require(shape is None or _are_counts(shape), "the result's shape is malformed")
+    parts, end = [], start
+    for stored in stored_parts:
+        part, end = _layout(stored, end, depth + 1)
+        parts.append(part)
+    if kind in ("scalar", "matrix", "array"):
+        end += math.prod(shape)
+    else:
+        require(kind in ("list", "tuple", "dict"), "the result's kind is unknown")
+    require(shape is None or math.prod(shape) == end - start, "the result's shape does not fit its entries")
+    return Layout(kind, start, shape, tuple(parts), keys), end
+
+
+def _is_sound(formula: Formula, op: str, args: tuple[Node, ...], attr: Any) -> bool:
+    if op == "item":
+        return len(args) == 1 and args[0].op == "solve" and _are_counts([attr], [math.prod(args[0].attr)])
+    if any(arg.op == "solve" for arg in args):
+        return False
+    if op in ("constant", "number", "truth"):
+        is_named = isinstance(attr, sympy.Atom) and attr.is_number
+        return not args and {"constant": _is_number(attr), "number": is_named, "truth": type(attr) is bool}[op]
+    if op in ("input", "parameter"):
+        return not args and _are_counts(attr[:1]) and _are_counts(attr[1], formula.slot(op, attr[0]).shape)
+    if op == "gather":
+        return (
+            attr[0] in ("input", "parameter")
+            and _are_counts(attr[1:])
+            and 0 < len(args) == len(formula.slot(*attr).shape)
+        )
+    if op == "sum":
+        return 0 < len(args) == len(attr) and all(type(sign) is int and abs(sign) == 1 for sign in attr)
+    if op == "product":
+        return 0 < len(args) == len(attr) and all(_is_number(power) and 0 < abs(power) < math.inf for power in attr)
+    if op == "function":
+        slot, output, orders = attr
+        check_nodes(sum(orders), "a derivative")
+        known = _are_counts([slot, output], [len(formula.functions), len(formula.functions[slot].names)])
+        return known and _are_counts(orders) and 0 < len(args) == len(orders)
+    if op in _SYSTEMS:
+        return _are_counts(attr) and 0 < len(args) == attr.size * (attr.size + attr.columns)
+    return attr is None and len(args) == OPERATORS[op].arity
+
+
+def formula_from(record: Any) -> Formula:
+    check_nodes(len(record["nodes"]))
+    layout, count = _layout(decode(record["layout"]), 0)
+    functions = tuple(FunctionSlot(names, bool(stacked)) for names, stacked in decode(record["functions"]))
+    require(all(isinstance(name, str) for slot in functions for name in slot.names), "a function's name is not text")
+    inputs, parameters = (tuple(_slot(*slot) for slot in decode(record[kind])) for kind in ("inputs", "parameters"))
+    formula = Formula(Graph(), layout, inputs, parameters, functions)
+    nodes: list[Node] = []
+    for op, numbers, stored in record["nodes"]:
+        require(_are_counts(numbers), "a node's arguments are malformed")
+        args, attr = tuple(nodes[number] for number in numbers), decode(stored)
+        attr = System(*attr) if op in _SYSTEMS else attr
+        require(_is_sound(formula, op, args, attr), f"node {len(nodes)} is malformed")
+        nodes.append(formula.graph.add(op, args, attr))
+    require(_are_counts(record["outputs"]) and len(record["outputs"]) == count, "the outputs do not fit the layout")
+    formula.graph.outputs = tuple(nodes[number] for number in record["outputs"])
+    return formula
