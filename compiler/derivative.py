@@ -77,7 +77,7 @@ def _tangent(node: Node, tangents: Sequence[Node | None], is_complex: bool) -> N
         return tangents[0] and graph.rebuild(node, (tangents[0],))
     if node.op == "select":
         return node.args[0].select(tangents[1] or 0, tangents[2] or 0)
-    if node.op == "sum":
+    if node.op == "sum" and sum(map(bool, tangents)) > 1:
         return graph.sum(*zip(*((t, sign) for t, sign in zip(tangents, node.attr, strict=True) if t), strict=True))
     if operator and (rule := (is_complex and operator.complex_tangent) or operator.tangent):
         return rule(node, tangents)

@@ -6,10 +6,11 @@ from typing import NamedTuple
 from symnet.compiler.formula import Formula
 from symnet.compiler.graph import Graph, Node
 from symnet.compiler.passes.calls import gather_calls
+from symnet.compiler.passes.clamps import lift_clamps
 from symnet.compiler.passes.complex_split import split_complex
 from symnet.compiler.passes.constants import fold_constants
 from symnet.compiler.passes.decomposition import decompose
-from symnet.compiler.passes.expansion import expand_composites, lift_clamps
+from symnet.compiler.passes.expansion import expand_composites
 from symnet.compiler.passes.masking import mask_branches
 from symnet.compiler.passes.tuning import TunedNode, open_tuned, tune
 from symnet.trained_ops.library import Library

@@ -12,6 +12,7 @@ from symnet.compiler.backends.invocation import Invocation
 from symnet.compiler.backends.torch_code import CodeWriter
 from symnet.compiler.formula import Formula, Layout
 from symnet.compiler.graph import Graph, Node
+from symnet.compiler.passes.masking import drop_guards
 
 # The result of one of these may be, or be a view of, a tensor that someone else holds.
 _MAY_ALIAS = ("input", "parameter", "weight", "constant", "item", "guard", "detach")
@@ -32,6 +33,8 @@ class Program:
     is_complex: bool
     parameter_keys: Sequence[str]
     function_keys: Sequence[str]
+    # Whether the module has weights that a gradient may be wanted for.
+    has_weights: bool = True
 
 
 def _child(container: str, key: str) -> str:
@@ -108,8 +111,18 @@ def _method(writer: CodeWriter, program: Program, result: str) -> Callable[..., 
 
 def build_forward(program: Program) -> Callable[..., Any]:
     writer = CodeWriter(_ModuleCode(program))
-    names = writer.write(program.graph)
-    return _method(writer, program, _result(writer, program.formula.layout, program.graph.outputs, names, set()))
+
+    def body(graph: Graph) -> str:
+        return _result(writer, program.formula.layout, graph.outputs, writer.write(graph), set())
+
+    if "guard" in program.graph.ops:
+        # Guards serve the backward pass alone, and can double the work of a branch.
+        inputs = "".join(f"x{slot}, " for slot in range(len(program.formula.inputs)))
+        wanted = f"{writer.refer(runtime.may_need_gradients)}(like, {inputs})"
+        writer.return_early(
+            body(drop_guards(program.graph)), f"not {'torch.is_grad_enabled()' if program.has_weights else wanted}"
+        )
+    return _method(writer, program, body(program.graph))
 
 
 def build_trace(program: Program) -> Callable[..., Any]:

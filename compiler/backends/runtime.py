@@ -22,6 +22,10 @@ def is_eager(like: Tensor) -> bool:
     )
 
 
+def may_need_gradients(like: Tensor, *inputs: Tensor) -> bool:
+    return torch.is_grad_enabled() and (not is_eager(like) or any(tensor.requires_grad for tensor in inputs))
+
+
 class Constants:
     """A graph's numbers as tensors with no axes, each rounded once from float64 to the dtype of the call."""
 

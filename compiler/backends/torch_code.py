@@ -74,6 +74,10 @@ class CodeWriter:
                 self._lines.append(f"del {', '.join(dead)}")
         return [names[node] for node in kept]
 
+    def return_early(self, result: str, condition: str) -> None:
+        """Make what has been written so far run only if `condition` holds, and then return `result`."""
+        self._lines = [f"if {condition}:", *(f"    {line}" for line in (*self._lines, f"return {result}"))]
+
     def _expression(self, node: Node, args: list[str]) -> str:
         if node.op == "sum":
             return self._sum(list(zip(args, node.attr, strict=True)))

@@ -17,9 +17,11 @@ from symnet.compiler.frontend.importer import (
     func_of,
     handler_for,
     handles,
+    import_numbers,
 )
 from symnet.compiler.frontend.naming import head
 from symnet.compiler.graph import Node
+from symnet.compiler.operators import OPERATORS
 from symnet.compiler.passes.constants import DIGITS
 from symnet.errors import SymnetValueError, UnsupportedError
 
@@ -40,12 +42,12 @@ def _closed(importer: Importer, expr: Any) -> Node | None:
 
 @handles("Quantity", "Prefix")
 def _unit(importer: Importer, expr: Any, scope: Scope) -> Steps[Value]:
-    from sympy.physics.units import mass
+    from sympy.physics.units import Dimension, mass
     from sympy.physics.units.systems.si import SI
 
     factor = expr.scale_factor
     if hasattr(expr, "dimension"):
-        if expr not in SI._quantity_scale_factors and expr not in SI._quantity_scale_factors_global:
+        if factor == 1 and expr.dimension == Dimension(expr.name):
             raise UnsupportedError(f"the unit {expr} has no SI value. Give it a scale factor, or substitute a number")
         # SymPy's scale factors count mass in grams.
         factor /= sympy.Integer(1000) ** SI.get_dimension_system().get_dimensional_dependencies(expr.dimension).get(
@@ -61,6 +63,14 @@ def _unit(importer: Importer, expr: Any, scope: Scope) -> Steps[Value]:
 def _polynomial(importer: Importer, expr: Any, scope: Scope) -> Steps[Value]:
     value: Value = yield expr.as_expr(), scope
     return value
+
+
+@handles(sympy.hyper)
+def _hypergeometric(importer: Importer, expr: Any, scope: Scope) -> Steps[Node]:
+    name = f"hyp{len(expr.ap)}f{len(expr.bq)}"
+    if name not in OPERATORS:
+        raise _refusal(expr)
+    return importer.graph.call(name, *(yield from import_numbers((*expr.ap, *expr.bq, expr.argument), scope, expr)))
 
 
 @handles(sympy.Tuple)

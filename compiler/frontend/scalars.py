@@ -20,9 +20,9 @@ from symnet.compiler.frontend.importer import (
     import_numbers,
 )
 from symnet.compiler.frontend.naming import head
+from symnet.compiler.frontend.vocabulary import rows_by_function
 from symnet.compiler.graph import Node
 from symnet.compiler.limits import check_digits
-from symnet.compiler.operators import OPERATORS
 from symnet.compiler.operators.logic import decided
 from symnet.compiler.operators.record import Operator
 from symnet.errors import SymnetValueError
@@ -143,7 +143,8 @@ def apply(operator: Operator, args: list[Node]) -> Node:
     return decided(args[0].call(operator.name, *args[1:], *operator.defaults[len(operator.defaults) - missing :]))
 
 
-def _call(operator: Operator, importer: Importer, expr: Any, scope: Scope) -> Steps[Node]:
+def _call(rows: list[Operator], importer: Importer, expr: Any, scope: Scope) -> Steps[Node]:
+    operator = next((row for row in rows if row.arity == len(expr.args)), rows[0])
     args = []
     for arg in expr.args:
         args.append((as_condition if operator.conditions else as_number)((yield arg, scope), expr))
@@ -154,9 +155,8 @@ def _call(operator: Operator, importer: Importer, expr: Any, scope: Scope) -> St
     return apply(operator, args)
 
 
-for _operator in OPERATORS.values():
-    if _operator.sympy is not None:
-        handles(_operator.sympy)(functools.partial(_call, _operator))
+for _function, _rows in rows_by_function().items():
+    handles(_function)(functools.partial(_call, _rows))
 
 
 @handles(sympy.Gt, sympy.Ge)

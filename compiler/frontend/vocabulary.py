@@ -1,22 +1,33 @@
 """The function names that text may use."""
 
 import functools
+from typing import Any
 
 import sympy
 
 from symnet.compiler.frontend.supplied import SuppliedFunctions
 from symnet.compiler.frontend.text import Callee
 from symnet.compiler.operators import OPERATORS
+from symnet.compiler.operators.record import Operator
+
+
+def rows_by_function() -> dict[Any, list[Operator]]:
+    """The table's rows by SymPy class. A class has several where its meaning depends on the number of arguments."""
+    rows: dict[Any, list[Operator]] = {}
+    for operator in OPERATORS.values():
+        if operator.sympy is not None:
+            rows.setdefault(operator.sympy, []).append(operator)
+    return rows
 
 
 @functools.cache
 def _built_in() -> dict[str, Callee]:
     names = {}
-    for operator in OPERATORS.values():
-        if operator.sympy is not None:
-            most = None if operator.chains else operator.arity + (operator.name == "log")
-            callee = Callee(operator.sympy, operator.arity - len(operator.defaults), most)
-            names.update(dict.fromkeys((operator.sympy.__name__, *operator.aliases), callee))
+    for function, rows in rows_by_function().items():
+        # SymPy's log takes a base too.
+        most = None if rows[0].chains else max(row.arity for row in rows) + (function is sympy.log)
+        callee = Callee(function, min(row.arity - len(row.defaults) for row in rows), most)
+        names.update(dict.fromkeys((function.__name__, *(alias for row in rows for alias in row.aliases)), callee))
     return names | {
         "sqrt": Callee(sympy.sqrt, 1, 1),
         "cbrt": Callee(sympy.cbrt, 1, 1),

@@ -18,29 +18,3 @@ def expand_composites(graph: Graph, *, keep_complex_forms: bool = False) -> Grap
     while any(map(expands, graph.ops)):
         graph = graph.rewrite(rule)
     return graph
-
-
-def lift_clamps(graph: Graph) -> Graph:
-    """Take a root of Max(0, u) inside the selection.
-
-    Otherwise forward mode multiplies the clamp's zero slope by the root's infinite one.
-    """
-
-    def root(base: Node, exponent: float) -> Node | None:
-        if base.op != "max" or not 0 < exponent < 1:
-            return None
-        floor, u = sorted(base.args, key=lambda arg: not arg.is_number(0))
-        return (u < 0).select(0, base**exponent) if floor.is_number(0) else None
-
-    def rule(new: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
-        if node.op != "product":
-            return None
-        lifted = [root(arg, exponent) for arg, exponent in zip(args, node.attr, strict=True)]
-        if not any(lifted):
-            return None
-        powers = zip(lifted, args, node.attr, strict=True)
-        return new.product(
-            *zip(*((done, 1) if done else (arg, exponent) for done, arg, exponent in powers), strict=True)
-        )
-
-    return graph.rewrite(rule) if "max" in graph.ops else graph

@@ -15,11 +15,13 @@ from symnet.compiler.operators import OPERATORS
 
 # The rows in which a value is used: a condition, or None for all of them.
 Rows: TypeAlias = Node | None
+# These have finite slopes wherever their arguments are finite.
+_TAME = ("add", "sub", "mul", "square", "negate", "abs", "max", "min", "sin", "cos")
 _SOURCES = ("input", "parameter", "weight", "gather", "invoke")
 
 
-def _is_condition(node: Node) -> bool:
-    return node.op in OPERATORS and OPERATORS[node.op].is_condition
+def _stops_gradients(node: Node) -> bool:
+    return node.op == "detach" or (node.op in OPERATORS and OPERATORS[node.op].is_condition)
 
 
 class _Masker:
@@ -32,9 +34,14 @@ class _Masker:
         # For the rows of a branch: those of its selection, and those of the other branch.
         self.splits: dict[Node, tuple[Rows, Node]] = {}
         self.varying: set[Node] = set()
+        # Values that have a pole, a root or the like among their sources.
+        self.wild: set[Node] = set()
         for node in old.ordered():
-            if not _is_condition(node) and (node.op in _SOURCES or not self.varying.isdisjoint(node.args)):
+            if not _stops_gradients(node) and (node.op in _SOURCES or not self.varying.isdisjoint(node.args)):
                 self.varying.add(node)
+                is_tame = not node.args or (node.attr.name if node.op == "unit" else node.op) in _TAME
+                if not (is_tame and self.wild.isdisjoint(node.args)):
+                    self.wild.add(node)
 
     def _copy(self, root: Node) -> Node:
         for node in walk([root], self.unguarded):
@@ -48,7 +55,14 @@ class _Masker:
 
     def _uses(self, node: Node, rows: Rows) -> list[Rows]:
         """The rows in which `node` uses each of its arguments."""
-        if node.op != "select" or node not in self.varying:
+        if node.op in ("max", "min") and node in self.wild:
+            # The operand that loses is a branch not taken, as in Max(log(x), -100) at 0.
+            a, b = map(self._copy, node.args)
+            self.graph.origin = node.origin
+            loses = (a < b, b < a) if node.op == "max" else (b < a, a < b)
+            sides = [~lost if arg in self.wild else None for arg, lost in zip(node.args, loses, strict=True)]
+            return [rows & side if rows and side else rows or side for side in sides]
+        if node.op != "select":
             return [rows] * len(node.args)
         condition = self._copy(node.args[0])
         self.graph.origin = node.origin
@@ -98,4 +112,9 @@ class _Masker:
 
 def mask_branches(graph: Graph, *, live_units: bool = False) -> Graph:
     """Guard every branch. With `live_units`, the library's weights take gradients too."""
-    return _Masker(graph, live_units).run() if "select" in graph.ops else graph
+    return graph if graph.ops.isdisjoint(("select", "max", "min")) else _Masker(graph, live_units).run()
+
+
+def drop_guards(graph: Graph) -> Graph:
+    """The same values, for a call that needs no gradients. A guard that keeps an index in range stays."""
+    return graph.rewrite(lambda new, node, args: args[1] if node.op == "guard" and node.attr else None)
