@@ -15,7 +15,7 @@ from symnet.compiler.graph import Graph, Node
 from symnet.compiler.passes.masking import drop_guards
 
 # The result of one of these may be, or be a view of, a tensor that someone else holds.
-_MAY_ALIAS = ("input", "parameter", "weight", "constant", "item", "guard", "detach")
+_MAY_ALIAS = ("input", "parameter", "weight", "constant", "item", "detach")
 # From this many entries on, one `unbind` costs less in the backward pass than a `select` for each.
 _MANY_ENTRIES = 3
 

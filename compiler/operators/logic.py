@@ -36,9 +36,8 @@ def _select_meaning(condition: sympy.Basic, if_true: sympy.Expr, if_false: sympy
     return sympy.Piecewise((if_true, condition), *rest)
 
 
-def _guard(taken: Tensor, x: Tensor, stand_in: int) -> Tensor:
-    # A stand-in of 0 keeps an index in range. Any other is there for the backward pass alone.
-    return torch.where(taken, x, stand_in) if stand_in == 0 or torch.is_grad_enabled() else x
+def _guard(taken: Tensor, x: Tensor) -> Tensor:
+    return torch.where(taken, x, 1)
 
 
 _CONDITION = {"is_condition": True, "partials": flat}
@@ -96,11 +95,11 @@ define(
     ulps=0,
 )
 # Stands between a value and a branch that reads it, and stops the branch's gradient where the branch is not
-# taken. Nothing depends on its value there (`attr`), so the C kernel passes the operand on.
+# taken. Nothing depends on its value there, so the C kernel passes the operand on.
 define(
     "guard",
     arity=2,
-    meaning=lambda taken, x, stand_in: _select_meaning(taken, x, sympy.Integer(stand_in)),
+    meaning=lambda taken, x: _select_meaning(taken, x, sympy.S.One),
     kernel=_guard,
     partials=lambda y, taken, x: (None, taken.select(1, 0)),
     c="{1}",

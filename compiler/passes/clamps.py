@@ -1,9 +1,22 @@
-"""A root of a clamped value, as in sqrt(Max(0, u)), is flat where the clamp holds.
-
-Reverse mode gets that right as it is. Forward mode would multiply the clamp's zero slope by the root's infinite one.
-"""
+"""Where a maximum or a selection clamps a value, neither side's infinite slope may turn the gradient into NaN."""
 
 from symnet.compiler.graph import Graph, Node
+
+# With products of whole positive powers, these have finite slopes wherever their arguments are finite.
+_TAME = ("sum", "abs", "max", "min", "sin", "cos", "real_part", "imaginary_part")
+
+
+def _is_tame(node: Node) -> bool:
+    if node.op == "product":
+        return all(power > 0 and power % 1 == 0 for power in node.attr)
+    return not node.args or node.op in _TAME
+
+
+def _as_branches(extremum: Node) -> Node:
+    """The operand that loses as a branch not taken, as in Max(log(x), -100) at 0. Ties and NaN stay with the kernel."""
+    a, b = extremum.args
+    if_less, if_greater = (b, a) if extremum.op == "max" else (a, b)
+    return (a < b).select(if_less, (b < a).select(if_greater, extremum))
 
 
 def _clamped_rows(node: Node, known: dict[Node, Node]) -> Node | None:
@@ -24,9 +37,15 @@ def _clamped_rows(node: Node, known: dict[Node, Node]) -> Node | None:
 
 
 def lift_clamps(graph: Graph) -> Graph:
+    """Make branches of maxima whose operands may have infinite slopes, and of roots of clamped values.
+
+    In reverse mode sqrt(Max(0, u)) is right as it is. Forward mode would multiply the clamp's zero slope by the
+    root's infinite one.
+    """
     if graph.ops.isdisjoint(("max", "min", "select")):
         return graph
     clamped: dict[Node, Node] = {}
+    wild: set[Node] = set()
 
     def root(base: Node, exponent: float) -> tuple[Node, float]:
         if base not in clamped or not 0 < exponent < 1:
@@ -39,6 +58,9 @@ def lift_clamps(graph: Graph) -> Graph:
         rows = _clamped_rows(kept, clamped)
         if node.op == "product" and any(arg in clamped for arg in args):
             kept = new.product(*zip(*map(root, args, node.attr), strict=True))
+        if not (_is_tame(node) and wild.isdisjoint(node.args)):
+            wild.add(node)
+            kept = _as_branches(kept) if node.op in ("max", "min") else kept
         if rows:
             clamped[kept] = rows
         return kept

@@ -15,8 +15,6 @@ from symnet.compiler.operators import OPERATORS
 
 # The rows in which a value is used: a condition, or None for all of them.
 Rows: TypeAlias = Node | None
-# These have finite slopes wherever their arguments are finite.
-_TAME = ("add", "sub", "mul", "square", "negate", "abs", "max", "min", "sin", "cos")
 _SOURCES = ("input", "parameter", "weight", "gather", "invoke")
 
 
@@ -34,14 +32,9 @@ class _Masker:
         # For the rows of a branch: those of its selection, and those of the other branch.
         self.splits: dict[Node, tuple[Rows, Node]] = {}
         self.varying: set[Node] = set()
-        # Values that have a pole, a root or the like among their sources.
-        self.wild: set[Node] = set()
         for node in old.ordered():
             if not _stops_gradients(node) and (node.op in _SOURCES or not self.varying.isdisjoint(node.args)):
                 self.varying.add(node)
-                is_tame = not node.args or (node.attr.name if node.op == "unit" else node.op) in _TAME
-                if not (is_tame and self.wild.isdisjoint(node.args)):
-                    self.wild.add(node)
 
     def _copy(self, root: Node) -> Node:
         for node in walk([root], self.unguarded):
@@ -55,13 +48,6 @@ class _Masker:
 
     def _uses(self, node: Node, rows: Rows) -> list[Rows]:
         """The rows in which `node` uses each of its arguments."""
-        if node.op in ("max", "min") and node in self.wild:
-            # The operand that loses is a branch not taken, as in Max(log(x), -100) at 0.
-            a, b = map(self._copy, node.args)
-            self.graph.origin = node.origin
-            loses = (a < b, b < a) if node.op == "max" else (b < a, a < b)
-            sides = [~lost if arg in self.wild else None for arg, lost in zip(node.args, loses, strict=True)]
-            return [rows & side if rows and side else rows or side for side in sides]
         if node.op != "select":
             return [rows] * len(node.args)
         condition = self._copy(node.args[0])
@@ -102,9 +88,11 @@ class _Masker:
             self.graph.origin = node.origin
             if (rows := live[node]) and node.op != "item":
                 for position, (arg, used) in enumerate(zip(node.args, edges[node], strict=True)):
-                    is_shared = arg in live and (live[arg] is not used or arg.op == "item" or self._has_weights(arg))
-                    if is_shared or (arg in live and self._has_weights(node)):
-                        args[position] = self.graph.add("guard", (rows, args[position]), int(node.op != "gather"))
+                    if arg in live and self._has_weights(node):
+                        # Here the stand-in counts: it is multiplied into a weight's gradient, or is an index.
+                        args[position] = rows.select(args[position], int(node.op != "gather"))
+                    elif arg in live and (live[arg] is not used or arg.op == "item" or self._has_weights(arg)):
+                        args[position] = rows.call("guard", args[position])
             guarded[node] = self.graph.rebuild(node, tuple(args))
         self.graph.outputs = tuple(guarded.get(output) or self._copy(output) for output in self.old.outputs)
         return self.graph
@@ -112,9 +100,9 @@ class _Masker:
 
 def mask_branches(graph: Graph, *, live_units: bool = False) -> Graph:
     """Guard every branch. With `live_units`, the library's weights take gradients too."""
-    return graph if graph.ops.isdisjoint(("select", "max", "min")) else _Masker(graph, live_units).run()
+    return _Masker(graph, live_units).run() if "select" in graph.ops else graph
 
 
 def drop_guards(graph: Graph) -> Graph:
-    """The same values, for a call that needs no gradients. A guard that keeps an index in range stays."""
-    return graph.rewrite(lambda new, node, args: args[1] if node.op == "guard" and node.attr else None)
+    """The same values, for a call that needs no gradients."""
+    return graph.rewrite(lambda new, node, args: args[1] if node.op == "guard" else None)

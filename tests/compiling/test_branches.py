@@ -55,7 +55,9 @@ def test_a_clamped_root_is_flat_below_zero(backend, expr):
 )
 def test_the_loser_of_a_maximum_is_a_branch_not_taken(backend, expr):
     at = doubles(0, grad=True)
-    assert torch.autograd.grad(using(backend, symnet.compile(expr))(at), at)[0].item() == 0
+    net = using(backend, symnet.compile(expr))
+    assert net(at).item() == float(expr.subs(x, 1e-300))
+    assert torch.autograd.grad(net(at), at)[0].item() == torch.func.jacfwd(net)(at).item() == 0
 
 
 @on_torch_backends

@@ -31,7 +31,7 @@ def test_every_unit_node_is_one_call_and_gnalus_see_magnitudes():
     for name, unit in units_of(net).items():
         unit.register_forward_hook(lambda unit, args, result, name=name: calls.append((name, args)))
     net(*POINT)
-    assert sorted(name for name, _ in calls) == [f"units.{op}" for op in ["add", "add", "div", "mul", "mul", "sqrt", "sub"]]
+    assert sorted(name[6:] for name, _ in calls) == ["add", "add", "div", "mul", "mul", "sqrt", "sub"]
     assert len(calls) == kinds(net).count("unit")
     assert all((arg >= 0).all() for name, args in calls if name[6:] in ("mul", "div") for arg in args)
 

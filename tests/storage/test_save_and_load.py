@@ -129,7 +129,7 @@ def test_files_of_other_kinds(folder, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(container, "FORMAT", 2)
         symnet.save(symnet.compile(x), folder / "newer")
-    with pytest.raises(symnet.SymnetError, match="newer.*Upgrade"):
+    with pytest.raises(symnet.SymnetError, match=r"newer.*Upgrade"):
         symnet.load(folder / "newer")
 
 
