@@ -14,9 +14,9 @@ _LAYERS: dict[str, type[Layer]] = {kind.__name__: kind for kind in (GNAC, GNALU,
 
 
 def require(condition: object, fault: str) -> None:
-    """Refuse stored units unless the condition holds."""
+    """Refuse stored data unless the condition holds."""
     if not condition:
-        raise DamagedFileError(f"the stored units are damaged: {fault}. Restore the file, or train them again")
+        raise DamagedFileError(f"the stored data is damaged: {fault}. Restore the file, or save it again")
 
 
 def describe_unit(unit: Unit) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -16,11 +16,10 @@ from symnet.errors import MissingFileError, SymnetTypeError, SymnetValueError
 from symnet.trained_ops.descriptions import describe_unit, rebuild_unit, require
 from symnet.trained_ops.folder import read_folder, write_folder
 from symnet.trained_ops.layers import GNAC, GNALU
-from symnet.trained_ops.readout import LayerReadout
+from symnet.trained_ops.readout import LayerReadout, plain_tensors
 from symnet.trained_ops.unit import GNACUnit, GNALUUnit, Unit
 
 SHIPPED = ("exact", "paper", "paper-e")
-_Module = TypeVar("_Module", bound=nn.Module)
 
 
 class Meaning(NamedTuple):
@@ -98,6 +97,14 @@ class Library(nn.Module):
             self[operator].unfreeze()
         return self
 
+    def snapshot(self) -> "Library":
+        """A frozen copy of the present weights, without hooks. It is far cheaper than `copy.deepcopy`."""
+        return self._copy_with(json.loads(json.dumps(self.certificates)))
+
+    def _copy_with(self, certificates: dict[str, dict[str, Any]]) -> "Library":
+        with plain_tensors():
+            return Library(self.name, {operator: self[operator].snapshot() for operator in self}, certificates)
+
 
 def _fault_in(units: Mapping[str, Unit]) -> str | None:
     if missing := [operator for operator in REQUIRED if operator not in units]:
@@ -130,8 +137,7 @@ def rebuild(description: Any, state_dict: Mapping[str, Tensor]) -> Library:
         isinstance(certificates, dict) and all(isinstance(entry, dict) for entry in certificates.values()),
         "the library lacks its certificates",
     )
-    # Weights made in inference mode could never be loaded into or trained.
-    with torch.inference_mode(False):
+    with plain_tensors():
         units = {operator: rebuild_unit(unit, state_dict, f"{operator}.") for operator, unit in described.items()}
     fault = _fault_in(units)
     require(fault is None, str(fault))
@@ -148,10 +154,7 @@ def load_library(ops: str | os.PathLike[str]) -> Library:
         raise SymnetTypeError(f"ops must be one of {', '.join(SHIPPED)}, or a folder's path, not {type(ops).__name__}")
     if isinstance(ops, str) and ops in SHIPPED:
         original, certificates = _shipped(ops)
-        with torch.inference_mode(False):
-            library = _copy_frozen(original)
-        library.certificates = json.loads(certificates)
-        return library
+        return original._copy_with(json.loads(certificates))
     if not os.path.isdir(ops):
         raise MissingFileError(
             f"there is no operator library {os.fspath(ops)!r}: "
@@ -163,20 +166,9 @@ def load_library(ops: str | os.PathLike[str]) -> Library:
 @functools.cache
 def _shipped(name: str) -> tuple[Library, str]:
     """The original that each load copies, and its certificates as text: parsing that is the quickest deep copy."""
-    with torch.device("cpu"):
+    with plain_tensors(), torch.device("cpu"):
         library = rebuild(*read_folder(Path(__file__).parent / "weights" / name))
     return library, json.dumps(library.certificates)
-
-
-def _copy_frozen(module: _Module) -> _Module:
-    """`copy.deepcopy` for a module with no parameters, in a small part of the time, since every compile needs one."""
-    twin = object.__new__(type(module))
-    vars(twin).update(
-        {key: value.copy() if isinstance(value, (dict, set)) else value for key, value in vars(module).items()}
-    )
-    twin._buffers.update({key: raw.clone() for key, raw in module._buffers.items() if raw is not None})
-    twin._modules.update({key: _copy_frozen(child) for key, child in module._modules.items() if child is not None})
-    return twin
 
 
 def save_library(library: Library, folder: str | os.PathLike[str]) -> None:

@@ -1,7 +1,9 @@
 """Reading a layer's raw weights as the numbers that its formula uses."""
 
+import contextlib
 import functools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -28,6 +30,13 @@ class LayerReadout:
     gate_weights: Rows | None = None
     """An input gate: g = sigmoid(gate_weights @ x), to base e."""
     eps: float = 0.0
+
+
+@contextlib.contextmanager
+def plain_tensors() -> Iterator[None]:
+    """Make weights that outlive the caller's mode: those of inference mode or `torch.func` cannot be used after it."""
+    with torch.inference_mode(False), torch._C._DisableFuncTorch():
+        yield
 
 
 def read_weight(learned: float, tolerance: float = READ_OUT_TOLERANCE) -> Weight:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from symnet.errors import SymnetTypeError
 from symnet.trained_ops.descriptions import describe_unit, rebuild_unit, require
 from symnet.trained_ops.kernels import sign_of
-from symnet.trained_ops.readout import Weight
+from symnet.trained_ops.readout import Weight, plain_tensors
 from symnet.trained_ops.unit import GNACUnit, GNALUUnit
 
 
@@ -108,7 +108,7 @@ class TrainedOp(nn.Module):
     def rebuild(cls, description: Any, state_dict: Mapping[str, Tensor]) -> Self:
         """Make a frozen operator from an untrusted description, and copies of weights named like `unit.W_hat`."""
         require(isinstance(description, dict), "a trained operator has no description")
-        with torch.inference_mode(False):
+        with plain_tensors():
             unit = rebuild_unit(description.get("unit"), state_dict, "unit.")
         odd, sign, radicands, certificate = map(description.get, ("odd", "sign", "radicands", "certificate"))
         require(isinstance(unit, GNACUnit | GNALUUnit), "a trained operator has more than one layer")

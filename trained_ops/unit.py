@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,8 @@ from symnet.trained_ops.layers import GNAC, GNALU, NALU, Layer, effective_weight
 from symnet.trained_ops.readout import READ_OUT_TOLERANCE, LayerReadout, read_layer
 
 __all__ = ["GNACUnit", "GNALUUnit", "LayerReadout", "StackedUnit", "Unit"]
+
+_Module = TypeVar("_Module", bound=nn.Module)
 
 
 class Unit(nn.Module):
@@ -43,7 +45,8 @@ class Unit(nn.Module):
         layers = self.layer_list()
         if any(layer.W_hat.is_meta or layer.M_hat.is_meta for layer in layers):
             return self._last_readout
-        return tuple(read_layer(layer, self.scale, self.tolerance) for layer in layers)
+        with torch._C._DisableFuncTorch():
+            return tuple(read_layer(layer, self.scale, self.tolerance) for layer in layers)
 
     def freeze(self) -> Self:
         """Make the raw weights buffers, and read them out."""
@@ -65,6 +68,11 @@ class Unit(nn.Module):
         self.frozen = False
         self._refresh()
         return self
+
+    def snapshot(self) -> Self:
+        """A frozen copy of the present weights, without hooks."""
+        twin = _copy_as_buffers(self)
+        return twin if self.frozen else twin.freeze()
 
     def _refresh(self) -> None:
         self._last_readout = self.read_out()
@@ -198,9 +206,15 @@ class StackedUnit(Unit):
         self.layers = nn.ModuleList(chain)
         self.arity = chain[0].in_features
         self.multiplicative = any(isinstance(layer, NALU) for layer in chain)
+        self._watch_loading().freeze()
+
+    def snapshot(self) -> Self:
+        return super().snapshot()._watch_loading()
+
+    def _watch_loading(self) -> Self:
         # The layers load after this module does, so the read-out has to wait for a hook.
         self.register_load_state_dict_post_hook(_refresh_after_loading)  # type: ignore[no-untyped-call]
-        self.freeze()
+        return self
 
     def layer_list(self) -> Sequence[Layer]:
         return [layer for layer in self.layers if isinstance(layer, Layer)]
@@ -213,6 +227,20 @@ class StackedUnit(Unit):
             for layer in self.layers:
                 x = layer(x)
         return x.squeeze(-1)
+
+
+def _copy_as_buffers(module: _Module) -> _Module:
+    """Copy a module's settings, weights and children. Every compile does this, and `copy.deepcopy` is too slow."""
+    twin = object.__new__(type(module))
+    vars(twin).update(vars(module), _compiled_call_impl=None)
+    # This gives the twin its own empty tables of weights, children and hooks.
+    nn.Module.__init__(twin)
+    weights = {**module._buffers, **module._parameters}
+    twin._buffers.update({name: raw.detach().clone() for name, raw in weights.items() if raw is not None})
+    twin._modules.update(
+        {name: _copy_as_buffers(child) for name, child in module._modules.items() if child is not None}
+    )
+    return twin
 
 
 def _refresh_after_loading(unit: Unit, _incompatible_keys: object) -> None:

@@ -1,5 +1,6 @@
 import copy
 import json
+import pickle
 import random
 import shutil
 from pathlib import Path
@@ -58,6 +59,35 @@ def test_a_library_loaded_in_inference_mode_can_be_trained():
         library = load_library("exact")
     library.unfreeze()["add"](SIX, THREE).backward()
     assert library["add"].W_hat.grad is not None
+
+
+@pytest.mark.parametrize("state", ["freeze", "unfreeze"])
+def test_a_snapshot_is_frozen_independent_and_without_hooks(state):
+    library = getattr(mixed_library(), state)()
+    library["mul"].register_forward_hook(lambda *_: SIX)
+    expected, snapshots = library["square"](SIX), []
+    torch.func.grad(lambda x: snapshots.append(library.snapshot()) or x)(SIX)
+    library.load_state_dict({name: 0 * raw for name, raw in library.state_dict().items()})
+    (snapshot,) = snapshots
+    assert not list(snapshot.parameters())
+    assert snapshot["mul"](SIX, THREE) == 18
+    assert pickle.loads(pickle.dumps(snapshot))["square"](SIX) == expected
+    assert library.to("meta").snapshot()["mul"].read_out() == library["mul"].read_out()
+
+
+def test_a_snapshot_takes_unfrozen_weights_as_they_are_now():
+    library = load_library("exact").unfreeze()
+    library["add"].W_hat.data[0, 1] *= -1
+    assert library.snapshot()["add"](SIX, THREE) == 3
+
+
+def test_a_library_loads_inside_a_function_transform():
+    def product(x):
+        library = load_library(FORMAT_1)
+        assert library.exact
+        return library["mul"](x, x)
+
+    assert torch.func.grad(product)(THREE) == 6
 
 
 def test_exact_needs_both_the_certificate_and_the_weights():
