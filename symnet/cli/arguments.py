@@ -127,6 +127,17 @@ def _fit(commands: Any) -> None:
     parser.add_argument(
         "--floats", action="store_true", help="fit numbers such as 2.0 too (the default if no parameter is named)"
     )
+    parser.add_argument(
+        "--bound", action="append", default=[], metavar="NAME=LOW:HIGH", help="a parameter's limits, such as k=0:inf"
+    )
+    parser.add_argument("--weights", metavar="HEADING", help="a column of weights, one over each row's variance")
+    parser.add_argument(
+        "--loss",
+        default="linear",
+        choices=["linear", "huber", "soft_l1", "cauchy"],
+        help="all but the first resist outliers",
+    )
+    parser.add_argument("--starts", type=_integer, default=1, metavar="N", help="how many first guesses to try")
     parser.add_argument("--repair", action="store_true", help="find the fewest changes that explain the data")
     parser.add_argument("--plot", metavar="FILE", help="save a picture of the fit and its residuals")
     _add_data(parser)

@@ -23,7 +23,7 @@ def data_path(options: Namespace, missing: Sequence[str]) -> str | None:
     """The table to read: --data, or else standard input if variables are left without a value."""
     if options.data is not None or not missing:
         return options.data  # type: ignore[no-any-return]
-    if _input_is_piped(wait=not options.assignments):
+    if input_is_piped(wait=not options.assignments):
         return "-"
     raise SymnetTypeError(
         f"no value for {listed(missing)}. Give {missing[0]}=NUMBER, or a table with --data FILE "
@@ -31,7 +31,7 @@ def data_path(options: Namespace, missing: Sequence[str]) -> str | None:
     )
 
 
-def _input_is_piped(wait: bool) -> bool:
+def input_is_piped(wait: bool) -> bool:
     if sys.stdin is None or sys.stdin.isatty():
         return False
     # With some values given, a forgotten one is as likely as a slow pipe, and must not hang on a silent one.

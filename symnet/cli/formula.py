@@ -56,6 +56,14 @@ def assigned_numbers(words: Sequence[str], names: Sequence[str], domain: str | N
     return values
 
 
+def interval(name: str, text: str) -> tuple[float, float]:
+    """LOW:HIGH or LOW..HIGH; one number is both ends."""
+    ends = text.replace("..", ":").split(":")
+    if len(ends) > 2 or ("," in text and len(ends) == 1):
+        raise SymnetValueError(f"{text!r} is not a range. Write {name}=LOW:HIGH, such as {name}=-10:10")
+    return real_number(ends[0], f"the low end of {name}"), real_number(ends[-1], f"the high end of {name}")
+
+
 def real_number(text: str, role: str) -> float:
     value = number(text, role)
     if isinstance(value, complex):

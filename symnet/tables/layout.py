@@ -40,6 +40,7 @@ class Score(NamedTuple):
 
     required_names: int
     has_no_numbers: bool
+    names_head_numbers: bool
     optional_names: int
     rows_below_fit: bool
     headings: int
@@ -66,7 +67,9 @@ def header_scores(sample: Sequence[Row], request: Request) -> list[Score]:
         below = sample[index + 1 : index + 1 + _ROWS_COMPARED]
         fit = not any("".join(other[len(cells) :]).strip() for _, other in below)
         no_numbers = len(words) == sum(bool(cell.strip()) for cell in cells)
-        scores.append(Score(len(keys & required), no_numbers, len(keys & optional), fit, len(words)))
+        named = [place for place, cell in enumerate(cells) if keys & required and loosest(cell) in required]
+        heads = all(any(readings(other[place]) for _, other in below if place < len(other)) for place in named)
+        scores.append(Score(len(keys & required), no_numbers, heads, len(keys & optional), fit, len(words)))
     return scores
 
 
@@ -98,28 +101,40 @@ def text_layout(lines: Iterator[str], request: Request) -> Layout:
 
 
 def _sample(lines: Sequence[str], delimiter: str) -> list[Row]:
-    rows = []
-    # Under the wrong separator, a quoted field may never end.
-    with contextlib.suppress(SymnetValueError):
-        for row in filled(_split(lines, delimiter, 1, strict=False)):
-            rows.append(row)
-    return rows
+    rows: list[Row] = []
+    first_line = 1
+    # A title may open a quote that it never closes, so after a failure go on from the next line.
+    while first_line <= len(lines):
+        with contextlib.suppress(SymnetValueError):
+            for row in _split(lines[first_line - 1 :], delimiter, first_line):
+                rows.append(row)
+                first_line = row[0] + 1
+        first_line += 1
+    return list(filled(rows))
 
 
-def _split(lines: Iterable[str], delimiter: str, first_line: int, strict: bool = True) -> Iterator[Row]:
+def _split(lines: Iterable[str], delimiter: str, first_line: int) -> Iterator[Row]:
     if delimiter == _SPACES:
         yield from enumerate(map(_words, lines), first_line)
         return
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    latest = ""
+    reader = csv.reader((latest := text for text in lines), delimiter=delimiter, skipinitialspace=True, strict=True)
     line = first_line
-    try:
-        for cells in reader:
-            yield line, cells
-            line = first_line + reader.line_num
-    except csv.Error as error:
-        raise SymnetValueError(
-            f'line {line}: a cell cannot be read ({error}). Close its quotes, and write a quote inside it as ""'
-        ) from error
+    while True:
+        try:
+            for cells in reader:
+                yield line, cells
+                line = first_line + reader.line_num
+            return
+        except csv.Error as error:
+            # Text after a closing quote does no harm within one line. A quote left open would swallow rows.
+            one_line = line + 1 == first_line + reader.line_num and len(latest) < csv.field_size_limit()
+            if not one_line or latest.count('"') % 2:
+                raise SymnetValueError(
+                    f'line {line}: a cell cannot be read ({error}). Close its quotes, and write a quote inside it as ""'
+                ) from error
+            yield line, next(csv.reader([latest], delimiter=delimiter, skipinitialspace=True))
+            line += 1
 
 
 def _words(line: str) -> list[str]:

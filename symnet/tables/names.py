@@ -55,12 +55,12 @@ def near_misses(name: str, headings: Sequence[str]) -> Iterator[str]:
     return (one for one in headings if difflib.SequenceMatcher(None, loosest(name), loosest(one)).ratio() >= 0.75)
 
 
-def missing_column(name: str, header: Sequence[str], line: int) -> SymnetValueError:
+def missing_column(names: Sequence[str], header: Sequence[str], line: int) -> SymnetValueError:
     headings = [heading for heading in header if heading]
     listed = ", ".join(repr(heading[:40]) for heading in headings[:12]) + (", …" if len(headings) > 12 else "")
-    guess = next(near_misses(name, headings), None)
+    guess = next((guess for name in names for guess in near_misses(name, headings)), None)
     return SymnetValueError(
-        f"no column named {name!r}: the header on line {line} has {listed}. "
+        f"no column named {' or '.join(map(repr, names[:12]))}: the header on line {line} has {listed}. "
         + (f"Did you mean {guess!r}? " if guess else "")
         + "Correct the name, pick a column with --column NAME=HEADING, or give a value as NAME=NUMBER"
     )

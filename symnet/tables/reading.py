@@ -53,7 +53,7 @@ class Table:
         self.columns = match_columns(names, free, self.header_line)
         for name in request.required:
             if name not in self.columns:
-                raise missing_column(name, self.header, self.header_line)
+                raise missing_column([name], self.header, self.header_line)
         if len(sample) > 1 and self._holds_units(sample[0][1], sample[1][1]):
             note(f"line {sample.pop(0)[0]} is left out, as a row of units")
         self._rows = itertools.chain(sample, rows)
@@ -78,6 +78,9 @@ class Table:
             rows = list(itertools.islice(self._rows, size))
             while rows:
                 following = list(itertools.islice(self._rows, size))
+                if len(following) < size:
+                    # A row of totals is known by the rows above it, so it must not be a block of its own.
+                    rows, following = rows + following, []
                 if rows := self._data_rows(rows, last=not following):
                     yield self._block(rows)
                 rows = following
@@ -106,7 +109,9 @@ class Table:
         if any(map(readings, cells)):
             return False
         comment = cells[0].startswith(("#", "```", "\x1a")) and not is_missing(cells[0])
-        return comment or list(map(tidy, cells)) == self.header
+        # A label such as #1, in a row of full width, starts a row of empty cells.
+        label = len(cells) == len(self.header) > 1 and cells[0][1:2].isalnum()
+        return (comment and not label) or list(map(tidy, cells)) == self.header
 
     def _fitted(self, cells: list[str], line: int) -> list[str]:
         width = len(self.header)

@@ -61,6 +61,9 @@ SAME_TABLE = {
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "title": 'x\n"Drops", by höhe; 2024\nx,3\n\n' + CLEAN,
+    "title with the names": "x, höhe, and more\n" + EUROPEAN,
+    "title with an open quote": '"5 inch pipe\n' + CLEAN,
+    "spaces round quotes": '"x" , "höhe"\n"-1.5" , 1234.5\n2, "0.125" \n',
     "declared separator": "sep=;\n" + EUROPEAN,
     "empty rows": CLEAN.replace("\n", "\n\n,,\n  \n"),
     "spaces round names": CLEAN.replace(",", " , "),
@@ -140,6 +143,10 @@ def test_a_row_named_total_among_others_is_data(read):
     assert read("kind,x\ntotal,1\npart,2\ntotal,3", ["x"]) == {"x": [1, 2, 3]}
 
 
+def test_a_label_with_a_hash_is_not_a_comment(read):
+    np.testing.assert_equal(read("run,x\n#1,\n#2,3", ["x"]), {"x": [math.nan, 3]})
+
+
 def test_a_header_can_be_supplied(read):
     assert read("1;2,5\n3;4", ["y"], header=["x", "y"]) == {"y": [2.5, 4]}
 
@@ -194,6 +201,7 @@ def test_blocks_are_bounded_and_keep_one_decimal_mark(read, monkeypatch):
     rows = "x;y\n" + "".join(f"{row}.5;0\n" for row in range(2000))
     assert read(rows, ["x"])["x"] == [row + 0.5 for row in range(2000)]
     assert max(len(block.lines) for block in read.blocks) == 10
+    assert len(read(rows + "Total;0\n", ["y"])["y"]) == 2000
     with pytest.raises(SymnetError, match="line 2002, column 1"):
         read(rows + "1,5;0\n", ["x"])
 

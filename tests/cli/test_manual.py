@@ -1,0 +1,22 @@
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+PAGE = (Path(__file__).parents[2] / "docs" / "command-line.md").read_text(encoding="utf-8")
+
+
+def rounded(text):
+    return re.sub(r"\d+\.\d+", lambda number: f"{float(number[0]):.6g}", text)
+
+
+@pytest.mark.parametrize("session", re.findall(r"```console\n(.*?)```", PAGE, re.DOTALL), ids=lambda text: text[2:20])
+def test_the_manual_shows_what_is_printed(run, session):
+    for step in session.split("$ ")[1:]:
+        command, _, shown = step.partition("\n")
+        program, *words = shlex.split(command)
+        if program == "cat":
+            Path(words[0]).write_text(shown, encoding="utf-8")
+        else:
+            assert rounded(run(*words).out) == rounded(shown)
