@@ -65,14 +65,16 @@ class ChainRule:
 
     def _edges(self, run: Evaluation, place: int, adjoint: Adjoint | Reason) -> Iterator[tuple[int, Outcome, Outcome]]:
         step = self._steps.all[place]
-        if step.kind in (Kind.PIECEWISE, Kind.EXTREMUM):
+        if isinstance(adjoint, Adjoint) and (reason := self._leaves_range(run, place, adjoint)):
+            yield from ((operand, reason, FALSE) for operand in step.operands)
+        elif step.kind in (Kind.PIECEWISE, Kind.EXTREMUM, Kind.PIVOTED):
             taken = run.taken.get(place)
             for operand in step.operands if taken is None else [taken]:
                 yield operand, Reason.KINK if taken is None else TRUE, FALSE
         elif step.kind is Kind.SUM:
             yield from ((operand, TRUE, FALSE) for operand in step.operands)
         elif step.kind is Kind.PRODUCT:
-            for operand, partial in zip(step.operands, self._cofactors(run, step, adjoint), strict=True):
+            for operand, partial in zip(step.operands, _cofactors(run, step), strict=True):
                 yield operand, partial, FALSE
         else:
             for position, operand in enumerate(step.operands):
@@ -80,19 +82,35 @@ class ChainRule:
                     partial, conjugate = self._partials[place, position]
                     yield operand, run.outcomes[partial], run.outcomes[conjugate]
 
-    def _cofactors(self, run: Evaluation, step: Step, adjoint: Adjoint | Reason) -> list[Outcome]:
-        """For each factor, the product of the others."""
+    def _leaves_range(self, run: Evaluation, place: int, adjoint: Adjoint) -> Reason | None:
+        """Whether the derivative by some part of a product overflows or underflows. That by a divisor D holds 1/D²."""
+        step = self._steps.all[place]
+        if step.kind not in (Kind.PRODUCT, Kind.POWER):
+            return None
         try:
-            factors = [run.known(operand) for operand in step.operands]
-            if isinstance(adjoint, Adjoint):
-                run.arithmetic.check_partial_products([adjoint.paths, *(factor.size for factor in factors)])
-            before, after = [TRUE], [TRUE]
-            for first, last in zip(factors[:-1], factors[:0:-1], strict=True):
-                before.append(_times(run, before[-1], first))
-                after.append(_times(run, after[-1], last))
-            return [_times(run, left, right) for left, right in zip(before, reversed(after), strict=True)]
+            factors = step.operands if step.kind is Kind.PRODUCT else (place,)
+            divisors = [factor for factor in factors if self._is_reciprocal(run, factor)]
+            run.arithmetic.check_partial_products([adjoint.paths, *(run.known(f).size for f in (*factors, *divisors))])
         except NoBound as failure:
-            return [failure.reason] * len(step.operands)
+            return failure.reason
+        return None
+
+    def _is_reciprocal(self, run: Evaluation, place: int) -> bool:
+        step = self._steps.all[place]
+        return step.kind is Kind.POWER and bool(run.known(step.operands[1]).value.real < 0)
+
+
+def _cofactors(run: Evaluation, step: Step) -> list[Outcome]:
+    """For each factor, the product of the others."""
+    try:
+        factors = [run.known(operand) for operand in step.operands]
+        before, after = [TRUE], [TRUE]
+        for first, last in zip(factors[:-1], factors[:0:-1], strict=True):
+            before.append(_times(run, before[-1], first))
+            after.append(_times(run, after[-1], last))
+        return [_times(run, left, right) for left, right in zip(before, reversed(after), strict=True)]
+    except NoBound as failure:
+        return [failure.reason] * len(step.operands)
 
 
 def _times(run: Evaluation, left: Estimate, right: Estimate) -> Estimate:

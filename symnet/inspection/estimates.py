@@ -99,16 +99,15 @@ class Arithmetic:
             mp.fsum(term.value for term in terms), error, axes.pop() if len(axes) == 1 else int(not axes)
         )
 
-    def multiply(self, factors: Sequence[Estimate]) -> Estimate:
+    def multiply(self, factors: Sequence[Estimate], signs: int = 0) -> Estimate:
+        """`signs` of the factors are the constant -1 or 1, and cost no rounding."""
         self.check_partial_products([factor.size for factor in factors])
         value, size, error, axis = ONE, ONE, ZERO, 1 + 0j
-        roundings = -1
         for factor in factors:
             # The second-order term is all that is left when two factors cancel to zero.
             error = error * factor.size + (size + TOLERANCE * error) * factor.error
             value, size, axis = value * factor.value, size * factor.size, axis * factor.axis
-            roundings += bool(factor.error or factor.size != 1 or not factor.axis)  # a sign is free
-        error += max(roundings, 0) * (1 if axis else 2) * self.eps * size
+        error += max(len(factors) - signs - 1, 0) * (1 if axis else 2) * self.eps * size
         return self._result(value, error, 1 if axis.real else 1j if axis.imag else 0)
 
     def power(self, base: Estimate, exponent: Estimate) -> Estimate:

@@ -24,6 +24,7 @@ from symnet.inspection.ulps import stated_ulps
 
 Outcome = Estimate | Reason
 
+_SIGNS = [Step(Kind.CONSTANT, (), sp.Integer(sign)) for sign in (1, -1)]
 _RELATIONS = {
     "==": operator.eq,
     "!=": operator.ne,
@@ -38,6 +39,7 @@ class Evaluation:
     """The outcome of each step, and for a selection the operand that it took (None at a tie)."""
 
     def __init__(self, steps: Sequence[Step], point: Sequence[Number], arithmetic: Arithmetic) -> None:
+        self._steps = steps
         self.arithmetic = arithmetic
         self.outcomes: list[Outcome] = []
         self.taken: dict[int, int | None] = {}
@@ -71,10 +73,14 @@ class Evaluation:
             return self._extremum(step, operands)
         if any(operand.size == mp.inf for operand in operands):
             raise NoBound(Reason.INFINITY)
+        if step.kind is Kind.PIVOTED:
+            self.taken[len(self.outcomes)] = step.operands[0]
+            entry, largest = operands[0], max(operand.size for operand in operands)
+            return entry._replace(error=entry.error + self.arithmetic.eps * largest)
         if step.kind is Kind.SUM:
             return self.arithmetic.add(operands)
         if step.kind is Kind.PRODUCT:
-            return self.arithmetic.multiply(operands)
+            return self.arithmetic.multiply(operands, sum(self._steps[place] in _SIGNS for place in step.operands))
         if step.kind is Kind.POWER:
             return self.arithmetic.power(*operands)
         if step.kind is Kind.SLOPE:

@@ -26,6 +26,12 @@ class Function:
     def __call__(self, *values: Number) -> Number:
         if self.template.func is not sp.log and any(mp.mag(value) > LARGEST_ARGUMENT_BITS for value in values):
             raise NoBound(Reason.OVERFLOW)
+        # mpmath's complex inverse functions subtract nearly equal logarithms at very small and very large arguments.
+        parts = [part for value in values for part in (value.real, value.imag) if part] if self.is_complex else []
+        with mp.extraprec(2 * min(max((abs(mp.mag(part)) for part in parts), default=0), LARGEST_ARGUMENT_BITS)):
+            return self._evaluate(*values)
+
+    def _evaluate(self, *values: Number) -> Number:
         # mpmath's conventions differ from SymPy's only at such points: arg(0), acot(0), binomial(-1, -1).
         special = all(map(_is_small_integer, values)) and any(value <= 0 for value in values)
         if self._mpmath_kernel and not special:
@@ -78,11 +84,9 @@ class Function:
                 before, middle, after = (
                     self(*values[:position], here + move, *values[position + 1 :]) for move in (-step, 0, step)
                 )
-                bend = abs(after - 2 * middle + before)
-                across = abs(after - before)
-                if bend > across / 4 + mp.ldexp(abs(middle), -3 * precision // 2) or across > mp.sqrt(step) * (
-                    1 + abs(middle)
-                ):
+                across, noise = abs(after - before), mp.ldexp(abs(middle), 20 - mp.prec)
+                bends = abs(after - 2 * middle + before) > across / 4 + noise
+                if bends or across > mp.sqrt(step) * (1 + abs(middle)):
                     raise NoBound(Reason.KINK)
                 return (after - before) / (2 * step)
 

@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from mpmath import mp
 from torch import Tensor
 
-from symnet.inspection.estimates import TOLERANCE, Number
-from symnet.inspection.oracle import Answer, Exact, Oracle
+from symnet.errors import SymnetValueError
+from symnet.inspection.estimates import TOLERANCE, Number, Reason
+from symnet.inspection.oracle import Answer, Exact, Oracle, Refine
 
 
 class Sample(NamedTuple):
@@ -25,6 +27,14 @@ class Sample(NamedTuple):
     bounds: float  # the error in running error bounds; NaN where there is no finite bound
     ulps: float  # the error in units of the exact value's last place; NaN where that value is not known
 
+    @property
+    def expected(self) -> complex | None:
+        """The exact value, rounded."""
+        if self.exact.value is None:
+            return None
+        is_complex = isinstance(self.computed, complex) or self.exact.value.imag
+        return complex(self.exact.value) if is_complex else float(self.exact.value.real)
+
 
 @dataclass
 class Tally:
@@ -35,6 +45,11 @@ class Tally:
     @property
     def checked(self) -> list[Sample]:
         return [sample for sample in self.samples if sample.exact.reason is None]
+
+    @property
+    def nonzero(self) -> list[Sample]:
+        """Those checked whose exact value is neither 0 nor NaN, so that an error in ulps means something."""
+        return [sample for sample in self.checked if abs(sample.exact.value) > 0]
 
     @property
     def failures(self) -> list[Sample]:
@@ -49,14 +64,18 @@ class Tally:
     def worst(self) -> Sample | None:
         return max(self.checked, key=lambda sample: sample.bounds, default=None)
 
+    def ulps_at(self, quantiles: Sequence[float]) -> list[float]:
+        errors = [sample.ulps for sample in self.nonzero]
+        return [float(each) for each in np.quantile(errors or [math.nan], quantiles, method="higher")]
+
 
 class Reference:
     """The oracle's answers at the rows of some columns, one for each input, kept to judge any number of functions."""
 
-    def __init__(self, oracle: Oracle, columns: Sequence[Tensor], *, refine: bool = True) -> None:
+    def __init__(self, oracle: Oracle, columns: Sequence[Tensor], *, refine: Refine = True) -> None:
         self.columns = list(columns)
         self.points = list(zip(*(column.tolist() for column in columns), strict=True)) if columns else [()]
-        self.answers: list[list[Answer]] = [oracle.at(point, refine=refine) for point in self.points]
+        self.answers: list[list[Answer]] = [_share_faults(oracle.at(point, refine=refine)) for point in self.points]
         self._format = oracle.format
         self._gradients = oracle.gradients
 
@@ -66,7 +85,9 @@ class Reference:
         with torch.enable_grad():
             outputs = flatten_outputs(function(*columns), len(self.points))
             if outputs.shape[1] != len(self.answers[0]):
-                raise AssertionError(f"{outputs.shape[1]} outputs, where the formula has {len(self.answers[0])}")
+                raise SymnetValueError(
+                    f"there are {outputs.shape[1]} outputs, but the formula has {len(self.answers[0])}"
+                )
             gradients = [_gradient(output, columns) if self._gradients else [] for output in outputs.unbind(1)]
         values, derivatives = Tally(), Tally()
         with mp.workprec(2 * self._format.bits + 20):
@@ -87,6 +108,20 @@ class Reference:
             if exact.reason is None:
                 bounds = float(error / exact.bound) if exact.bound else math.inf if error else 0.0
         return Sample(row, entry, direction, computed, exact, bounds, ulps)
+
+
+def _share_faults(answers: list[Answer]) -> list[Answer]:
+    """Backpropagation visits every entry, if only with a factor of 0: one that is not smooth leaves none a bound."""
+    if len(answers) == 1:
+        return answers
+    reasons = [exact.reason for answer in answers for exact in answer.gradient if exact.reason]
+    reasons += [Reason.UNDEFINED for answer in answers if not answer.gradient]
+    if not reasons:
+        return answers
+    return [
+        Answer(value, tuple(Exact(exact.value, mp.inf, exact.reason or reasons[0]) for exact in gradient))
+        for value, gradient in answers
+    ]
 
 
 def distance(computed: complex, exact: Number) -> Number:

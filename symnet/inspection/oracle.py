@@ -5,7 +5,7 @@ The tests, the benchmarks, `verify` and `explain` all take their reference and t
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import sympy as sp
 import torch
@@ -21,6 +21,8 @@ _GUARD_BITS = 75
 # Wider formats to try in turn, where cancellation has eaten the guard bits or float64's range is too small.
 _WIDER_BITS = (256, 1200, 3400)
 _NEGLIGIBLE = mp.ldexp(1, -1100)
+
+Refine = bool | Literal["bounded"]
 
 
 class Exact(NamedTuple):
@@ -62,23 +64,26 @@ class Oracle:
         dtype: torch.dtype = torch.float64,
         gradients: bool = True,
     ) -> None:
-        limits = torch.finfo(dtype)
-        self.format = Arithmetic(1 - int(math.log2(limits.eps)), -math.log2(limits.tiny), domain == "complex")
+        self.format = format_of(dtype, domain)
         self.gradients = gradients
         self._steps = Steps(self.format.is_complex)
         self._inputs = [self._steps.add(Kind.INPUT, (), position) for position in range(len(inputs))]
         self._outputs = self._steps.read(entries(expr), dict(zip(inputs, self._inputs, strict=True)))
         self._chain_rule = ChainRule(self._steps) if gradients else None
 
-    def at(self, point: Sequence[complex], *, refine: bool = True) -> list[Answer]:
+    def at(self, point: Sequence[complex], *, refine: Refine = True) -> list[Answer]:
         """An answer for each entry of the formula.
 
-        Refined values are right to 60 bits, and are found even where there is no bound. Without `refine`, which is
-        quicker, they are right to a minute part of their bound.
+        Refined values are right to 60 bits, and are sought even where there is no bound, unless `refine` is "bounded".
+        Without `refine`, which is quicker, they are right to a minute part of their bound.
         """
         rows = self._run(point, self.format)
-        pending = [(row, place) for row in range(len(rows)) for place in range(len(rows[row]))] if refine else []
-        pending = [(row, place) for row, place in pending if not _is_settled(rows[row][place])]
+        pending = [
+            (row, place)
+            for row, parts in enumerate(rows if refine else ())
+            for place, exact in enumerate(parts)
+            if not _is_settled(exact) and (refine is True or exact.reason is None)
+        ]
         for bits in _WIDER_BITS:
             if not pending:
                 break
@@ -115,6 +120,11 @@ class Oracle:
                     adjoints = self._chain_rule.sweep(run, output)
                     rows.append([value, *(_along(adjoints.get(place), sign) for place, sign in directions)])
         return rows
+
+
+def format_of(dtype: torch.dtype, domain: str = "real") -> Arithmetic:
+    limits = torch.finfo(dtype)
+    return Arithmetic(1 - int(math.log2(limits.eps)), -math.log2(limits.tiny), domain == "complex")
 
 
 def _along(adjoint: Adjoint | Reason | None, sign: int) -> Exact:

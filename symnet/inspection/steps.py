@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from enum import Enum, auto
+from functools import cache
 from typing import Any, NamedTuple
 
 import sympy as sp
@@ -22,6 +23,7 @@ class Kind(Enum):
     POWER = auto()
     FUNCTION = auto()
     SLOPE = auto()  # a derivative for which SymPy has no formula
+    PIVOTED = auto()
     EXTREMUM = auto()
     PIECEWISE = auto()
     RELATION = auto()
@@ -34,7 +36,15 @@ class Step(NamedTuple):
     detail: Any = None
 
 
+class _Pivoted(sp.Expr):
+    """A matrix entry, then its column. Elimination rounds the entry as if it were the largest there."""
+
+    is_commutative = True
+
+
+_LARGEST_DETERMINANT = 12
 _KINDS = (
+    (_Pivoted, Kind.PIVOTED),
     (sp.Add, Kind.SUM),
     (sp.Mul, Kind.PRODUCT),
     (sp.Pow, Kind.POWER),
@@ -118,12 +128,19 @@ def _is_fixed(argument: sp.Basic) -> bool:
 
 def _split(node: sp.Basic) -> tuple[Kind | None, Sequence[sp.Basic]]:
     """A node's kind and operands; or no kind, and one expression that means the same."""
+    if isinstance(node, sp.Indexed) and isinstance(node.base, sp.NDimArray):
+        return None, [_look_up(node.base, node.indices)]
     if isinstance(node, sp.Symbol | sp.Indexed | AppliedUndef):
-        raise UnsupportedError(f"SymPy has no value for {node.name}, so there is nothing exact to compare with")
+        raise UnsupportedError(
+            f"SymPy has no value for {node.name}, so there is nothing exact to compare with. "
+            "Give verify the formula that is meant, as expr="
+        )
     if isinstance(node, BooleanAtom) or (node.is_Atom and node.is_number):
         return Kind.CONSTANT, ()
     if isinstance(node, sp.UnevaluatedExpr):
         return None, node.args
+    if isinstance(node, sp.Determinant):
+        return None, [_by_minors(node.arg.as_explicit())]
     if isinstance(node, sp.Contains):
         return None, [node.args[1].as_relational(node.args[0])]
     kind = next((kind for types, kind in _KINDS if isinstance(node, types)), None)
@@ -144,6 +161,32 @@ def _split(node: sp.Basic) -> tuple[Kind | None, Sequence[sp.Basic]]:
     )
 
 
+def _by_minors(matrix: sp.MatrixBase) -> sp.Expr:
+    """Laplace's expansion, with each minor written once."""
+    size = matrix.rows
+    if size > _LARGEST_DETERMINANT:
+        raise UnsupportedError(f"determinants are checked up to {_LARGEST_DETERMINANT} rows, and this one has {size}")
+    rows = [[_Pivoted(matrix[row, column], *matrix[:, column]) for column in range(size)] for row in range(size)]
+
+    @cache
+    def minor(columns: tuple[int, ...]) -> sp.Expr:
+        terms = (
+            sp.Mul((-1) ** at, rows[-len(columns)][column], minor(columns[:at] + columns[at + 1 :]), evaluate=False)
+            for at, column in enumerate(columns)
+        )
+        return sp.Add(*terms, evaluate=False) if columns else sp.S.One
+
+    return minor(tuple(range(size)))
+
+
+def _look_up(table: sp.NDimArray, indices: Sequence[sp.Expr]) -> sp.Expr:
+    if not indices:
+        return table
+    first, *rest = indices
+    cases = [(_look_up(table[place], rest), sp.Eq(first, place, evaluate=False)) for place in range(table.shape[0])]
+    return sp.Piecewise(*cases, evaluate=False)
+
+
 def _write_out(node: sp.Basic) -> sp.Basic:
     """Sums, derivatives, traces and the like in terms of scalars."""
     if isinstance(node, sp.Sum | sp.Product):
@@ -152,6 +195,6 @@ def _write_out(node: sp.Basic) -> sp.Basic:
             body = node.func(node.function, *node.limits[:-1]) if node.limits[:-1] else node.function
             combine = sp.Add if isinstance(node, sp.Sum) else sp.Mul
             return combine(*(body.subs(index, value) for value in range(low, high + 1)), evaluate=False)
-    if isinstance(node, MatrixElement | sp.Trace | sp.Determinant) and isinstance(node.args[0], sp.MatrixExpr):
+    if isinstance(node, MatrixElement | sp.Trace) and isinstance(node.args[0], sp.MatrixExpr):
         node = node.func(node.args[0].as_explicit(), *node.args[1:])
     return node.doit()

@@ -201,7 +201,7 @@ def test_the_checker_passes_a_right_function():
     ],
 )
 def test_the_checker_finds_planted_faults(planted, complaint):
-    with pytest.raises(AssertionError, match=complaint):
+    with pytest.raises((AssertionError, symnet.SymnetError), match=complaint):
         assert_matches_sympy(planted, sp.sin(x) * sp.sqrt(y), POINTS, inputs=[x, y])
 
 

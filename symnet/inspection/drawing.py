@@ -1,0 +1,122 @@
+"""`symnet.draw`. Graphviz, which comes inside the pygraphviz wheel, does the layout."""
+
+import contextlib
+import html
+import os
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from symnet.errors import SymnetValueError
+from symnet.inspection.sketching import Box, Sketch, sketch
+from symnet.inspection.subject import require_net
+from symnet.module import Net
+from symnet.trained_ops.files import replacing
+
+MOST_NODES = 100
+_FORMATS = {".svg": "svg", ".png": "png", ".pdf": "pdf", ".dot": "dot", ".gv": "dot"}
+_GREY = "#59636e"
+# Each kind has its own shape as well as its own colour: (legend, shape, style, fill, outline).
+_LOOKS = {
+    "input": ("input", "ellipse", "filled", "#ffffff", "#1f2328"),
+    "parameter": ("parameter", "ellipse", "filled,bold", "#f0e3fc", "#8250df"),
+    "constant": ("", "plain", "solid", "#ffffff", "#ffffff"),
+    "unit": ("trained unit", "box", "filled,rounded", "#d6e8fc", "#1f6feb"),
+    "sign": ("sign node", "hexagon", "filled", "#fff3cd", "#bf8700"),
+    "torch": ("plain torch function", "box", "filled", "#daf5df", "#1a7f37"),
+    "group": ("several nodes", "box3d", "filled", "#eef1f4", _GREY),
+    "result": ("", "plain", "solid", "#ffffff", "#ffffff"),
+}
+
+
+def draw(net: Net, path: str | os.PathLike[str], *, most_nodes: int = MOST_NODES) -> None:
+    """Save a picture of `net.dag` as SVG, PNG, PDF or DOT, by the suffix of `path`.
+
+    A graph of more than `most_nodes` nodes is drawn with a box for each part of the formula; if those are still
+    too many, with a box for each stage.
+
+    >>> import symnet, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     symnet.draw(symnet.compile("x*y + sin(x)"), f"{folder}/graph.svg")
+    ...     "G&#45;NALU mul" in Path(folder, "graph.svg").read_text()
+    True
+    """
+    suffix = Path(path).suffix.lower() if isinstance(path, str | os.PathLike) else None
+    if suffix not in _FORMATS:
+        raise SymnetValueError(f"cannot tell a picture format from {str(path)!r}. End it in .svg, .png, .pdf or .dot")
+    source = dot(net, most_nodes=most_nodes)
+    picture = source.encode() if _FORMATS[suffix] == "dot" else _render(source, _FORMATS[suffix])
+    with replacing(path) as scratch:
+        scratch.write_bytes(picture)
+
+
+def svg(net: Net) -> str:
+    """The picture as an `<svg>` element."""
+    text = _render(dot(net), "svg").decode()
+    return text[text.index("<svg") :]
+
+
+def dot(net: Net, *, most_nodes: int = MOST_NODES) -> str:
+    """The picture in Graphviz's language."""
+    drawn = sketch(require_net(net, "draw"), most_nodes)
+    lines = [
+        f'graph [fontname="Helvetica", fontsize=10, nodesep=0.22, ranksep=0.3, pad=0.15, label=<{_legend(drawn)}>]',
+        'node [fontname="Helvetica", fontsize=12, height=0.32, width=0.4, margin="0.1,0.04"]',
+        f'edge [color="{_GREY}", arrowsize=0.6]',
+        *(f"{key} [{_attributes(box)}]" for key, box in drawn.boxes.items()),
+    ]
+    fans = Counter(source for source, _ in drawn.arrows)
+    for source, target in drawn.arrows:
+        sign = f' [color="{_LOOKS["sign"][4]}", style=dashed]' * drawn.boxes[source].is_bare_sign
+        # An input is named wherever it is used, so a sheaf of arrows from it can stay in the background.
+        faint = ' [color="#c8ced5"]' * (drawn.boxes[source].kind in ("input", "parameter") and fans[source] > 3)
+        lines.append(f"{source} -> {target}{sign or faint}")
+    return "digraph formula {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
+
+
+def _escape(text: str) -> str:
+    # Graphviz reads \N and its like even in an HTML-like label, and trips over a lone "]".
+    return html.escape(text).replace("\\", "\\\\").replace("]", "&#93;") or " "
+
+
+def _attributes(box: Box) -> str:
+    _, shape, style, fill, outline = _LOOKS[box.kind]
+    label = f"<b>{_escape(box.title)}</b>" if box.kind == "result" else _escape(box.title)
+    label += "".join(f'<br/><font point-size="9" color="{_GREY}">{_escape(note)}</font>' for note in box.notes)
+    small = ', fontsize=10, height=0.26, margin="0.02,0.01"' * (box.kind == "sign")
+    return f'label=<{label}>, shape={shape}, style="{style}", fillcolor="{fill}", color="{outline}"{small}'
+
+
+def _legend(drawn: Sketch) -> str:
+    kinds = {box.kind for box in drawn.boxes.values()}
+    cells = [
+        f'<td bgcolor="{fill}" color="{outline}" border="1">{name}</td>'
+        for kind, (name, _, _, fill, outline) in _LOOKS.items()
+        if name and kind in kinds
+    ]
+    caption = f'<tr><td colspan="{len(cells) or 1}"><font color="{_GREY}">{_escape(drawn.caption)}</font></td></tr>'
+    return (
+        f'<table border="0" cellspacing="6" cellpadding="3"><tr>{"".join(cells) or "<td> </td>"}</tr>{caption}</table>'
+    )
+
+
+def _render(source: str, form: str) -> bytes:
+    import pygraphviz
+
+    with _without_font_warnings():
+        graph = pygraphviz.AGraph(string=source)
+        picture: bytes = graph.draw(format=form, prog="dot")
+    return picture
+
+
+@contextlib.contextmanager
+def _without_font_warnings() -> Iterator[None]:
+    """The wheel's fontconfig complains, straight to descriptor 2, about settings that are newer than itself."""
+    kept = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(kept, 2)
+        os.close(kept)

@@ -1,0 +1,55 @@
+"""A compiled module seen as a function of scalar columns, which is how the oracle sees its formula."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from symnet.compiler.frontend.naming import name_of
+from symnet.errors import SymnetTypeError
+from symnet.inspection.oracle import Oracle
+from symnet.module import Net
+
+
+def require_net(net: Any, function: str) -> Net:
+    if not isinstance(net, Net):
+        raise SymnetTypeError(
+            f"{function} needs a compiled formula, not a {type(net).__name__}. Call symnet.compile first"
+        )
+    return net
+
+
+class Subject:
+    """`leaves` has each scalar input, and each element of an input with axes of its own."""
+
+    def __init__(self, net: Net) -> None:
+        self.net = net
+        self.slots = net._formula.inputs
+        self.owners = [slot for slot in self.slots for _ in np.ndindex(slot.shape)]
+        self.leaves = [slot.element(index) for slot in self.slots for index in np.ndindex(slot.shape)]
+        self.names = [name_of(leaf) for leaf in self.leaves]
+
+    def oracle(self, dtype: torch.dtype, *, gradients: bool, expr: Any = None) -> Oracle:
+        """The oracle for the formula as it was written, with the present values of what can be trained."""
+        expr = self.net.to_sympy(evaluate=False) if expr is None else expr
+        return Oracle(expr, self.leaves, domain=self.net.domain, dtype=dtype, gradients=gradients)
+
+    def arguments(self, columns: Sequence[Tensor]) -> list[Tensor]:
+        """The module's positional arguments, from a column for each leaf."""
+        arguments = []
+        for slot in self.slots:
+            own = [column for column, owner in zip(columns, self.owners, strict=True) if owner is slot]
+            arguments.append(
+                (torch.stack(own, -1).unflatten(-1, slot.shape) if slot.shape else own[0]).to(self.net.device)
+            )
+        return arguments
+
+    def columns(self, arguments: Sequence[Tensor]) -> list[Tensor]:
+        """The reverse of `arguments`."""
+        pairs = zip(arguments, self.slots, strict=True)
+        return [argument[(..., *index)] for argument, slot in pairs for index in np.ndindex(slot.shape)]
+
+    def __call__(self, *columns: Tensor) -> Any:
+        return self.net(*self.arguments(columns))

@@ -1,0 +1,115 @@
+"""Every node's value on some data, and the places where trouble starts."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from symnet.compiler.backends.arguments import MISSING, Signature, as_tensor
+from symnet.compiler.frontend.naming import name_of
+from symnet.compiler.graph import Graph, Node
+from symnet.errors import SymnetValueError
+from symnet.inspection.labels import LEAVES
+from symnet.inspection.subject import Subject
+
+_FEWEST_DIGITS_REPORTED = 3
+
+
+class Trouble(NamedTuple):
+    """`kind` is `nan`, `infinity` or `cancellation`. `row` is the first of the `rows`, or the worst cancellation."""
+
+    kind: str
+    node: Node
+    row: int
+    rows: int
+    harmful: bool = True  # False where the results are finite all the same
+    digits: float = 0
+
+
+def read_rows(subject: Subject, data: Any) -> list[Tensor]:
+    """The module's arguments, each with one axis of rows in front, from columns by name or from an array."""
+    net, slots = subject.net, subject.slots
+    fields = getattr(getattr(data, "dtype", None), "names", None)
+    if isinstance(data, Mapping) or hasattr(data, "columns") or fields:
+        wanted = {slot.name for slot in slots}
+        named = {key: data[key] for key in fields or getattr(data, "columns", data) if name_of(key) in wanted}
+        given = [MISSING] * len(slots)
+    else:
+        table, widths = as_tensor(data, "data")[0], [math.prod(slot.shape) for slot in slots]
+        table = table[..., None] if sum(widths) == 1 and table.ndim < 2 else table
+        if table.ndim not in (1, 2) or table.shape[-1] != sum(widths):
+            raise SymnetValueError(
+                f"the data have shape {tuple(table.shape)}, but the inputs need (rows, {sum(widths)}). "
+                "Give one column to each input, or give the columns by name"
+            )
+        given, named = subject.arguments(table.unbind(-1)), {}
+    signature = Signature(net._formula, is_complex=net.domain == "complex")
+    tensors, _, batch, _ = signature.prepare(net, signature.bind(given, (), named), (), {})
+    if not math.prod(batch):
+        raise SymnetValueError("the data have no rows. Give at least one")
+    shapes = [tensor.shape[tensor.ndim - len(slot.shape) :] for tensor, slot in zip(tensors, slots, strict=True)]
+    return [t.detach().expand((*batch, *shape)).reshape(-1, *shape) for t, shape in zip(tensors, shapes, strict=True)]
+
+
+def find_trouble(subject: Subject, arguments: list[Tensor], rows: int) -> list[Trouble]:
+    """Where NaN or infinity first appears and where digits cancel, leaving out branches that are not taken."""
+    graph = subject.net._graph()
+    with torch.no_grad():
+        traced = subject.net._trace(*arguments)[1]
+    # A node with several results is looked at through its items.
+    values = {
+        node: np.broadcast_to(value.numpy(force=True), rows)
+        for node, value in traced.items()
+        if isinstance(value, Tensor)
+    }
+    spoilt = ~np.all([np.isfinite(values[output]) for output in graph.outputs], axis=0)
+    used = rows_in_use(graph, values, np.ones(rows, dtype=bool))
+    found = [trouble for node in values for trouble in _at(node, values, used[node], spoilt)]
+    return sorted(found, key=lambda trouble: (not trouble.harmful, trouble.digits and 1 / trouble.digits))
+
+
+def rows_in_use(graph: Graph, values: Mapping[Node, Any], every_row: Any) -> dict[Node, Any]:
+    """For each node, the rows in which it is not part of a branch that is passed over."""
+    used = dict.fromkeys(graph.outputs, every_row)
+    for node in reversed(graph.ordered()):
+        uses = [used[node]] * len(node.args)
+        if node.op == "select":
+            taken = np.asarray(values[node.args[0]])
+            uses = [used[node], used[node] & taken, used[node] & ~taken]
+        for arg, use in zip(node.args, uses, strict=True):
+            used[arg] = used[arg] | use if arg in used else use
+    return used
+
+
+def operands_of(node: Node) -> tuple[Node, ...]:
+    """For one result of a call that has several, the call's operands."""
+    return node.args[0].args if node.op == "item" else node.args
+
+
+def _at(node: Node, values: dict[Node, Any], used: Any, spoilt: Any) -> Iterator[Trouble]:
+    value, operands = values[node], [values[arg] for arg in operands_of(node)]
+    if node.op == "constant":
+        return
+    if not np.isfinite(value).all():
+        if node.op == "select":  # it passes on what it is given, unless that is the NaN for no true branch
+            taken = operands[0]
+            given = np.where(taken, *(operands[side] if node.args[side].op != "constant" else 0 for side in (1, 2)))
+            operands = [given]
+        new_nan = np.isnan(value) & ~np.any([np.isnan(each) for each in operands], axis=0)
+        new_infinity = np.isinf(value) & np.all([np.isfinite(each) for each in operands], axis=0)
+        for kind, new in (("nan", new_nan & used), ("infinity", new_infinity & used)):
+            if new.any():
+                harmful = new & spoilt
+                yield Trouble(
+                    kind, node, int((harmful if harmful.any() else new).argmax()), int(new.sum()), bool(harmful.any())
+                )
+    # The difference of two inputs is exact: only an operand that was rounded has digits to lose.
+    if node.op == "unit" and not node.attr.multiplicative and any(arg.op not in LEAVES for arg in node.args):
+        with np.errstate(all="ignore"):
+            digits = np.log10(np.max(np.abs(operands), axis=0) / np.abs(value))
+        digits = np.where(used & ~np.isnan(digits), np.minimum(digits, -np.log10(np.finfo(value.dtype).eps)), 0)
+        if count := int((digits >= _FEWEST_DIGITS_REPORTED).sum()):
+            yield Trouble("cancellation", node, int(digits.argmax()), count, digits=float(digits.max()))
