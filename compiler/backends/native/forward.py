@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from symnet.compiler.backends import runtime
-from symnet.compiler.backends.arguments import MISSING, Signature
+from symnet.compiler.backends.arguments import COMPLEX_OF, MISSING, Signature
 from symnet.compiler.backends.forward import Program
 from symnet.compiler.backends.native.driver import Flag, Plans, load_driver
 from symnet.compiler.backends.native.gradients import Differentiable
@@ -48,20 +48,18 @@ class _Runner:
                 self.plans += self._variants[width, batched]
         return self._variants[width, batched]
 
-    def _held_tensor(self, module: Any, kind: str, slot: Any) -> Tensor:
-        tensor: Tensor = (
-            module.tuned[slot].weights()
-            if kind == "weight"
-            else getattr(module.params, self._program.parameter_keys[slot])
-        )
-        return tensor
+    def _held_tensor(self, module: Any, kind: str, slot: Any, like: Tensor) -> Tensor:
+        keys = self._program.parameter_keys
+        tensor: Tensor = module.tuned[slot].weights() if kind == "weight" else getattr(module.params, keys[slot])
+        # The driver reads either width, and sums the gradient before it rounds.
+        return tensor if tensor.is_cpu and tensor.dtype.to_real() in COMPLEX_OF else runtime.cast(tensor, like)
 
     def converted(self, module: nn.Module, given: Sequence[Any]) -> Any:
         """Launch on arguments that no plan takes as they are."""
         inputs, like, _, dtype = self.signature.prepare(module, given, (), {})
         if not like.is_cpu:
             return False
-        held = [runtime.cast(self._held_tensor(module, *place), like) for place in self.held]
+        held = [self._held_tensor(module, kind, slot, like) for kind, slot in self.held]
         operands = [operand.resolve_conj().resolve_neg() for operand in (*inputs, *held)]
         if any(type(operand) not in (Tensor, nn.Parameter) for operand in operands):
             return False

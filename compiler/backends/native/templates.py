@@ -5,6 +5,7 @@ selections, and on the sine and cosine of one value once it has merged them.
 """
 
 import functools
+import itertools
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from symnet.compiler.backends.native.toolchain import vector_symbol
 
 _TOKEN = re.compile(r"\{\d+\}|[\d.]+(?:[eE][-+]?\d+)?|\w+|[<>=!]=|&&|\|\||\S")
 _CONSTANTS = {"NAN": '__builtin_nan("")', "INFINITY": "__builtin_inf()"}
-_OPERATORS = {"!": "~", "&&": "&", "||": "|"} | {sign: sign for sign in ["+", "-", "*", "/", "&", "|", "^", "<", "<=", ">", ">=", "==", "!="]}
+_OPERATORS = {"!": "~", "&&": "&", "||": "|"} | {sign: sign for sign in (*"+-*/&|^<>", "<=", ">=", "==", "!=")}
 # vectors.h defines these.
 _INSTRUCTIONS = ("fabs", "copysign", "sqrt", "floor", "ceil")
 _COST_OF_CALL, _COST_BY_LANE, _COST_OF_DIVISION = 25, 300, 8
@@ -43,7 +44,7 @@ def _nested(tokens: Iterator[str]) -> list[Any]:
 
 def _split(items: list[Any]) -> list[list[Any]]:
     commas = [-1, *(i for i, item in enumerate(items) if item == ","), len(items)]
-    return [items[start + 1 : end] for start, end in zip(commas, commas[1:], strict=False)]
+    return [items[start + 1 : end] for start, end in itertools.pairwise(commas)]
 
 
 def _translated(items: list[Any], width: int, declarations: list[str]) -> str:

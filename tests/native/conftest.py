@@ -1,0 +1,13 @@
+import pytest
+
+from symnet.compiler.backends.native.gradients import _Pullback
+
+
+@pytest.fixture
+def no_torch_backward(monkeypatch):
+    """The torch code would give the same gradients, and so hide an adjoint kernel that never ran."""
+
+    def fail(*_):
+        raise AssertionError("the backward pass did not run natively")
+
+    monkeypatch.setattr(_Pullback, "_by_torch", fail)

@@ -1,0 +1,124 @@
+"""The build cache, and machines with no working compiler."""
+
+import os
+
+import pytest
+import sympy as sp
+import torch
+
+import symnet
+from symnet.compiler.backends.native import cache, toolchain
+from tests.native.agreement import both, random, values_and_gradients
+
+SOURCE = "int answer(void) { return 42; }"
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("SYMNET_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache" / "kernels"
+
+
+@pytest.fixture
+def builds(monkeypatch):
+    made = []
+
+    def build(command, source):
+        made.append((command, source))
+        return toolchain.build(command, source)
+
+    monkeypatch.setattr(cache, "build", build)
+    return made
+
+
+def test_a_formula_is_built_once(builds):
+    both("x*y + 12345")
+    first = len(builds)
+    both("a*b + 12345")
+    assert len(builds) == first > 0
+
+
+def test_source_flags_and_processor_are_all_in_the_key(folder, monkeypatch):
+    cache.load(SOURCE, "-O1")
+    cache.load(SOURCE, "-O2")
+    assert cache.load(SOURCE.replace("42", "43"), "-O1").answer() == 43
+    other = toolchain.processor()._replace(flags=("-DANOTHER_PROCESSOR",))
+    monkeypatch.setattr(toolchain, "processor", lambda: other)
+    cache.load(SOURCE, "-O1")
+    assert len(list(folder.iterdir())) == 4 and folder.stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize("damage", ["empty", "cut", "flipped", "swapped"])
+def test_a_damaged_entry_is_built_again(folder, builds, damage):
+    running = cache.load(SOURCE, "-O1")
+    (entry,) = folder.iterdir()
+    whole = entry.read_bytes()
+    cache.load(SOURCE.replace("42", "43"), "-O1")
+    (other,) = set(folder.iterdir()) - {entry}
+    flipped = whole[:900] + bytes([whole[900] ^ 1]) + whole[901:]
+    entry.write_bytes({"empty": b"", "cut": whole[:5000], "flipped": flipped, "swapped": other.read_bytes()}[damage])
+    assert running.answer() == 42
+    for _ in range(2):
+        assert cache.load(SOURCE, "-O1").answer() == 42 and len(builds) == 3
+
+
+def test_a_folder_that_others_can_write_to_is_not_used(folder):
+    folder.mkdir(parents=True)
+    folder.chmod(0o777)
+    assert cache.load(SOURCE.replace("42", "44"), "-O1").answer() == 44
+    assert not list(folder.iterdir())
+
+
+def test_a_cache_that_cannot_be_made_costs_only_time(folder):
+    folder.parent.write_text("a file in the way")
+    assert cache.load(SOURCE.replace("42", "45"), "-O1").answer() == 45
+
+
+def test_old_entries_are_removed(folder, monkeypatch):
+    monkeypatch.setattr(cache, "_MOST_ENTRIES", 4)
+    folder.mkdir(parents=True, mode=0o700)
+    for age in range(4):
+        (folder / f"{age}.so").touch()
+        os.utime(folder / f"{age}.so", (age, age))
+    cache.load(SOURCE, "-O1")
+    names = {entry.name for entry in folder.iterdir()}
+    assert len(names) == 3 and names > {"2.so", "3.so"}
+
+
+def test_processes_that_build_at_once_all_get_a_whole_library(folder):
+    def load_in_children():
+        return [os.fork() or os._exit(cache.load(SOURCE.replace("42", "46"), "-O1").answer()) for _ in range(4)]
+
+    codes = [os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for child in load_in_children()]
+    assert codes == [46] * 4 and len(list(folder.iterdir())) == 1
+
+
+def test_no_name_reaches_the_compiler(builds):
+    names = ['zq*/ "); abort(); /*', "zq\n#error", "$(zq)"]
+    a, b, c = map(sp.Symbol, names)
+    native, reference = both({names[0]: a * b * c + 54321}, [a, b], parameters={c: 2.0})
+    assert native(**{names[0]: 3.0, names[1]: 4.0})[names[0]] == 54345
+    torch.testing.assert_close(*(values_and_gradients(net, random(3), random(3)) for net in (native, reference)))
+    assert builds and "zq" not in repr(builds)
+
+
+@pytest.mark.parametrize("variable, value", [("CC", "no-such-compiler"), ("CC", "false"), ("CC", "true"), ("PATH", "")])
+def test_without_a_working_compiler(monkeypatch, variable, value):
+    saved = both("x + 1")[0].__reduce_ex__(2)
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setenv(variable, value)
+    net = symnet.compile("x + 1")
+    assert net.fuse().backend == "torch" and net.fuse()(1) == 2
+    with pytest.raises(symnet.SymnetError, match="Install gcc or clang"):
+        net.fuse("native")
+    restored = saved[0]()
+    restored.__setstate__(saved[2])
+    assert restored.backend == "torch"
+
+
+def test_a_compiler_that_goes_away_after_fusing(monkeypatch):
+    nets = both("x*y + 777")
+    monkeypatch.setenv("CC", "no-such-compiler")
+    for dtype in (torch.float64, torch.float32):
+        a = random(4, dtype=dtype).requires_grad_()
+        torch.testing.assert_close(*(values_and_gradients(net, a, a) for net in nets))

@@ -1,0 +1,145 @@
+"""What a native module hands over to the torch code, and how it behaves under autograd."""
+
+import copy
+import gc
+import pickle
+import weakref
+
+import pytest
+import sympy as sp
+import torch
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.checkpoint import checkpoint
+
+import symnet
+from symnet.compiler.backends import selection
+from tests.native.agreement import both, random, ran_natively, values_and_gradients
+
+x, y, k = sp.symbols("x y k")
+A, B = random(6), random(6, seed=1)
+
+
+@pytest.fixture(scope="module")
+def nets():
+    return both(k * x**2 * sp.sin(y) + x, parameters={k: 1.5})
+
+
+def tracked(tensor):
+    return tensor.clone().requires_grad_()
+
+
+def forward_mode(net):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(net(forward_ad.make_dual(A, B), B)).tangent
+
+
+def third_derivative(net):
+    a = tracked(A)
+    value = net(a, a.exp())
+    for _ in range(2):
+        (value,) = torch.autograd.grad(value.sum(), a, create_graph=True)
+    return torch.autograd.grad(value.sum(), (a, net.params["k"]))
+
+
+def under(mode):
+    def use(net):
+        with mode():
+            return net(A.float(), B.float())
+
+    return use
+
+
+USES = {
+    "vmap": lambda net: torch.func.vmap(net)(A, B),
+    "hessian": lambda net: torch.func.hessian(lambda a: net(a, B).sum())(A),
+    "jacrev by parameters": lambda net: torch.func.jacrev(lambda p: torch.func.functional_call(net, p, (A, B)))(
+        dict(net.named_parameters())
+    ),
+    "batched seeds": lambda net: torch.autograd.functional.jacobian(net, (A, B), vectorize=True),
+    "forward mode": forward_mode,
+    "third derivative": third_derivative,
+    "make_fx": lambda net: make_fx(net)(A, B)(B, A),
+    "jit.trace": lambda net: torch.jit.trace(net, (A, B))(B, A),
+    "export": lambda net: torch.export.export(net, (A, B)).module()(B, A),
+    "strict export": lambda net: torch.export.export(net, (A, B), strict=True).module()(B, A),
+    "checkpoint": lambda net: torch.autograd.grad(checkpoint(net, a := tracked(A), B, use_reentrant=False).sum(), a),
+    "autocast": under(lambda: torch.autocast("cpu")),
+    "inference mode": under(torch.inference_mode),
+    "default device": under(lambda: torch.device("meta")),
+    "meta": lambda net: net(A.to("meta"), B.to("meta")).shape,
+    "half parameters": lambda net: copy.deepcopy(net).half()(A, B),
+    "many axes": lambda net: net(A.reshape(6, *[1] * 13), B),
+}
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize("use", USES)
+def test_gives_what_the_torch_code_gives(nets, use):
+    torch.testing.assert_close(*map(USES[use], nets))
+
+
+def test_many_formulas_compile_whole_in_one_process():
+    for n in range(2, 12):
+        native, _ = both(f"{n}*x + y")
+        compiled = torch.compile(native, fullgraph=True, backend="eager")
+        torch.testing.assert_close(compiled(A, y=B), n * A + B)
+
+
+def test_second_derivatives_of_grouped_complex_and_unread_operands():
+    z = sp.Symbol("z")
+    native, _ = both([x**2 * y + z, sp.I * x], [[x, y], z])
+    members, unread = random(2, 2, dtype=torch.complex128).requires_grad_(), tracked(A[:2])
+    assert ran_natively(native(members, unread))
+    assert torch.autograd.gradcheck(native, (members, unread))
+    assert torch.autograd.gradgradcheck(native, (members, unread))
+
+
+def test_an_operand_changed_before_the_backward_pass_raises(nets):
+    for net in nets:
+        b = tracked(B) * 1
+        result = net(tracked(A), b)
+        b += 1
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            result.sum().backward()
+
+
+def test_an_operand_that_no_gradient_reads_may_change():
+    for net in both("3*x - y"):
+        start = tracked(A)
+        state = start * 1
+        state += net(state, B)
+        assert torch.autograd.grad(state.sum(), start)[0].tolist() == [4] * 6
+
+
+def test_an_inference_tensor_that_torch_need_not_save():
+    with torch.inference_mode():
+        a = A.clone()
+    nets = both(k * (x + 1), parameters={k: 2.0})
+    torch.testing.assert_close(*(values_and_gradients(net, a) for net in nets))
+
+
+def test_a_result_is_freed_without_the_garbage_collector(nets):
+    gc.disable()
+    try:
+        result = weakref.ref(nets[0](tracked(A), B))
+        assert result() is None
+    finally:
+        gc.enable()
+
+
+def test_copies_are_native_and_independent(nets):
+    for other in (copy.deepcopy(nets[0]), pickle.loads(pickle.dumps(nets[0]))):
+        assert other.backend == "native" and torch.equal(other(A, B), nets[0](A, B))
+        other.params["k"] = 0.0
+        assert torch.equal(other(A, B), A) and nets[0].params["k"] == 1.5
+
+
+def test_what_has_no_kernel_runs_in_torch(monkeypatch):
+    table, i = sp.IndexedBase("w"), sp.Symbol("i", integer=True)
+    gathering = symnet.compile(table[i], parameters={table: A}).fuse("native")
+    assert gathering.backend == "torch" and gathering(2) == A[2]
+    assert symnet.compile("f(x)", functions={"f": torch.relu}).fuse("native").backend == "torch"
+    monkeypatch.setitem(selection._MOST_STEPS, "auto", 3)
+    large = symnet.compile("sin(x)*x + y")
+    assert (large.fuse().backend, large.fuse("native").backend) == ("torch", "native")
