@@ -13,9 +13,13 @@ from symnet.trained_ops.formulas import weighted_sum
 def live_power(base: Tensor, exponent: Tensor) -> Tensor:
     """`base ** exponent` for an exponent in training.
 
-    At 0 an exponent below 1 has an infinite slope, which would make NaN of every weight upstream. It counts as 0.
+    At a base of 0, a derivative of higher order than the exponent is infinite or, in torch, NaN. That would spoil
+    every weight upstream, so it counts as 0. The others are those of the polynomial that the power is there.
     """
-    return torch.pow(torch.where((base == 0) & (exponent < 1), base.detach(), base), exponent)
+    singular = (base == 0) & (exponent <= 3)
+    x, w = torch.where(singular, base, 0), exponent.detach()
+    at_zero = torch.pow(torch.zeros_like(w), w) + x * ((w == 1) + x * ((w == 2) + x * (w == 3)))
+    return torch.where(singular, at_zero, torch.pow(torch.where(singular, 1, base), exponent))
 
 
 class TunedUnit(nn.Module):

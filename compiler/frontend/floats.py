@@ -6,8 +6,7 @@ from typing import Any
 import sympy
 
 from symnet.compiler.graph import Graph, Node
-from symnet.compiler.operators import OPERATORS
-from symnet.compiler.operators.record import flat
+from symnet.compiler.passes.tuning import reached_by_gradients
 
 
 def float_constant(graph: Graph, number: sympy.Float) -> Node:
@@ -16,6 +15,14 @@ def float_constant(graph: Graph, number: sympy.Float) -> Node:
     if number._prec == 53 and number._mpf_ == sympy.Float(value)._mpf_:
         return graph.constant(value)
     return graph.add("number", (), number)
+
+
+def written_float(expr: Any) -> sympy.Float | None:
+    """`expr` if it is just a Float. Text keeps the minus of a negative one outside it."""
+    args = getattr(expr, "args", ())
+    if getattr(expr, "func", None) is sympy.Mul and len(args) == 2 and args[0] is sympy.S.NegativeOne:
+        return -args[1] if isinstance(args[1], sympy.Float) else None
+    return expr if isinstance(expr, sympy.Float) else None
 
 
 class FloatPromoter:
@@ -54,10 +61,4 @@ class FloatPromoter:
 
     def trainable(self) -> list[int]:
         """The candidates that a gradient can reach: not those that stand only in conditions, floors and indices."""
-        reached = set(self._graph.outputs)
-        for node in reversed(self._graph.ordered()):
-            operator = OPERATORS.get(node.op)
-            if node in reached and node.op != "gather" and not (operator and operator.partials is flat):
-                fixed = operator.fixed_arguments if operator else ()
-                reached.update(arg for position, arg in enumerate(node.args) if position not in fixed)
-        return sorted(node.attr for node in reached if node.op == "float")
+        return sorted(node.attr for node in reached_by_gradients(self._graph) if node.op == "float")

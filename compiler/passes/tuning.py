@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 from symnet.compiler.graph import Graph, Node, Number, UnitCall, as_float, users_of
+from symnet.compiler.operators import OPERATORS
+from symnet.compiler.operators.record import flat
 from symnet.errors import SymnetValueError
 from symnet.trained_ops.library import MEANINGS, Library
 from symnet.trained_ops.tuned import TunedUnit
@@ -16,10 +18,21 @@ class TunedNode(NamedTuple):
     written: tuple[Number, ...]
 
 
+def reached_by_gradients(graph: Graph) -> set[Node]:
+    """All nodes but those that stand only in conditions, floors and indices."""
+    reached = set(graph.outputs)
+    for node in reversed(graph.ordered()):
+        operator = OPERATORS.get(node.op)
+        if node in reached and node.op != "gather" and not (operator and operator.partials is flat):
+            fixed = operator.fixed_arguments if operator else ()
+            reached.update(arg for position, arg in enumerate(node.args) if position not in fixed)
+    return reached
+
+
 def tune(graph: Graph, *, is_complex: bool) -> tuple[Graph, dict[str, TunedNode]]:
     """The graph with tuned `unit` nodes, and their places by name: sum0, product1, ... from the leaves up."""
     places: dict[str, TunedNode] = {}
-    users = users_of(graph)
+    users, reached = users_of(graph), reached_by_gradients(graph)
     varying: set[Node] = set()
 
     def unit(node: Node, args: list[Node], written: list[Number], multiplicative: bool) -> Node:
@@ -34,6 +47,8 @@ def tune(graph: Graph, *, is_complex: bool) -> tuple[Graph, dict[str, TunedNode]
         if node.op != "input" and varying.isdisjoint(node.args):
             return None
         varying.add(node)
+        if node not in reached:
+            return None
         if node.op == "sum":
             return unit(node, list(args), list(node.attr), False)
         if node.op != "product":

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from symnet.compiler.frontend.exporter import export_nodes
+from symnet.compiler.frontend.exporter import export_nodes, number
 from symnet.compiler.frontend.leaves import listing
 from symnet.compiler.frontend.naming import head
 from symnet.compiler.graph import walk
@@ -12,6 +12,7 @@ from symnet.fitting.samples import Array, Samples
 from symnet.module import Net
 
 _LARGEST_WRITTEN_OUT = 12
+_SIGN_WORK = ("sign_of", "magnitude", "guard")
 
 
 def not_finite_error(net: Net, samples: Samples, values: Array) -> SymnetValueError:
@@ -40,8 +41,16 @@ def not_finite_error(net: Net, samples: Samples, values: Array) -> SymnetValueEr
         node = spoilt[0]
     formula = net._formula
     origin = formula.graph.nodes[node.origin]
+    expressions = export_nodes(formula, formula.graph, net._values(substitute=False))
+    expr = expressions[origin]
+    if origin.op == "product":
+        # A root or a divisor is no node of its own, but a factor with its exponent.
+        by_origin = {node.origin: value for node, value in traced.items() if node.op not in _SIGN_WORK}
+        for factor, exponent in zip(origin.args, origin.attr, strict=True):
+            if factor.id in by_origin and is_bad(by_origin[factor.id] ** float(exponent)):
+                origin, expr = factor, expressions[factor] ** number(exponent)
+                break
     needed = walk([origin])
-    expr = export_nodes(formula, formula.graph, net._values(substitute=False))[origin]
     read = {leaf.attr[0] for leaf in needed if leaf.op == "input" and not leaf.attr[1]}
     where = [f"{formula.inputs[slot].name} = {in_row(samples.inputs[slot]).item():.6g}" for slot in sorted(read)]
     for slot in sorted({leaf.attr[0] for leaf in needed if leaf.op == "parameter" and not leaf.attr[1]}):
