@@ -32,7 +32,9 @@ def _at_each_root(rule: Recipe, coefficients: Tensor, roots: Tensor, seed: Tenso
     arguments = coefficients[..., None, :], roots[..., None], place[..., None], seed
     # Tensor code, because this is what gets differentiated again and batched by torch.func.
     graph = compiled(rule, tuple(x.shape[-1] for x in arguments), "torch", "complex" if roots.is_complex() else "real")
-    return graph(*arguments)[0]
+    results: dict[str, Tensor] = graph(*arguments)
+    (result,) = results.values()
+    return result
 
 
 def _forward_rule(

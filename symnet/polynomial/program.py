@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from symnet.api import compile
+from symnet.module import Net
 
 Condition = Any  # A SymPy Boolean; combine them with & and |.
 Recipe = Callable[..., Sequence[Sequence["Value"]]]
@@ -111,27 +112,23 @@ def derivative(coefficients: Sequence[Value]) -> list[list[Value]]:
 
 
 @functools.cache
-def compiled(
-    recipe: Recipe, widths: tuple[int, ...], backend: str, domain: str = "real"
-) -> Callable[..., list[Tensor]]:
+def compiled(recipe: Recipe, widths: tuple[int, ...], backend: str, domain: str = "real") -> Net:
     """Compile a recipe, which takes and returns lists of values. Each list is the last axis of one tensor."""
     steps: list[tuple[sp.Symbol, sp.Expr]] = []
     inputs = [[sp.Symbol(f"in{group}_{place}") for place in range(width)] for group, width in enumerate(widths)]
     results = recipe(*([Value(steps, symbol) for symbol in group] for group in inputs))
-    outputs = {f"out{group}": [value.symbol for value in values] for group, values in enumerate(results)}
+    program = steps, {f"out{group}": [value.symbol for value in values] for group, values in enumerate(results)}
     # The graph outlives this call. In a thread of its own, its weights escape the caller's torch.func transforms,
     # inference mode and default device.
     with ThreadPoolExecutor(1) as pool:
-        net = pool.submit(
-            lambda: compile((steps, outputs), inputs, domain=domain, rewrite=False).fuse(backend)
-        ).result()
-    return lambda *tensors: list(net(*tensors).values())
+        return pool.submit(lambda: compile(program, inputs, domain=domain, rewrite=False).fuse(backend)).result()
 
 
 def run(recipe: Recipe, *tensors: Tensor) -> list[Tensor]:
     """Run a recipe on tensors of shape `(rows, width)`."""
-    graph = compiled(recipe, tuple(tensor.shape[-1] for tensor in tensors), BACKEND)
-    if len(tensors[0]) <= _ROWS_PER_CALL or tensors[0].device.type != "cpu":
-        return graph(*tensors)
-    pieces = [graph(*piece) for piece in zip(*(tensor.split(_ROWS_PER_CALL) for tensor in tensors), strict=True)]
-    return [torch.cat(parts) for parts in zip(*pieces, strict=True)]
+    on_cpu = tensors[0].device.type == "cpu"
+    net = compiled(recipe, tuple(tensor.shape[-1] for tensor in tensors), BACKEND if on_cpu else "torch")
+    if net.backend == "native" or not on_cpu or len(tensors[0]) <= _ROWS_PER_CALL:
+        return list(net(*tensors).values())
+    chunks = zip(*(tensor.split(_ROWS_PER_CALL) for tensor in tensors), strict=True)
+    return [torch.cat(parts) for parts in zip(*(net(*chunk).values() for chunk in chunks), strict=True)]

@@ -7,6 +7,7 @@ import sympy as sp
 import torch
 
 import symnet
+from symnet.polynomial import program
 from tests.polynomial.reference import from_roots
 
 INF, NAN = math.inf, math.nan
@@ -92,12 +93,14 @@ def test_float32_is_sorted_after_rounding():
 
 
 @both
-def test_strides_and_batch_size_do_not_matter_and_the_input_is_kept(solver):
+def test_strides_batch_size_and_back_end_do_not_matter_and_the_input_is_kept(solver, monkeypatch):
     columns = torch.randint(-3, 4, (5, 17_000), generator=torch.Generator().manual_seed(0)).double()
     before = columns.clone()
     found = solver(columns.T)
     assert torch.equal(columns, before)
     torch.testing.assert_close(found[-50:], solver(columns.T[-50:].contiguous()), equal_nan=True)
+    monkeypatch.setattr(program, "BACKEND", "torch")
+    torch.testing.assert_close(solver(columns.T), found, rtol=1e-14, atol=1e-14, equal_nan=True)
 
 
 @both
