@@ -14,7 +14,7 @@ from symnet.compiler.graph import Node
 from symnet.errors import UnsupportedError
 from symnet.inspection.judging import distance
 from symnet.inspection.oracle import Exact, Oracle, format_of
-from symnet.inspection.tracing import operands_of, rows_in_use
+from symnet.inspection.tracing import operands_of, row_wise, rows_in_use
 from symnet.module import Net
 
 
@@ -27,7 +27,7 @@ class Row:
         self._oracles: dict[Hashable, Oracle | None] = {}
         with torch.inference_mode(False), torch.enable_grad():
             traced = net._trace(*(argument.clone().requires_grad_() for argument in arguments))[1]
-        self._tensors = {node: tensor for node, tensor in traced.items() if isinstance(tensor, Tensor)}
+        self._tensors = row_wise(net._graph(), traced)
         self.values: dict[Node, Any] = {node: tensor.item() for node, tensor in self._tensors.items()}
         self.used = rows_in_use(net._graph(), self.values, True)
         self.dtype = arguments[0].dtype.to_real() if arguments else torch.float64
@@ -35,9 +35,9 @@ class Row:
     def exact(self, node: Node) -> Exact | None:
         """What the node should have made of the operands that it was given. None if SymPy cannot say."""
         operands = operands_of(node)
-        if node not in self.values or node.op in ("gather", "input", "parameter", "weight", "constant"):
+        if not node.args or node.op == "gather":
             return None
-        if any(isinstance(self.values[each], complex) for each in (node, *operands)):
+        if not all(isinstance(self.values.get(each), float | bool) for each in (node, *operands)):
             return None
         inner = node.args[0] if node.op == "item" else None
         key = (node.op, node.attr, len(operands), inner and (inner.op, inner.attr))

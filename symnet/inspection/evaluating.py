@@ -12,6 +12,7 @@ from symnet.inspection.estimates import (
     TRUE,
     Arithmetic,
     Estimate,
+    Kernel,
     NoBound,
     Number,
     Reason,
@@ -20,7 +21,7 @@ from symnet.inspection.estimates import (
 )
 from symnet.inspection.functions import Function, to_mpmath
 from symnet.inspection.steps import Kind, Step
-from symnet.inspection.ulps import stated_ulps
+from symnet.inspection.ulps import stated_accuracy
 
 Outcome = Estimate | Reason
 
@@ -85,15 +86,22 @@ class Evaluation:
             return self.arithmetic.power(*operands)
         if step.kind is Kind.SLOPE:
             function, position = step.detail
-            return self.arithmetic.apply(function.slope(position), operands, stated_ulps(function))
+            return self._apply(function, function.slope(position), operands)
         return self._function(step.detail, operands)
 
     def _function(self, function: Function, operands: list[Estimate]) -> Estimate:
         if function.template.func is sp.Abs:  # its kink moves the value by no more than the operand moved
             size, error = operands[0].size, operands[0].error
             return Estimate(size, size, error if operands[0].axis else error + self.arithmetic.eps * size, 1)
-        result = self.arithmetic.apply(function, operands, stated_ulps(function))
+        result = self._apply(function, function, operands)
         return result._replace(axis=1) if function.always_real and result is not NAN else result
+
+    def _apply(self, function: Function, kernel: Kernel, operands: list[Estimate]) -> Estimate:
+        ulps, rounded = stated_accuracy(function)
+        for place in rounded:
+            operand = operands[place]
+            operands[place] = operand._replace(error=operand.error + ulps * self.arithmetic.eps * operand.size)
+        return self.arithmetic.apply(kernel, operands, ulps)
 
     def _piecewise(self, step: Step) -> Estimate:
         for branch, condition in zip(step.operands[::2], step.operands[1::2], strict=True):

@@ -117,7 +117,8 @@ def _finding(net: Net, trouble: Trouble, labels: dict[Node, Label], trace: Row, 
     node, label = trouble.node, labels[trouble.node]
     place = f"{label.name} = {label.subexpression}" if label.step else f"the {computed_by(net, node)} {label.name}"
     where = f"row {trouble.row}" + f" (one of {trouble.rows:,} such rows in {rows:,})" * (trouble.rows > 1)
-    operands = [arg for arg in dict.fromkeys(operands_of(node)) if arg.op != "constant" and trace.used[arg]][:4]
+    operands = [arg for arg in dict.fromkeys(operands_of(node)) if arg.op != "constant" and trace.used[arg]]
+    operands = [arg for arg in operands if arg in trace.values][:4]
     given = ", and ".join(f"{labels[arg].subexpression} is {number_text(trace.values[arg])}" for arg in operands)
     if trouble.kind == "cancellation":
         what = f"{trouble.digits:.0f} digits cancel"
@@ -144,7 +145,7 @@ def _remedy(net: Net, trouble: Trouble, trace: Row) -> str:
         return "It comes from a function that was given in functions=."
     if node.op == "item":
         return "The matrix is singular there. Keep the inputs away from that point."
-    if any(math.isinf(abs(trace.values[arg])) for arg in node.args):
+    if any(math.isinf(abs(trace.values.get(arg, 0))) for arg in node.args):
         return "An operand is infinite: mend that first."
     exact = trace.exact(node)
     if exact is None or exact.reason in (Reason.POLE, Reason.UNDEFINED):

@@ -107,9 +107,7 @@ class Explanation:
     def _shown(self) -> list[NodeRecord]:
         """Of a long table, the nodes with findings and those with the largest shares."""
         marked = {finding.node for finding in self.findings}
-        ranked = sorted(
-            self._steps()[::-1], key=lambda node: (node.node not in marked, -(node.share or 0), not node.used)
-        )
+        ranked = sorted(self._steps(), key=lambda n: (n.node not in marked, -(n.share or 0), not n.used, -n.id))
         kept = {node.id for node in ranked[:_MOST_LINES]}
         return [node for node in self.nodes if node.id in kept]
 

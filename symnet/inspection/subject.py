@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from symnet.compiler.frontend.naming import name_of
-from symnet.errors import SymnetTypeError
+from symnet.errors import SymnetTypeError, UnsupportedError
 from symnet.inspection.oracle import Oracle
 from symnet.module import Net
 
@@ -25,6 +25,12 @@ class Subject:
     """`leaves` has each scalar input, and each element of an input with axes of its own."""
 
     def __init__(self, net: Net) -> None:
+        for slot, value in zip(net._formula.parameters, net.params.values(), strict=True):
+            if value.ndim > len(slot.shape):
+                raise UnsupportedError(
+                    f"the parameter {slot.name!r} has batch axes of its own, so there is no single formula to check. "
+                    "Compile it with one value, or as an input"
+                )
         self.net = net
         self.slots = net._formula.inputs
         self.owners = [slot for slot in self.slots for _ in np.ndindex(slot.shape)]

@@ -59,16 +59,23 @@ def find_trouble(subject: Subject, arguments: list[Tensor], rows: int) -> list[T
     graph = subject.net._graph()
     with torch.no_grad():
         traced = subject.net._trace(*arguments)[1]
-    # A node with several results is looked at through its items.
-    values = {
-        node: np.broadcast_to(value.numpy(force=True), rows)
-        for node, value in traced.items()
-        if isinstance(value, Tensor)
-    }
+    values = {node: np.broadcast_to(tensor.numpy(force=True), rows) for node, tensor in row_wise(graph, traced).items()}
     spoilt = ~np.all([np.isfinite(values[output]) for output in graph.outputs], axis=0)
     used = rows_in_use(graph, values, np.ones(rows, dtype=bool))
     found = [trouble for node in values for trouble in _at(node, values, used[node], spoilt)]
     return sorted(found, key=lambda trouble: (not trouble.harmful, trouble.digits and 1 / trouble.digits))
+
+
+def row_wise(graph: Graph, traced: Mapping[Node, Any]) -> dict[Node, Tensor]:
+    """The nodes that have one number to a row: not a call with several results, nor a table such as the factorials."""
+    tensors: dict[Node, Tensor] = {}
+    varying: set[Node] = set()
+    for node in graph.ordered():
+        if node.op == "input" or not varying.isdisjoint(node.args):
+            varying.add(node)
+        if isinstance(traced[node], Tensor) and (node in varying or not traced[node].ndim):
+            tensors[node] = traced[node]
+    return tensors
 
 
 def rows_in_use(graph: Graph, values: Mapping[Node, Any], every_row: Any) -> dict[Node, Any]:
@@ -90,7 +97,7 @@ def operands_of(node: Node) -> tuple[Node, ...]:
 
 
 def _at(node: Node, values: dict[Node, Any], used: Any, spoilt: Any) -> Iterator[Trouble]:
-    value, operands = values[node], [values[arg] for arg in operands_of(node)]
+    value, operands = values[node], [values[arg] for arg in operands_of(node) if arg in values]
     if node.op == "constant":
         return
     if not np.isfinite(value).all():

@@ -1,6 +1,7 @@
-"""How many units in the last place each function may be off by. This is all that the oracle takes from the compiler."""
+"""How far each function may be off. This is all that the oracle takes from the compiler."""
 
 from functools import cache
+from typing import NamedTuple
 
 from symnet.compiler.operators import OPERATORS
 from symnet.inspection.functions import Function
@@ -9,9 +10,20 @@ from symnet.inspection.functions import Function
 _DEFAULT_ULPS = 4
 
 
+class Accuracy(NamedTuple):
+    """The result is within `ulps` of the exact one for operands of which the `rounded` have moved by as many ulps."""
+
+    ulps: float
+    rounded: tuple[int, ...] = ()
+
+
 @cache
-def stated_ulps(function: Function) -> float:
-    stated = (row.ulps for row in OPERATORS.values() if row.sympy is function.template.func)
-    ulps = max(stated, default=_DEFAULT_ULPS)
+def stated_accuracy(function: Function) -> Accuracy:
+    row = next((row for row in OPERATORS.values() if row.sympy is function.template.func), None)
+    ulps = row.ulps if row else _DEFAULT_ULPS
     # A complex result is measured by its modulus, and each of its parts takes several real operations.
-    return 2 * max(ulps, 1) if function.is_complex else ulps
+    ulps = 2 * max(ulps, 1) if function.is_complex else ulps
+    if not (row and row.rounds_arguments):
+        return Accuracy(ulps)
+    free = [argument for place, argument in enumerate(function.template.args) if place not in row.fixed_arguments]
+    return Accuracy(ulps, tuple(place for place, operand in enumerate(function.operands) if operand in free))
