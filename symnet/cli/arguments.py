@@ -10,6 +10,7 @@ from symnet.errors import SymnetValueError
 
 # No real argument holds a NUL. One in front of `-x^2` or `-1e3` stops argparse from taking it for an option.
 _SHIELD = "\0"
+_PATHS = ("data", "out", "plot", "ops")
 
 _OVERVIEW = """\
 examples:
@@ -43,7 +44,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     before_dashes = list(itertools.takewhile("--".__ne__, rest))
     words = [word if word == "-h" or _is_long_option(word) else _shielded(word) for word in before_dashes]
     options = commands.choices[argv[0]].parse_intermixed_args([*words, *map(_shielded, rest)])
-    return argparse.Namespace(**{name: _unshielded(value) for name, value in vars(options).items()})
+    return argparse.Namespace(**{name: _restored(value, name in _PATHS) for name, value in vars(options).items()})
 
 
 def _is_long_option(word: str) -> bool:
@@ -54,10 +55,14 @@ def _shielded(word: str) -> str:
     return _SHIELD + word if word.startswith("-") else word
 
 
-def _unshielded(value: Any) -> Any:
+def _restored(value: Any, is_path: bool = False) -> Any:
     if isinstance(value, list):
-        return list(map(_unshielded, value))
-    return value.removeprefix(_SHIELD) if isinstance(value, str) else value
+        return list(map(_restored, value))
+    if not isinstance(value, str):
+        return value
+    word = value.removeprefix(_SHIELD)
+    # In an ASCII locale, Python hands over the bytes of θ or √ undecoded.
+    return word if is_path else word.encode(errors="surrogateescape").decode(errors="replace")
 
 
 def _command(commands: Any, name: str, module: str, summary: str, *examples: str) -> argparse.ArgumentParser:
@@ -210,6 +215,6 @@ def _train(commands: Any) -> None:
 
 def _integer(word: str) -> int:
     try:
-        return int(_unshielded(word))
+        return int(_restored(word))
     except ValueError:
         raise argparse.ArgumentTypeError(f"{word!r} is not a whole number") from None
