@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from symnet.compiler.formula import Formula
 from symnet.compiler.graph import Graph, Node
+from symnet.compiler.identities import apply_identities
 from symnet.compiler.passes.calls import gather_calls
 from symnet.compiler.passes.clamps import lift_clamps
 from symnet.compiler.passes.complex_split import split_complex
@@ -12,6 +13,7 @@ from symnet.compiler.passes.constants import fold_constants
 from symnet.compiler.passes.decomposition import decompose
 from symnet.compiler.passes.expansion import expand_composites
 from symnet.compiler.passes.masking import mask_branches
+from symnet.compiler.passes.sharing import absorb_negations, share_pairs
 from symnet.compiler.passes.tuning import TunedNode, open_tuned, tune
 from symnet.trained_ops.library import Library
 
@@ -48,10 +50,13 @@ def lower(formula: Formula, settings: Settings, library: Library, *, exact: bool
         graph = graph.rewrite(_open_tuned) if tuned else graph
         graph = expand_composites(graph, keep_complex_forms=True)
         graph = split_complex(graph, formula, settings.complex_parameters)
+    elif regroup:
+        graph = apply_identities(graph)
     graph = lift_clamps(graph)
-    expanded = expand_composites(graph)
-    if expanded is not graph or settings.is_complex:
-        graph = fold_constants(expanded, is_complex=False, regroup=False)
+    graph = expand_composites(graph)
+    graph = fold_constants(graph, is_complex=False, regroup=False)
+    if regroup:
+        graph = absorb_negations(share_pairs(graph))
     graph = decompose(graph, library)
     graph = mask_branches(graph, live_units=live_units)
     return Lowered(graph, tuned)

@@ -1,6 +1,5 @@
 """The module that `symnet.compile` gives."""
 
-import copy
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, Self
@@ -111,10 +110,13 @@ class Net(nn.Module):
         >>> symnet.compile("k*x^2", parameters={"k": 1.5}).to_sympy()
         1.5*x**2
         """
+        return self._export(self._values(substitute=substitute), evaluate=evaluate)
+
+    def _export(self, values: Values, *, evaluate: bool = True) -> Any:
         graph = self._formula.graph
         if self._settings.tuned:
             graph, _ = tune(graph, is_complex=self._settings.is_complex)
-        expressions = export_nodes(self._formula, graph, self._values(substitute=substitute), evaluate=evaluate)
+        expressions = export_nodes(self._formula, graph, values, evaluate=evaluate)
         return arrange(self._formula.layout, [expressions[output] for output in graph.outputs])
 
     def unfreeze(self) -> Self:
@@ -161,7 +163,7 @@ class Net(nn.Module):
         nn.Module.__init__(fused)
         fused._formula, fused._settings, fused._exact = self._formula, self._settings, self._exact
         fused._frozen, fused._fusion, fused.training = True, backend, self.training
-        fused.units = copy.deepcopy(self.units).freeze()
+        fused.units = self.units.snapshot()
         fused.params, fused.functions, fused.tuned = self.params, self.functions, self.tuned
         fused._lower(self._lowered if self._frozen else None)
         fused._build()

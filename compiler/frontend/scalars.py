@@ -7,7 +7,7 @@ from typing import Any
 
 import sympy
 
-from symnet.compiler.frontend.floats import float_constant
+from symnet.compiler.frontend.floats import float_constant, written_float
 from symnet.compiler.frontend.importer import (
     Importer,
     Scope,
@@ -183,8 +183,8 @@ def _piecewise(importer: Importer, expr: Any, scope: Scope) -> Steps[Node]:
         if condition.op == "truth" and not condition.attr:
             continue
         # A Float that is a whole branch is a level, not a constant to train.
-        if isinstance(value, sympy.Float):
-            branches.append((condition, float_constant(importer.graph, value)))
+        if (level := written_float(value)) is not None:
+            branches.append((condition, float_constant(importer.graph, level)))
         else:
             branches.append((condition, as_number((yield value, scope), expr)))
         if condition.op == "truth":

@@ -141,9 +141,17 @@ class _Folder:
         return graph.add(node.op, *zip((constant, 1), *rest, strict=True))
 
 
+def _may_fold(graph: Graph, regroup: bool) -> bool:
+    for node in graph.ordered():
+        known = sum(arg.op in ("constant", "truth") for arg in node.args)
+        if node.op in ("number", "truth") or (known and (regroup or known == len(node.args) or node.op == "pow")):
+            return True
+    return False
+
+
 def fold_constants(graph: Graph, *, is_complex: bool, regroup: bool) -> Graph:
     """In the real domain, a constant that is not real becomes NaN."""
-    return graph.rewrite(_Folder(is_complex=is_complex, regroup=regroup))
+    return graph.rewrite(_Folder(is_complex=is_complex, regroup=regroup)) if _may_fold(graph, regroup) else graph
 
 
 def holds_non_real_constant(graph: Graph) -> bool:

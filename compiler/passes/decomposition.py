@@ -60,7 +60,7 @@ class _Decomposer:
         above, below = [], []
         for factor, exponent in zip(args, node.attr, strict=True):
             if exponent == 1 and _is_inexact_reciprocal(factor):
-                below.append(graph.constant(factor.attr.denominator))
+                below.append(graph.constant(1 / factor.attr))
             else:
                 (above if exponent > 0 else below).append(self._power(factor, abs(exponent)))
         multiply = functools.partial(_unit, "mul")
@@ -95,7 +95,7 @@ def _is_inexact_reciprocal(node: Node) -> bool:
     """1/3, say: dividing by 3 rounds once, and multiplying by its float twice."""
     if type(node.attr) is not Fraction or node.op != "constant":
         return False
-    return node.attr.numerator == 1 and node.attr.denominator.bit_count() > 1 and node.attr.denominator < 2**53
+    return abs(node.attr.numerator) == 1 and node.attr.denominator.bit_count() > 1 and node.attr.denominator < 2**53
 
 
 def decompose(graph: Graph, library: Library) -> Graph:
