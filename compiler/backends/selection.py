@@ -9,8 +9,6 @@ from symnet.compiler.backends.native.routine import NoKernel
 from symnet.compiler.backends.native.toolchain import BuildError
 
 BACKENDS = ("auto", "torch", "native")
-# The largest kernels that are built: "auto" waits some seconds for one, and "native" some minutes.
-_MOST_STEPS = {"auto": 10_000, "native": 250_000}
 
 
 def fused_forward(program: Program, backend: str) -> tuple[Callable[..., Any], str]:
@@ -18,7 +16,7 @@ def fused_forward(program: Program, backend: str) -> tuple[Callable[..., Any], s
     torch_forward = build_forward(program)
     if backend != "torch":
         try:
-            return native_forward(program, torch_forward, _MOST_STEPS[backend]), "native"
+            return native_forward(program, torch_forward, insists=backend == "native"), "native"
         except NoKernel:
             pass
         except BuildError:

@@ -32,6 +32,8 @@ def assert_agree(nets, *inputs):
     """Values, gradients, shapes and dtypes agree, and a kernel computed them."""
     inputs = [tensor.detach().requires_grad_() for tensor in inputs]
     native, reference = (values_and_gradients(net, *inputs) for net in nets)
+    # A first call goes the long way round, and builds what later ones launch directly.
+    torch.testing.assert_close(values_and_gradients(nets[0], *inputs), native, rtol=0, atol=0, equal_nan=True)
     assert all(map(ran_natively, native[0]))
     tolerance = 1e4 * torch.finfo(native[0][0].dtype).eps if native[0][0].real.element_size() == 8 else 1e-4
     torch.testing.assert_close(native, reference, rtol=tolerance, atol=tolerance, equal_nan=True)

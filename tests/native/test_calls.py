@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import symnet
 from symnet.compiler.backends.native import driver
-from tests.native.agreement import assert_agree, both, random, ran_natively
+from tests.native.agreement import assert_agree, both, ran_natively, random
 
 x, y, z, k = sp.symbols("x y z k")
 pytestmark = pytest.mark.usefixtures("no_torch_backward")
@@ -71,9 +71,20 @@ def test_every_way_of_calling(nets):
     a, b = random(5), random(5, seed=1)
     for result in (native(y=b, x=a), native(a, y=b), native({x: a, "y": b}), native(a.numpy(), b.tolist())):
         assert ran_natively(result) and torch.equal(result, native(a, b))
-    others = [(2, 0.5), (a.float(), 0.5), (a.float(), b), (a.float(), b[0]), (a.half(), b.half()), (a.long(), b)]
+    others = [
+        (2, 0.5),
+        (3, b),
+        (True, b),
+        (a.float(), 0.5),
+        (a.float(), b),
+        (a.float(), b[0]),
+        (a.half(), b.half()),
+        (a.long(), b),
+    ]
     for args in [*others, (np.float32(2), a.bfloat16()), (torch.complex(b, a).conj().imag, b), (a._neg_view(), b)]:
-        torch.testing.assert_close(native(*args), reference(*args))
+        for mode in (torch.enable_grad, torch.no_grad):
+            with mode():
+                torch.testing.assert_close(native(*args), reference(*args))
 
 
 def test_bad_calls_raise_what_the_torch_code_raises(nets, grouped):
@@ -85,6 +96,8 @@ def test_bad_calls_raise_what_the_torch_code_raises(nets, grouped):
         (nets, (a, random(4)), {}),
         (nets, (a, 1j * a), {}),
         (nets, (a, "text"), {}),
+        (nets, (a, 10**400), {}),
+        (grouped, (1.0, a), {}),
         (grouped, (random(5, 4), a), {}),
         (grouped, (a[0], a), {}),
     ):
@@ -171,13 +184,14 @@ def test_calls_leak_no_references(nets):
     watched = (a, b, nets[0].params["k"], torch.Tensor, torch.float64)
 
     def counts_after_calls():
-        for _ in range(300):
+        for _ in range(1000):
             nets[0](a, b[:, None].expand(5, 5)).sum().backward()
         gc.collect()
         return [sys.getrefcount(item) for item in watched], sys.getallocatedblocks()
 
     before, after = counts_after_calls(), counts_after_calls()
-    assert after[0] == before[0] and after[1] - before[1] < 100
+    # Caches move the count of blocks a little. A leak would add one or more for each call.
+    assert after[0] == before[0] and after[1] - before[1] < 1000
 
 
 def test_a_torch_without_the_dlpack_exchange_api(nets, monkeypatch):

@@ -12,7 +12,7 @@ from symnet.compiler.backends.native.templates import vector_form
 from symnet.compiler.backends.native.toolchain import vector_symbol
 from symnet.compiler.operators import OPERATORS
 from tests.exactness import assert_matches_sympy
-from tests.native.agreement import assert_agree, both, random, ran_natively
+from tests.native.agreement import assert_agree, both, ran_natively, random
 
 x, y, z, k = sp.symbols("x y z k")
 pytestmark = pytest.mark.usefixtures("no_torch_backward")

@@ -13,8 +13,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
 
 import symnet
-from symnet.compiler.backends import selection
-from tests.native.agreement import both, random, ran_natively, values_and_gradients
+from symnet.compiler.backends.native import forward
+from tests.native.agreement import both, ran_natively, random, values_and_gradients
 
 x, y, k = sp.symbols("x y k")
 A, B = random(6), random(6, seed=1)
@@ -95,6 +95,15 @@ def test_second_derivatives_of_grouped_complex_and_unread_operands():
     assert torch.autograd.gradgradcheck(native, (members, unread))
 
 
+def test_a_backward_pass_under_compiled_autograd(nets):
+    a = tracked(A)
+    expected = torch.autograd.grad(nets[1](a, B).sum(), a)[0]
+    total = nets[0](a, B).sum()
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+        total.backward()
+    torch.testing.assert_close(a.grad, expected)
+
+
 def test_an_operand_changed_before_the_backward_pass_raises(nets):
     for net in nets:
         b = tracked(B) * 1
@@ -140,6 +149,15 @@ def test_what_has_no_kernel_runs_in_torch(monkeypatch):
     gathering = symnet.compile(table[i], parameters={table: A}).fuse("native")
     assert gathering.backend == "torch" and gathering(2) == A[2]
     assert symnet.compile("f(x)", functions={"f": torch.relu}).fuse("native").backend == "torch"
-    monkeypatch.setitem(selection._MOST_STEPS, "auto", 3)
+    assert symnet.compile(sp.im(sp.gamma(x)), domain="complex").fuse("native").backend == "torch"
+    monkeypatch.setattr(forward, "_MOST_STEPS_UNASKED", 3)
     large = symnet.compile("sin(x)*x + y")
     assert (large.fuse().backend, large.fuse("native").backend) == ("torch", "native")
+
+
+def test_auto_leaves_to_torch_a_grid_on_which_it_does_far_less_work():
+    net = symnet.compile(sum(sp.sin(n * x) for n in range(1, 9)) * y)
+    column, row = tracked(random(400, 1)), random(400)
+    auto = net.fuse()
+    assert not ran_natively(auto(column, row)) and ran_natively(net.fuse("native")(column, row))
+    assert ran_natively(auto(column + row, row)) and ran_natively(auto(column[:5], row))

@@ -1,9 +1,10 @@
 """Reverse-mode derivatives of a routine, as another routine. Every rule comes from the operator table."""
 
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
-from symnet.compiler.backends.native.driver import Column, Port
+from symnet.compiler.backends.native.driver import Column, Flag, Port
 from symnet.compiler.backends.native.elimination import eliminate
 from symnet.compiler.backends.native.routine import NoKernel, Routine
 from symnet.compiler.derivative import chain, partials
@@ -46,6 +47,12 @@ def _pulled_back(partial: Node, change: Node) -> Node:
     return chain(partial, change)
 
 
+def _gradient_port(operand: Port, number: int, written: int) -> Port:
+    entries = math.prod(operand.shape) * (2 if operand.flags & Flag.COMPLEX else 1)
+    is_whole = written == entries and not operand.flags & Flag.OPEN_ENDED
+    return Port(operand.shape, Flag.NONE if is_whole else Flag.SPARSE, number)
+
+
 def adjoint_of(routine: Routine, wanted: Collection[int], seeded: Sequence[int]) -> Routine:
     """From the operands and the gradients of the `seeded` results, to the gradients of the `wanted` operands.
 
@@ -75,12 +82,13 @@ def adjoint_of(routine: Routine, wanted: Collection[int], seeded: Sequence[int])
                 if arg in varying and partial is not None and not isinstance(partial, str):
                     terms[arg].append(_pulled_back(graph.lift(partial), change))
 
-    ports = {port: result for result, port in enumerate(sorted({column.port for column in gradients}))}
+    entries = Counter(column.port for column in gradients)
+    ports = {port: result for result, port in enumerate(sorted(entries))}
     columns = sorted(gradients)
     graph.outputs = tuple(gradients[column] for column in columns)
     return Routine(
         graph,
         (*routine.operands, *(routine.results[result] for result in seeded)),
-        tuple(Port(routine.operands[port].shape, gradient_of=port) for port in ports),
+        tuple(_gradient_port(routine.operands[port], port, entries[port]) for port in ports),
         tuple(column._replace(port=ports[column.port]) for column in columns),
     )

@@ -14,10 +14,11 @@ enum { METH_FASTCALL = 0x80 };
 extern Object _Py_NoneStruct, _Py_TrueStruct, _Py_FalseStruct;
 Object *PyBytes_FromStringAndSize(const char *, intptr_t), *PyCFunction_NewEx(PyMethodDef *, Object *, Object *);
 Object *PyDict_GetItem(Object *, Object *), *PyErr_NoMemory(void), *PyLong_FromLongLong(long long);
-Object *PyObject_GetAttr(Object *, Object *), *PyObject_Type(Object *);
+Object *PyObject_GetAttr(Object *, Object *), *PyObject_Type(Object *), *PyErr_Occurred(void);
 Object *PyObject_Vectorcall(Object *, Object *const *, size_t, Object *);
 Object *PyTuple_GetItem(Object *, intptr_t), *PyTuple_New(intptr_t);
 char *PyBytes_AsString(Object *);
+double PyFloat_AsDouble(Object *);
 int PyTuple_SetItem(Object *, intptr_t, Object *);
 intptr_t PyTuple_Size(Object *);
 long long PyLong_AsLongLong(Object *);
@@ -40,11 +41,12 @@ typedef struct {
 } DLPackExchangeAPI;
 
 /* Work is rows times the plan's cost. This much takes some microseconds: enough to pay for a thread. */
-enum { WORK_PER_THREAD = 200000 };
+enum { WORK_PER_THREAD = 200000, WORK_TO_ASK_ABOUT = 25 * WORK_PER_THREAD };
 
 /* In the order in which driver.py gives them. */
 static struct {
-    Object *tensor, *parameter, *to_dlpack, *exchange_api, *is_neg, *is_conj, *requires_grad, *is_grad_enabled;
+    Object *tensor, *parameter, *to_dlpack, *exchange_api, *float_type, *int_type;
+    Object *is_neg, *is_conj, *requires_grad, *is_grad_enabled;
     Object *interceptors, *forward_ad, *level_name, *empty_like, *empty, *empty_keywords, *dtypes, *cpu, *thread_count;
 } torch;
 static int (*borrow_dltensor)(Object *, DLTensor *);
@@ -101,9 +103,17 @@ static Verdict view_tensor(Object *tensor, View *view) {
     return verdict;
 }
 
+static int is_number(const View *view) { return view->data == (const char *)&view->number; }
+
+static Verdict view_number(Object *number, View *view) {
+    *view = (View){.data = (char *)&view->number, .number = PyFloat_AsDouble(number), .width = 8};
+    return PyErr_Occurred() ? PyErr_Clear(), CONVERTIBLE : USABLE;
+}
+
 static Verdict view_argument(Object *argument, View *view) {
     Object *type = PyObject_Type(argument);
     Py_DecRef(type);
+    if (type == torch.float_type || type == torch.int_type) return view_number(argument, view);
     if (type != torch.tensor && type != torch.parameter) return CONVERTIBLE;
     /* torch negates and conjugates lazily, by a flag that DLPack does not carry. */
     if (!is_nothing(call(torch.is_neg, argument))) return CONVERTIBLE;
@@ -111,11 +121,17 @@ static Verdict view_argument(Object *argument, View *view) {
     return verdict == USABLE && view->is_complex && !is_nothing(call(torch.is_conj, argument)) ? CONVERTIBLE : verdict;
 }
 
+/* A plain number takes the dtype and device of the other inputs, so it needs a tensor among them. */
 static int fits(const Plan *plan, const View *views) {
+    int has_number = 0, has_tensor = 0;
     for (int64_t k = 0; k < plan->operands; k++) {
         const Port *port = plan->ports + k;
         const View *view = views + k;
-        if (view->width != plan->width && !(port->flags & ANY_WIDTH)) return 0;
+        has_number |= is_number(view);
+        if (!is_number(view) && !(port->flags & ANY_WIDTH)) {
+            if (view->width != plan->width) return 0;
+            has_tensor = 1;
+        }
         if (view->is_complex && !(port->flags & COMPLEX)) return 0;
         if (view->axes < port->rank || (port->flags & UNBATCHED && view->axes > port->rank)) return 0;
         for (int axis = 0; axis < port->rank; axis++) {
@@ -123,7 +139,7 @@ static int fits(const Plan *plan, const View *views) {
             if (port->flags & OPEN_ENDED ? size < port->shape[axis] : size != port->shape[axis]) return 0;
         }
     }
-    return 1;
+    return has_tensor || !has_number;
 }
 
 typedef struct {
@@ -179,10 +195,9 @@ static int is_alike(const View *a, const View *b) {
     return 1;
 }
 
-static Object *allocate(const View *result, Object *const *operands, const View *views, int64_t count) {
-    /* `empty_like` has the fewest arguments to parse. */
-    for (int64_t k = 0; k < count; k++)
-        if (is_alike(result, views + k)) return call(torch.empty_like, operands[k]);
+/* `empty_like` has the fewest arguments to parse, so it is used if `operand` has the result's layout. */
+static Object *allocate(const View *result, Object *operand, const View *view) {
+    if (operand && is_alike(result, view) && !is_number(view)) return call(torch.empty_like, operand);
     Object *shape = PyTuple_New(result->axes);
     if (!shape) return NULL;
     for (int axis = 0; axis < result->axes; axis++) PyTuple_SetItem(shape, axis, PyLong_FromLongLong(result->shape[axis]));
@@ -192,14 +207,10 @@ static Object *allocate(const View *result, Object *const *operands, const View 
     return tensor;
 }
 
-/* Sets to zero a result of which the kernel does not write every entry. */
-static void clear_unwritten(const Plan *plan, int64_t port, const View *result, int64_t rows) {
-    int64_t entries = 1 << result->is_complex;
-    for (int axis = result->axes - (int)plan->ports[port].rank; axis < result->axes; axis++) entries *= result->shape[axis];
-    int64_t bytes = entries * result->width * (result->is_sum ? 1 : rows);
-    for (const Column *column = columns_of(plan) + plan->reads, *end = column + plan->writes; column < end; column++)
-        entries -= column->port == port && column->imaginary <= result->is_complex;
-    if (bytes && (entries || !rows)) memset(result->data, 0, bytes);
+static void clear(const View *result) {
+    int64_t bytes = result->width << result->is_complex;
+    for (int axis = 0; axis < result->axes; axis++) bytes *= result->shape[axis];
+    if (bytes) memset(result->data, 0, bytes);
 }
 
 static int64_t threads_for(int64_t work) {
@@ -217,12 +228,13 @@ static Object *compute(const Plan *plan, Object *const *operands, View *views, c
     for (int64_t k = plan->operands; results && k < plan->operands + plan->results; k++) {
         View made;
         lay_out(plan, plan->ports + k, views, batch, views + k);
-        Object *tensor = allocate(views + k, operands, views, plan->operands);
+        int64_t model = plan->ports[k].gradient_of >= 0 ? plan->ports[k].gradient_of : 0;
+        Object *tensor = allocate(views + k, plan->operands ? operands[model] : NULL, views + model);
         if (!tensor) return Py_DecRef(results), NULL;
         PyTuple_SetItem(results, k - plan->operands, tensor);
         if (view_tensor(tensor, &made) != USABLE) return Py_DecRef(results), owned(&_Py_FalseStruct);
         views[k].data = made.data;
-        if (plan->ports[k].gradient_of >= 0) clear_unwritten(plan, k, views + k, batch->rows);
+        if (plan->ports[k].flags & SPARSE || !batch->rows) clear(views + k);
     }
     if (!results || !batch->rows) return results;
     for (int64_t k = 0; k < plan->operands + plan->results; k++)
@@ -234,12 +246,8 @@ static Object *compute(const Plan *plan, Object *const *operands, View *views, c
     return finished ? results : (Py_DecRef(results), PyErr_NoMemory());
 }
 
-/* Gives `attach(needs, results, operands)` if any operand needs a gradient, and takes the reference to `results`. */
-static Object *attached(Object *attach, Object *results, Object *const *operands, int64_t count) {
-    char needs[count + 1], any = 0;
-    if (attach == &_Py_NoneStruct || is_nothing(call(torch.is_grad_enabled, NULL))) return results;
-    for (int64_t k = 0; k < count; k++) any |= needs[k] = !is_nothing(PyObject_GetAttr(operands[k], torch.requires_grad));
-    if (!any) return results;
+/* Gives `attach(needs, results, operands)`, and takes the reference to `results`. */
+static Object *attached(Object *attach, const char *needs, Object *results, Object *const *operands, int64_t count) {
     Object *arguments[] = {PyBytes_FromStringAndSize(needs, count), results, PyTuple_New(count)}, *answer = NULL;
     if (arguments[0] && arguments[2]) {
         for (int64_t k = 0; k < count; k++) PyTuple_SetItem(arguments[2], k, owned(operands[k]));
@@ -247,6 +255,27 @@ static Object *attached(Object *attach, Object *results, Object *const *operands
     }
     for (int k = 0; k < 3; k++) Py_DecRef(arguments[k]);
     return answer;
+}
+
+static Object *follow(Object *entry, const Plan *plan, Object *const *operands, View *views, const Batch *batch) {
+    Object *attach = PyTuple_GetItem(entry, 1), *accepts = PyTuple_GetItem(entry, 2);
+    int64_t count = plan->operands;
+    if (accepts != &_Py_NoneStruct && (double)batch->rows * plan->cost >= WORK_TO_ASK_ABOUT &&
+        is_nothing(PyObject_Vectorcall(accepts, operands, count, NULL)))
+        return owned(&_Py_FalseStruct);
+    char needs[count + 1], needs_any = 0, has_number = 0;
+    if (attach != &_Py_NoneStruct && !is_nothing(call(torch.is_grad_enabled, NULL))) {
+        for (int64_t k = 0; k < count; k++) {
+            has_number |= is_number(views + k);
+            needs[k] = !is_number(views + k) && !is_nothing(PyObject_GetAttr(operands[k], torch.requires_grad));
+            needs_any |= needs[k];
+        }
+    }
+    /* Autograd saves only tensors. */
+    if (needs_any && has_number) return owned(&_Py_NoneStruct);
+    Object *results = compute(plan, operands, views, batch);
+    if (!needs_any || !results || results == &_Py_FalseStruct) return results;
+    return attached(attach, needs, results, operands, count);
 }
 
 static Object *dispatch(Object *plans, Object *const *operands, int64_t count, View *views) {
@@ -258,10 +287,8 @@ static Object *dispatch(Object *plans, Object *const *operands, int64_t count, V
         Object *entry = PyTuple_GetItem(plans, k);
         const Plan *plan = (const Plan *)PyBytes_AsString(PyTuple_GetItem(entry, 0));
         Batch batch;
-        if (plan->operands != count || !fits(plan, views) || !broadcast(plan, views, &batch)) continue;
-        Object *results = compute(plan, operands, views, &batch);
-        if (!results || results == &_Py_FalseStruct) return results;
-        return attached(PyTuple_GetItem(entry, 1), results, operands, count);
+        if (plan->operands == count && fits(plan, views) && broadcast(plan, views, &batch))
+            return follow(entry, plan, operands, views, &batch);
     }
     return owned(&_Py_NoneStruct);
 }

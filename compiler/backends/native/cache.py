@@ -45,7 +45,9 @@ def _is_private(status: os.stat_result) -> bool:
 
 def _key(command: tuple[str, ...], source: str) -> str:
     compiler = os.stat(command[0])
-    c_library = os.confstr("CS_GNU_LIBC_VERSION") if "CS_GNU_LIBC_VERSION" in os.confstr_names else None
+    c_library = None
+    with contextlib.suppress(OSError, ValueError):
+        c_library = os.confstr("CS_GNU_LIBC_VERSION")
     # The command's flags name the processor's instruction set.
     setting = (command, compiler.st_size, compiler.st_mtime_ns, sys.platform, platform.machine(), c_library)
     return hashlib.sha256(f"{setting!a}\n{source}".encode()).hexdigest()[:40]

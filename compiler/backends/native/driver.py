@@ -6,7 +6,7 @@ import enum
 import functools
 import os
 from collections.abc import Callable, Sequence
-from importlib import resources
+from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -20,8 +20,18 @@ _FIRST_PROCESS = os.getpid()
 
 # (a byte per operand, set where it needs a gradient; the results; the operands) -> what the launch gives.
 Attach: TypeAlias = Callable[[bytes, tuple[Tensor, ...], tuple[Tensor, ...]], Any]
-# Plans for one formula, which differ only in what they accept.
-Plans: TypeAlias = tuple[tuple[bytes, Attach | None], ...]
+
+
+class Plan(NamedTuple):
+    """`encoded` is loop.c's `Plan`. `accepts`, if there is one, is asked about the operands of each large call."""
+
+    encoded: bytes
+    attach: Attach | None = None
+    accepts: Callable[..., bool] | None = None
+
+
+# Those of one formula, which differ only in the operands that they take.
+Plans: TypeAlias = tuple[Plan, ...]
 # (plans, *operands) -> the results by the first plan that fits; None if none does, though one may once the
 # operands are converted; False if the call has to go through torch.
 Launch: TypeAlias = Callable[..., Any]
@@ -37,6 +47,8 @@ class Flag(enum.IntFlag):
     ANY_WIDTH = 4
     # No batch axes, so that what depends on such operands alone is computed outside the loop.
     UNBATCHED = 8
+    # A result of which the kernel may not write every entry. It starts as zeros.
+    SPARSE = 16
 
 
 class Port(NamedTuple):
@@ -57,7 +69,7 @@ class Column(NamedTuple):
 
 @functools.cache
 def c_file(name: str) -> str:
-    return resources.files(__package__).joinpath(name).read_text(encoding="ascii")
+    return Path(__file__).with_name(name).read_text(encoding="ascii")
 
 
 def _openmp_parallel() -> Any:
@@ -84,6 +96,7 @@ def _torch_objects() -> tuple[Any, ...]:
     )
     return (
         *(Tensor, torch.nn.Parameter, torch._C._to_dlpack, getattr(Tensor, "__dlpack_c_exchange_api__", None)),
+        *(float, int),
         *(Tensor.is_neg, Tensor.is_conj, "requires_grad", torch.is_grad_enabled),
         *(interceptors, vars(forward_ad), "_current_level", torch.empty_like, torch.empty, ("dtype", "device")),
         *((torch.float32, torch.float64, torch.complex64, torch.complex128), torch.device("cpu")),

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from symnet.compiler.backends import runtime
 from symnet.compiler.backends.arguments import COMPLEX_OF, MISSING, Signature
 from symnet.compiler.backends.forward import Program
-from symnet.compiler.backends.native.driver import Flag, Plans, load_driver
+from symnet.compiler.backends.native.driver import Flag, Plan, Plans, load_driver
+from symnet.compiler.backends.native.economy import Economy
 from symnet.compiler.backends.native.gradients import Differentiable
 from symnet.compiler.backends.native.kernel import Kernel
 from symnet.compiler.backends.native.routine import NoKernel, routine_of
@@ -18,34 +19,43 @@ from symnet.compiler.backends.native.toolchain import BuildError
 from symnet.compiler.backends.torch_code import CodeWriter
 from symnet.compiler.formula import Layout
 
+# The largest kernels that are built: the compiler needs a minute or so for the one, and seconds for the other.
+_MOST_STEPS, _MOST_STEPS_UNASKED = 250_000, 15_000
+_VARIANTS = ((8, False), (4, False), (8, True), (4, True))
+
 
 class _Runner:
     """A program's kernels. That for float64 is built at once, and the others when a call first needs them."""
 
-    def __init__(self, program: Program, most_steps: int) -> None:
-        self._program, self._most_steps = program, most_steps
+    def __init__(self, program: Program, *, insists: bool) -> None:
+        self._program, self._insists = program, insists
+        self._most_steps = _MOST_STEPS if insists else _MOST_STEPS_UNASKED
+        if len(program.graph.ordered()) > self._most_steps:
+            raise NoKernel("so large a graph")
         self._routine, self.held = routine_of(program)
         self.signature = Signature(program.formula, is_complex=program.is_complex)
-        kernel = Kernel(self._routine, 8, most_steps)
+        kernel = Kernel(self._routine, 8, self._most_steps)
         self.launch = load_driver()
-        self.plans: Plans = ((kernel.build(), Differentiable(self._routine, 8, most_steps, self.launch).attach),)
+        self.plans: Plans = (self._plan(kernel),)
         # By the width of a float, and whether any parameter has batch axes.
         self._variants = {(8, False): self.plans}
 
+    def _plan(self, kernel: Kernel) -> Plan:
+        attach = Differentiable(kernel.routine, kernel.width, self._most_steps, self.launch).attach
+        return Plan(kernel.build(), attach, None if self._insists else Economy(kernel))
+
     def _variant(self, width: int, batched: bool) -> Plans:
         if (width, batched) not in self._variants:
-            routine, plans = self._routine, ()
+            routine = self._routine
             if batched:
                 ports = tuple(port._replace(flags=port.flags & ~Flag.UNBATCHED) for port in routine.operands)
                 routine = routine._replace(operands=ports)
             try:
-                plan = Kernel(routine, width, self._most_steps).build()
+                self._variants[width, batched] = (self._plan(Kernel(routine, width, self._most_steps)),)
             except BuildError:
-                self._variants[width, batched] = plans
-            else:
-                attach = Differentiable(routine, width, self._most_steps, self.launch).attach
-                self._variants[width, batched] = ((plan, attach),)
-                self.plans += self._variants[width, batched]
+                self._variants[width, batched] = ()
+            # Batched ones last, since they also take parameters with no batch axes, and do more work for them.
+            self.plans = tuple(plan for key in _VARIANTS for plan in self._variants.get(key, ()))
         return self._variants[width, batched]
 
     def _held_tensor(self, module: Any, kind: str, slot: Any, like: Tensor) -> Tensor:
@@ -96,11 +106,12 @@ def _binding(writer: CodeWriter, program: Program, signature: Signature, listed:
     ]
 
 
-def native_forward(program: Program, torch_forward: Callable[..., Any], most_steps: int) -> Callable[..., Any]:
-    """Raises NoKernel for a graph that C cannot compute within `most_steps`, and BuildError if it cannot be built."""
-    if len(program.graph.ordered()) > most_steps:
-        raise NoKernel("so large a graph")
-    runner = _Runner(program, most_steps)
+def native_forward(program: Program, torch_forward: Callable[..., Any], *, insists: bool) -> Callable[..., Any]:
+    """Raises NoKernel for a graph that C cannot compute, and BuildError if its kernel cannot be built.
+
+    Unless the caller `insists`, the torch code also keeps very large graphs, and calls that it does with less work.
+    """
+    runner = _Runner(program, insists=insists)
     writer = CodeWriter(lambda *_: "")
     inputs = [f"x{slot}" for slot in range(len(program.formula.inputs))]
     listed, by_torch = "".join(f"{name}, " for name in inputs), writer.refer(torch_forward)

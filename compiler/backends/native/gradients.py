@@ -1,6 +1,7 @@
 """Autograd for a native call: an adjoint kernel for first derivatives, and the torch code for all else."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from symnet.compiler.backends.native.adjoint import adjoint_of, varying_nodes
-from symnet.compiler.backends.native.driver import Column, Launch, Plans
+from symnet.compiler.backends.native.driver import Column, Launch, Plan, Plans
 from symnet.compiler.backends.native.kernel import Kernel
 from symnet.compiler.backends.native.routine import NoKernel, Routine
 from symnet.compiler.backends.native.toolchain import BuildError
@@ -19,6 +20,7 @@ _MOST_CHOICES = 16
 # An adjoint holds the forward steps, and about two more for each.
 _ADJOINT_GROWTH = 4
 Gradients = Sequence[Tensor | None]
+_is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 
 
 def _column(tensor: Tensor, column: Column) -> Tensor:
@@ -72,7 +74,9 @@ class _Pullback:
     """The backward pass to one choice of operands."""
 
     def __init__(self, owner: Differentiable, wanted: frozenset[int]) -> None:
-        self._owner, self._wanted = owner, wanted
+        self._owner, self._wanted, self.launch = owner, wanted, owner.launch
+        # For a single result, once built: its plans, and what arranges `(None, *gradients)` for autograd.
+        self.usual: tuple[Plans, Callable[[Gradients], Gradients]] | None = None
         routine = owner.routine
         varying = varying_nodes(routine.graph, wanted)
         outputs = zip(routine.writes, routine.graph.outputs, strict=True)
@@ -98,35 +102,29 @@ class _Pullback:
             return (), []
         try:
             kernel, ports = self._kernel(seeded)
-            self._built[seeded] = ((kernel.build(), None),), ports
+            self._built[seeded] = (Plan(kernel.build()),), ports
         except (BuildError, NoKernel):
             self._built[seeded] = (), []
         return self._built[seeded]
 
-    def __call__(self, operands: Sequence[Tensor], gradients: Gradients) -> Gradients:
-        """None, and then a gradient or None for each operand."""
-        if len(gradients) == 1 and gradients[0] is not None:
-            seeded, seeds = (0,), gradients
-        else:
-            # A result that was not used must not send a zero back: it could meet an infinite slope.
-            seeded = tuple(result for result, gradient in enumerate(gradients) if gradient is not None)  # type: ignore[assignment]
-            seeds = [gradients[result] for result in seeded]
-        found: list[Tensor | None] = [None] * (1 + len(operands))
-        if not seeded:
-            return found
+    def gradients(self, operands: Sequence[Tensor], seeds: Gradients) -> Gradients:
+        """A gradient or None for each operand."""
+        # A result that was not used must not send a zero back: it could meet an infinite slope.
+        seeded = tuple([result for result, seed in enumerate(seeds) if seed is not None])
         computed = None
-        if not torch.is_grad_enabled() and not torch.compiler.is_dynamo_compiling():
+        if seeded and not torch.is_grad_enabled() and not _is_dynamo_compiling():
             plans, ports = self._built.get(seeded) or self._build(seeded)
-            computed = self._owner.launch(plans, *operands, *seeds)
-            if computed is None and plans:
-                plain = [seed.resolve_conj().resolve_neg() for seed in seeds if seed is not None]
-                computed = self._owner.launch(plans, *operands, *plain)
+            computed = self.launch(
+                plans, *operands, *[seed.resolve_conj().resolve_neg() for seed in seeds if seed is not None]
+            )
+            if computed and len(seeds) == 1:
+                places = [1 + ports.index(port) if port in ports else 0 for port in range(len(operands))]
+                self.usual = plans, operator.itemgetter(0, *places)
         if not computed:
-            ports = sorted(self._wanted)
-            computed = self._by_torch(operands, gradients, ports)
-        for port, gradient in zip(ports, computed):  # noqa: B905 (strict= costs as much as the loop)
-            found[1 + port] = gradient
-        return found
+            ports = sorted(self._wanted) if seeded else []
+            computed = self._by_torch(operands, seeds, ports) if seeded else ()
+        by_port = dict(zip(ports, computed, strict=True))
+        return [by_port.get(port) for port in range(len(operands))]
 
     def _by_torch(self, operands: Sequence[Tensor], gradients: Gradients, ports: Sequence[int]) -> Gradients:
         keeps_graph = torch.is_grad_enabled()
@@ -152,26 +150,33 @@ class NativeKernel(torch.autograd.Function):
     def forward(ctx: Any, call: tuple[_Pullback, tuple[Tensor, ...]], *operands: Tensor) -> tuple[Tensor, ...]:
         pullback, results = call
         ctx.pullback = pullback
+        # Attributes are set directly, which is all that `save_for_backward` and its like would do.
         if pullback.unread:
             # The adjoint still takes its shapes from these.
             ctx.unread = [operands[port].detach() for port in pullback.unread]
-            ctx.save_for_backward(*[operands[port] for port in pullback.read])
+            ctx.to_save = tuple([operands[port] for port in pullback.read])
         else:
-            ctx.save_for_backward(*operands)
-        ctx.set_materialize_grads(False)
+            ctx.to_save = operands
+        ctx.materialize_grads = False
         if pullback.constant_results:
             ctx.mark_non_differentiable(*[results[result] for result in pullback.constant_results])
         return results
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, *seeds: Tensor | None) -> Gradients:
         pullback, operands = ctx.pullback, ctx.saved_tensors
         if pullback.unread:
             operands = list(operands)
             for port, operand in zip(pullback.unread, ctx.unread, strict=True):
                 operands.insert(port, operand)
-        return tuple(pullback(operands, gradients))
+        if not _is_dynamo_compiling() and pullback.usual and not torch.is_grad_enabled():
+            plans, arrange = pullback.usual
+            if computed := pullback.launch(plans, *operands, *seeds):
+                return arrange((None, *computed))  # type: ignore[no-any-return]
+        return (None, *pullback.gradients(operands, seeds))
 
 
 # Function.apply first looks for torch.func's transforms and wrappers, which the launch has ruled out.
 _apply = super(torch.autograd.Function, NativeKernel).apply  # type: ignore[misc]
+# The class made for the graph's nodes would look `backward` up anew on every call.
+NativeKernel._backward_cls.apply = NativeKernel.backward  # type: ignore[attr-defined, unused-ignore]

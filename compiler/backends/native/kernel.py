@@ -34,7 +34,7 @@ class Kernel:
     """The source of a routine for floats of `width` bytes. In it `c` are the columns and `s` is scratch memory."""
 
     def __init__(self, routine: Routine, width: int, most_steps: int) -> None:
-        self._routine, self._width = routine, width
+        self.routine, self.width = routine, width
         self._graph = in_steps(routine.graph)
         nodes = self._graph.ordered()
         if len(nodes) > most_steps:
@@ -44,15 +44,20 @@ class Kernel:
         self._write_numbers: dict[Node, list[int]] = defaultdict(list)
         for number, output in enumerate(self._graph.outputs, len(self.reads)):
             self._write_numbers[output].append(number)
-        self._cost = _COST_OF_COLUMN * (len(self.reads) + len(routine.writes))
         self._declarations: dict[str, None] = {}
         self._scratch: dict[Node, int] = {}
-        self._batched: set[Node] = set()
+        # The nodes that differ from row to row, with a bit for each operand that makes them.
+        self._batched: dict[Node, int] = {}
         for node in nodes:
             is_column = node.op == "input" and not routine.operands[node.attr.port].flags & Flag.UNBATCHED
-            if is_column or not self._batched.isdisjoint(node.args):
-                self._batched.add(node)
+            sources = 1 << node.attr.port if is_column else 0
+            for arg in node.args:
+                sources |= self._batched.get(arg, 0)
+            if sources:
+                self._batched[node] = sources
+        self.step_costs: list[tuple[int, int]] = []
         self.source = self._source([node for node in nodes if node.args])
+        self.cost = _COST_OF_COLUMN * (len(self.reads) + len(routine.writes)) + sum(cost for _, cost in self.step_costs)
 
     def _source(self, steps: Sequence[Node]) -> str:
         before, inside = (
@@ -73,7 +78,7 @@ class Kernel:
             body = self._body(part, copied if number == len(parts) - 1 else ())
             functions.append(f"{linkage} void part{number}({_PARAMETERS}) {{\n{body}}}")
         calls = [f"part{number}(c, s, i);" for number in range(len(parts))]
-        real, integer = ("double", "long long") if self._width == 8 else ("float", "int")
+        real, integer = ("double", "long long") if self.width == 8 else ("float", "int")
         return "\n".join(
             (
                 f"#define T {real}\n#define I {integer}\n#define BYTES {processor().vector_bytes}",
@@ -102,13 +107,13 @@ class Kernel:
             lines.extend([f"c[{number}][i] = {name_of(node)};\n" for number in self._write_numbers.get(node, ())])
 
         for node in part:
-            form = vector_form(template_of(node.op), len(node.args), self._width)
+            form = vector_form(template_of(node.op), len(node.args), self.width)
             self._declarations.update(dict.fromkeys(form.declarations))
             name = define(node, form.expression.format(*map(name_of, node.args)))
             if node in self._scratch:
                 lines.append(f"s[{self._scratch[node]}] = (V){name};\n")
             if node in self._batched:
-                self._cost += form.cost
+                self.step_costs.append((self._batched[node], form.cost))
                 write(node)
         for node in copied:
             write(node)
@@ -127,6 +132,6 @@ class Kernel:
         """Build the kernel, or take it from the cache, and give the plan that launches it."""
         address = ctypes.cast(load(self.source, "-O1").kernel, ctypes.c_void_p).value
         assert address is not None
-        header = (address, self._width, processor().vector_bytes // self._width, len(self._scratch), self._cost)
-        routine = self._routine
+        header = (address, self.width, processor().vector_bytes // self.width, len(self._scratch), self.cost)
+        routine = self.routine
         return encode_plan(header, routine.operands, routine.results, self.reads, routine.writes)

@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_AXES = 12, MOST_TRAILING_AXES = 4, LONGEST_BLOCK = 256, BUFFER_BYTES = 24576, MOST_CHUNKS = 256 };
-enum { OPEN_ENDED = 1, COMPLEX = 2, ANY_WIDTH = 4, UNBATCHED = 8 };
+enum { MOST_AXES = 12, MOST_TRAILING_AXES = 4, LONGEST_BLOCK = 256, BUFFER_BYTES = 32768, MOST_CHUNKS = 256 };
+enum { OPEN_ENDED = 1, COMPLEX = 2, ANY_WIDTH = 4, UNBATCHED = 8, SPARSE = 16 };
 
 /* driver.py writes these three. */
 typedef struct {
@@ -24,6 +24,7 @@ typedef struct {
 /* A tensor. Strides count bytes. `walk_*` are its batch axes, broadcast and merged, the innermost first. */
 typedef struct {
     char *data;
+    double number; /* Where `data` points if the operand is a plain number. */
     int width, is_complex, axes, walk_axes, is_sum;
     int64_t shape[MOST_AXES], stride[MOST_AXES], walk_shape[MOST_AXES], walk_stride[MOST_AXES];
 } View;

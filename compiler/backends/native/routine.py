@@ -8,6 +8,7 @@ from symnet.compiler.backends.forward import Program
 from symnet.compiler.backends.native.driver import MOST_TRAILING_AXES, Column, Flag, Port
 from symnet.compiler.formula import Layout, Slot
 from symnet.compiler.graph import Graph, Node
+from symnet.compiler.operators import OPERATORS
 
 
 class NoKernel(Exception):
@@ -42,13 +43,14 @@ def _imaginary_part(node: Node) -> Node:
         return node.graph.rebuild(node, (node.args[0], _imaginary_part(node.args[1])))
     if node.op == "input":
         return node.graph.add("input", (), node.attr._replace(imaginary=True))
-    return node.graph.constant(0)
+    raise NoKernel(f"a complex {node.op}")
 
 
 def routine_of(program: Program) -> tuple[Routine, list[tuple[str, Any]]]:
     """The routine, and the `(op, slot)` of each of its operands after the inputs: parameters and tuned weights."""
     formula, is_complex = program.formula, program.is_complex
     operands = [_port(slot, Flag.NONE, is_complex and not slot.is_real) for slot in formula.inputs]
+    handled = ("truth", "real_part", "imaginary_part", "join") if is_complex else ("truth", "det", "solve")
     held: dict[tuple[str, Any], int] = {}
 
     def leaf(graph: Graph, kind: str, slot: Any, entry: tuple[int, ...]) -> Node:
@@ -65,8 +67,8 @@ def routine_of(program: Program) -> tuple[Routine, list[tuple[str, Any]]]:
             return leaf(graph, node.op, *node.attr)
         if node.op in ("gather", "invoke"):
             raise NoKernel(node.op)
-        if node.op in ("det", "solve") and is_complex:
-            raise NoKernel(f"a complex {node.op}")
+        if node.op in OPERATORS and not OPERATORS[node.op].c and node.op not in handled:
+            raise NoKernel(node.op)
         return args[0] if node.op == "real_part" else _imaginary_part(args[0]) if node.op == "imaginary_part" else None
 
     graph = program.graph.rewrite(rule)
