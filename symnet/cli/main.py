@@ -47,5 +47,5 @@ def _fail(message: str, code: ExitCode) -> int:
 
 def _discard_output() -> None:
     """Python flushes standard output as it exits, which would fail a second time."""
-    if sys.stdout is not None and sys.stdout is sys.__stdout__:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if sys.__stdout__ is not None and sys.stdout is sys.__stdout__:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.__stdout__.fileno())
