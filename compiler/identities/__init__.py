@@ -44,7 +44,7 @@ COMPOSITIONS = (
 
 def _apply(graph: Graph, table: Sequence[Identity]) -> Graph:
     usable = [identity for identity in table if not identity.needs or not graph.ops.isdisjoint(identity.needs)]
-    reader = Reader()
+    reader = Reader(graph)
 
     def rule(new: Graph, node: Node, args: tuple[Node, ...]) -> Node:
         result = new.rebuild(node, args)

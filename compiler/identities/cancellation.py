@@ -96,7 +96,7 @@ def angle_difference(reader: Reader, match: Match) -> Node | None:
 
 
 def root_difference(reader: Reader, match: Match) -> Node | None:
-    """sqrt(a) - t, where t is a root, a constant, or a term whose square is a term of a, as in the quadratic formula."""
+    """sqrt(a) - t, where t is a root, a constant, or the root of a term of a, as in the quadratic formula."""
     a, exponent = match.head
     if exponent != HALF or not 1e-150 < abs(match.ratio) < 1e150:
         return None
@@ -157,8 +157,11 @@ def log_one_plus(reader: Reader, node: Node) -> Node | None:
     u = reader.without(node.args[0], 1, frozenset()) if constant and constant.coefficient == 1 else None
     if u is None:
         return None
-    # In 1 - p + tiny, adding the other two first would lose the tiny one where p is 1.
-    return u.call("log1p") if len(reader.terms(u)) == 1 else (u.call("abs") < HALF).select(u.call("log1p"), node)
+    if len(reader.terms(u)) == 1 and reader.logarithms == 1:
+        return u.call("log1p")
+    # Away from 0 the written form can be the better: in 1 - p + tiny at p = 1, and where its rounding cancels
+    # against another logarithm's.
+    return (u.call("abs") < HALF).select(u.call("log1p"), node)
 
 
 def log_ratio(reader: Reader, node: Node) -> Node | None:

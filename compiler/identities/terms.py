@@ -1,11 +1,11 @@
-"""A sum read as terms, and a term as a coefficient and powers, so that an identity matches in any sign, scale and order."""
+"""Sums read as terms, and terms as a coefficient and powers, so that identities match in any sign, scale and order."""
 
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
-from symnet.compiler.graph import Node, Number, as_float
+from symnet.compiler.graph import Graph, Node, Number, as_float
 
 # Longer sums and products are not searched, which keeps the pass linear in the size of the graph.
 _MOST_TERMS = 12
@@ -60,9 +60,10 @@ def add(terms: Sequence[Term]) -> Node:
 
 
 class Reader:
-    """Reads the nodes of one graph, each once."""
+    """Reads the nodes of the graph that is being made from `source`, each once."""
 
-    def __init__(self) -> None:
+    def __init__(self, source: Graph) -> None:
+        self.logarithms = sum(node.op == "log" for node in source.ordered())
         self._terms: dict[Node, list[Term]] = {}
         self._factors: dict[Node, tuple[float, frozenset[Power]]] = {}
         self._matches: dict[Node, list[tuple[int, int, frozenset[Power], Match]]] = {}
