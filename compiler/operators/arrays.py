@@ -14,6 +14,7 @@ import numpy as np
 Array: TypeAlias = np.ndarray[Any, Any]
 
 _BITS = 80
+_HIGHEST_ORDER = 1e4
 _NO_VALUE = (ArithmeticError, ValueError, NotImplementedError, RecursionError, mpmath.libmp.NoConvergence)
 _thread = threading.local()
 
@@ -64,12 +65,18 @@ class Recipe:
     leaves_reals: Callable[..., Array] | None = None
     # The limits as the last argument goes to -inf and to inf.
     limits: tuple[float, float] | None = None
+    # mpmath's time grows without bound with its arguments, and one wild row must not stall a batch.
+    reach: float = 1e20
 
     def __call__(self, args: Sequence[Array]) -> Array:
         with np.errstate(all="ignore"):
             result, open_rows = self._complex(args) if np.iscomplexobj(args[0]) else self._real(args)
-        if self.precise:
-            for row in np.flatnonzero(open_rows & np.isnan(result) & _everywhere(np.isfinite, args)):
+            open_rows &= np.isnan(result)
+            if self.precise is None or not open_rows.any():
+                return result
+            for position, arg in enumerate(args):
+                open_rows &= abs(arg) <= (_HIGHEST_ORDER if position in self.orders else self.reach)
+            for row in np.flatnonzero(open_rows):
                 value = _precisely(self.precise, [arg[row].item() for arg in args])
                 result[row] = value if np.iscomplexobj(result) else math.nan if value.imag else value.real
         return result
@@ -77,7 +84,8 @@ class Recipe:
     def _real(self, args: Sequence[Array]) -> tuple[Array, Array]:
         """The values, and the rows that may have one."""
         result = np.array(self.real(*args), dtype=float) if self.real else np.full(len(args[0]), math.nan)
-        if self.limits and (far := np.isinf(args[-1])).any():
+        if self.limits:
+            far = np.isinf(args[-1]) | np.isnan(result) & (abs(args[-1]) > self.reach)
             result[far] = np.where(args[-1][far] < 0, *self.limits)
         inside = ~_anywhere(np.isnan, args)
         if self.leaves_reals:

@@ -46,7 +46,13 @@ def _first_kind_leaves_reals(order: Array, x: Array) -> Array:
 
 
 def _besseli(order: Array, x: Array) -> Array:
+    order = np.where(is_whole(order), abs(order), order)
     return np.where(np.isinf(x), np.sign(x) ** order * math.inf, _checked("iv")(order, x))
+
+
+def _precise_besseli(mp: Any, order: Any, z: Any) -> Any:
+    # At a negative whole order mpmath takes a slow limit.
+    return mp.besseli(abs(order) if mp.isint(order) else order, z)
 
 
 for _name, _scipy, _signs, _real, _leaves, _limits, _ulps in (
@@ -59,7 +65,14 @@ for _name, _scipy, _signs, _real, _leaves, _limits, _ulps in (
         _name,
         getattr(sympy, _name),
         2,
-        Recipe(in_mpmath(_name), _real, _checked(_scipy), orders=(0,), leaves_reals=_leaves, limits=_limits),
+        Recipe(
+            _precise_besseli if _name == "besseli" else in_mpmath(_name),
+            _real,
+            _checked(_scipy),
+            orders=(0,),
+            leaves_reals=_leaves,
+            limits=_limits,
+        ),
         partials=_neighbours(_name, *_signs),
         stays_real=False,
         ulps=_ulps,
@@ -94,6 +107,12 @@ def _spherical(name: str, cylindrical: str, scipy_name: str) -> None:
         value = np.where((abs(z) < 1e-100) | ~whole & (z.real < 0), math.nan, value)
         return np.where((z == 0) & (order >= 0), order == 0 if name == "jn" else -math.inf, value)
 
+    def meaning(order: sympy.Expr, z: sympy.Expr) -> sympy.Expr:
+        # Left of 0 SymPy's evalf has the wrong sign, which must not get into a folded constant.
+        if z.is_Number and z.is_negative and order.is_Number and (order % 1).is_zero:
+            return sympy.S.NegativeOne ** (int(order) + (name == "yn")) * getattr(sympy, name)(int(order), -z)
+        return getattr(sympy, name)(order, z)
+
     def partials(y: Node, n: Node, x: Node) -> tuple[Partial, Partial]:
         # At order 0 the lower neighbour has a pole at 0 and a weight of 0, so any other order may stand in for it.
         lower = n.call("eq", 0).select(0, n - 1).call(name, x)
@@ -105,6 +124,7 @@ def _spherical(name: str, cylindrical: str, scipy_name: str) -> None:
         getattr(sympy, name),
         2,
         Recipe(precise, vectorised, vectorised, orders=(0,), leaves_reals=_first_kind_leaves_reals, limits=(0, 0)),
+        meaning=meaning,
         partials=partials,
         stays_real=False,
         ulps=128,

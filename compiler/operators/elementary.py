@@ -40,6 +40,13 @@ def _complex_log1p(z: Pair) -> Pair:
     return Pair(_log_modulus(z + 1, z.re * (z.re + 2) + z.im**2), (z + 1).phase)
 
 
+def _pow(base: Tensor, exponent: Tensor) -> Tensor:
+    if exponent.requires_grad:
+        # At a base of 0, torch's second derivative by the exponent is 0 times log(0).
+        exponent = torch.where(base == 0, exponent.detach(), exponent)
+    return torch.pow(base, exponent)
+
+
 def _pow_partials(y: Node, base: Node, exponent: Node) -> tuple[Node, Node]:
     return (
         is_zero(exponent).select(0, exponent * base.call("pow", exponent - 1)),
@@ -48,14 +55,15 @@ def _pow_partials(y: Node, base: Node, exponent: Node) -> tuple[Node, Node]:
 
 
 def _complex_pow(base: Pair, exponent: Pair) -> Pair:
-    size, angle = base.modulus, base.phase
+    modulus, angle, log = base.modulus, base.phase, base.call("log").re
+    size = modulus.call("pow", exponent.re)
+    if not base.is_real:
+        # Near the unit circle, the rounded modulus has lost the digits of its logarithm.
+        size = (log.call("abs") < Fraction(1, 8)).select((log * exponent.re).call("exp"), size)
     if exponent.is_real:
-        power = polar(size.call("pow", exponent.re), angle * exponent.re)
+        power = polar(size, angle * exponent.re)
     else:
-        power = polar(
-            size.call("pow", exponent.re) * (-angle * exponent.im).call("exp"),
-            angle * exponent.re + exponent.im * base.call("log").re,
-        )
+        power = polar(size * (-angle * exponent.im).call("exp"), angle * exponent.re + exponent.im * log)
     return choose(base.is_zero, Pair(base.graph.call("pow", 0, exponent.re)), power)
 
 
@@ -121,7 +129,7 @@ define(
     "pow",
     arity=2,
     meaning=sympy.Pow,
-    kernel=torch.pow,
+    kernel=_pow,
     partials=_pow_partials,
     complex=_complex_pow,
     c="pow({0}, {1})",

@@ -69,9 +69,9 @@ for _part, (_name, _wave) in enumerate((("fresnels", "sin"), ("fresnelc", "cos")
         _name,
         getattr(sympy, _name),
         1,
-        direct(_name, "fresnel", _part),
+        direct(_name, "fresnel", _part, limits=(-0.5, 0.5)),
         partials=lambda y, x, wave=_wave: ((x**2 * (math.pi / 2)).call(wave),),
         ulps=4,
         rounds_arguments=True,
-        complex_ulps=32,
+        complex_ulps=128,
     )

@@ -1,6 +1,7 @@
 """The gamma function and its relatives."""
 
 import math
+import sys
 from typing import Any
 
 import sympy
@@ -97,7 +98,7 @@ bridged(
     "polygamma",
     sympy.polygamma,
     2,
-    Recipe(_precise_polygamma, gamma_arrays.polygamma, gamma_arrays.complex_digamma, orders=(0,)),
+    Recipe(_precise_polygamma, gamma_arrays.polygamma, gamma_arrays.complex_digamma, orders=(0,), reach=1e5),
     partials=lambda y, n, x: (UNAVAILABLE, (n + 1).call("polygamma", x)),
     ulps=4,
     rounds_arguments=True,
@@ -109,7 +110,7 @@ bridged(
     "beta",
     sympy.beta,
     2,
-    Recipe(_precise_beta, gamma_arrays.beta),
+    Recipe(_precise_beta, gamma_arrays.beta, reach=sys.float_info.max),
     partials=lambda y, a, b: (y * (digamma(a) - digamma(a + b)), y * (digamma(b) - digamma(a + b))),
     ulps=8,
     rounds_arguments=True,
@@ -118,7 +119,7 @@ bridged(
     "binomial",
     sympy.binomial,
     2,
-    Recipe(_precise_binomial, gamma_arrays.binomial),
+    Recipe(_precise_binomial, gamma_arrays.binomial, reach=sys.float_info.max),
     partials=_binomial_partials,
     ulps=16,
     rounds_arguments=True,

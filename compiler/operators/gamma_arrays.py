@@ -103,6 +103,6 @@ def binomial(n: Array, k: Array) -> Array:
     result[short] = product
     exact = whole & is_whole(n) & (k >= 0)
     result[exact] = list(map(_whole_binomial, n[exact].tolist(), k[exact].tolist()))
-    result[whole & (k < 0)] = 0
-    result[is_pole(n + 1) & is_whole(n) & ~whole] = math.inf
+    result[whole & (k < 0) | np.isinf(k) & (n > -1)] = 0
+    result[is_pole(n + 1) & is_whole(n) & ~whole & np.isfinite(k)] = math.inf
     return result

@@ -8,7 +8,7 @@ import numpy as np
 import sympy
 
 from symnet.compiler.graph import Node
-from symnet.compiler.operators.arrays import Array, Recipe, in_mpmath, is_whole, special
+from symnet.compiler.operators.arrays import Array, Recipe, is_whole, special
 from symnet.compiler.operators.bridge import bridged
 from symnet.compiler.operators.pair import HALF
 from symnet.compiler.operators.record import UNAVAILABLE, Partial
@@ -17,13 +17,15 @@ MOST_LOWER_PARAMETERS = 3
 _MOST_TERMS = 400
 # How much larger than their sum the terms' magnitudes may add up to.
 _MOST_CANCELLATION = 8
+_FLOAT_RANGE_BITS = 1100
+_ZETA_REACH = 1e6
 _NEGLIGIBLE = 2.0**-60
 # For |z| < 1/2, and for derivatives up to about the eighth.
 _POLYLOG_TERMS = 16
 
 
 def _hypergeometric(p: int, *args: Array) -> Array:
-    """The defining series, where it converges soon and its terms do not cancel. SciPy's own can lose half the digits."""
+    """The defining series, where it converges soon and its terms do not cancel. SciPy's own are not reliable."""
     *parameters, z = args
     result, rows = np.full_like(z, math.nan), np.arange(len(z))
     term, total, size = np.ones_like(z), np.ones_like(z), np.ones(len(z))
@@ -77,7 +79,14 @@ for _q in range(MOST_LOWER_PARAMETERS + 1):
 
 def _zeta(s: Array, a: Array) -> Array:
     hurwitz = np.where((s > 1) & (a > 0), special.zeta(s, np.maximum(a, 0)), math.nan)
-    return np.where(a == 1, special.zeta(s), np.where((a > 1e7) & (s != 1), math.nan, hurwitz))
+    cases = [a == 1, s == 1, (a == math.inf) & (s > 1), (a == math.inf) & (s < 1)]
+    return np.select(cases, [special.zeta(s), math.inf, 0, -math.inf], hurwitz)
+
+
+def _precise_zeta(mp: Any, n: Any, s: Any, a: Any) -> Any:
+    # mpmath's Hurwitz zeta is right to an absolute error only, and the value is about a**-s.
+    with mp.extraprec(int(min(max(s.real * mp.log(abs(a) + 1, 2), 0), _FLOAT_RANGE_BITS))):
+        return mp.zeta(s, a, int(n))
 
 
 def _zeta_derivative(n: sympy.Expr, s: sympy.Expr, a: sympy.Expr) -> sympy.Expr:
@@ -94,7 +103,7 @@ bridged(
     "zeta",
     sympy.zeta,
     2,
-    Recipe(in_mpmath("zeta"), _zeta),
+    Recipe(lambda mp, s, a: _precise_zeta(mp, 0, s, a), _zeta, reach=_ZETA_REACH),
     defaults=(1,),
     meaning=lambda s, a: sympy.zeta(s) if a == 1 else sympy.zeta(s, a),
     partials=lambda y, s, a: (
@@ -109,7 +118,7 @@ bridged(
     "zeta_derivative",
     None,
     3,
-    Recipe(lambda mp, n, s, a: mp.zeta(s, a, int(n)), orders=(0,)),
+    Recipe(_precise_zeta, orders=(0,), reach=_ZETA_REACH),
     meaning=_zeta_derivative,
     partials=_zeta_derivative_partials,
     stays_real=False,

@@ -91,6 +91,7 @@ define(
     defaults=(0,),
     meaning=lambda x, order: sympy.DiracDelta(x, order) if order else sympy.DiracDelta(x),
     expand=_delta,
+    fixed_arguments=(1,),
     partials=flat,
     ulps=0,
 )

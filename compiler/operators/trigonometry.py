@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from symnet.compiler.graph import Node
-from symnet.compiler.operators.pair import HALF, Pair, choose, direction
+from symnet.compiler.operators.pair import HALF, Pair, choose, direction, is_zero
 from symnet.compiler.operators.record import define
 
 # From here on exp(-2|x|) is lost against 1.
@@ -61,7 +61,12 @@ def _complex_atanh(z: Pair) -> Pair:
     x = _magnitude(z.re)
     distance = (1 - x).call("hypot", z.im)
     re = direction(z.re) * (4 * (x / distance) / distance).call("log1p") * Fraction(1, 4)
-    return Pair(re, ((1 + z).phase - (1 - z).phase) * HALF)
+    # One angle, since the slopes of arg(1 + z) - arg(1 - z) cancel for a large z. Scaling keeps the squares in range.
+    side = is_zero(z.im).select(-direction(z.re), direction(z.im))
+    scale = distance.call("max", 1).call("detach")
+    y = z.im * side / scale
+    angle = (2 * y / scale).call("atan2", (1 - x) / scale * ((1 + x) / scale) - y**2)
+    return Pair(re, side * angle * HALF)
 
 
 def _complex_atan2(y: Pair, x: Pair) -> Pair:
@@ -72,7 +77,18 @@ def _complex_atan2(y: Pair, x: Pair) -> Pair:
 
 def _atan2(y: Tensor, x: Tensor) -> Tensor:
     # Adding zero turns -0.0 into 0.0, which is on SymPy's side of the cut.
-    return torch.atan2(y + 0.0, x + 0.0)
+    y, x = y + 0.0, x + 0.0
+    if y.requires_grad or x.requires_grad or torch._C._are_functorch_transforms_active():
+        # torch's derivative squares both. A power of two keeps the squares in range, and rounds nothing.
+        limit = -math.log2(torch.finfo(y.dtype).tiny)
+        scale = 2 ** torch.maximum(y.detach().abs(), x.detach().abs()).log2().floor().clamp(-limit, limit)
+        y, x = y / scale, x / scale
+    return torch.atan2(y, x)
+
+
+def _atan2_partials(angle: Node, y: Node, x: Node) -> tuple[Node, Node]:
+    radius = x.call("hypot", y)
+    return x / radius / radius, -y / radius / radius
 
 
 def _sech(x: Node) -> Node:
@@ -210,7 +226,7 @@ define(
     2,
     aliases=("arctan2",),
     kernel=_atan2,
-    partials=lambda angle, y, x: (x / (x**2 + y**2), -y / (x**2 + y**2)),
+    partials=_atan2_partials,
     complex=_complex_atan2,
     c="atan2({0} + 0.0, {1} + 0.0)",
 )

@@ -1,0 +1,141 @@
+"""Every function of the operator table, in the complex domain."""
+
+import itertools
+import math
+
+import pytest
+import sympy as sp
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from mpmath import mp
+
+import symnet
+from tests.exactness import assert_matches_sympy
+from tests.operators.cases import FEW, FUNCTIONS, between, column
+from tests.operators.reference import derivative_bound, derivatives, stated, value_error
+
+
+def functions(kind):
+    chosen = {name: case for name, case in FUNCTIONS.items() if case.complex == kind}
+    return pytest.mark.parametrize("case", chosen.values(), ids=chosen)
+
+
+# Every cut lies on an axis. These are on each stretch of both, with either zero, and just to either side.
+ON_AND_BESIDE_CUTS = [
+    point
+    for along, across in itertools.product((-2.5, -0.25, 0.25, 2.5), (0.0, -0.0, 1e-9, -1e-9))
+    for point in (complex(along, across), complex(across, along))
+]
+POINTS = st.builds(complex, between(-5, 5), between(-5, 5))
+
+
+def points_for(case, z):
+    """`z` in the place of each free argument in turn."""
+    for orders, position in itertools.product(case.orders[-2:], case.free):
+        yield position, case.arguments(orders, [z if each == position else 0.625 for each in case.free])
+
+
+def assert_values(case, rows):
+    columns = [column(each, torch.complex128) for each in zip(*rows, strict=True)]
+    # Each part of a complex result takes several real operations.
+    allowed = 2 * max(stated(case, "complex").ulps, 2)
+    for args, computed in zip(rows, case.net("complex")(*columns).tolist(), strict=True):
+        assert (value_error(case, args, computed, "complex") or 0) <= allowed, (args, computed, case.exact(*args))
+
+
+@functions("holomorphic")
+def test_values_on_both_sides_of_every_cut(case):
+    points = [z for z in ON_AND_BESIDE_CUTS[:: 3 if case.is_slow else 1] if case.is_quick_at(z)]
+    assert_values(case, [args for z in points for _, args in list(points_for(case, z))[-len(case.free) :]])
+
+
+@functions("holomorphic")
+def test_values_and_derivatives_in_the_plane(case):
+    slopes = {
+        position: symnet.compile(sp.Derivative(case.expr, case.symbols[position]), case.symbols, domain="complex")
+        for position in case.free
+    }
+
+    def check(z):
+        smooth = 0
+        for position, args in points_for(case, z):
+            assert_values(case, [args])
+            if (exact := derivatives(case, args, position)) is None:
+                continue
+            smooth += 1
+            point = column(z, torch.complex128).requires_grad_()
+            value = case.net("complex")(*args[:position], point, *args[position + 1 :])
+            # For a holomorphic function, the gradient of the real part is the conjugate of the derivative.
+            [first] = torch.autograd.grad(value.real, point, create_graph=True)
+            [second] = torch.autograd.grad(first.real + 0 * point.real, point)
+            for order, computed in ((1, first.conj()), (2, second.conj()), (1, slopes[position](*args))):
+                bound = derivative_bound(case, exact, order, z, "complex")
+                assert abs(computed.item() - exact[order]) <= bound, (args, position, order, computed, exact[order])
+        return smooth
+
+    assert check(0.3 - 0.4j)
+    if case.is_slow:
+        return
+    for on_axis in (0j, -2.5 + 0j, 2.5 + 0j):
+        check(on_axis)
+
+    @FEW
+    @given(POINTS.filter(lambda z: z.real and z.imag))
+    def check_drawn(z):
+        check(z)
+
+    check_drawn()
+
+
+@functions("holomorphic")
+def test_a_symbol_declared_real_gives_the_same_values(case):
+    symbols = sp.symbols(f"r:{case.row.arity}", real=True)
+    with sp.evaluate(False):
+        expr = case.of(*symbols)
+    net = symnet.compile(expr, symbols, domain="complex")
+    rows = [args for z in (-2.5, -0.25, 0.25, 2.5) if case.is_quick_at(z) for _, args in points_for(case, z)]
+    columns = [column(each) for each in zip(*rows, strict=True)]
+    torch.testing.assert_close(net(*columns), case.net("complex")(*columns), rtol=1e-13, atol=0, equal_nan=True)
+
+
+u, v = sp.symbols("u v")
+
+
+@pytest.mark.parametrize(
+    ("expr", "point"),
+    [
+        (sp.atan(u), (-0.33 + 3.226e11j, 0j)),
+        (sp.atanh(u), (-1.3e29 + 0j, 0j)),
+        (sp.log(u), (1e-170 + 1e-170j, 0j)),
+        (sp.log(u), (1e200 - 1e200j, 0j)),
+        (u**v, (1 + 3.5e-5j, 1.5 + 0j)),
+        (u**v, (6 + 1e184j, 0.83j)),
+    ],
+    ids=str,
+)
+def test_gradients_keep_their_digits_far_out_and_near_the_unit_circle(expr, point):
+    net, args = symnet.compile(expr, [u, v], domain="complex"), column(point, torch.complex128).requires_grad_()
+    [gradient] = torch.autograd.grad(net(*args).real, args)
+    for symbol, computed in zip((u, v), gradient.conj().tolist(), strict=True):
+        exact = complex(sp.lambdify((u, v), expr.diff(symbol), "mpmath")(*map(mp.mpc, point)))
+        assert computed == pytest.approx(exact, rel=1e-12 if v in expr.free_symbols else 1e-14, abs=0)
+
+
+@functions("parts")
+def test_functions_of_the_parts(case):
+    @FEW
+    @given(st.lists(st.tuples(*[POINTS] * case.row.arity), min_size=3, max_size=3))
+    def check(rows):
+        rows.append((0.3 - 0.4j, 1.25 + 0.5j)[: case.row.arity])
+        assert_matches_sympy(case.net("complex"), case.expr, rows, domain="complex", unbounded=3)
+
+    check()
+
+
+@functions("real")
+def test_functions_of_real_arguments_are_nan_off_the_axis(case):
+    for z in (0.25 + 0j, 0.25 + 1j):
+        args = case.arguments(case.orders[0], (z, 0.625)[: len(case.free)])
+        value = case.net("complex")(*args).item()
+        assert math.isnan(value.real) if z.imag else value == case.net()(*(arg.real for arg in args)).item()
