@@ -149,7 +149,7 @@ class Graph:
 
     def add(self, op: str, args: tuple[Node, ...] = (), attr: Any = None) -> Node:
         """The node for exactly this operator, arguments and attribute."""
-        key: Hashable = (op, args, attr)
+        key: Any = (op, args, attr)
         # Python holds 2 equal to 2.0 and 0.0 equal to -0.0; a formula does not.
         if op == "constant":
             key = attr.hex() if type(attr) is float else (type(attr), attr)

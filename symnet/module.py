@@ -38,6 +38,8 @@ class Net(nn.Module):
     (2.0, (x, y))
     """
 
+    _dag: Any
+
     def __init__(
         self,
         formula: Formula,
@@ -175,7 +177,7 @@ class Net(nn.Module):
             self._formula, self._settings, self.units, exact=self._exact, live_units=not self._frozen
         )
         self._unit_graph: Graph | None = None
-        self._dag: Any = None
+        self._dag = None
 
     def _graph(self) -> Graph:
         """The graph that `dag` shows."""

@@ -128,7 +128,7 @@ def power_difference(reader: Reader, match: Match) -> Node | None:
     if power:
         (a, exponent), head = power.args, power
         b = other.args[0] if other and other.op == "pow" and other.args[1] is exponent else None
-    elif match.head[1] != 1 and abs(match.head[1]) <= _HIGHEST_POWER:
+    elif match.head[1] != 1 and -_HIGHEST_POWER <= match.head[1] <= _HIGHEST_POWER:
         (a, exponent), b = match.head, other
         head, other = a**exponent, b and b**exponent
     else:

@@ -92,7 +92,7 @@ class _Folder:
             and type(args[1].attr) is not complex
             and abs(args[1].attr) < math.inf
         ):
-            return args[0] ** args[1].attr
+            return graph.product(args[:1], [args[1].attr])
         if op in ("sum", "product") and self.regroup:
             return self._merge(graph, node, args)
         return None

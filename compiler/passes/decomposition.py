@@ -57,7 +57,8 @@ class _Decomposer:
             return total if sign == 1 else total.call("negate")
         if node.op != "product":
             return None
-        above, below = [], []
+        above: list[Node] = []
+        below: list[Node] = []
         for factor, exponent in zip(args, node.attr, strict=True):
             if exponent == 1 and _is_inexact_reciprocal(factor):
                 below.append(graph.constant(1 / factor.attr))

@@ -12,7 +12,8 @@ from symnet.trained_ops.trained_op import OpReadout
 
 
 def _weighted_sum(weights: Sequence[Number], operands: Sequence[Node]) -> Node:
-    terms = (x if abs(weight) == 1 else x * abs(weight) for x, weight in zip(operands, weights, strict=True))
+    sizes = [-weight if weight < 0 else weight for weight in weights]
+    terms = (x if size == 1 else x * size for x, size in zip(operands, sizes, strict=True))
     return operands[0].graph.sum(terms, (-1 if weight < 0 else 1 for weight in weights))
 
 
