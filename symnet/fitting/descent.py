@@ -1,6 +1,5 @@
 """From one start to a minimum, by SciPy's two trust-region methods."""
 
-import math
 import warnings
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,9 +9,8 @@ from scipy import optimize
 
 from symnet.fitting.objective import Objective
 from symnet.fitting.samples import Array
-from symnet.fitting.uncertainty import decompose
 
-_TOLERANCE = 1e-14
+_TOLERANCE, _ROUGH_TOLERANCE = 1e-14, 1e-4
 _MOST_POLISHING_STEPS = 30
 
 
@@ -37,7 +35,7 @@ class Minimum(NamedTuple):
 Method = Callable[[Objective, Array, Box, int], tuple[Array, bool]]
 
 
-def _levenberg_marquardt(first_step: float) -> Method:
+def _levenberg_marquardt(first_step: float, tolerance: float = _TOLERANCE) -> Method:
     """MINPACK's, which costs next to nothing per step, but knows neither bounds nor robust losses."""
 
     def method(objective: Objective, start: Array, box: Box, budget: int) -> tuple[Array, bool]:
@@ -47,8 +45,8 @@ def _levenberg_marquardt(first_step: float) -> Method:
                 objective.residuals,
                 start,
                 Dfun=objective.jacobian,
-                ftol=_TOLERANCE,
-                xtol=_TOLERANCE,
+                ftol=tolerance,
+                xtol=max(tolerance**2, _TOLERANCE),
                 maxfev=budget,
                 factor=first_step,
             )
@@ -80,53 +78,71 @@ def _reflective(scaling: str | float) -> Method:
     return method
 
 
-def _polished(objective: Objective, point: Array, box: Box) -> Array:
-    """Gauss-Newton steps while they shrink. A cost resolves only half the digits of its minimum; a step has all."""
-    residuals, previous = objective.residuals(point), math.inf
-    limit = objective.cost(residuals) * (1 + 1e-10)
+def _polished(objective: Objective, point: Array, box: Box) -> Minimum:
+    """Gauss-Newton steps from near a minimum. A cost resolves only half the digits of its minimum; a step has all.
+
+    With large residuals such steps converge slowly, so each is corrected by the last few (Anderson acceleration).
+    """
+    residuals = objective.residuals(point)
+    cost = objective.cost(residuals)
+    targets: list[Array] = []
+    steps: list[Array] = []
     for _ in range(_MOST_POLISHING_STEPS):
-        factors = decompose(objective.jacobian(point))
-        length = float(np.linalg.norm(factors.left.T @ residuals))
+        factors = objective.factors(point)
         step = factors.solve(residuals)
-        if length > 0.9 * previous or (abs(step) <= 1e-9 * abs(point)).all() or not box.holds(point - step):
+        if (abs(step) <= 1e-9 * abs(point)).all():
+            return Minimum(point, cost, True)
+        targets, steps = [*targets[-len(point) :], point - step], [*steps[-len(point) :], step]
+        trials = [targets[-1]]
+        if len(steps) > 1:
+            effect = factors.singular[:, None] * factors.right * factors.norms
+            shares = np.linalg.lstsq(effect @ (steps[:-1] - step).T, effect @ step, rcond=1e-6)[0]
+            trials.insert(0, targets[-1] - shares @ (targets[:-1] - targets[-1]))
+        for trial in filter(box.holds, trials):
+            residuals = objective.residuals(trial)
+            if (new_cost := objective.cost(residuals)) <= cost * (1 + 1e-11):
+                break
+        else:
             break
-        residuals, previous = objective.residuals(point - step), length
-        if objective.cost(residuals) > limit:
-            break
-        point = point - step
-    return point
+        point, cost = trial, new_cost
+    return Minimum(point, cost, False)
 
 
 def descend(objective: Objective, start: Array, box: Box, budget: int) -> Minimum:
     """A method that stalls, or ends on a plateau where a parameter has lost its effect, is followed by another."""
-    methods = [_reflective("jac"), _reflective(1.0)]
-    if box.is_open and not objective.loss and len(objective.target) >= len(start):
-        methods = [_levenberg_marquardt(100), _reflective(1.0), _levenberg_marquardt(0.1)]
-    best = Minimum(start, objective.cost(objective.residuals(start)), False)
     last_evaluation = objective.model.evaluations + budget
-    for position, method in enumerate(methods):
+    best = Minimum(start, objective.cost(objective.residuals(start)), False)
+    attempts = [(_reflective("jac"), start), (_reflective(1.0), start)]
+    if box.is_open and not objective.loss and len(objective.target) >= len(start):
+        near, arrived = _levenberg_marquardt(100, _ROUGH_TOLERANCE)(objective, start, box, max(budget * 3 // 4, 1))
+        if arrived and (polished := _polished(objective, near, box)).converged and _is_final(objective, polished):
+            return polished
+        attempts = [(_levenberg_marquardt(100), near), (_reflective(1.0), start), (_levenberg_marquardt(0.1), start)]
+    if not start.all():
+        # Parameters that multiply each other have no slope while they are 0.
+        attempts.append((_reflective("jac"), np.clip(np.where(start == 0, 0.1, start), *box)))
+    for position, (method, point) in enumerate(attempts):
         left = last_evaluation - objective.model.evaluations
-        if left <= 0:
-            break
-        point, converged = method(objective, start, box, left if position else max(left * 3 // 4, 1))
+        if left <= 0 or not objective.is_finite(point):
+            continue
+        point, converged = method(objective, point, box, max(left * 3 // 4, 1))
         cost = objective.cost(objective.residuals(point))
         if cost < best.cost * (1 - 1e-9) or (not position and cost <= best.cost):
             best = Minimum(point, cost, converged)
         elif converged and cost <= best.cost * (1 + 1e-9):
             best = best._replace(converged=True)
-        exact = best.cost <= 1e-30 * objective.cost(objective.target)
-        if best.converged and (exact or _is_isolated(objective, best.point)):
+        if best.converged and _is_final(objective, best):
             break
     if best.converged and not objective.loss:
-        point = _polished(objective, best.point, box)
-        best = Minimum(point, objective.cost(objective.residuals(point)), True)
+        best = _polished(objective, best.point, box)._replace(converged=True)
     return best
 
 
-def _is_isolated(objective: Objective, point: Array) -> bool:
-    """Whether the data feel every parameter, and every combination of them."""
-    jacobian = objective.jacobian(point)
-    factors = decompose(jacobian)
-    effects = factors.norms * np.maximum(abs(point), abs(objective.model.start))
+def _is_final(objective: Objective, minimum: Minimum) -> bool:
+    """Whether the fit is exact, or the data feel every parameter and every combination of them."""
+    if minimum.cost <= 1e-30 * objective.cost(objective.target):
+        return True
+    factors = objective.factors(minimum.point)
+    effects = factors.norms * np.maximum(abs(minimum.point), abs(objective.model.start))
     felt = (effects > 1e-7 * effects.max()) | (effects == 0)
-    return len(factors.singular) == len(point) and factors.singular[-1] > 1e-7 and bool(felt.all())
+    return len(factors.singular) == len(minimum.point) and factors.singular[-1] > 1e-7 and bool(felt.all())

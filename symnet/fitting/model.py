@@ -100,7 +100,9 @@ class Model:
             for unknown in self._by_row
         ]
         self._ones = torch.ones(self._batch, dtype=torch.float64, device=net.device)
+        # What is known at `_point`. An optimiser asks for the same thing more than once.
         self._outputs: list[Tensor] = []
+        self._jacobian: Array | None = None
 
     def flatten(self, table: Array) -> Array:
         """A table with a row per sample and a column per output, in the order of `values`."""
@@ -132,7 +134,7 @@ class Model:
     def _move_to(self, point: Array) -> None:
         if self._outputs and point.tobytes() == self._point.tobytes():
             return
-        self._outputs = []
+        self._outputs, self._jacobian = [], None
         self._point[:] = point
         if self._shared:
             self.store(self._point, self._shared)
@@ -151,6 +153,8 @@ class Model:
 
     def jacobian(self, point: Array) -> Array:
         self._move_to(point)
+        if self._jacobian is not None:
+            return self._jacobian.copy()
         jacobian = np.zeros((len(self._outputs), self.rows, len(point)))
         for block, output in zip(jacobian, self._outputs, strict=True):
             if output.requires_grad and self._copies:
@@ -163,7 +167,9 @@ class Model:
             self._fill_shared(jacobian)
         if not np.isfinite(jacobian).all():
             self._mend(jacobian, point)
-        return jacobian
+            return jacobian
+        self._jacobian = jacobian
+        return jacobian.copy()
 
     def _fill_shared(self, jacobian: Array) -> None:
         """The columns of weights that all rows share, such as those of a user's network: a backward pass per row."""

@@ -101,8 +101,11 @@ def _has_trend(scores: Array, places: Array) -> bool:
 
 
 def _follows_neighbours(scores: Array, places: Array) -> bool:
+    """The nearest in all inputs together, or the next along any one of them."""
     count = min(_NEIGHBOURS + 1, len(scores))
     nearest = spatial.KDTree(places).query(places, count)[1].reshape(len(scores), count)
     pairs = np.unique(np.sort(np.stack([np.repeat(np.arange(len(scores)), count), nearest.ravel()], 1)), axis=0)
-    products = scores[pairs[pairs[:, 0] != pairs[:, 1]]].prod(1)
-    return bool(products.sum() > -special.ndtri(_FALSE_ALARM) * math.sqrt(products @ products))
+    along_axes = scores[np.argsort(places, 0, kind="stable")].T
+    groups = [scores[pairs[pairs[:, 0] != pairs[:, 1]]].prod(1), *(along_axes[:, 1:] * along_axes[:, :-1])]
+    limit = -special.ndtri(_FALSE_ALARM / len(groups))
+    return any(products.sum() > limit * math.sqrt(products @ products) for products in groups)

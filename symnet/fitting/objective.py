@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
+from symnet.fitting.factors import Factors, decompose
 from symnet.fitting.model import Model
 from symnet.fitting.samples import Array, Samples
 
@@ -46,6 +47,7 @@ class Objective:
         self.best, self.least_cost = model.start, math.inf
         # The plain mean squared error at each point that was the best so far.
         self.history: list[float] = []
+        self._factors: tuple[bytes, Factors] | None = None
         self._bar: Any = None
         self._bar_due = time.monotonic() + _SECONDS_WITHOUT_BAR if progress else math.inf
 
@@ -84,6 +86,11 @@ class Objective:
     def jacobian(self, point: Array) -> Array:
         jacobian = self.model.jacobian(point)
         return jacobian if self.root_weights is None else jacobian * self.root_weights[:, None]
+
+    def factors(self, point: Array) -> Factors:
+        if self._factors is None or self._factors[0] != point.tobytes():
+            self._factors = point.tobytes(), decompose(self.jacobian(point))
+        return self._factors[1]
 
     def _show_progress(self) -> None:
         if self._bar is None:

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from symnet.compiler.frontend.exporter import Values, arrange, export_nodes
-from symnet.compiler.passes.tuning import tune
+from symnet.compiler.frontend.exporter import Values
 from symnet.fitting.plotting import plot_fit
 from symnet.fitting.samples import Array, Samples
 from symnet.module import Net
@@ -61,10 +60,7 @@ class FitResult(_Result):
     @cached_property
     def expr(self) -> Any:
         """The formula as this fit left it."""
-        formula, settings = self.net._formula, self.net._settings
-        graph = tune(formula.graph, is_complex=settings.is_complex)[0] if settings.tuned else formula.graph
-        expressions = export_nodes(formula, graph, self._values)
-        return arrange(formula.layout, [expressions[output] for output in graph.outputs])
+        return self.net._export(self._values)
 
     def to_dict(self) -> dict[str, Any]:
         """The result in the types of JSON."""

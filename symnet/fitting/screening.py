@@ -15,6 +15,8 @@ from symnet.fitting.variants import Variants
 # Stands for the residual of a row without a finite value.
 _NOT_FINITE = 30.0
 _RATIOS = np.concatenate([np.logspace(-1.5, 1.5, 37), np.logspace(-30, -2, 29), np.logspace(2, 30, 29)])
+# A term that has been scaled to nothing cannot be adjusted, so a far value has to be much the better.
+_FAR, _FAR_HANDICAP = 40, 1.5
 _PERIODIC_RATIOS = np.logspace(-1.2, 1.2, 701)
 _EXPONENTS, _PERIODIC_EXPONENTS = np.arange(-24, 25) / 6, np.arange(-240, 241) / 60
 _MISSING_EXPONENTS = np.array([-4, -3, -2, -1.5, -1, -0.5, 0.5, 1, 1.5, 2, 3, 4])
@@ -65,7 +67,8 @@ class Screen:
         table = np.empty((len(grid), len(changes) + 1))
         table[:, :-1], table[:, -1] = [known.value for known in changes], grid
         misfits = abs(self._residuals(self._variants.values((*changes, change), table))).mean(1)
-        best = np.argmin(misfits)
+        is_far = change.site.kind == FACTOR and abs(np.log(abs(grid / change.site.written))) > math.log(_FAR)
+        best = np.argmin(misfits * np.where(is_far, _FAR_HANDICAP, 1))
         return Sketch(float(misfits[best]), (*changes, change._replace(value=float(grid[best]))))
 
     def _adjusted(self, sketch: Sketch) -> Sketch:

@@ -15,7 +15,7 @@ from symnet.fitting.simplicity import free_cost, simple_values, site_cost
 from symnet.fitting.sites import EXPONENT, FACTOR, Change, Sites
 from symnet.fitting.variants import Variants
 
-_SCREENED_ROWS = 64
+_SCREENED_ROWS, _GRID_ERROR = 64, 0.03
 # How many sets of changes are extended by one more, at first and if that explains nothing.
 _NARROW, _WIDE = 3, 24
 # How many go on to a careful fit: by their rough misfit, and by the slope of the likelihood.
@@ -150,7 +150,8 @@ class Search:
             information = np.nan_to_num(slopes @ slopes.T)
             information += np.diag(1 + 1e-14 * information.diagonal())
             for position, variance in zip(free, np.linalg.inv(information).diagonal(), strict=True):
-                errors[position] = math.sqrt(variance) if variance > 0 else 1.0
+                # A threshold has no slope, and is known as well as the grid that found it.
+                errors[position] = math.sqrt(variance) if 0 < variance < 1 - 1e-13 else _GRID_ERROR
         costs = tuple(
             site_cost(change, len(self._sites.all)) + (free_cost(error) if change.exact is None else cost)
             for change, error, cost in zip(changes, errors, snap_costs, strict=True)

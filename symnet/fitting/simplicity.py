@@ -17,13 +17,14 @@ _ANY_CHANGE = 5.0
 _EXPONENTS = {1: 0.07, 2: 0.025, 3: 0.004, 4: 0.004, 5: 0.001, 6: 0.0005, 10: 0.0007, 20: 1e-4, 100: 2e-5}
 _CONSTANTS = {
     sympy.S.One: 1.0,
-    **dict.fromkeys((sympy.pi, 1 / sympy.pi, sympy.sqrt(2)), 0.1),
-    **dict.fromkeys((sympy.pi**2, sympy.pi**-2, sympy.sqrt(3)), 0.02),
-    **dict.fromkeys((sympy.sqrt(sympy.pi), 1 / sympy.sqrt(sympy.pi)), 0.01),
-    **dict.fromkeys((sympy.sqrt(2 * sympy.pi), sympy.sqrt(2 / sympy.pi)), 0.01),
+    **dict.fromkeys((sympy.pi, 1 / sympy.pi), 0.1),
+    **dict.fromkeys((sympy.sqrt(2), 1 / sympy.sqrt(2 * sympy.pi)), 0.02),
+    **dict.fromkeys((sympy.pi**2, sympy.pi**-2, sympy.sqrt(3), sympy.sqrt(2 * sympy.pi)), 0.002),
+    **dict.fromkeys((sympy.sqrt(sympy.pi), 1 / sympy.sqrt(sympy.pi)), 0.002),
 }
 # The density of a value that is not simple: per unit of an exponent, or of a factor's logarithm.
 _DENSITY = 0.025
+_NO_TERM = 5.0
 
 
 class Simple(NamedTuple):
@@ -46,7 +47,7 @@ def free_cost(error: float) -> float:
 def _fractions() -> tuple[Array, Array, list[tuple[Fraction, Any]]]:
     """Positive fractions, alone or times a constant: their values, their costs, and their parts."""
     rows = [
-        (float(value) * p / q, -2 * math.log(0.06 * chance * (p * q) ** -1.5), (Fraction(p, q), constant))
+        (float(value) * p / q, -2 * math.log(0.1 * chance / (p * q) ** 2), (Fraction(p, q), constant))
         for constant, chance in _CONSTANTS.items()
         for value in (float(constant),)
         for p in range(1, 1025 if chance == 1 else 65)
@@ -60,7 +61,7 @@ def _fractions() -> tuple[Array, Array, list[tuple[Fraction, Any]]]:
 @functools.cache
 def simplest_factors() -> Array:
     values, costs, _ = _fractions()
-    simplest: Array = values[costs < 15]
+    simplest: Array = values[costs < 16]
     return simplest
 
 
@@ -71,28 +72,46 @@ def _factors(site: Site, value: float, reach: float) -> list[Simple]:
     # The new factor may be simple itself, or be the old one times something simple.
     for unit, exact_unit in ((1.0, sympy.S.One), (abs(site.written), abs(site.number))):
         distances = np.log(values * unit / abs(value)) / reach
-        near = np.flatnonzero(abs(distances) < 1)
-        for i in near[np.argsort(costs[near] + 16 * distances[near] ** 2)[:2]]:
+        rows = np.flatnonzero(abs(distances) < 1)
+        for i in rows[np.argsort(costs[rows] + 16 * distances[rows] ** 2)[:2]]:
             exact = sign * exact_unit * sympy.Rational(parts[i][0]) * parts[i][1]
             found.append(Simple(sign * values[i] * unit, exact, costs[i] + 3 * flipped + 2 * exact.is_Float))
     decades = round(math.log10(abs(value / site.written)))
     exact = sign * abs(site.number) * sympy.Integer(10) ** decades
     found.append(Simple(sign * abs(site.written) * 10.0**decades, exact, 11 + 3 * flipped if decades else 2.5))
-    return [simple for simple in found if abs(math.log(simple.value / value)) < reach]
+    near = [simple for simple in found if abs(math.log(simple.value / value)) < reach]
+    return [simple._replace(exact=_as_typed(simple.exact)) for simple in near]
+
+
+def _as_typed(number: Any) -> Any:
+    """6.674e-8 / 1000 is not the float 6.674e-11."""
+    return sympy.Float(float(f"{float(number):.15g}")) if number.is_Float else number
+
+
+def _exponent(fraction: Fraction) -> Any:
+    """As people write it: 3/2, but 2.6."""
+    return sympy.Rational(fraction) if fraction.denominator % 5 else sympy.Float(float(fraction))
 
 
 def simple_values(change: Change, error: float) -> list[Simple]:
     """Those within four standard errors, the likeliest first."""
     site, value, reach = change.site, change.value, 4 * min(max(error, 1e-13), 1)
+    if site.kind == FACTOR and abs(value / site.written) < 0.04 and (error > 0.2 or abs(value / site.written) < 1e-8):
+        return [Simple(0.0, sympy.S.Zero, _NO_TERM)]
     if site.kind == FACTOR:
         found = _factors(site, value, reach) if 1e-290 < abs(value / site.written) < 1e290 and value else []
     else:
         fractions = {Fraction(round(value * denominator), denominator) for denominator in _EXPONENTS}
         found = [
-            Simple(float(fraction), sympy.Rational(fraction), -2 * math.log(_EXPONENTS[fraction.denominator]))
+            Simple(float(fraction), _exponent(fraction), -2 * math.log(_EXPONENTS[fraction.denominator]))
             for fraction in fractions
             if fraction.denominator in _EXPONENTS and abs(fraction - value) < reach
         ]
     scale = abs(value) if site.kind == FACTOR else 1
     found = [simple for simple in found if simple.value != site.written or change.odd is not None]
-    return sorted(found, key=lambda simple: simple.cost + (4 * (simple.value - value) / scale / reach) ** 2)
+    found.sort(key=lambda simple: simple.cost + (4 * (simple.value - value) / scale / reach) ** 2)
+    return [
+        simple
+        for position, simple in enumerate(found)
+        if not any(math.isclose(simple.value, other.value, rel_tol=1e-13) for other in found[:position])
+    ]

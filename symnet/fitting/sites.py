@@ -106,7 +106,10 @@ class Sites:
         node = operand(self.formula, edge)
         if in_product(edge):
             # Elsewhere in a product it would only repeat the product's own factor.
-            return node in self._varying and (node.op == "sum" or written_exponent(edge) % 1 != 0)
+            is_root = written_exponent(edge) % 1 != 0
+            if node not in self._varying:
+                return is_root and bool(self._expressions[node].is_negative)
+            return is_root or node.op == "sum"
         return not _is_negation(edge[0]) and not node.is_number(0) and self._expressions[node] is not sympy.nan
 
     def _has_exponent(self, edge: Edge) -> bool:

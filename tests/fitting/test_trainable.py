@@ -44,7 +44,7 @@ def shaken(net, seed=0):
         (sp.sqrt(2.5 * y + 1) * sp.pi / 3 + x**2, [2.5]),
         (sp.Piecewise((0.5, x < 1.5), (2.5 * x, True)), [2.5]),
         (sp.Piecewise((-0.5, x < 1.5), (2.5 * x, True)), [2.5]),
-        ("Piecewise((0.5, x < 1.5), (2.5*x, x < 3), (0.25, True))", [2.5]),
+        ("Piecewise((-0.5, x < 1.5), (2.5*x, x < 3), (0.25, True))", [2.5]),
         (sp.floor(1.5 * x) + sp.ceiling(y + 0.5) * 3.5, [3.5]),
         (sp.Piecewise((1.5 * x, 1.5 * x > 0.25), (0, True)), [1.5]),
         (sp.Derivative(sp.sin(1.5 * x), x), [1.5]),
