@@ -88,7 +88,8 @@ def _atan2(y: Tensor, x: Tensor) -> Tensor:
 
 def _atan2_partials(angle: Node, y: Node, x: Node) -> tuple[Node, Node]:
     radius = x.call("hypot", y)
-    return x / radius / radius, -y / radius / radius
+    # At the origin torch gives 0.
+    return is_zero(radius).select(0, x / radius / radius), is_zero(radius).select(0, -y / radius / radius)
 
 
 def _sech(x: Node) -> Node:
