@@ -39,39 +39,40 @@ def test_a_formula_is_built_once(builds):
 
 
 def test_source_flags_and_processor_are_all_in_the_key(folder, monkeypatch):
-    cache.load(SOURCE, "-O1")
-    cache.load(SOURCE, "-O2")
-    assert cache.load(SOURCE.replace("42", "43"), "-O1").answer() == 43
+    cache.load(SOURCE)
+    monkeypatch.setenv("CC", f"{toolchain.find_compiler()[0]} -DANOTHER_FLAG")
+    cache.load(SOURCE)
+    assert cache.load(SOURCE.replace("42", "43")).answer() == 43
     other = toolchain.processor()._replace(flags=("-DANOTHER_PROCESSOR",))
     monkeypatch.setattr(toolchain, "processor", lambda: other)
-    cache.load(SOURCE, "-O1")
+    cache.load(SOURCE)
     assert len(list(folder.iterdir())) == 4 and folder.stat().st_mode & 0o077 == 0
 
 
 @pytest.mark.parametrize("damage", ["empty", "cut", "flipped", "swapped"])
 def test_a_damaged_entry_is_built_again(folder, builds, damage):
-    running = cache.load(SOURCE, "-O1")
+    running = cache.load(SOURCE)
     (entry,) = folder.iterdir()
     whole = entry.read_bytes()
-    cache.load(SOURCE.replace("42", "43"), "-O1")
+    cache.load(SOURCE.replace("42", "43"))
     (other,) = set(folder.iterdir()) - {entry}
     flipped = whole[:900] + bytes([whole[900] ^ 1]) + whole[901:]
     entry.write_bytes({"empty": b"", "cut": whole[:5000], "flipped": flipped, "swapped": other.read_bytes()}[damage])
     assert running.answer() == 42
     for _ in range(2):
-        assert cache.load(SOURCE, "-O1").answer() == 42 and len(builds) == 3
+        assert cache.load(SOURCE).answer() == 42 and len(builds) == 3
 
 
 def test_a_folder_that_others_can_write_to_is_not_used(folder):
     folder.mkdir(parents=True)
     folder.chmod(0o777)
-    assert cache.load(SOURCE.replace("42", "44"), "-O1").answer() == 44
+    assert cache.load(SOURCE.replace("42", "44")).answer() == 44
     assert not list(folder.iterdir())
 
 
 def test_a_cache_that_cannot_be_made_costs_only_time(folder):
     folder.parent.write_text("a file in the way")
-    assert cache.load(SOURCE.replace("42", "45"), "-O1").answer() == 45
+    assert cache.load(SOURCE.replace("42", "45")).answer() == 45
 
 
 def test_old_entries_are_removed(folder, monkeypatch):
@@ -80,14 +81,14 @@ def test_old_entries_are_removed(folder, monkeypatch):
     for age in range(4):
         (folder / f"{age}.so").touch()
         os.utime(folder / f"{age}.so", (age, age))
-    cache.load(SOURCE, "-O1")
+    cache.load(SOURCE)
     names = {entry.name for entry in folder.iterdir()}
     assert len(names) == 3 and names > {"2.so", "3.so"}
 
 
 def test_processes_that_build_at_once_all_get_a_whole_library(folder):
     def load_in_children():
-        return [os.fork() or os._exit(cache.load(SOURCE.replace("42", "46"), "-O1").answer()) for _ in range(4)]
+        return [os.fork() or os._exit(cache.load(SOURCE.replace("42", "46")).answer()) for _ in range(4)]
 
     codes = [os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for child in load_in_children()]
     assert codes == [46] * 4 and len(list(folder.iterdir())) == 1

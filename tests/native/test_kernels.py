@@ -96,6 +96,11 @@ def test_an_untaken_branch_puts_no_nan_in_a_gradient():
     assert_agree((native, reference), a, b)
 
 
+def test_gradients_at_kinks_follow_torch():
+    kinks = [sp.atan2(x, y), sp.Abs(x), sp.Max(x, y), sp.Min(x, 0), sp.floor(x) * y, sp.sqrt(sp.Max(0, x - 1))]
+    assert_agree(both(kinks), torch.zeros(1, dtype=torch.float64), torch.zeros(1, dtype=torch.float64))
+
+
 def test_an_unused_result_sends_no_zero_back():
     native, _ = both({"root": sp.sqrt(x) * z, "line": 3 * x + y, "fixed": z}, [x, y, z])
     a, b, c = (torch.zeros(3, dtype=torch.float64, requires_grad=grad) for grad in (True, True, False))

@@ -95,9 +95,9 @@ def _open(library: bytes, key: str, folder: Path | None) -> ctypes.PyDLL:
     )
 
 
-def load(source: str, optimisation: str) -> ctypes.PyDLL:
+def load(source: str) -> ctypes.PyDLL:
     """The library built from `source`: from the cache if it is there and whole, and otherwise built and stored."""
-    command, folder = build_command(optimisation), _private_folder()
+    command, folder = build_command(), _private_folder()
     try:
         key = _key(command, source)
     except OSError as error:

@@ -69,7 +69,7 @@ class Column(NamedTuple):
 
 @functools.cache
 def c_file(name: str) -> str:
-    return Path(__file__).with_name(name).read_text(encoding="ascii")
+    return Path(__file__).with_name(name).read_text(encoding="utf-8")
 
 
 def _openmp_parallel() -> Any:
@@ -80,7 +80,7 @@ def _openmp_parallel() -> Any:
 
 
 def load_driver() -> Launch:
-    connect = load(c_file("loop.c") + c_file("binding.c"), "-O2 -fno-strict-aliasing").connect_to_torch
+    connect = load(c_file("loop.c") + c_file("binding.c")).connect_to_torch
     connect.argtypes, connect.restype = (ctypes.py_object, ctypes.c_void_p, ctypes.c_int64), ctypes.py_object
     launch: Launch = connect(_torch_objects(), _openmp_parallel(), _FIRST_PROCESS)
     return launch

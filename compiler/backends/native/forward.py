@@ -38,7 +38,7 @@ class _Runner:
         self.launch = load_driver()
         self.plans: Plans = (self._plan(kernel),)
         # By the width of a float, and whether any parameter has batch axes.
-        self._variants = {(8, False): self.plans}
+        self._variants: dict[tuple[int, bool], Plans] = {(8, False): self.plans}
 
     def _plan(self, kernel: Kernel) -> Plan:
         attach = Differentiable(kernel.routine, kernel.width, self._most_steps, self.launch).attach

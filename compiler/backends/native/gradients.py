@@ -24,7 +24,9 @@ _is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 
 
 def _column(tensor: Tensor, column: Column) -> Tensor:
-    entry = tensor[(..., *column.entry)] if column.entry else tensor
+    entry = tensor
+    for axis, position in enumerate(column.entry, -len(column.entry)):
+        entry = entry.select(axis, position)
     if column.imaginary:
         return entry.imag if entry.is_complex() else entry.new_zeros(())
     return entry.real
@@ -172,11 +174,11 @@ class NativeKernel(torch.autograd.Function):
         if not _is_dynamo_compiling() and pullback.usual and not torch.is_grad_enabled():
             plans, arrange = pullback.usual
             if computed := pullback.launch(plans, *operands, *seeds):
-                return arrange((None, *computed))  # type: ignore[no-any-return]
+                return arrange((None, *computed))
         return (None, *pullback.gradients(operands, seeds))
 
 
 # Function.apply first looks for torch.func's transforms and wrappers, which the launch has ruled out.
-_apply = super(torch.autograd.Function, NativeKernel).apply  # type: ignore[misc]
+_apply: Callable[..., Any] = super(torch.autograd.Function, NativeKernel).apply  # type: ignore[misc]
 # The class made for the graph's nodes would look `backward` up anew on every call.
 NativeKernel._backward_cls.apply = NativeKernel.backward  # type: ignore[attr-defined, unused-ignore]

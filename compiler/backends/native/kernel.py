@@ -130,7 +130,7 @@ class Kernel:
 
     def build(self) -> bytes:
         """Build the kernel, or take it from the cache, and give the plan that launches it."""
-        address = ctypes.cast(load(self.source, "-O1").kernel, ctypes.c_void_p).value
+        address = ctypes.cast(load(self.source).kernel, ctypes.c_void_p).value
         assert address is not None
         header = (address, self.width, processor().vector_bytes // self.width, len(self._scratch), self.cost)
         routine = self.routine

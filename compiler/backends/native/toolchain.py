@@ -16,8 +16,10 @@ import torch
 
 from symnet.errors import SymnetRuntimeError
 
-# Every operation rounds once, as IEEE says: no fast-math, and no fused multiply-add.
-_FLAGS = ("-shared", "-fPIC", "-pipe", "-w", "-ffp-contract=off", "-fno-math-errno")
+# The source is in vectors already, so a higher level would add little but waiting.
+_FLAGS = ("-O1", "-shared", "-fPIC", "-pipe", "-w", "-fno-strict-aliasing")
+# Every operation rounds once, whatever options $CC holds.
+_IEEE = ("-fno-fast-math", "-ffp-contract=off", "-fno-math-errno")
 _LONGEST_BUILD_SECONDS = 600
 
 
@@ -78,12 +80,12 @@ def find_compiler() -> tuple[str, ...]:
     )
 
 
-def build_command(optimisation: str) -> tuple[str, ...]:
+def build_command() -> tuple[str, ...]:
     """The whole command, which turns `source.c` into `library.so`."""
     linking = ("-undefined", "dynamic_lookup") if sys.platform == "darwin" else ("-lm",)
     vector_maths = ("-l:libmvec.so.1",) if _vector_library() else ()
     files = ("source.c", "-o", "library.so")
-    return (*find_compiler(), *optimisation.split(), *_FLAGS, *processor().flags, *files, *vector_maths, *linking)
+    return (*find_compiler(), *_FLAGS, *_IEEE, *processor().flags, *files, *vector_maths, *linking)
 
 
 def build(command: tuple[str, ...], source: str) -> bytes:
