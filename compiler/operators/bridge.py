@@ -60,48 +60,13 @@ def _slope(name: str, position: int, result: Tensor, args: Sequence[Tensor]) -> 
     return function(result.real, result, *args)[0] if function else None
 
 
-def _pull_back(name: str, saved: Sequence[Tensor], needed: Sequence[bool], gradient: Tensor) -> list[Tensor | None]:
-    slopes = (_slope(name, i, saved[0], saved[1:]) if wanted else None for i, wanted in enumerate(needed))
-    return [None if slope is None else gradient * slope.conj() for slope in slopes]
-
-
-def _align(size: int, axes: Sequence[int | None], args: Sequence[Tensor]) -> list[Tensor]:
-    """Under vmap: each argument with the mapped axis first."""
-    pairs = zip(args, axes, strict=True)
-    return [arg.expand(size, *arg.shape) if axis is None else arg.movedim(axis, 0) for arg, axis in pairs]
-
-
-# Tracers see one opaque operator. Its arguments have one shape and one dtype.
-def _remember(ctx: Any, inputs: tuple[str, Sequence[Tensor]], output: Tensor) -> None:
-    ctx.row, args = inputs
-    ctx.needed = [arg.requires_grad for arg in args]
-    ctx.save_for_backward(output, *args)
-
-
-def _traced_backward(ctx: Any, gradient: Tensor) -> tuple[None, list[Tensor | None]]:
-    for position in OPERATORS[ctx.row].fixed_arguments:
-        if ctx.needed[position]:
-            raise no_derivative(ctx.row, position)
-    return None, _pull_back(ctx.row, ctx.saved_tensors, ctx.needed, gradient)
-
-
-def _traced_vmap(info: Any, axes: Any, name: str, args: Sequence[Tensor]) -> tuple[Tensor, int]:
-    return torch.ops.symnet.special(name, _align(info.batch_size, axes[1], args)), 0
-
-
-torch.library.define("symnet::special", "(str name, Tensor[] args) -> Tensor")
-torch.library.impl("symnet::special", "CompositeExplicitAutograd", _values)
-torch.library.register_fake("symnet::special", lambda name, args: args[0].new_empty(args[0].shape))
-torch.library.register_autograd("symnet::special", _traced_backward, setup_context=_remember)
-torch.library.register_vmap("symnet::special", _traced_vmap)
-
-
 class _Special(torch.autograd.Function):
-    """The operator with forward mode and `torch.func`, which a registered derivative does not give."""
+    """The derivatives of `symnet::special`, whose arguments have one shape and one dtype."""
 
     @staticmethod
     def forward(name: str, *args: Tensor) -> Tensor:
-        result: Tensor = torch.ops.symnet.special(name, args)
+        with torch._C._AutoDispatchBelowAutograd():
+            result: Tensor = torch.ops.symnet.special(name, args)
         return result
 
     @staticmethod
@@ -114,15 +79,18 @@ class _Special(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
-        if gradient is None:
-            return (None,) * len(ctx.needs_input_grad)
-        return None, *_pull_back(ctx.row, ctx.saved_tensors, ctx.needs_input_grad[1:], gradient)
+        result, *args = ctx.saved_tensors
+        slopes = (
+            _slope(ctx.row, position, result, args) if needed and gradient is not None else None
+            for position, needed in enumerate(ctx.needs_input_grad[1:])
+        )
+        return None, *(None if slope is None else gradient * slope.conj() for slope in slopes)
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Tensor:
         # torch calls this with forward mode off, which would make jacfwd(jacfwd(f)) zero.
         with forward_ad._set_fwd_grad_enabled(True):
-            result, *args = (forward_ad.unpack_dual(saved).primal for saved in ctx.saved_tensors)
+            result, *args = (forward_ad.unpack_dual(saved, level=0).primal for saved in ctx.saved_tensors)
             total = torch.zeros_like(result)
             for position, tangent in enumerate(tangents):
                 if tangent is not None and (slope := _slope(ctx.row, position, result, args)) is not None:
@@ -131,7 +99,11 @@ class _Special(torch.autograd.Function):
 
     @staticmethod
     def vmap(info: Any, axes: Any, name: str, *args: Tensor) -> tuple[Tensor, int]:
-        return _Special.apply(name, *_align(info.batch_size, axes[1:], args)), 0
+        aligned = (
+            arg.expand(info.batch_size, *arg.shape) if axis is None else arg.movedim(axis, 0)
+            for arg, axis in zip(args, axes[1:], strict=True)
+        )
+        return _Special.apply(name, *aligned), 0
 
 
 class _Fixed(torch.autograd.Function):
@@ -154,20 +126,28 @@ class _Fixed(torch.autograd.Function):
     jvp = backward
 
 
-def _kernel(name: str, fixed: Sequence[int], *, is_complex: bool) -> Callable[..., Tensor]:
+def _differentiable(name: str, args: Sequence[Tensor]) -> Tensor:
+    operands = list(args)
+    for position in OPERATORS[name].fixed_arguments:
+        operands[position] = _Fixed.apply(operands[position], name, position)
+    result: Tensor = _Special.apply(name, *operands)
+    return result
+
+
+# Tracers see one opaque operator. `register_autograd` would give it neither forward mode nor `torch.func`.
+torch.library.define("symnet::special", "(str name, Tensor[] args) -> Tensor")
+torch.library.impl("symnet::special", "CompositeExplicitAutograd", _values)
+torch.library.impl("symnet::special", "Autograd", _differentiable)
+torch.library.impl("symnet::special", "FuncTorchDynamicLayerFrontMode", _differentiable)
+torch.library.register_fake("symnet::special", lambda name, args: args[0].new_empty(args[0].shape))
+
+
+def _kernel(name: str, *, is_complex: bool) -> Callable[..., Tensor]:
     def kernel(*args: Tensor) -> Tensor:
-        dtype = args[0].dtype
-        for arg in args[1:]:
+        dtype = torch.complex64 if is_complex else args[0].dtype
+        for arg in args:
             dtype = torch.promote_types(dtype, arg.dtype)
-        if is_complex:
-            dtype = torch.promote_types(dtype, torch.complex64)
-        operands = [arg.to(dtype) for arg in args]
-        if torch.compiler.is_compiling():
-            result: Tensor = torch.ops.symnet.special(name, list(torch.broadcast_tensors(*operands)))
-            return result
-        for position in fixed:
-            operands[position] = _Fixed.apply(operands[position], name, position)
-        result = _Special.apply(name, *torch.broadcast_tensors(*operands))
+        result: Tensor = torch.ops.symnet.special(name, list(torch.broadcast_tensors(*[arg.to(dtype) for arg in args])))
         return result
 
     return kernel
@@ -181,13 +161,13 @@ def bridged(name: str, sympy_class: Any, arity: int, recipe: Recipe, *, complex_
 
     RECIPES[name] = recipe
     fixed = fields["fixed_arguments"] = tuple(recipe.orders)
-    fields.setdefault("kernel", _kernel(name, fixed, is_complex=False))
+    fields.setdefault("kernel", _kernel(name, is_complex=False))
     define(name, sympy_class, arity, complex=on_pairs, **fields)
     define(
         COMPLEX + name,
         arity=arity,
         meaning=fields.get("meaning", sympy_class),
-        kernel=_kernel(name, fixed, is_complex=True),
+        kernel=_kernel(name, is_complex=True),
         partials=fields["partials"],
         fixed_arguments=fixed,
         ulps=max(complex_ulps, OPERATORS[name].ulps),

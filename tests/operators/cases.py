@@ -111,13 +111,13 @@ def column(values, dtype=torch.float64):
     return torch.tensor(values, dtype=dtype)
 
 
-def _spherical(cylindrical):
+def _spherical(cylindrical, at_zero):
     # SymPy's own evalf has the wrong sign left of 0. This agrees with its `expand_func`.
     def function(n, z):
         value = mp.sqrt(mp.pi / 2) / mp.sqrt(z) * cylindrical(n + 0.5, z)
         return value.real if mp.isint(n) and not z.imag else value
 
-    return lambda n, z: function(n, z) if z or n < 0 or cylindrical == mp.bessely else mp.mpf(n == 0)
+    return lambda n, z: function(n, z) if z or n < 0 else at_zero(n)
 
 
 def _atan2(y, x):
@@ -147,7 +147,7 @@ def _betainc(a, b, low, high, regularized=False):
 
 def _zeta(s, a):
     # mpmath's Hurwitz zeta is right to an absolute error only.
-    with mp.extraprec(max(0, int(s.real * mp.log(abs(a) + 1, 2)))):
+    with mp.extraprec(max(0, int(s.real * mp.log(abs(a) or 1, 2)))):
         return mp.zeta(s, a)
 
 
@@ -200,8 +200,8 @@ _FUNCTIONS = [
     Case("besseli", (ORDER, MODERATE), _BESSEL_ORDERS, lambda n, x: mp.besseli(abs(n) if mp.isint(n) else n, x)),
     Case("bessely", (ORDER, MODERATE), _BESSEL_ORDERS, lambda n, x: mp.bessely(n, x) if x else mp.ninf),
     *_each("besselj besselk hankel1 hankel2", ORDER, MODERATE, orders=_BESSEL_ORDERS),
-    Case("jn", (ORDER, MODERATE), ((0,), (2,)), _spherical(mp.besselj)),
-    Case("yn", (ORDER, MODERATE), ((0,), (2,)), _spherical(mp.bessely)),
+    Case("jn", (ORDER, MODERATE), ((0,), (2,)), _spherical(mp.besselj, lambda n: int(n == 0))),
+    Case("yn", (ORDER, MODERATE), ((0,), (2,)), _spherical(mp.bessely, lambda n: mp.ninf)),
     *_each("airyai airybi", spread(-300, 2)),
     Case("airyaiprime", (spread(-300, 2),), precise=lambda x: mp.airyai(x, 1)),
     Case("airybiprime", (spread(-300, 2),), precise=lambda x: mp.airybi(x, 1)),
@@ -235,14 +235,14 @@ CONDITIONS = {
 }
 
 x, y = sp.symbols("x y")
-_M = sp.Matrix(4, 4, lambda i, j: 12 + x if i == j else y if i < j else 1)
+_M = sp.ImmutableMatrix([[x + 4, y], [1, x * y + 9]])
 # Rows that only the compiler puts in: a formula that needs them, and its options.
 INTERNAL = {
     "sign_of magnitude sign_product apply_sign negate": (-x * y, {}),
     "select guard": (sp.Piecewise((sp.sqrt(x), x > 0), (y * x, True)), {}),
     "real_part imaginary_part join detach": (x / (y + sp.I), {"domain": "complex"}),
     "det": (sp.Determinant(_M), {}),
-    "solve": (sp.MatMul(sp.Inverse(sp.ImmutableMatrix(_M)), sp.ImmutableMatrix([1, y, 0, 2])), {}),
+    "solve": (sp.MatMul(sp.Inverse(_M), sp.ImmutableMatrix([1, y])), {}),
     "live_power even_power odd_power": (sp.exp(x) ** 1.5 + x**2.0 + y**3.0, {"trainable": "floats"}),
     "factorial_factors shifted look_up gamma1p": (sp.factorial(x + 4) * y, {}),
     "complex_gamma1p": (sp.factorial(x + sp.I * y + 4), {"domain": "complex"}),

@@ -60,6 +60,13 @@ def test_compile_with_a_full_graph(net):
     assert_same(torch.autograd.grad(values.sum(), points)[0], derivative(1))
 
 
+@pytest.mark.parametrize("mode", [jacfwd, jacrev])
+def test_compiling_a_transform(mode):
+    net = symnet.compile("besselj(0, x)")
+    slopes = torch.compile(vmap(mode(net)), fullgraph=True, backend="aot_eager")(POINTS)
+    assert_same(slopes, -symnet.compile("besselj(1, x)")(POINTS))
+
+
 def test_export(net):
     exported = torch.export.export(net, (POINTS + 1,)).module()
     assert_same(exported(POINTS), derivative(0))

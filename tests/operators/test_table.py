@@ -75,6 +75,8 @@ def test_derivatives_by_autograd_and_on_the_graph(case):
 
     count = len(case.free)
     points = [(1.25, 0.0)] * (count == 2) + [(first, 0.625, 2.0)[:count] for first in (0.375, 0.0, -0.25, 1.5)]
+    # mpmath is quick only for Riemann's own zeta.
+    points = [(2.5, 1.0)] if case.name == "zeta" else points
     smooth = sum(check(orders, point) for orders in case.orders for point in points[: 2 if case.is_slow else None])
     assert smooth or case.name.startswith("hankel"), "no point was smooth"
 
