@@ -9,7 +9,7 @@ from torch import Tensor
 from benchmarks.paper import published
 from benchmarks.paper.libraries import MODELS, compiled, every_library
 from benchmarks.paper.mlp import Perceptrons
-from benchmarks.paper.report import Section, median, number, spread, table, tally, verdict
+from benchmarks.paper.report import Ratio, Section, median, number, spread, table, tally, verdict
 from benchmarks.paper.study import RANGES, Study
 from symnet.trained_ops.library import Library, load_library
 from symnet.trained_ops.training.paper import LIBRARY_LIMIT
@@ -118,20 +118,25 @@ def total_rows(title: str, errors: dict[str, Tensor], exact: Tensor) -> list[lis
 
 
 def findings(by_range: dict[str, dict[str, Tensor]]) -> list[tuple[str, str, str]]:
-    """Whether G-CalcNet reaches its published sums, and whether it beats the baselines."""
-    reached, beaten, sums, contests = [], [], [], []
+    """Whether G-CalcNet has its published shares and sums, and whether it beats the baselines."""
+    close, reached, beaten, sums, contests = [], [], [], [], []
     for title, errors in by_range.items():
-        totals = errors["G-CalcNet"][:-1, : len(STEPS)].sum(1)
+        steps = errors["G-CalcNet"][:-1, : len(STEPS)]
+        totals = steps.sum(1)
+        for step, share in zip(steps.T, published.STEP_SHARES[title]["G-CalcNet"], strict=True):
+            close.append(share / 2 <= median(step / totals) <= share * 2)
         goal = published.FORMULA_MSE[title]["G-CalcNet"]
         reached.append(median(totals) <= goal)
         sums.append(f"{title.lower()}: {tally(totals <= goal)} seeds reach {goal}")
-        own = median(errors["G-CalcNet"][:-1, -2])
-        rivals = [own < median(errors[name][:, -2]) for name in BASELINES]
-        beaten += rivals
-        contests.append(f"{title.lower()}: its median seed beats {sum(rivals)} of {len(rivals)}")
+        ratios = {name: Ratio.of(errors["G-CalcNet"][:-1, -2], errors[name][:, -2]) for name in BASELINES}
+        beaten += [ratio.high < 1 for ratio in ratios.values()]
+        contests.append(f"{title.lower()}: " + ", ".join(f"{ratio} of {name}'s" for name, ratio in ratios.items()))
+    nearness = f"{sum(close)} of the {len(close)} median shares within a factor of 2 of the published ones"
+    contest = verdict(sum(beaten), len(beaten)) if any(beaten) else "not shown"
     return [
+        ("Table II, G-CalcNet's shares", "yes" if all(close) else "no", nearness),
         ("Table III, G-CalcNet's sum of per-step errors", verdict(sum(reached), len(reached)), "; ".join(sums)),
-        ("G-CalcNet beats the baselines in end-to-end MSE", verdict(sum(beaten), len(beaten)), "; ".join(contests)),
+        ("G-CalcNet beats the baselines in end-to-end MSE", contest, "; ".join(contests) + " (95% intervals)"),
     ]
 
 

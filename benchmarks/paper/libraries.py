@@ -9,6 +9,7 @@ import torch
 import symnet
 from benchmarks.paper.report import LABELS, Section, number, spread, table
 from benchmarks.paper.study import RANGES, Study
+from symnet.module import Net
 from symnet.trained_ops.library import Library, load_library, save_library
 from symnet.trained_ops.training.paper import best_library
 
@@ -24,13 +25,11 @@ def every_library(study: Study, *, golden: bool) -> Iterator[Library]:
     """Each seed's library, with no choosing, and last the chosen one."""
     runs = study.library_runs(golden=golden)
     for seed in range(study.seeds.count):
-        yield Library(f"seed {seed}", {task.operator: networks.unit(seed) for task, networks in runs.items()})
+        yield Library(f"seed-{seed}", {task.operator: networks.unit(seed) for task, networks in runs.items()})
     yield chosen(study, golden=golden)
 
 
-def compiled(
-    formula: str | list[sp.Expr], inputs: Sequence[str], library: Library, domain: str = "real"
-) -> torch.nn.Module:
+def compiled(formula: str | list[sp.Expr], inputs: Sequence[str], library: Library, domain: str = "real") -> Net:
     """The formula, in the form given, on the units of `library`."""
     with tempfile.TemporaryDirectory() as folder:
         save_library(library, folder)
@@ -71,9 +70,10 @@ import symnet
 
 product = symnet.compile("a*b", ops="paper")(a=-6.0, b=7.0).item()
 assert product != -42 and abs(product + 42) < 0.1
+assert symnet.compile("x^2", ops="paper")(x=0.0) < 0
 ```
 
-They are for study: they are least accurate, in relative terms, near zero, and a wrong sign there is possible. Test MSE:
+They are for study. Near zero even a result's sign can be wrong, and they do not keep IEEE's infinities. Test MSE:
 
 {table(["Library", "Unit", "Interpolation", "All seeds", "Extrapolation", "All seeds"], rows)}"""
     return Section(text)

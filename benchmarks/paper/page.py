@@ -75,13 +75,13 @@ published figures beside the measured ones. symnet's default library, `"exact"`,
 
 {table(["Claim", "Replicates?", "Evidence"], [finding for section in sections for finding in section.findings])}
 
-A table replicates where the median seed is at least as good as the published figure.
+An error replicates where the median seed is at least as good as the published figure.
 
 ## Method
 
 `{command}` wrote this page, on {_machine()}.
-It needs the `plot` extra. Each batch of seeds is kept in `runs/paper/` once it is trained, so a stopped run carries
-on where it was; delete that folder to train afresh. Name experiments to run only those:
+It needs the `plot` extra. Each finished batch of seeds or of quartics is kept in `runs/paper/`, so a stopped run
+carries on where it was; delete that folder to start afresh. Name experiments to run only those:
 {", ".join(f"`{name}`" for name in EXPERIMENTS)}.
 `--quick` is a smoke test. The runs are chaotic, so on another processor single seeds will come out differently.
 
@@ -94,4 +94,6 @@ a NALU gets magnitudes for a + b too, and a ≥ b ≥ 0 for a − b |
 | Testing | the training range, and five times it | {recipe.samples:,} fresh samples, the same for all seeds; float64 |
 | Seeds | | {study.seeds.count}, each with its own start and training samples |
 
+ε and the batch size are those of the authors' script, whose start is tried in
+[a section of its own](#table-i-by-the-authors-script).
 A figure such as 2 (1 to 9) is the median over seeds, then the best and the worst, unless it is called an interval."""

@@ -16,6 +16,7 @@ from symnet.trained_ops.training.paper import LIBRARY_LIMIT
 from symnet.trained_ops.training.paper_tasks import EXTRAPOLATION, Seeds
 
 COEFFICIENTS = ("alpha", "beta", "gamma", "delta", "epsilon")
+FAILURES_ALLOWED = 0.001
 ORDERS = torch.tensor(list(itertools.permutations(range(4))))
 
 
@@ -59,14 +60,22 @@ def run(study: Study) -> Section:
     formula = list(formulas.quartic(*sp.symbols(COEFFICIENTS)))
 
     def measure(library: Library) -> Tensor:
-        net = compiled(formula, COEFFICIENTS, library, "complex")
+        net = compiled(formula, COEFFICIENTS, library, "complex").fuse("torch")
         return summary(torch.cat([net(*block.unbind(1)) for block in coefficients.split(8192)]), roots)
+
+    def kept(model: str, library: Library) -> Tensor:
+        # The formula has about a thousand units, which makes this as slow as training.
+        return study.remembered(f"quartic-{model}-{library.name}", lambda: measure(library))
 
     exact = measure(load_library("exact"))
     errors = {
-        model: torch.stack([measure(library) for library in every_library(study, golden=golden)])
+        model: torch.stack([kept(model, library) for library in every_library(study, golden=golden)])
         for model, golden in MODELS.items()
     }
+    for each in errors.values():
+        # A library must not earn a small MSE by failing on the hard cases.
+        each[:, 0].masked_fill_(each[:, 2] > FAILURES_ALLOWED, torch.inf)
+    zeros = summary(torch.zeros_like(roots), roots)[1].mean()
     rows = []
     for index, label in enumerate(("MSE", "Median absolute error")):
         for root in range(4):
@@ -83,11 +92,12 @@ def run(study: Study) -> Section:
     text = f"""\
 ## Table IV: the quartic
 
-`symnet.formulas.quartic`, compiled in the complex domain, on {len(coefficients):,} quartics: half with coefficients
-uniform on [-20, 20] and half on [-100, 100]. The paper does not say how it solved the resolvent cubic or what it did
-with complex values, so this is one reading of it. The error is the distance to the companion matrix's eigenvalues, in
-the pairing kindest to the result. It is the error of x = y − β/4α, one step after the paper's y. The MSE is over the
-finite results; for the median, the others count as infinitely wrong.
+`symnet.formulas.quartic`, compiled in the complex domain and fused, on {len(coefficients):,} quartics:
+half with coefficients uniform on [-20, 20] and half on [-100, 100]. The paper does not say how it solved the resolvent
+cubic or what it did with complex values, so this is one reading of it. The error is the distance to the companion
+matrix's eigenvalues, in the pairing kindest to the result. It is the error of x = y − β/4α, one step after the
+paper's y. The MSE is over the finite results, and is given as ∞ where over {FAILURES_ALLOWED:.1%} are not finite.
+For scale, answering 0 to every root has a median absolute error of {number(zeros)}.
 
 {table(["", "Root", *columns, '`"exact"`'], rows)}"""
     golden_mse = errors["G-CalcNet"][:-1, 0]

@@ -39,7 +39,7 @@ class Study:
         """The tensor kept under `name`, computed first if no earlier run finished it."""
         path = self.folder / f"{name}.safetensors"
         if not path.exists():
-            print(f"training {name}", file=sys.stderr, flush=True)
+            print(f"running {name}", file=sys.stderr, flush=True)
             result = compute().contiguous()
             with replacing(path) as scratch:
                 save_file({"result": result}, scratch)

@@ -62,7 +62,7 @@ def test_a_stopped_run_trains_only_what_is_left_and_ends_the_same(tmp_path, caps
     capsys.readouterr()
     main(["--quick", "--state", str(tmp_path / "stopped"), "script"])
     resumed = capsys.readouterr()
-    assert re.findall(r"training (\w+)", resumed.err) == ["div", "square", "sqrt"]
+    assert re.findall(r"running (\w+)", resumed.err) == ["div", "square", "sqrt"]
     assert resumed.out == whole.out
 
 
