@@ -28,7 +28,7 @@ def _neighbours(name: str, below: int, above: int) -> Callable[..., tuple[Partia
 
 
 def _checked(name: str) -> Callable[[Array, Array], Array]:
-    """SciPy's function, less the infinities that it gives for tiny arguments and orders, whatever the value is."""
+    """SciPy's function, with no answer for tiny arguments and orders, where it gives false infinities."""
 
     def function(order: Array, x: Array) -> Array:
         value = getattr(special, name)(order, x)
@@ -84,7 +84,9 @@ for _name in ("hankel1", "hankel2"):
         _name,
         getattr(sympy, _name),
         2,
-        Recipe(in_mpmath(_name), None, _checked(_name), orders=(0,), leaves_reals=lambda order, x: x == x),
+        Recipe(
+            in_mpmath(_name), None, _checked(_name), orders=(0,), leaves_reals=lambda order, x: np.full(len(x), True)
+        ),
         partials=_neighbours(_name, 1, -1),
         stays_real=False,
         ulps=128,
@@ -135,22 +137,22 @@ def _spherical(name: str, cylindrical: str, scipy_name: str) -> None:
 _spherical("jn", "besselj", "jv")
 _spherical("yn", "bessely", "yv")
 
-for _part, _name, _limits in ((0, "airyai", (0, 0)), (2, "airybi", (0, math.inf))):
+_AIRY_ACCURACY = {"ulps": 32, "rounds_arguments": True, "complex_ulps": 128}
+for _part, _name, _at_infinity in ((0, "airyai", 0), (2, "airybi", math.inf)):
     _slope = in_scipy("airy", _part + 1)
-    _ACCURACY = {"ulps": 32, "rounds_arguments": True, "complex_ulps": 128}
     bridged(
         _name,
         getattr(sympy, _name),
         1,
-        direct(_name, "airy", _part, limits=_limits),
+        direct(_name, "airy", _part, limits=(0, _at_infinity)),
         partials=lambda y, x, name=_name: (x.call(f"{name}prime"),),
-        **_ACCURACY,
+        **_AIRY_ACCURACY,
     )
     bridged(
         f"{_name}prime",
         getattr(sympy, f"{_name}prime"),
         1,
-        Recipe(in_mpmath(_name, derivative=1), _slope, _slope, limits=(math.nan, _limits[1])),
+        Recipe(in_mpmath(_name, derivative=1), _slope, _slope, limits=(math.nan, _at_infinity)),
         partials=lambda y, x, name=_name: (x * x.call(name),),
-        **_ACCURACY,
+        **_AIRY_ACCURACY,
     )

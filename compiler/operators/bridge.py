@@ -79,9 +79,11 @@ class _Special(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
+        if gradient is None:
+            return (None,) * len(ctx.needs_input_grad)
         result, *args = ctx.saved_tensors
         slopes = (
-            _slope(ctx.row, position, result, args) if needed and gradient is not None else None
+            _slope(ctx.row, position, result, args) if needed else None
             for position, needed in enumerate(ctx.needs_input_grad[1:])
         )
         return None, *(None if slope is None else gradient * slope.conj() for slope in slopes)
@@ -103,7 +105,7 @@ class _Special(torch.autograd.Function):
             arg.expand(info.batch_size, *arg.shape) if axis is None else arg.movedim(axis, 0)
             for arg, axis in zip(args, axes[1:], strict=True)
         )
-        return _Special.apply(name, *aligned), 0
+        return _Special.apply(name, *aligned), 0  # type: ignore[no-untyped-call]
 
 
 class _Fixed(torch.autograd.Function):
@@ -129,8 +131,8 @@ class _Fixed(torch.autograd.Function):
 def _differentiable(name: str, args: Sequence[Tensor]) -> Tensor:
     operands = list(args)
     for position in OPERATORS[name].fixed_arguments:
-        operands[position] = _Fixed.apply(operands[position], name, position)
-    result: Tensor = _Special.apply(name, *operands)
+        operands[position] = _Fixed.apply(operands[position], name, position)  # type: ignore[no-untyped-call]
+    result: Tensor = _Special.apply(name, *operands)  # type: ignore[no-untyped-call]
     return result
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from symnet.compiler.graph import Node
 from symnet.compiler.operators.pair import HALF, Pair, choose, is_zero, polar
 from symnet.compiler.operators.record import define
+from symnet.trained_ops.kernels import _is_exporting
 
 
 def _expm1(x: Tensor) -> Tensor:
@@ -38,6 +39,15 @@ def _complex_log(z: Pair) -> Pair:
 
 def _complex_log1p(z: Pair) -> Pair:
     return Pair(_log_modulus(z + 1, z.re * (z.re + 2) + z.im**2), (z + 1).phase)
+
+
+def _hypot(x: Tensor, y: Tensor) -> Tensor:
+    if not _is_exporting():
+        return torch.hypot(x, y)
+    # ONNX has no hypot.
+    larger = torch.maximum(x.detach().abs(), y.detach().abs())
+    scale = torch.where((larger > 0) & (larger < math.inf), larger, 1)
+    return ((x / scale) ** 2 + (y / scale) ** 2).sqrt() * scale
 
 
 def _pow(base: Tensor, exponent: Tensor) -> Tensor:
@@ -140,7 +150,7 @@ define(
     "hypot",
     cfunctions.hypot,
     2,
-    kernel=torch.hypot,
+    kernel=_hypot,
     partials=lambda h, x, y: (x / h, y / h),
     complex=lambda x, y: (x * x + y * y).sqrt(),
     c="hypot({0}, {1})",

@@ -1,16 +1,34 @@
 """The error functions with their inverses, and the Fresnel integrals."""
 
+import functools
 import math
 
+import numpy as np
 import sympy
 import torch
 
 from symnet.compiler.graph import Node
-from symnet.compiler.operators.arrays import Recipe, direct, in_scipy
+from symnet.compiler.operators.arrays import Array, Recipe, direct, in_mpmath, in_scipy, special
 from symnet.compiler.operators.bridge import bridged
 from symnet.compiler.operators.record import define
 
 _SLOPE_AT_ZERO = 2 / math.sqrt(math.pi)
+_SERIES_TERMS = 18
+
+
+def _complex_erf(z: Array) -> Array:
+    # Near 0 SciPy's loses two digits to cancellation.
+    series = np.zeros_like(z)
+    for k in range(_SERIES_TERMS, -1, -1):
+        series = 1 / (2 * k + 1) - series * z * z / (k + 1)
+    return np.where(abs(z) < 1, _SLOPE_AT_ZERO * z * series, special.erf(z))
+
+
+def _complex_fresnel(part: int, z: Array) -> Array:
+    """S (part 0) or C (part 1). SciPy's own is accurate near 0, where this sum of two error functions cancels."""
+    first, second = (_complex_erf((1 + turn) * math.sqrt(math.pi) / 2 * z) for turn in (1j, -1j))
+    turn = -1j if part else 1j
+    return np.where(abs(z) < 1, special.fresnel(z)[part], (1 + turn) / 4 * (first - turn * second))
 
 
 def _bell(x: Node) -> Node:
@@ -21,12 +39,12 @@ bridged(
     "erf",
     sympy.erf,
     1,
-    direct("erf", "erf"),
+    Recipe(in_mpmath("erf"), in_scipy("erf"), _complex_erf),
     kernel=torch.erf,
     partials=lambda y, x: (_bell(x),),
     c="erf({0})",
     keeps_nonnegative=True,
-    complex_ulps=128,
+    complex_ulps=32,
 )
 bridged(
     "erfc",
@@ -38,17 +56,17 @@ bridged(
     c="erfc({0})",
     nonnegative=True,
     ulps=4,
-    complex_ulps=64,
+    complex_ulps=32,
 )
 bridged(
     "erfi",
     sympy.erfi,
     1,
-    direct("erfi", "erfi"),
+    Recipe(in_mpmath("erfi"), in_scipy("erfi"), lambda z: -1j * _complex_erf(1j * z)),
     partials=lambda y, x: (_SLOPE_AT_ZERO * (x**2).call("exp"),),
-    ulps=64,
+    ulps=32,
     rounds_arguments=True,
-    complex_ulps=128,
+    complex_ulps=32,
 )
 define(
     "erfinv",
@@ -69,9 +87,11 @@ for _part, (_name, _wave) in enumerate((("fresnels", "sin"), ("fresnelc", "cos")
         _name,
         getattr(sympy, _name),
         1,
-        direct(_name, "fresnel", _part, limits=(-0.5, 0.5)),
+        Recipe(
+            in_mpmath(_name), in_scipy("fresnel", _part), functools.partial(_complex_fresnel, _part), limits=(-0.5, 0.5)
+        ),
         partials=lambda y, x, wave=_wave: ((x**2 * (math.pi / 2)).call(wave),),
         ulps=4,
         rounds_arguments=True,
-        complex_ulps=128,
+        complex_ulps=32,
     )

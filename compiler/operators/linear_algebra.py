@@ -31,7 +31,7 @@ def solve(entries: Sequence[Node], right: Sequence[Node], size: int) -> list[Nod
 
 
 def _matrix(entries: Sequence[Tensor], rows: int) -> Tensor:
-    return torch.stack(torch.broadcast_tensors(*entries), -1).unflatten(-1, (rows, -1))
+    return torch.unflatten(torch.stack(torch.broadcast_tensors(*entries), -1), -1, (rows, -1))
 
 
 def _det(*args: Any) -> Tensor:

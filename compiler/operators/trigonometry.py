@@ -70,9 +70,14 @@ def _complex_atanh(z: Pair) -> Pair:
 
 
 def _complex_atan2(y: Pair, x: Pair) -> Pair:
-    on_axis = y.im.call("eq", 0) & x.im.call("eq", 0)
-    general = ((x + y.turned(1)) / (x * x + y * y).sqrt()).call("log").turned(-1)
-    return choose(on_axis, Pair(y.re.call("atan2", x.re)), general)
+    # SymPy's -i log((x + iy)/sqrt(x² + y²)) cancels for a small y/x, so it only settles the multiple of pi.
+    rough = ((x + y.turned(1)) / (x * x + y * y).sqrt()).phase.call("detach")
+    is_flat = y.modulus < x.modulus
+    folded = (choose(is_flat, y, -x) / choose(is_flat, x, y)).call("atan")
+    quarters = (((rough - folded.re) * (2 / math.pi)) + HALF).call("floor").call("detach")
+    on_axis = is_zero(y.im) & is_zero(x.im)
+    re = on_axis.select(y.re.call("atan2", x.re), folded.re + quarters * (math.pi / 2))
+    return Pair(re, (y.is_zero & x.is_zero).select(0, folded.im))
 
 
 def _atan2(y: Tensor, x: Tensor) -> Tensor:

@@ -106,6 +106,7 @@ u, v = sp.symbols("u v")
     ("expr", "point"),
     [
         (sp.atan(u), (-0.33 + 3.226e11j, 0j)),
+        (sp.atan2(u, v), (1e-9 - 5e-8j, 3.5 - 2e-4j)),
         (sp.atanh(u), (-1.3e29 + 0j, 0j)),
         (sp.log(u), (1e-170 + 1e-170j, 0j)),
         (sp.log(u), (1e200 - 1e200j, 0j)),

@@ -22,6 +22,9 @@ def test_the_table_is_current():
         sp.RisingFactorial(x, y),
         sp.FallingFactorial(x + 3, y),
         sp.catalan(x),
+        sp.harmonic(x),
+        sp.dirichlet_eta(x + 1),
+        sp.legendre(y, x),
         sp.SingularityFunction(x, 1, 2),
     ],
     ids=str,
@@ -33,7 +36,7 @@ def test_rewritten_functions(expr):
 
 @pytest.mark.parametrize(
     "expr",
-    [sp.mathieuc(1, 2, x), sp.elliptic_pi(x, y), sp.legendre(y, x), sp.meijerg([[1], []], [[], [y]], x)],
+    [sp.mathieuc(1, 2, x), sp.elliptic_pi(x, y), sp.meijerg([[1], []], [[], [y]], x)],
     ids=str,
 )
 def test_refused_functions(expr):

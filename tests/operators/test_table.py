@@ -169,6 +169,13 @@ def test_float32_meta_and_empty(case):
     assert case.net()(*(torch.empty(0, 2) for _ in args)).shape == (0, 2)
 
 
+def test_hypot_is_exported_in_a_form_that_onnx_has():
+    net, sides = FUNCTIONS["hypot"].net(), column([[3e200, 0, 1e-300, inf, -5], [4e200, 0, 1e-300, 1, 12]]).unbind()
+    program = torch.export.export(net, tuple(side.clone() for side in sides))
+    assert "hypot" not in str([node.target for node in program.graph.nodes])
+    torch.testing.assert_close(program.module()(*sides), net(*sides), rtol=2 * EPS, atol=0)
+
+
 @every_function
 def test_to_sympy_and_text_give_the_function_back(case):
     expr = case.of(*case.arguments(map(sp.Rational, case.orders[0]), [case.symbols[i] for i in case.free]))
