@@ -31,13 +31,14 @@ def headings(page):
     return re.findall(r"^#+ .*", page, re.MULTILINE)
 
 
-def test_the_quick_mode_writes_the_whole_page_one_experiment_at_a_time(study, capsys):
+def test_the_quick_mode_writes_the_whole_page_one_experiment_at_a_time(tmp_path, capsys):
+    study = Study(tmp_path, Seeds(0, 1), QUICK_RECIPE)
     for name in reversed(EXPERIMENTS):
         assert not (study.folder / "paper.md").exists()
-        main(["--quick", "--state", str(study.state), name])
+        main(["--quick", "--seeds=1", "--state", str(tmp_path), name])
         assert "## " in capsys.readouterr().out
     page = (study.folder / "paper.md").read_text(encoding="utf-8")
-    assert "`python -m benchmarks.paper --quick` wrote this page" in page
+    assert "`python -m benchmarks.paper --quick --seeds 1` wrote this page" in page
     assert "differ from the shipped ones" in page
     assert headings(page) == headings((Path(__file__).parents[2] / "docs" / "paper.md").read_text(encoding="utf-8"))
     pictures = re.findall(r"\]\((images/.*?)\)", page)
