@@ -7,7 +7,7 @@ import sympy as sp
 import torch
 
 import symnet
-from symnet.compiler.backends.native import cache, toolchain
+from symnet.compiler.backends.native import cache, driver, toolchain
 from tests.native.agreement import both, random, values_and_gradients
 
 SOURCE = "int answer(void) { return 42; }"
@@ -123,3 +123,8 @@ def test_a_compiler_that_goes_away_after_fusing(monkeypatch):
     for dtype in (torch.float64, torch.float32):
         a = random(4, dtype=dtype).requires_grad_()
         torch.testing.assert_close(*(values_and_gradients(net, a, a) for net in nets))
+
+
+def test_a_torch_that_lacks_what_the_driver_asks_of_it(monkeypatch):
+    monkeypatch.setattr(driver, "_torch_objects", lambda: torch._C.no_such_function)
+    assert symnet.compile("x + 1").fuse().backend == "torch"

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from symnet.compiler.backends.native.cache import load
+from symnet.compiler.backends.native.toolchain import BuildError
 
 MOST_TRAILING_AXES = 4
 _FIRST_PROCESS = os.getpid()
@@ -80,9 +81,13 @@ def _openmp_parallel() -> Any:
 
 
 def load_driver() -> Launch:
+    try:
+        objects = _torch_objects()
+    except AttributeError as error:
+        raise BuildError(f'the native back end cannot work with this torch ({error}). Use fuse("torch")') from error
     connect = load(c_file("loop.c") + c_file("binding.c")).connect_to_torch
     connect.argtypes, connect.restype = (ctypes.py_object, ctypes.c_void_p, ctypes.c_int64), ctypes.py_object
-    launch: Launch = connect(_torch_objects(), _openmp_parallel(), _FIRST_PROCESS)
+    launch: Launch = connect(objects, _openmp_parallel(), _FIRST_PROCESS)
     return launch
 
 

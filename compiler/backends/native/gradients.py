@@ -166,7 +166,8 @@ class NativeKernel(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *seeds: Tensor | None) -> Gradients:
-        pullback, operands = ctx.pullback, ctx.saved_tensors
+        pullback: _Pullback = ctx.pullback
+        operands = ctx.saved_tensors
         if pullback.unread:
             operands = list(operands)
             for port, operand in zip(pullback.unread, ctx.unread, strict=True):
@@ -179,6 +180,6 @@ class NativeKernel(torch.autograd.Function):
 
 
 # Function.apply first looks for torch.func's transforms and wrappers, which the launch has ruled out.
-_apply: Callable[..., Any] = super(torch.autograd.Function, NativeKernel).apply  # type: ignore[misc]
+_apply: Callable[..., Any] = super(torch.autograd.Function, NativeKernel).apply
 # The class made for the graph's nodes would look `backward` up anew on every call.
 NativeKernel._backward_cls.apply = NativeKernel.backward  # type: ignore[attr-defined, unused-ignore]
