@@ -32,6 +32,7 @@ class Trial(NamedTuple):
     case: str
     kind: str
     right: bool
+    right_as_given: bool
     status: str
     seconds: float
     evaluations: int
@@ -109,11 +110,13 @@ def try_formula(formula: Formula, number: int, options: argparse.Namespace, mlp:
         seconds = time.perf_counter() - started
         if case in LIMITS:
             right = relative_error(evaluate(result.expr, formula, judged), truth) < LIMITS[case]
+            as_given = relative_error(evaluate(expr, formula, judged), truth) < LIMITS[case]
             if not options.no_mlp:
                 mlp[case].append(relative_error(mlp_predictions(points, target, judged, options.seed), truth))
         else:
             right = result.status == "unchanged" and result.expr == formula.expr
-        trials.append(Trial(case, kinds[0], right, result.status, seconds, result.evaluations))
+            as_given = True
+        trials.append(Trial(case, kinds[0], right, as_given, result.status, seconds, result.evaluations))
         if options.verbose and not right:
             tqdm.write(f"{formula.name}, {case}: {formula.expr}\n  given {expr}\n  {result.message} {result.changes}")
     return trials
@@ -123,13 +126,15 @@ def report(trials: Sequence[Trial], mlp: dict[str, list[float]]) -> None:
     def share(flags: Sequence[bool]) -> str:
         return f"{sum(flags)}/{len(flags)}"
 
-    titles = "samples", "right", *KINDS, "said it failed", "median s", "median evaluations", "MLP right", "MLP error"
+    titles = ["samples", "right", *KINDS, "right as given", "said it failed", "median s", "median evaluations"]
+    titles += ["MLP right", "MLP's median error"]
     print(f"| {' | '.join(titles)} |")
     print("|---" * len(titles) + "|")
     for case in (*LIMITS, "no fault"):
         own = [trial for trial in trials if trial.case == case]
         cells = [case, f"{share([t.right for t in own])} ({np.mean([t.right for t in own]):.0%})"]
         cells += [share([t.right for t in own if t.kind == kind]) if case in LIMITS else "" for kind in KINDS]
+        cells.append(share([t.right_as_given for t in own]))
         cells += [str(sum(t.status == "failed" for t in own)), f"{statistics.median(t.seconds for t in own):.2f}"]
         cells.append(f"{statistics.median(t.evaluations for t in own):.0f}")
         errors = mlp.get(case)

@@ -19,7 +19,7 @@ def float_constant(graph: Graph, number: sympy.Float) -> Node:
 
 def written_float(expr: Any) -> sympy.Float | None:
     """`expr` if it is just a Float. Text keeps the minus of a negative one outside it."""
-    args = getattr(expr, "args", ())
+    args: Any = getattr(expr, "args", ())
     if getattr(expr, "func", None) is sympy.Mul and len(args) == 2 and args[0] is sympy.S.NegativeOne:
         return -args[1] if isinstance(args[1], sympy.Float) else None
     return expr if isinstance(expr, sympy.Float) else None
@@ -53,7 +53,7 @@ class FloatPromoter:
             elif waiting := [arg for arg in args if id(arg) not in self._shape_by_id]:
                 stack += waiting
             else:
-                key: Hashable = (expr.func, *(self._shape_by_id[id(arg)][1] for arg in args)) if args else id(expr)
+                key: Any = (expr.func, *(self._shape_by_id[id(arg)][1] for arg in args)) if args else id(expr)
                 if isinstance(expr, sympy.Atom):
                     key = (type(expr), expr)
                 self._shape_by_id[id(expr)] = (expr, self._shapes.setdefault(key, len(self._shapes)))

@@ -35,8 +35,6 @@ def adjust(
     def measure(point: Array) -> tuple[float, Array, Array]:
         table = residuals_of(variants.values(changes, moved(point, probes)))
         slopes = (table[1:] - table[0]) / _DIFFERENCE
-        # A probe may leave the formula's domain.
-        slopes[~(abs(table[1:] - table[0]) < 1 + abs(table[0]) * 1e6) & (slopes * table[0] > 0)] = 0
         return float(table[0] @ table[0]), table[0], np.nan_to_num(slopes, nan=0, posinf=0, neginf=0)
 
     point = np.array([change.value for change in changes])

@@ -1,5 +1,7 @@
 """Why a formula has no finite value on a row of the data."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -27,7 +29,7 @@ def not_finite_error(net: Net, samples: Samples, values: Array) -> SymnetValueEr
     def in_row(value: torch.Tensor) -> torch.Tensor:
         return value.expand(samples.batch).reshape(-1)[row]
 
-    def is_bad(value: object) -> bool:
+    def is_bad(value: Any) -> bool:
         parts = value if isinstance(value, list | tuple) else [value]
         return any(not in_row(part).isfinite() for part in parts if part.shape in ((), samples.batch))
 

@@ -155,7 +155,7 @@ class Model:
         self._move_to(point)
         if self._jacobian is not None:
             return self._jacobian.copy()
-        jacobian = np.zeros((len(self._outputs), self.rows, len(point)))
+        jacobian: Array = np.zeros((len(self._outputs), self.rows, len(point)))
         for block, output in zip(jacobian, self._outputs, strict=True):
             if output.requires_grad and self._copies:
                 slopes = torch.autograd.grad(output, self._copies, self._ones, retain_graph=True, allow_unused=True)

@@ -80,7 +80,7 @@ class Columns:
 
 def _numbers(value: Any, what: str, *, finite: bool = True) -> Tensor:
     if isinstance(value, np.ma.MaskedArray):
-        value = value.astype(np.result_type(value.dtype, float)).filled(math.nan)
+        value = np.where(value.mask, math.nan, value.data)
     elif hasattr(value, "isna") and np.any(missing := np.asarray(value.isna())):
         raise SymnetValueError(f"{what} has no value in row {np.argwhere(missing)[0][0]}. Drop that row or fill it in")
     try:

@@ -20,6 +20,8 @@ _SCREENED_ROWS, _GRID_ERROR = 64, 0.03
 _NARROW, _WIDE = 3, 24
 # How many go on to a careful fit: by their rough misfit, and by the slope of the likelihood.
 _FINALISTS, _STEEPEST = 10, 4
+# A flipped sign, a whole or half exponent, or a factor of 1 costs less than this, besides its site.
+_SIMPLEST_COST = 13
 
 
 class Explanation(NamedTuple):
@@ -105,13 +107,15 @@ class Search:
         finalists = [sketch.changes for sketch in sketches[:_FINALISTS]]
         for changes in finalists + [changes for changes in steep if _key(changes) not in set(map(_key, finalists))]:
             self._consider(changes)
-            # No change costs so little that one with more could beat this.
-            if self.best.noise.is_exact and all(
-                cost < 2 * math.log(len(self._sites.all)) + 13 for cost in self.best.costs
-            ):
+            if self._is_unbeatable():
                 break
         self._drop_needless()
         return sketches
+
+    def _is_unbeatable(self) -> bool:
+        """Whether the best is exact, by changes that are about as simple as any can be."""
+        simplest = 2 * math.log(len(self._sites.all)) + _SIMPLEST_COST
+        return self.best.noise.is_exact and all(cost < simplest for cost in self.best.costs)
 
     def _weighted(self, noise: Noise) -> Callable[[Array], Array]:
         counted = noise.root_weights > 0
@@ -162,10 +166,8 @@ class Search:
         """Fit, then snap each value that is likelier simple than not, the best known first."""
         costs = [0.0] * len(changes)
         found = self._explain(changes, costs)
-        if (
-            found.noise.deviance + sum(site_cost(c._replace(odd=None), len(self._sites.all)) for c in changes)
-            > self.best.score
-        ):
+        least = sum(site_cost(change._replace(odd=None), len(self._sites.all)) for change in changes)
+        if found.noise.deviance + least > self.best.score:
             return
         for position in np.argsort(found.errors):
             loose = found
@@ -177,7 +179,7 @@ class Search:
                 other = self._explain((*loose.changes[:position], snapped, *loose.changes[position + 1 :]), tried)
                 if other.score < found.score:
                     found, costs = other, tried
-        # Of two that are as good, the first is nearer to the result, or is a factor.
+        # Rounding does not choose between two sites with the same effect.
         if found.score < self.best.score - 1e-3:
             self.best = found
 

@@ -24,7 +24,10 @@ _CONSTANTS = {
 }
 # The density of a value that is not simple: per unit of an exponent, or of a factor's logarithm.
 _DENSITY = 0.025
+# The cost of a factor of 0.
 _NO_TERM = 5.0
+# In standard errors, which a handful of rows can understate by much.
+_REACH = 20
 
 
 class Simple(NamedTuple):
@@ -73,7 +76,7 @@ def _factors(site: Site, value: float, reach: float) -> list[Simple]:
     for unit, exact_unit in ((1.0, sympy.S.One), (abs(site.written), abs(site.number))):
         distances = np.log(values * unit / abs(value)) / reach
         rows = np.flatnonzero(abs(distances) < 1)
-        for i in rows[np.argsort(costs[rows] + 16 * distances[rows] ** 2)[:2]]:
+        for i in rows[np.argsort(costs[rows] + (_REACH * distances[rows]) ** 2)[:2]]:
             exact = sign * exact_unit * sympy.Rational(parts[i][0]) * parts[i][1]
             found.append(Simple(sign * values[i] * unit, exact, costs[i] + 3 * flipped + 2 * exact.is_Float))
     decades = round(math.log10(abs(value / site.written)))
@@ -94,8 +97,8 @@ def _exponent(fraction: Fraction) -> Any:
 
 
 def simple_values(change: Change, error: float) -> list[Simple]:
-    """Those within four standard errors, the likeliest first."""
-    site, value, reach = change.site, change.value, 4 * min(max(error, 1e-13), 1)
+    """Those within reach, the likeliest first."""
+    site, value, reach = change.site, change.value, _REACH * min(max(error, 1e-13), 0.2)
     if site.kind == FACTOR and abs(value / site.written) < 0.04 and (error > 0.2 or abs(value / site.written) < 1e-8):
         return [Simple(0.0, sympy.S.Zero, _NO_TERM)]
     if site.kind == FACTOR:
@@ -109,7 +112,7 @@ def simple_values(change: Change, error: float) -> list[Simple]:
         ]
     scale = abs(value) if site.kind == FACTOR else 1
     found = [simple for simple in found if simple.value != site.written or change.odd is not None]
-    found.sort(key=lambda simple: simple.cost + (4 * (simple.value - value) / scale / reach) ** 2)
+    found.sort(key=lambda simple: simple.cost + (_REACH * (simple.value - value) / scale / reach) ** 2)
     return [
         simple
         for position, simple in enumerate(found)

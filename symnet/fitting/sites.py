@@ -213,7 +213,7 @@ class Sites:
         old, new, subject = _short(site.number), _short(change.number), _short(site.subject)
         whole = edge[0] is None or (_is_negation(edge[0]) and edge[0] in self.formula.graph.outputs)
         if site.kind == MISSING:
-            term = "the formula" if whole else f"the term {_short(site.number + site.subject)}"
+            term = "the formula" if whole else f"the term {subject}"
             return f"exponent of {self.columns[site.column]} in {term}: 0 -> {new}"
         if len(site.edges) > 1:
             subject += " and its like" if site.kind == FACTOR and abs(site.written) != 1 else " everywhere"

@@ -47,7 +47,7 @@ def _kernel(node: Node) -> Callable[..., Any]:
     return lambda *args: function(torch.empty((), dtype=torch.float64), *args)[0]
 
 
-def _leaf(node: Node, columns: Sequence[Tensor]) -> Tensor:
+def _leaf(node: Node, columns: Sequence[Tensor]) -> Any:
     if node.op == "input":
         return columns[node.attr[0]][(..., *node.attr[1])]
     if node.op == "truth":
