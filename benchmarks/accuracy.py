@@ -10,7 +10,7 @@ import argparse
 import importlib
 import math
 import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -90,26 +90,22 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 def score_corpus(path: Path, tools: Sequence[str], count: int) -> dict[str, Score]:
     scores = {tool: Score() for tool in tools}
-    unbounded: Counter[str] = Counter()
     unchecked = []
     for formula in tqdm(read_formulas(path), path.name, leave=False, disable=None):
         halves = zip(*(formula.sample(count // 2, spacing) for spacing in SPACINGS), strict=True)
         columns = [torch.tensor(np.concatenate(half)) for half in halves]
         reference = Reference(Oracle(formula.expr, formula.symbols), columns, refine="bounded")
-        reasons = [answer.value.reason for [answer] in reference.answers]
-        unbounded.update(str(reason) for reason in reasons if reason)
-        if all(reasons):
+        if all(answer.value.reason for [answer] in reference.answers):
             unchecked.append(formula.name)
+            continue
         for tool, score in scores.items():
             score.add(formula.name, partial(TOOLS[tool], formula.expr, formula.symbols), reference)
     print(f"## {path.name}\n")
     print_table(["tool", *HEADINGS], ([tool, *score.cells()] for tool, score in scores.items()))
     first = scores[tools[0]]
-    print(
-        f"Values with no finite bound: {unbounded.total()} of {first.formulas * count} {dict(unbounded.most_common())}"
-    )
-    print(f"Derivatives with none: {first.derivatives.unbounded.total()} of {len(first.derivatives.samples)}")
-    print(f"Formulas with no bounded point, counted as right if they run: {unchecked}")
+    for kind, tally in (("Values", first.values), ("Derivatives", first.derivatives)):
+        print(f"{kind} with no finite bound: {tally.unbounded.total()} of {len(tally.samples)} {dict(tally.unbounded)}")
+    print(f"Formulas left out, as no point has a bound: {unchecked}")
     for tool, score in scores.items():
         for name, fault in score.faults.items():
             print(f"- {tool}, {name}: {fault}")
@@ -197,7 +193,7 @@ def main() -> int:
     parser.add_argument("corpus", nargs="*", type=Path)
     parser.add_argument("--random", action="store_true")
     parser.add_argument("--plot", type=Path, help="with --random: a picture to write")
-    parser.add_argument("--tools", nargs="+", choices=list(TOOLS), default=["units", "torch", PEER])
+    parser.add_argument("--tools", nargs="+", choices=list(TOOLS), default=list(TOOLS))
     parser.add_argument("--quick", action="store_true", help="a few points only")
     options = parser.parse_args()
     if not (options.corpus or options.random):
@@ -205,9 +201,9 @@ def main() -> int:
     torch.set_num_threads(1)
     results: list[tuple[str, Score]] = []
     for path in options.corpus:
-        results += score_corpus(path, options.tools, 4 if options.quick else 200).items()
+        results += score_corpus(path, options.tools, 4 if options.quick else 100).items()
     if options.random:
-        scores = score_random(options.tools, *((3, 2) if options.quick else (100, 10)))
+        scores = score_random(options.tools, *((3, 2) if options.quick else (50, 10)))
         results += [(tool, score) for (_, _, tool), score in scores.items()]
         if options.plot:
             plot_random(scores, options.tools, options.plot)

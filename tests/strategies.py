@@ -60,6 +60,28 @@ BRANCHING = Grammar(
     functions=(sp.log, sp.exp, sp.asin, sp.sin, sp.Abs, sp.sign, sp.floor, sp.Heaviside),
     shapes=("piecewise", "piecewise", "sum", "product", "power", "function", "extremum"),
 )
+CANCELLING = Grammar(shapes=("cancelling", "cancelling", "cancelling", "sum", "product", "power"))
+# The kinds of subexpression that the compiler's identities look for.
+CANCELLATIONS = (
+    lambda u, v: sp.log(1 + u),
+    lambda u, v: sp.exp(u) - 1,
+    lambda u, v: v - v * sp.cos(u),
+    lambda u, v: 1 - sp.erf(u),
+    lambda u, v: sp.sqrt(u + v) - sp.sqrt(u),
+    lambda u, v: sp.sqrt(u**2 + 1) - u,
+    lambda u, v: sp.cbrt(u + 1) - sp.cbrt(u),
+    lambda u, v: (u + v) ** 3 - u**3,
+    lambda u, v: 1 / (u + v) - 1 / u,
+    lambda u, v: sp.log(u + v) - sp.log(u),
+    lambda u, v: sp.log((u + 1) / u),
+    lambda u, v: sp.exp(u) - sp.exp(v),
+    lambda u, v: sp.sin(u + v) - sp.sin(u),
+    lambda u, v: sp.atan(u + v) - sp.atan(u),
+    lambda u, v: sp.sqrt(u**2 + v**2),
+    lambda u, v: sp.log(sp.exp(u) + sp.exp(v)),
+    lambda u, v: v / (1 + sp.exp(u)),
+    lambda u, v: sp.exp(u) / (sp.exp(u) + sp.exp(v)),
+)
 COMPLEX = Grammar(
     symbols=COMPLEX_SYMBOLS,
     constants=constants | st.sampled_from([sp.I, -2 * sp.I, 1 - sp.I / 3]),
@@ -127,6 +149,9 @@ class _Builder:
     def function(self, first, depth):
         # SymPy's own simplification of these is slow, and is not what is under test.
         return self.pick(self.grammar.functions)(first, evaluate=False)
+
+    def cancelling(self, first, depth):
+        return self.pick(CANCELLATIONS)(first, self.pick((self.tree(min(depth, 1)), sp.S.Half, *self.made)))
 
     def extremum(self, first, depth):
         return self.pick((sp.Max, sp.Min))(first, self.pick((0, self.other(depth))), evaluate=False)

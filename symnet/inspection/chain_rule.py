@@ -79,8 +79,8 @@ class ChainRule:
         else:
             for position, operand in enumerate(step.operands):
                 if (place, position) in self._partials:
-                    partial, conjugate = self._partials[place, position]
-                    yield operand, run.outcomes[partial], run.outcomes[conjugate]
+                    by_value, by_conjugate = self._partials[place, position]
+                    yield operand, run.outcomes[by_value], run.outcomes[by_conjugate]
 
     def _leaves_range(self, run: Evaluation, place: int, adjoint: Adjoint) -> Reason | None:
         """Whether the derivative by some part of a product overflows or underflows. That by a divisor D holds 1/D²."""

@@ -16,6 +16,8 @@ from symnet.trained_ops.files import replacing
 MOST_NODES = 100
 _FORMATS = {".svg": "svg", ".png": "png", ".pdf": "pdf", ".dot": "dot", ".gv": "dot"}
 _GREY = "#59636e"
+# These have the same widths, so text stays centred on a machine that has only one of them.
+_FONTS = "DejaVu Sans,Verdana,sans-serif"
 # Each kind has its own shape as well as its own colour: (legend, shape, style, fill, outline).
 _LOOKS = {
     "input": ("input", "ellipse", "filled", "#ffffff", "#1f2328"),
@@ -60,8 +62,8 @@ def dot(net: Net, *, most_nodes: int = MOST_NODES) -> str:
     """The picture in Graphviz's language."""
     drawn = sketch(require_net(net, "draw"), most_nodes)
     lines = [
-        f'graph [fontname="Helvetica", fontsize=10, nodesep=0.22, ranksep=0.3, pad=0.15, label=<{_legend(drawn)}>]',
-        'node [fontname="Helvetica", fontsize=12, height=0.32, width=0.4, margin="0.1,0.04"]',
+        f'graph [fontname="{_FONTS}", fontsize=10, nodesep=0.22, ranksep=0.3, pad=0.15, label=<{_legend(drawn)}>]',
+        f'node [fontname="{_FONTS}", fontsize=12, height=0.32, width=0.4, margin="0.1,0.04"]',
         f'edge [color="{_GREY}", arrowsize=0.6]',
         *(f"{key} [{_attributes(box)}]" for key, box in drawn.boxes.items()),
     ]

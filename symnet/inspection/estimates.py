@@ -26,6 +26,7 @@ class Reason(StrEnum):
     POLE = "pole"
     INFINITY = "infinite operand"
     UNDEFINED = "undefined in SymPy"
+    REACH = "beyond mpmath's reach"
     CONDITION = "condition within rounding"
     KINK = "kink or jump"
     SINGULARITY = "singularity, jump or cut within rounding"

@@ -98,19 +98,15 @@ def _records(net: Net, labels: dict[Node, Label], trace: Row, result: Result | N
     shares = {}
     if output and cmath.isfinite(trace.values[output]):
         shares = trace.shares(output, {node: error[0] for node, error in errors.items() if error})
-    return tuple(
-        NodeRecord(
-            node.id,
-            *label,
-            net.dag.nodes[node.id]["kind"],
-            computed_by(net, node),
-            bool(trace.used[node]),
-            trace.values.get(node) if trace.used[node] or not node.args else None,
-            *(errors[node] or (None, None)),
-            shares.get(node),
+    records = []
+    for node, label in labels.items():
+        kind, used = net.dag.nodes[node.id]["kind"], bool(trace.used[node])
+        value = trace.values.get(node) if used or not node.args else None
+        error, ulps = errors[node] or (None, None)
+        records.append(
+            NodeRecord(node.id, *label, kind, computed_by(net, node), used, value, error, ulps, shares.get(node))
         )
-        for node, label in labels.items()
-    )
+    return tuple(records)
 
 
 def _finding(net: Net, trouble: Trouble, labels: dict[Node, Label], trace: Row, rows: int) -> Finding:

@@ -12,7 +12,10 @@ from sympy.codegen import cfunctions
 from symnet.inspection.estimates import LARGEST_ARGUMENT_BITS, Kernel, NoBound, Number, Reason
 
 _NOT_HOLOMORPHIC = (sp.Abs, sp.arg, sp.conjugate, sp.im, sp.re, sp.sign)
-_REFUSALS = (ArithmeticError, NoConvergence, NotImplementedError, TypeError, ValueError)
+# mpmath walks up to these from a negative argument, one step at a time.
+_BY_RECURRENCE = (sp.polygamma, sp.zeta)
+_LONGEST_RECURRENCE = 10_000
+_REFUSALS = (ArithmeticError, AttributeError, NoConvergence, NotImplementedError, TypeError, ValueError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,14 +29,19 @@ class Function:
     def __call__(self, *values: Number) -> Number:
         if self.template.func is not sp.log and any(mp.mag(value) > LARGEST_ARGUMENT_BITS for value in values):
             raise NoBound(Reason.OVERFLOW)
+        if self.template.func in _BY_RECURRENCE and any(value.real < -_LONGEST_RECURRENCE for value in values):
+            raise NoBound(Reason.REACH)
         # mpmath's complex inverse functions subtract nearly equal logarithms at very small and very large arguments.
         parts = [part for value in values for part in (value.real, value.imag) if part] if self.is_complex else []
         with mp.extraprec(2 * min(max((abs(mp.mag(part)) for part in parts), default=0), LARGEST_ARGUMENT_BITS)):
             return self._evaluate(*values)
 
     def _evaluate(self, *values: Number) -> Number:
-        # mpmath's conventions differ from SymPy's only at such points: arg(0), acot(0), binomial(-1, -1).
-        special = all(map(_is_small_integer, values)) and any(value <= 0 for value in values)
+        if self.template.func in (sp.jn, sp.yn) and self.template.args[0].is_Integer and values[0].real < 0:
+            # SymPy's evalf takes the wrong root of π/2x there, and contradicts its own expand_func.
+            return (-1) ** (int(self.template.args[0]) + (self.template.func is sp.yn)) * self._evaluate(-values[0])
+        # mpmath's conventions differ from SymPy's only at such points: arg(0), Mod(x, 0), binomial(-1, -1).
+        special = not all(values) or (all(map(_is_small_integer, values)) and min(values) < 0)
         if self._mpmath_kernel and not special:
             try:
                 return self._mpmath_kernel(*values)
@@ -62,7 +70,7 @@ class Function:
                 kernel: Kernel = sp.lambdify(self.operands, form, "mpmath")
                 if mp.almosteq(kernel(*trial), self._by_sympy(*trial), 2.0**-80):
                     return kernel
-            except (*_REFUSALS, AttributeError, NameError, NoBound):
+            except (*_REFUSALS, NameError, NoBound):
                 continue
         return None
 

@@ -49,7 +49,7 @@ class Tally:
     @property
     def nonzero(self) -> list[Sample]:
         """Those checked whose exact value is neither 0 nor NaN, so that an error in ulps means something."""
-        return [sample for sample in self.checked if abs(sample.exact.value) > 0]
+        return [sample for sample in self.checked if sample.exact.value and not mp.isnan(sample.exact.value)]
 
     @property
     def failures(self) -> list[Sample]:

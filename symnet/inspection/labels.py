@@ -191,7 +191,7 @@ def _product(factors: Sequence[Text], exponents: Sequence[Number]) -> Text:
         if abs(exponent) == 0.5:
             factor = Text(f"sqrt({factor.text})")
         elif abs(exponent) != 1:
-            factor = Text(f"{factor.within(_ATOM)}^{_number(abs(exponent)).within(_ATOM)}", _POWER)
+            factor = Text(f"{factor.within(_ATOM)}^{_number(max(exponent, -exponent)).within(_ATOM)}", _POWER)
         (above if exponent > 0 else below).append(factor)
     if len(above) == 1 and not below:
         return above[0]

@@ -144,5 +144,5 @@ def _unbounded(reason: Reason) -> Exact:
 def _is_settled(exact: Exact) -> bool:
     """Whether more precision could not change the first 60 bits."""
     if exact.value is None:
-        return exact.reason in (Reason.POLE, Reason.INFINITY, Reason.UNDEFINED)
+        return exact.reason in (Reason.POLE, Reason.INFINITY, Reason.UNDEFINED, Reason.REACH)
     return bool(not exact.bound or exact.bound <= mp.ldexp(abs(exact.value), _GUARD_BITS - 60))

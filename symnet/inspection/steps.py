@@ -36,7 +36,7 @@ class Step(NamedTuple):
     detail: Any = None
 
 
-class _Pivoted(sp.Expr):
+class _Pivoted(sp.Expr):  # type: ignore[misc, unused-ignore]
     """A matrix entry, then its column. Elimination rounds the entry as if it were the largest there."""
 
     is_commutative = True

@@ -20,6 +20,8 @@ class Accuracy(NamedTuple):
 @cache
 def stated_accuracy(function: Function) -> Accuracy:
     row = next((row for row in OPERATORS.values() if row.sympy is function.template.func), None)
+    if row and function.is_complex:
+        row = OPERATORS.get(f"complex_{row.name}", row)
     ulps = row.ulps if row else _DEFAULT_ULPS
     # A complex result is measured by its modulus, and each of its parts takes several real operations.
     ulps = 2 * max(ulps, 1) if function.is_complex else ulps

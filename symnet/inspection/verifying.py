@@ -1,6 +1,5 @@
 """`symnet.verify`."""
 
-import math
 import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from mpmath import mp
 
 from symnet.errors import SymnetValueError, import_extra
 from symnet.inspection.estimates import TOLERANCE
@@ -125,7 +125,7 @@ class Verification:
         by_ulps.set(xlabel="error in ulps (exact results at the far left)", ylabel="count")
         by_bounds.set(xlabel="error in running error bounds")
         by_bounds.axvline(TOLERANCE, color="crimson", linestyle="--", label="tolerance")
-        by_bounds.legend()
+        figure.legend(*by_bounds.get_legend_handles_labels(), loc="outside right center")
         figure.suptitle(repr(self).partition("\n")[0], fontsize="medium")
         if path is not None:
             suffix = Path(path).suffix.lower().lstrip(".")
@@ -192,7 +192,7 @@ def verify(
         return Errors(
             checked=len(tally.checked),
             failed=len(tally.failures),
-            nan=sum(math.isnan(abs(sample.exact.value)) for sample in tally.checked),
+            nan=sum(mp.isnan(sample.exact.value) for sample in tally.checked),
             unbounded=dict(tally.unbounded.most_common()),
             ulps=dict(zip(_QUANTILES, within.ulps_at(list(_QUANTILES.values())), strict=True)),
             worst=describe(worst) if worst else None,

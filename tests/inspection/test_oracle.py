@@ -96,6 +96,26 @@ def test_structure_needs_no_case_of_its_own():
         Oracle(q, [x])
 
 
+def test_a_determinant_is_bounded_as_elimination_rounds_it():
+    found = answer(sp.Determinant(sp.ImmutableMatrix([[x, 1, 2], [1e-9, y, 0], [3, 1, 1]])), 5.0, 7.0)
+    exact = sp.Matrix([[x, 1, 2], [sp.Rational(1e-9), y, 0], [3, 1, 1]]).det()
+    for number, expected in zip((found.value, *found.gradient), (exact, exact.diff(x), exact.diff(y)), strict=True):
+        assert_equals_evalf(number, expected, {x: sp.S(5), y: sp.S(7)})
+    assert answer(sp.Determinant(sp.ImmutableMatrix([[x, 1], [1, 0]])), 1e9).value.bound > 1e8 * EPS
+
+
+def test_complex_inverse_functions_keep_their_digits_near_zero():
+    found = answer(sp.asin(z), 1e-60 + 2e-60j, inputs=[z], domain="complex")
+    assert complex(found.value.value) == 1e-60 + 2e-60j
+
+
+def test_functions_that_mpmath_or_evalf_get_wrong():
+    for function in (sp.jn(2, x), sp.yn(2, x)):
+        assert_equals_evalf(answer(function, -1.5).value, sp.expand_func(function), {x: sp.Rational(-1.5)})
+    found = answer(sp.atan2(z, y), 1 + 2j, 3.0, inputs=[z, y], domain="complex")
+    assert_equals_evalf(found.value, sp.atan(z / 3), {z: 1 + 2 * sp.I})
+
+
 def test_depth_and_sharing():
     expr = x
     for _ in range(3000):
@@ -139,6 +159,8 @@ def test_the_bound_is_the_documented_one():
         (sp.log(x) + y, (0.0, 1.0), Reason.POLE),
         (sp.gamma(x) + y, (-2.0, 1.0), Reason.POLE),
         (sp.atan2(x, y), (0.0, 0.0), Reason.UNDEFINED),
+        (sp.polygamma(1, x) + y, (-1e12 - 0.5, 1.0), Reason.REACH),
+        (sp.Mod(x, y), (0.3, 0.0), Reason.UNDEFINED),
         (x + y, (math.inf, 1.0), Reason.INFINITY),
         (1 / (x * y - 1), (3.0, 1 / 3), Reason.SINGULARITY),
         (sp.sqrt(x * y - 1), (3.0, 1 / 3), Reason.SINGULARITY),
@@ -159,6 +181,7 @@ def test_kinks_have_values_and_no_gradients():
         found = answer(expr, 2.0, 2.0)
         assert found.value.reason is None
         assert found.gradient[0].reason is not None
+    assert answer(sp.floor(x), 1e100).gradient[0].reason is Reason.KINK
 
 
 def test_nan_and_branches_not_taken():

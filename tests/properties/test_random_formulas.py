@@ -17,6 +17,7 @@ SUITES = {
     "real": (strategies.REAL, "real", (float, float, float)),
     "arithmetic": (strategies.ARITHMETIC, "real", (float, float, float)),
     "branching": (strategies.BRANCHING, "real", (float, float, float)),
+    "cancelling": (strategies.CANCELLING, "real", (float, float, float)),
     "complex": (strategies.COMPLEX, "complex", (complex, complex, float)),
 }
 
