@@ -1,5 +1,6 @@
 """Floats: as constants, and as the parameters that `trainable="floats"` makes of them."""
 
+import math
 from collections.abc import Hashable
 from typing import Any
 
@@ -12,7 +13,7 @@ from symnet.compiler.passes.tuning import reached_by_gradients
 def float_constant(graph: Graph, number: sympy.Float) -> Node:
     """A Float with all its digits."""
     value = float(number)
-    if number._prec == 53 and number._mpf_ == sympy.Float(value)._mpf_:
+    if number._prec == 53 and math.isfinite(value) and number._mpf_ == sympy.Float(value)._mpf_:
         return graph.constant(value)
     return graph.add("number", (), number)
 

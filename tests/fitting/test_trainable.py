@@ -206,3 +206,9 @@ def test_a_fused_module_trains_the_same_weights():
 def test_a_root_of_a_negative_number_stays_nan():
     assert symnet.compile(sp.sqrt(x), trainable="units")(-1.0).isnan()
     assert symnet.compile(x**0.5, trainable="floats")(-1.0).isnan()
+
+
+def test_a_float_past_the_range_of_float64_keeps_its_digits():
+    huge = sp.exp(sp.Float(800.0))
+    assert symnet.compile(x + huge)(1.0) == torch.inf
+    assert symnet.compile(x + sp.log(huge, evaluate=False))(1.0) == 801
