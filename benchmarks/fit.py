@@ -55,7 +55,7 @@ def with_symnet(problem: Problem) -> Callable[[], Outcome]:
 
 def with_sympytorch(problem: Problem) -> Callable[[], Outcome]:
     # As inputs, not as Floats: sympytorch would tie two that start equal, and round them to float32.
-    module = sympytorch.SymPyModule(expressions=[problem.expr])
+    module = sympytorch.SymPyModule(expressions=[problem.expr])  # type: ignore[no-untyped-call]
     values = {name: torch.tensor(v, dtype=torch.float64, requires_grad=True) for name, v in problem.start.items()}
     x, y = torch.from_numpy(problem.x), torch.from_numpy(problem.y)
     losses: list[float] = []
