@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 
 from symnet.compiler.graph import Node, substitute, walk
 from symnet.compiler.operators import OPERATORS
-from symnet.compiler.operators.record import UNAVAILABLE, Partial
-from symnet.errors import UnsupportedError
+from symnet.compiler.operators.record import UNAVAILABLE, Partial, no_derivative
 
 # Past this many factors, a product's partial derivatives share running products.
 _FEW_FACTORS = 8
@@ -82,13 +81,10 @@ def _tangent(node: Node, tangents: Sequence[Node | None], is_complex: bool) -> N
     if operator and (rule := (is_complex and operator.complex_tangent) or operator.tangent):
         return rule(node, tangents)
     terms = []
-    for position, (partial, tangent) in enumerate(zip(partials(node), tangents, strict=True), 1):
+    for position, (partial, tangent) in enumerate(zip(partials(node), tangents, strict=True)):
         if partial is not None and tangent:
             if isinstance(partial, str):
-                raise UnsupportedError(
-                    f"{node.op} has no closed-form derivative by its argument {position}. "
-                    "Keep that argument constant, or supply the derivative with functions="
-                )
+                raise no_derivative(node.op, position)
             terms.append(chain(graph.lift(partial), tangent))
     return graph.sum(terms) if terms else None
 

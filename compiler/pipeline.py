@@ -1,5 +1,6 @@
 """The passes from a formula to its graph of units, in order."""
 
+import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from symnet.compiler.graph import Graph, Node
 from symnet.compiler.identities import apply_identities
 from symnet.compiler.passes.calls import gather_calls
 from symnet.compiler.passes.clamps import lift_clamps
-from symnet.compiler.passes.complex_split import split_complex
+from symnet.compiler.passes.complex_split import real_nodes, split_complex
 from symnet.compiler.passes.constants import fold_constants
 from symnet.compiler.passes.decomposition import decompose
 from symnet.compiler.passes.expansion import expand_composites
@@ -46,12 +47,13 @@ def lower(formula: Formula, settings: Settings, library: Library, *, exact: bool
     graph, tuned = tune(formula.graph, is_complex=settings.is_complex) if settings.tuned else (formula.graph, {})
     graph = fold_constants(graph, is_complex=settings.is_complex, regroup=regroup)
     graph = gather_calls(graph)
+    if regroup:
+        find_real = functools.partial(real_nodes, formula=formula, complex_parameters=settings.complex_parameters)
+        graph = apply_identities(graph, find_real if settings.is_complex else None)
     if settings.is_complex:
         graph = graph.rewrite(_open_tuned) if tuned else graph
         graph = expand_composites(graph, keep_complex_forms=True)
         graph = split_complex(graph, formula, settings.complex_parameters)
-    elif regroup:
-        graph = apply_identities(graph)
     graph = lift_clamps(graph)
     graph = expand_composites(graph)
     graph = fold_constants(graph, is_complex=False, regroup=False)

@@ -1,12 +1,13 @@
 """Containers for a module's parameters and users' functions, under any name at all."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Self
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from symnet.compiler.backends.arguments import as_tensor
+from symnet.compiler.frontend.leaves import listing
 from symnet.errors import SymnetKeyError, SymnetValueError
 
 
@@ -26,8 +27,8 @@ class _Named(nn.Module):
     def __getitem__(self, name: Any) -> Any:
         try:
             return getattr(self, self._keys[getattr(name, "name", name)])
-        except KeyError:
-            raise SymnetKeyError(f"there is no {name!r} here. The names are: {', '.join(self) or 'none'}") from None
+        except (KeyError, TypeError):
+            raise SymnetKeyError(f"there is no {name!r} here. The names are: {listing(list(self)) or 'none'}") from None
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._keys)
@@ -60,6 +61,15 @@ class Parameters(_Named):
             )
         with torch.no_grad():
             parameter.copy_(tensor)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        def keeping_complex(value: Tensor) -> Tensor:
+            # `.to(torch.float64)` would drop the imaginary part.
+            moved = fn(value)
+            return value.to(moved.device) if value.is_complex() and not moved.is_complex() else moved
+
+        super()._apply(keeping_complex, recurse)  # type: ignore[no-untyped-call]
+        return self
 
 
 class Functions(_Named):

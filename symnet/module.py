@@ -1,6 +1,5 @@
 """The module that `symnet.compile` gives."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -12,21 +11,19 @@ from symnet.compiler.backends.forward import Program, build_forward, build_trace
 from symnet.compiler.backends.selection import BACKENDS, fused_forward
 from symnet.compiler.formula import Formula
 from symnet.compiler.frontend.exporter import Values, arrange, export_nodes, number
-from symnet.compiler.frontend.leaves import listing
-from symnet.compiler.graph import Graph, Node, Number
+from symnet.compiler.graph import Graph, Node, Number, as_float
 from symnet.compiler.passes.folding import fold_weights
 from symnet.compiler.passes.sign_propagation import insert_signs
 from symnet.compiler.passes.tuning import new_tuned_unit, tune
 from symnet.compiler.pipeline import Lowered, Settings, lower
 from symnet.errors import SymnetValueError
 from symnet.members import Functions, Parameters
+from symnet.summary import summary
 from symnet.trained_ops.library import Library
 from symnet.trained_ops.trained_op import TrainedOp
 
 # Made again from the formula, never copied or pickled.
 _DERIVED = ("_lowered", "_unit_graph", "_dag")
-# Past this many nodes, `print(net)` does not write the formula out.
-_LARGEST_PRINTED = 100
 
 
 class Net(nn.Module):
@@ -53,7 +50,7 @@ class Net(nn.Module):
         super().__init__()
         self._formula = formula
         self._settings = settings
-        # Whether the graph was made for exact units. Unfreezing keeps it, so that the results stay as they were.
+        # Whether the graph was made for exact units. Unfrozen ones may change at any time, and never count as exact.
         self._exact = exact
         self._frozen = True
         # The back end that `fuse` was asked for; None for the module of units.
@@ -130,7 +127,7 @@ class Net(nn.Module):
         """
         if self._fusion:
             raise SymnetValueError("a fused module calls no units. Unfreeze the module that it was fused from")
-        self._frozen = False
+        self._frozen = self._exact = False
         self._refresh()
         return self
 
@@ -163,9 +160,10 @@ class Net(nn.Module):
             raise SymnetValueError(f"there is no back end {backend!r}. Choose from {', '.join(map(repr, BACKENDS))}")
         fused = _blank()
         nn.Module.__init__(fused)
-        fused._formula, fused._settings, fused._exact = self._formula, self._settings, self._exact
+        fused._formula, fused._settings = self._formula, self._settings
         fused._frozen, fused._fusion, fused.training = True, backend, self.training
         fused.units = self.units.snapshot()
+        fused._exact = self._exact if self._frozen else fused.units.exact
         fused.params, fused.functions, fused.tuned = self.params, self.functions, self.tuned
         fused._lower(self._lowered if self._frozen else None)
         fused._build()
@@ -228,7 +226,7 @@ class Net(nn.Module):
                 continue
             # A weight that has not moved is still the exact number that was written.
             now = zip(self.tuned[name].weights().tolist(), place.written, strict=True)  # type: ignore[operator]
-            weights[name] = [written if weight == float(written) else weight for weight, written in now]
+            weights[name] = [written if weight == as_float(written) else weight for weight, written in now]
         return Values(parameters, weights)
 
     def _trace(self, /, *args: Any, **kwargs: Any) -> tuple[tuple[int, ...], dict[Node, Any]]:
@@ -248,21 +246,7 @@ class Net(nn.Module):
         self._build()
 
     def __repr__(self) -> str:
-        nodes = self._formula.graph.ordered()
-        kinds = Counter(kind for _, kind in self.dag.nodes(data="kind"))
-        text = str(self.to_sympy(substitute=False)) if _is_small(nodes) else ""
-        lines = [
-            f"formula: {text if 0 < len(text) <= 200 else f'{len(nodes):,} nodes'}",
-            f"inputs: {listing([slot.name for slot in self._formula.inputs])}",
-            f"parameters: {listing([_describe(name, value) for name, value in self.params.items()])}"
-            * bool(self.params),
-            f"functions: {listing(list(self.functions))}" * bool(self.functions),
-            f"graph: {kinds['unit']:,} units, {kinds['sign']:,} sign nodes, {kinds['torch']:,} plain torch nodes",
-            f"{self.domain} domain, {self.units.name!r} library, "
-            + (f"fused ({self.backend})" if self._fusion else "frozen" if self._frozen else "unfrozen")
-            + f", {len(self.tuned)} tuned units" * bool(self.tuned),
-        ]
-        return "Net(\n" + "".join(f"  {line}\n" for line in lines if line) + ")"
+        return summary(self)
 
     def _repr_svg_(self) -> str:
         from symnet.inspection.drawing import svg
@@ -270,26 +254,12 @@ class Net(nn.Module):
         return svg(self)
 
 
-def _is_small(nodes: Sequence[Node]) -> bool:
-    """Whether the formula is short when shared subexpressions are written out each time."""
-    sizes: dict[Node, int] = {}
-    for node in nodes:
-        sizes[node] = 1 + sum(sizes[arg] for arg in node.args)
-        if sizes[node] > _LARGEST_PRINTED:
-            return False
-    return len(nodes) <= _LARGEST_PRINTED
-
-
-def _describe(name: str, value: Tensor) -> str:
-    return f"{name} {tuple(value.shape)}" if value.ndim or value.is_meta else f"{name} = {value.item():.6g}"
-
-
 def _blank() -> Net:
     return Net.__new__(Net)
 
 
 def _after_loading(net: Net, _incompatible_keys: object) -> None:
-    exact = net.units.exact
+    exact = net._frozen and net.units.exact
     if net._fusion or exact != net._exact:
         net._exact = exact
         net._refresh()

@@ -118,10 +118,8 @@ def build_forward(program: Program) -> Callable[..., Any]:
     if "guard" in program.graph.ops:
         # Guards serve the backward pass alone, and can double the work of a branch.
         inputs = "".join(f"x{slot}, " for slot in range(len(program.formula.inputs)))
-        wanted = f"{writer.refer(runtime.may_need_gradients)}(like, {inputs})"
-        writer.return_early(
-            body(drop_guards(program.graph)), f"not {'torch.is_grad_enabled()' if program.has_weights else wanted}"
-        )
+        wanted = f"{writer.refer(runtime.may_need_gradients)}({bool(program.has_weights)}, like, {inputs})"
+        writer.return_early(body(drop_guards(program.graph)), f"not {wanted}")
     return _method(writer, program, body(program.graph))
 
 

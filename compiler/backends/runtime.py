@@ -11,6 +11,7 @@ from symnet.errors import SymnetIndexError
 
 # Halfway from the largest float32 to the next power of two.
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103
+_FLOAT32_COUNTS_TO = 2**24
 
 
 def is_eager(like: Tensor) -> bool:
@@ -19,11 +20,15 @@ def is_eager(like: Tensor) -> bool:
         not torch.compiler.is_compiling()
         and type(like) in (Tensor, torch.nn.Parameter)
         and not torch._C._are_functorch_transforms_active()
+        and not torch._C._is_tracing()
     )
 
 
-def may_need_gradients(like: Tensor, *inputs: Tensor) -> bool:
-    return torch.is_grad_enabled() and (not is_eager(like) or any(tensor.requires_grad for tensor in inputs))
+def may_need_gradients(has_weights: bool, like: Tensor, *inputs: Tensor) -> bool:
+    if not torch.is_grad_enabled():
+        # A trace is run later, in any mode.
+        return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
+    return has_weights or not is_eager(like) or any(tensor.requires_grad for tensor in inputs)
 
 
 class Constants:
@@ -56,6 +61,8 @@ def cast(parameter: Tensor, like: Tensor) -> Tensor:
 def gather(table: Tensor, name: str, *indices: Tensor) -> Tensor:
     """The entries of `table` at `indices` on its last axes. Its other axes broadcast with the indices."""
     sizes = table.shape[-len(indices) :]
+    if indices[0].dtype is torch.float32 and max(sizes) > _FLOAT32_COUNTS_TO:
+        raise SymnetIndexError(f"{name!r} has more entries than a float32 can count. Call with float64 inputs")
     position, valid = indices[0].new_zeros((), dtype=torch.long), indices[0].new_ones((), dtype=torch.bool)
     for index, size in zip(indices, sizes, strict=True):
         inside = (index >= 0) & (index < size) & (index == index.floor())

@@ -13,6 +13,8 @@ from symnet.compiler.operators.pair import HALF
 
 # Past this exponent, a difference of powers cancels too seldom to pay for a second form.
 _HIGHEST_POWER = 16
+# Up to this one, a difference of whole powers is factored, which keeps whole numbers whole.
+_HIGHEST_FACTORED = 4
 
 
 def _is_finite(x: Node) -> Node:
@@ -105,7 +107,8 @@ def root_difference(reader: Reader, match: Match) -> Node | None:
     if match.ratio > 0 and not match.other:
         return None
     change = reader.without(a, match.ratio**2, squares)
-    if change is None and (is_root or not match.other):
+    # A square that the formula does not hold already must not underflow, in float32 either.
+    if change is None and (is_root or not match.other) and abs(match.ratio) > 1e-15:
         change = reader.difference(a, multiply(a, match.ratio**2, in_order(squares)))
     if change is None:
         return None
@@ -149,6 +152,9 @@ def power_difference(reader: Reader, match: Match) -> Node | None:
         return None
     if exponent == -1:
         return _is_near(change, b.call("abs")).select(-(change / b) / a, head - other)
+    if not isinstance(exponent, Node) and exponent in range(2, _HIGHEST_FACTORED + 1):
+        cofactor = a.graph.sum(a ** (exponent - 1 - i) * b**i for i in range(int(exponent)))
+        return _is_near(change, b.call("abs")).select(change * cofactor, head - other)
     return _power_step(b, change, exponent, other, head - other)
 
 

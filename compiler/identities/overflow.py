@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from symnet.compiler.graph import Node, Number
-from symnet.compiler.identities.terms import Power, Reader, in_order, multiply
+from symnet.compiler.identities.terms import Power, Reader, in_order, multiply, without_factors
 from symnet.compiler.operators.pair import HALF, direction
 
 # A coefficient moves into the exponent as its logarithm, whose rounding counts in full. Up to here that is small.
@@ -62,12 +62,13 @@ def _in_denominators(
     """An identity for a product that divides by a sum of exponentials. `better` takes the factors that it uses up."""
 
     def rewrite(reader: Reader, node: Node) -> Node | None:
-        coefficient, powers = reader.factors(node)
+        _, powers = reader.factors(node)
         for total, exponent in in_order(powers):
             if exponent < 0 and total.op == "sum" and (terms := _exponentials(reader, total)):
                 rest = dict(in_order(powers - {(total, exponent)}))
                 if replacement := better(terms, total, -exponent, rest):
-                    return multiply(node, coefficient, [*rest.items(), *replacement])
+                    kept = without_factors(node, {base for base, _ in powers if base not in rest})
+                    return multiply(node, 1, [(kept, 1), *replacement])
         return None
 
     return rewrite

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from symnet.compiler.graph import Graph, Node, Number, as_float
@@ -55,8 +55,47 @@ def multiply(like: Node, coefficient: float, powers: Sequence[Power]) -> Node:
     return -product if coefficient < 0 else product
 
 
-def add(terms: Sequence[Term]) -> Node:
-    return terms[0].node.graph.sum([term.node for term in terms], [term.sign for term in terms])
+def _is_short_sum(node: Node) -> bool:
+    return node.op == "sum" and len(node.args) <= _MOST_TERMS
+
+
+def _is_coefficient(node: Node, exponent: Number) -> bool:
+    return node.op == "constant" and abs(exponent) == 1 and type(node.attr) is not complex and as_float(node.attr) != 0
+
+
+def _opens(node: Node, exponent: Number) -> bool:
+    """Whether a factor is read as factors of its own."""
+    return abs(exponent) == 1 and (node.op == "product" or (node.op == "sum" and node.attr == (-1,)))
+
+
+def with_terms(root: Node, terms: Sequence[Term | None]) -> Node | None:
+    """`root` with each of its terms replaced or struck out. Its brackets stay, as they may prevent a cancellation."""
+    remaining = iter(terms)
+
+    def part(node: Node, sign: int) -> tuple[Node, int] | None:
+        if len(terms) == 1 or not _is_short_sum(node):
+            term = next(remaining)
+            return term and (term.node, term.sign)
+        parts = [kept for arg, inner in zip(node.args, node.attr, strict=True) if (kept := part(arg, sign * inner))]
+        if len(parts) < 2:
+            return parts[0] if parts else None
+        return root.graph.sum([kept for kept, _ in parts], [sign * inner for _, inner in parts]), sign
+
+    whole = part(root, 1)
+    return whole and root.graph.sum(whole[:1], whole[1:])
+
+
+def without_factors(root: Node, bases: Collection[Node]) -> Node:
+    """`root` with the powers of `bases` struck out. Its brackets stay, as they may prevent an overflow."""
+
+    def part(node: Node, exponent: Number) -> Node:
+        if not _opens(node, exponent):
+            return root.graph.constant(1) if node in bases and not _is_coefficient(node, exponent) else node
+        if node.op == "sum":
+            return -part(node.args[0], exponent)
+        return root.graph.product(map(part, node.args, node.attr), node.attr)
+
+    return root.graph.constant(1) if root in bases else part(root, 1)
 
 
 class Reader:
@@ -66,7 +105,7 @@ class Reader:
         self.logarithms = sum(node.op == "log" for node in source.ordered())
         self._terms: dict[Node, list[Term]] = {}
         self._factors: dict[Node, tuple[float, frozenset[Power]]] = {}
-        self._matches: dict[Node, list[tuple[int, int, frozenset[Power], Match]]] = {}
+        self._matches: dict[Node, list[tuple[int, int, Match]]] = {}
 
     def factors(self, node: Node) -> tuple[float, frozenset[Power]]:
         if node not in self._factors:
@@ -79,12 +118,13 @@ class Reader:
             if not pending:
                 return (coefficient, frozenset(powers.items())) if 1e-300 < abs(coefficient) < 1e300 else None
             node, exponent = pending.pop()
-            if node.op == "constant" and abs(exponent) == 1 and (value := as_float(node.attr)):
+            if _is_coefficient(node, exponent):
+                value = as_float(node.attr)
                 coefficient = coefficient * value if exponent == 1 else coefficient / value
-            elif node.op == "sum" and node.attr == (-1,) and abs(exponent) == 1:
+            elif _opens(node, exponent) and node.op == "sum":
                 coefficient = -coefficient
                 pending.append((node.args[0], exponent))
-            elif node.op == "product" and abs(exponent) == 1:
+            elif _opens(node, exponent):
                 pending += [(arg, power * exponent) for arg, power in zip(node.args, node.attr, strict=True)]
             elif node not in powers:
                 powers[node] = exponent
@@ -104,7 +144,7 @@ class Reader:
                 if not pending:
                     break
                 node, sign = pending.pop()
-                if node.op == "sum" and len(node.args) <= _MOST_TERMS:
+                if _is_short_sum(node):
                     pending += [
                         (arg, sign * inner) for arg, inner in zip(node.args[::-1], node.attr[::-1], strict=True)
                     ]
@@ -123,40 +163,36 @@ class Reader:
         terms = self.terms(node)
         for position, term in enumerate(terms if len(terms) > 1 else ()):
             if term.powers == powers and is_close(term.coefficient, coefficient):
-                return add(terms[:position] + terms[position + 1 :])
+                return with_terms(node, [*terms[:position], None, *terms[position + 1 :]])
         return None
 
     def cancelled(self, a: Node, b: Node) -> Node | None:
         """a - b with the terms that they share struck out, if they share any and differ."""
-        left, right = list(self.terms(a)), []
-        for term in self.terms(b):
-            twin = next((t for t in left if (t.coefficient, t.powers) == (term.coefficient, term.powers)), None)
-            if twin:
-                left.remove(twin)
-            else:
-                right.append(term._replace(sign=-term.sign))
-        return add(left + right) if (left or right) and len(left) < len(self.terms(a)) else None
+        left, right = list[Term | None](self.terms(a)), list[Term | None](self.terms(b))
+        for j, term in enumerate(self.terms(b)):
+            for i, twin in enumerate(left):
+                if twin and (twin.coefficient, twin.powers) == (term.coefficient, term.powers):
+                    left[i] = right[j] = None
+                    break
+        if all(left):
+            return None
+        rest, subtracted = with_terms(a, left), with_terms(b, right)
+        return rest - subtracted if rest and subtracted else rest or (subtracted and -subtracted)
 
     def difference(self, a: Node, b: Node) -> Node:
         return self.cancelled(a, b) or a - b
 
-    def matches(self, node: Node) -> list[tuple[int, int, frozenset[Power], Match]]:
+    def matches(self, node: Node) -> list[tuple[int, int, Match]]:
         """Each ordered pair of terms of which the first has one factor that the second has not."""
         if node not in self._matches:
             self._matches[node] = list(self._pairs(self.terms(node)))
         return self._matches[node]
 
     @staticmethod
-    def _pairs(terms: Sequence[Term]) -> Iterator[tuple[int, int, frozenset[Power], Match]]:
+    def _pairs(terms: Sequence[Term]) -> Iterator[tuple[int, int, Match]]:
         for (i, first), (j, second) in itertools.permutations(enumerate(terms), 2):
             if len(own := first.powers - second.powers) == 1:
-                shared = first.powers & second.powers
-                yield (
-                    i,
-                    j,
-                    shared,
-                    Match(next(iter(own)), second.coefficient / first.coefficient, second.powers - shared),
-                )
+                yield i, j, Match(next(iter(own)), second.coefficient / first.coefficient, second.powers - first.powers)
 
 
 def is_close(a: float, b: float) -> bool:
@@ -170,11 +206,10 @@ def paired(better: Callable[[Reader, Match], Node | None]) -> Callable[[Reader, 
     def rewrite(reader: Reader, node: Node) -> Node | None:
         terms: list[Term | None] = list(reader.terms(node))
         done: set[int] = set()
-        for i, j, shared, match in reader.matches(node):
+        for i, j, match in reader.matches(node):
             if i not in done and j not in done and (first := terms[i]) and (value := better(reader, match)):
-                product = multiply(node, abs(first.coefficient), [*in_order(shared), (value, 1)])
-                terms[i], terms[j] = first._replace(node=product, sign=1 if first.coefficient > 0 else -1), None
+                terms[i], terms[j] = first._replace(node=without_factors(first.node, match.head[:1]) * value), None
                 done |= {i, j}
-        return add([term for term in terms if term]) if done else None
+        return with_terms(node, terms) if done else None
 
     return rewrite

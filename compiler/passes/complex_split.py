@@ -11,6 +11,8 @@ from symnet.compiler.operators import OPERATORS
 from symnet.compiler.operators.pair import Pair, choose, joined, split
 from symnet.compiler.passes.nonnegative import Nonnegative
 
+_REAL_FROM_ZERO_UP = ("log", "log1p", "pow", "live_power")
+
 
 class _Splitter:
     def __init__(self, formula: Formula, complex_parameters: Collection[int]) -> None:
@@ -42,7 +44,7 @@ class _Splitter:
             return whole if op != "det" else Pair(whole) if all(arg.is_real for arg in args) else split(whole)
         if op == "item":
             return split(graph.rebuild(node, tuple(args)))
-        if op in ("log", "pow", "live_power") and all(arg.is_real for arg in args) and self.nonnegative(args[0].re):
+        if op in _REAL_FROM_ZERO_UP and all(arg.is_real for arg in args) and self.nonnegative(args[0].re):
             return Pair(graph.rebuild(node, tuple(arg.re for arg in args)))
         result: Pair | Node = args[0].call(op, *args[1:])
         return result
@@ -74,6 +76,30 @@ class _Splitter:
             above.insert(0, Pair(self.graph.product([base for base, _ in real], [power for _, power in real])))
         product: Pair = functools.reduce(operator.mul, above)
         return product / functools.reduce(operator.mul, below) if below else product
+
+
+def real_nodes(graph: Graph, formula: Formula, complex_parameters: Collection[int]) -> set[Node]:
+    """The nodes of a complex graph that are real, with all that they read, whatever the inputs are."""
+    real: set[Node] = set()
+    nonnegative = Nonnegative(graph)
+
+    def stays_real(node: Node) -> bool:
+        if node.op == "input":
+            return formula.inputs[node.attr[0]].is_real
+        if node.op == "parameter":
+            return node.attr[0] not in complex_parameters
+        if node.op in ("constant", "sum"):
+            return type(node.attr) is not complex
+        if node.op == "product":
+            return all(power % 1 == 0 or nonnegative(arg) for arg, power in zip(node.args, node.attr, strict=True))
+        if node.op in _REAL_FROM_ZERO_UP:
+            return nonnegative(node.args[0])
+        return node.op in OPERATORS and OPERATORS[node.op].stays_real
+
+    for node in graph.ordered():
+        if real.issuperset(node.args) and stays_real(node):
+            real.add(node)
+    return real
 
 
 def split_complex(graph: Graph, formula: Formula, complex_parameters: Collection[int]) -> Graph:

@@ -20,6 +20,16 @@ _mp = mpmath.MPContext()
 _mp.dps = DIGITS
 # SymPy works some functions out in full for exact arguments, which only small ones make quick.
 _LARGEST_EXACT_ARGUMENT = 1000
+# mpmath takes minutes over far higher powers. The kernels give the 0, 1 or infinity that they come to.
+_HIGHEST_POWER = 1e300
+# What rounding to DIGITS leaves, relative to the operands, where the true result is a whole number.
+_NOISE = _mp.ldexp(1, 12 - _mp.prec)
+# These reach 0 by cancellation.
+_CANCELLING = ("sum", "sin", "cos", "tan", "cot")
+# From here up, every float64 is a whole number.
+_ALL_WHOLE = 2**52
+_FLOAT32 = (2.0**-126, 2.0**127)
+_FLOAT64 = (sys.float_info.min, sys.float_info.max)
 
 
 def _precise(value: Number | complex) -> Any:
@@ -46,14 +56,40 @@ def _to_sympy(node: Node, value: Any) -> sympy.Expr:
 def _combine(op: str, values: list[Any], weights: Any) -> Any:
     if op == "sum":
         return _mp.fsum(value * sign for value, sign in zip(values, weights, strict=True))
-    if any(not value and exponent < 0 for value, exponent in zip(values, weights, strict=True)):
+    powers = list(zip(values, weights, strict=True))
+    if any((not value and exponent < 0) or abs(exponent) > _HIGHEST_POWER for value, exponent in powers):
         return None
-    powers = zip(values, weights, strict=True)
     return _mp.fprod(value if exponent == 1 else value ** _precise(exponent) for value, exponent in powers)
 
 
-def _in_normal_range(value: Any) -> bool:
-    return bool(value is not None and sys.float_info.min < abs(value) < sys.float_info.max)
+def _evaluate(node: Node, args: tuple[Node, ...], values: list[Any]) -> Any:
+    if node.op in ("sum", "product"):
+        return _combine(node.op, values, node.attr)
+    if node.op == "pow":
+        return values[0] ** values[1] if values[0] and abs(values[1]) <= _HIGHEST_POWER else None
+    if node.op not in OPERATORS or OPERATORS[node.op].sympy is None:
+        return None
+    operator = OPERATORS[node.op]
+    try:
+        return _from_sympy((operator.meaning or operator.sympy)(*map(_to_sympy, args, values)))
+    except (ArithmeticError, ValueError, TypeError, mpmath.libmp.NoConvergence):
+        # SymPy raises where torch gives NaN or infinity.
+        return None
+
+
+def _without_noise(node: Node, value: Any, operands: list[Any]) -> Any:
+    """sin(pi) as 0 and 1000^(1/3) as 10, on which a floor, a root or a comparison may depend."""
+    if value is None or value.imag:
+        return value
+    is_rounded = any(arg.op != "constant" for arg in node.args)
+    if is_rounded and node.op in _CANCELLING and abs(value) < _NOISE * min(max(map(abs, operands)), _ALL_WHOLE):
+        return _mp.zero
+    whole = _mp.nint(value.real) if abs(value) < _ALL_WHOLE else value
+    return whole if abs(value - whole) < _NOISE * abs(whole) else value
+
+
+def _is_normal(value: Any, limits: tuple[float, float]) -> bool:
+    return bool(value is not None and limits[0] < abs(value) < limits[1])
 
 
 class _Folder:
@@ -85,7 +121,8 @@ class _Folder:
                 values[node] = values[node.args[chosen]]
             return args[chosen]
         if args and all(arg in values for arg in node.args):
-            return self._rounded(graph, node, self._evaluate(node, args))
+            operands = [values[arg] for arg in node.args]
+            return self._rounded(graph, node, _without_noise(node, _evaluate(node, args, operands), operands))
         if (
             op == "pow"
             and node.args[1] in values
@@ -96,21 +133,6 @@ class _Folder:
         if op in ("sum", "product") and self.regroup:
             return self._merge(graph, node, args)
         return None
-
-    def _evaluate(self, node: Node, args: tuple[Node, ...]) -> Any:
-        values = [self.values[arg] for arg in node.args]
-        if node.op in ("sum", "product"):
-            return _combine(node.op, values, node.attr)
-        if node.op == "pow":
-            return values[0] ** values[1] if values[0] else None
-        if node.op not in OPERATORS or OPERATORS[node.op].sympy is None:
-            return None
-        operator = OPERATORS[node.op]
-        try:
-            return _from_sympy((operator.meaning or operator.sympy)(*map(_to_sympy, args, values)))
-        except (ArithmeticError, ValueError, TypeError, mpmath.libmp.NoConvergence):
-            # SymPy raises where torch gives NaN or infinity.
-            return None
 
     def _rounded(self, graph: Graph, node: Node, value: Any) -> Node | None:
         if value is None:
@@ -130,8 +152,11 @@ class _Folder:
         known = [position for position, arg in enumerate(node.args) if arg in self.values]
         if not known or (len(known) == 1 and abs(node.attr[known[0]]) == 1):
             return None
-        merged = _combine(node.op, [self.values[node.args[i]] for i in known], [node.attr[i] for i in known])
-        if not _in_normal_range(merged) or (merged.imag and not self.is_complex):
+        values = [self.values[node.args[i]] for i in known]
+        merged = _combine(node.op, values, [node.attr[i] for i in known])
+        # Constants that a float32 call can hold must not become one that it cannot.
+        limits = _FLOAT32 if all(_is_normal(value, _FLOAT32) for value in values) else _FLOAT64
+        if not _is_normal(merged, limits) or (merged.imag and not self.is_complex):
             return None
         self.met_non_real |= bool(merged.imag)
         rest = [

@@ -198,3 +198,7 @@ def test_a_bad_formula_or_option_names_its_remedy(expr, options, message):
 def test_printing():
     text = repr(symnet.compile(k * sp.sin(x), parameters={k: 1.5}))
     assert "k*sin(x)" in text and "k = 1.5" in text and "1 plain torch" in text and len(text.splitlines()) < 10
+
+
+def test_printing_a_formula_with_a_long_number():
+    assert "formula: 3 nodes" in repr(symnet.compile("x*10^9000"))

@@ -179,3 +179,9 @@ def test_complex_cuts_and_division(backend):
     assert_same(result[0], [2j, complex(math.log(4), math.pi), (-4) ** (1 / 3)])
     quotient = using(backend, symnet.compile(z / w, [z, w], domain="complex"))
     assert_same(quotient([1e308 + 1e308j, 3e-300j], [1e308 - 1e308j, 1e-300 + 0j]), [1j, 3j])
+
+
+def test_float32_does_not_round_an_index():
+    table = torch.zeros(1).expand(2**24 + 2)
+    with pytest.raises(symnet.SymnetError, match="float64"):
+        symnet.compile(A[i], [A, i])(table, torch.tensor([2**24 + 1]))

@@ -118,3 +118,22 @@ def test_signs_are_dropped_by_structure_and_never_by_assumptions():
     assert "sign" not in kinds(symnet.compile(3 * sp.exp(x) * sp.sqrt(y) / (1 + sp.Abs(z))))
     p, q = sp.symbols("p q", positive=True)
     assert symnet.compile(p * q)(-2, 3).item() == -6
+
+
+def test_what_unfrozen_units_learn_survives_freezing_fusing_and_a_state_dict():
+    text, point = "2*x*3 + exp(x) - 1 + x*y*z + x*z", (1.0, 2.0, 3.0)
+    net = symnet.compile(text).unfreeze()
+    with torch.no_grad():
+        for weight in net.parameters():
+            weight.mul_(0.05)
+    learned, fresh = net(*point).item(), symnet.compile(text)
+    assert abs(learned - fresh(*point).item()) > 1
+    fresh.load_state_dict(net.state_dict())
+    for other in (net.fuse("torch"), fresh, net.freeze()):
+        assert other(*point).item() == pytest.approx(learned, rel=1e-12)
+
+
+def test_no_identity_hides_a_unit_from_training():
+    net = symnet.compile("exp(x) - 1").unfreeze()
+    assert [name for name, _ in net.named_parameters()] == ["units.sub.W_hat", "units.sub.M_hat"]
+    assert net.fuse("torch")(1e-20).item() == net.freeze()(1e-20).item() == 1e-20

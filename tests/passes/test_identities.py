@@ -136,3 +136,49 @@ def test_what_is_trained_and_inexact_units_are_left_alone():
     assert "expm1" in ops()
     for options in ({"trainable": "floats"}, {"trainable": "units"}, {"ops": "paper"}, {"rewrite": False}):
         assert "expm1" not in ops(**options)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("exp(x) - 1 + (a - b)", math.e - 1),
+        ("sqrt(4 + x + (a - b)) - 2", math.sqrt(5) - 2),
+        ("exp(a*0 + (x/4 + (a - b))) - exp(a*0)", math.expm1(0.25)),
+        ("a/b*c*exp(x) - a/b*c", 1e200 * (math.e - 1)),
+        ("(a/b)*(c/a)/(1 + exp(x))", 1 / (1 + math.e)),
+    ],
+)
+def test_brackets_that_prevent_cancellation_or_overflow_are_kept(text, expected):
+    net = symnet.compile(text, ["a", "b", "c", "x"])
+    assert net(1e200, 1e200, 1e200, 1).item() == pytest.approx(expected, rel=1e-15)
+
+
+def test_a_tiny_constant_is_not_squared_out_of_float32():
+    assert symnet.compile("sqrt(x) - 1e-30")(torch.zeros(1)) == torch.tensor(-1e-30)
+
+
+@pytest.mark.parametrize("power", [2, 3, 4])
+def test_differences_of_low_powers_of_whole_numbers_stay_whole(power):
+    n = torch.arange(-50, 50)
+    assert torch.equal(symnet.compile((x + 1) ** power - x**power)(n), ((n + 1) ** power - n**power).double())
+
+
+@pytest.mark.parametrize("expr", [2 * exp(sp.I * x) - 2, sp.I * (1 - sp.cos(x)), log(1 + x), sp.cosh(x) - 1])
+def test_holomorphic_identities_serve_the_complex_domain(expr):
+    net, z = symnet.compile(expr, domain="complex"), 3e-9 + 1e-9j
+    assert abs(net(z).item() / complex(expr.subs(x, sp.nsimplify(z, rational=True)).evalf(40)) - 1) < 2e-15
+    assert_matches_sympy(net, expr, [0.3 - 2j, -3 + 1e-9j, -3 - 1e-9j, -0.9 + 0j], domain="complex")
+
+
+@pytest.mark.parametrize(("name", "expr", "point"), EVERY_CASE)
+def test_real_symbols_in_the_complex_domain_keep_principal_values(name, expr, point):
+    real = sp.symbols("x y", real=True)
+    expr = expr.subs(dict(zip((x, y), real, strict=True)))
+    net, rows = symnet.compile(expr, real, domain="complex"), [(0.6, 0.5), (-3.1, -2.9), (-0.3, 4.5)]
+    assert_matches_sympy(net, expr, rows, domain="complex", gradients=False)
+
+
+def test_a_real_part_of_a_complex_formula_gets_every_identity():
+    u, v = sp.symbols("u v", real=True)
+    assert symnet.compile(sp.I * log(1 + exp(u)) + exp(u) / (1 + exp(u)))(800).item() == 1 + 800j
+    assert symnet.compile(sp.I * sqrt(u**2 + v**2))(3e200, 4e200).item() == pytest.approx(5e200j, rel=1e-15)

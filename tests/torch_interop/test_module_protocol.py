@@ -157,3 +157,10 @@ def test_compiling_under_another_default_device():
         net = symnet.compile(EXPR, parameters={k: 1.5})
     net.to_empty(device="cpu").load_state_dict(symnet.compile(EXPR, parameters={k: 1.5}).state_dict())
     assert_same(net(*POINT), reference(*POINT))
+
+
+@pytest.mark.filterwarnings("ignore:Casting complex values to real")
+def test_a_cast_keeps_a_parameter_complex():
+    net = symnet.compile(k * x, parameters={k: 1 + 2j})
+    nn.Sequential(net).to(torch.float64)
+    assert net(2).item() == 2 + 4j

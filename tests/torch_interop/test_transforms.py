@@ -96,3 +96,12 @@ def test_onnx(net, tmp_path):
     longer = [column.repeat(2) for column in POINT]
     (result,) = session.run(None, {i.name: c.numpy() for i, c in zip(session.get_inputs(), longer, strict=True)})
     assert_same(torch.from_numpy(result), exact(EXPR, *longer), rtol=1e-13)
+
+
+@on_all_backends
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+def test_a_trace_takes_other_batches_and_masks_its_branches(backend):
+    net = using(backend, symnet.compile(sp.Piecewise((2.5 * sp.sqrt(x), x > 0), (3 * x, True))))
+    traced, at = torch.jit.trace(net, doubles(1, 2)), doubles(-1, 4, 25, grad=True)
+    assert_same(traced(at), [-3, 5, 12.5])
+    assert_same(torch.autograd.grad(traced(at).sum(), at)[0], [3, 0.625, 0.25])
