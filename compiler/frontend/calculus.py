@@ -1,6 +1,7 @@
 """Handlers for whatever binds a variable: sums, products, derivatives, substitutions and users' functions."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,11 +21,15 @@ from symnet.compiler.frontend.importer import (
     handles,
     import_numbers,
     import_whole_number,
+    is_whole,
 )
 from symnet.compiler.frontend.leaves import ELEMENTS
-from symnet.compiler.frontend.naming import head
-from symnet.compiler.graph import Node, substitute
+from symnet.compiler.frontend.matrices import matrix_product
+from symnet.compiler.frontend.naming import head, is_small, is_variable
+from symnet.compiler.frontend.refusals import UNEVALUATED_BRANCH
+from symnet.compiler.graph import Node, Operand, substitute, walk
 from symnet.compiler.limits import check_nodes
+from symnet.compiler.operators.logic import decided
 from symnet.errors import SymnetValueError
 
 # After this many terms, the growth of the graph so far foretells its size.
@@ -39,29 +44,54 @@ def _shaped_like(value: Value, nodes: Sequence[Node]) -> Value:
     return nodes[0] if isinstance(value, Node) else grid(nodes, value.shape)
 
 
+def _recaptured(importer: Importer, value: Value, bound: dict[Any, Node]) -> Value:
+    """`cse` lifts subexpressions out of a Sum or a Subs, variable and all. This binds the variable there too."""
+    escaped = {node: bound[symbol] for symbol, node in importer.leaves.capture(bound)} if importer.met_cse else {}
+    return _shaped_like(value, substitute(_entries(value), escaped)) if escaped else value
+
+
+def _bounds(expr: Any, scope: Scope, low: Any, high: Any) -> Steps[tuple[Node, int]]:
+    """The first index, and how far the last one lies from it."""
+    first, last = yield from import_numbers((low, high), scope, expr)
+    if is_whole(first) and is_whole(last):
+        return first, last.attr - first.attr
+    if not (low.is_Float or high.is_Float) and is_small(low) and is_small(high) and (high - low).is_Integer:
+        return first, int(high - low)
+    remedy = f"Substitute numbers for the bounds, or call .doit() for a closed form. {UNEVALUATED_BRANCH}"
+    start = yield from import_whole_number(low, scope, expr, remedy)
+    return first.graph.constant(start), (yield from import_whole_number(high, scope, expr, remedy)) - start
+
+
 @handles(sympy.Sum, sympy.Product)
 def _series(importer: Importer, expr: Any, scope: Scope) -> Steps[Value]:
     graph, is_sum = importer.graph, isinstance(expr, sympy.Sum)
     *inner, (index, low, high) = expr.limits
     # SymPy's constructors walk the whole body.
     body = sympy.Basic.__new__(expr.func, expr.function, *inner) if inner else expr.function
-    remedy = "Substitute numbers for the bounds, or call .doit() for a closed form"
-    first = yield from import_whole_number(low, scope, expr, remedy)
-    last = yield from import_whole_number(high, scope, expr, remedy)
+    first, span = yield from _bounds(expr, scope, low, high)
     # SymPy follows Karr: bounds in reverse give the inverse of what lies between them.
-    direction, indices = (1, range(first, last + 1)) if last >= first else (-1, range(last + 1, first))
-    count = indices.stop - indices.start
+    direction, offsets = (1, range(span + 1)) if span >= 0 else (-1, range(span + 1, 0))
+    count = offsets.stop - offsets.start
     check_nodes(count * scope.repeats, f"unrolling {head(expr, 1)}")
     terms, growths = [], []
-    for value in indices:
+    for offset in offsets:
         size = len(graph.nodes)
-        terms.append((yield body, scope.binding({index: graph.constant(value)}, count)))
+        value = graph.constant(first.attr + offset) if first.is_exact else first + offset if offset else first
+        term = yield body, scope.binding({index: value}, count)
+        terms.append(_recaptured(importer, term, {index: value}))
         growths.append(len(graph.nodes) - size)
         if len(terms) == _SAMPLED_TERMS:
             check_nodes(min(growths) * count, f"unrolling {head(expr, 1)}")
-    if is_sum and terms and not isinstance(terms[0], Node):
-        columns = zip(*map(_entries, terms), strict=True)
-        return _shaped_like(terms[0], [graph.sum(column, [direction] * count) for column in columns])
+    if not terms and getattr(expr.function, "is_Matrix", False):
+        shape = expr.function.shape
+        terms = [(yield sympy.ZeroMatrix(*shape) if is_sum else sympy.Identity(shape[0]), scope)]
+    if terms and not isinstance(terms[0], Node):
+        if is_sum:
+            columns = zip(*map(_entries, terms), strict=True)
+            return _shaped_like(terms[0], [graph.sum(column, [direction] * len(terms)) for column in columns])
+        if direction == 1 or not count:
+            product: Value = functools.reduce(functools.partial(matrix_product, graph), terms)
+            return product
     combine = graph.sum if is_sum else graph.product
     return combine([as_number(term, expr) for term in terms], [direction] * count)
 
@@ -69,44 +99,69 @@ def _series(importer: Importer, expr: Any, scope: Scope) -> Steps[Value]:
 def _leaf_tangent(importer: Importer, variable: Any, node: Node) -> Node | None:
     """The derivative of an opaque input such as q(t), which has to be an input too."""
     leaf = importer.leaves.met[node.attr[0]] if node.op == "symbol" else None
-    if not isinstance(variable, sympy.Symbol) or leaf is None or node.attr[1] or isinstance(leaf, ELEMENTS):
+    if not is_variable(variable) or leaf is None or node.attr[1] or isinstance(leaf, ELEMENTS):
         return None
-    if isinstance(leaf, sympy.Symbol | sympy.Idx) or variable not in leaf.free_symbols:
+    if is_variable(leaf) or not leaf.has(variable):
         return None
     is_function = isinstance(leaf, AppliedUndef | sympy.Derivative)
     return importer.leaves.node(leaf.diff(variable) if is_function else sympy.Derivative(leaf, variable))
 
 
+def _element_of(node: Node) -> tuple[int, Sequence[Operand]] | None:
+    """The table that a node reads, and where."""
+    if node.op == "gather":
+        return node.attr[1], node.args
+    return node.attr if node.op == "symbol" and node.attr[1] else None
+
+
+def _differentiated(importer: Importer, nodes: list[Node], variable: Node, by: Any) -> list[Node]:
+    graph, known = importer.graph, importer.tangents.setdefault(variable, {})
+    if "gather" in graph.ops and (entry := _element_of(variable)):
+        # A[i] is A[j] wherever the indices agree.
+        for node in walk(nodes, known):
+            if (other := _element_of(node)) and other[0] == entry[0] and "gather" in (node.op, variable.op):
+                agree = (decided(graph.call("eq", i, j)) for i, j in zip(entry[1], other[1], strict=True))
+                known[node] = functools.reduce(lambda a, b: decided(a & b), agree).select(1, 0)
+    leaf_tangent = functools.partial(_leaf_tangent, importer, by)
+    tangents = differentiate(nodes, variable, leaf_tangent, is_complex=importer.is_complex, known=known)
+    return [tangent or graph.constant(0) for tangent in tangents]
+
+
+def _derivative_shape(of: tuple[int, ...], by: tuple[int, ...], *, is_matrix_calculus: bool) -> tuple[int, ...]:
+    """The variable's axes come first. Between matrix expressions SymPy drops those of length 1, if a matrix is left."""
+    if is_matrix_calculus and of and by:
+        if of == (1, 1) or by == (1, 1):
+            return by if of == (1, 1) else of
+        if 1 in of and 1 in by:
+            return math.prod(by), math.prod(of)
+    return *by, *of
+
+
 @handles(sympy.Derivative)
 def _derivative(importer: Importer, expr: Any, scope: Scope) -> Steps[Value]:
-    value: Value
-    if any(isinstance(by, sympy.MatrixBase | sympy.MatrixExpr | sympy.NDimArray) for by, _ in expr.variable_count):
-        value = yield expr.doit(), scope
-        return value
-    value = yield expr.expr, scope
-    nodes = [as_number(entry, expr) for entry in _entries(value)]
+    value: Value = yield expr.expr, scope
+    nodes, shape = [as_number(entry, expr) for entry in _entries(value)], getattr(value, "shape", ())
     for by, written_count in expr.variable_count:
-        variable = as_number((yield by, scope), expr)
+        variables = yield by, scope
         count = yield from import_whole_number(written_count, scope, expr, "Substitute a number for the order")
         check_nodes(count, head(expr, 1))
-        if variable.op == "constant":
+        if any(variable.op == "constant" for variable in _entries(variables)):
             raise SymnetValueError(f"{head(expr)} is taken by {head(by)}, which is a number here. Call .doit() first")
+        is_explicit = isinstance(by, sympy.MatrixBase | sympy.NDimArray)
+        written = sympy.flatten(by.tolist()) if is_explicit else [by] * len(_entries(variables))
         for _ in range(count):
-            tangents = differentiate(
-                nodes,
-                variable,
-                functools.partial(_leaf_tangent, importer, by),
-                is_complex=importer.is_complex,
-                known=importer.tangents.setdefault(variable, {}),
-            )
-            nodes = [tangent or importer.graph.constant(0) for tangent in tangents]
-    return _shaped_like(value, nodes)
+            check_nodes(len(nodes) * len(written), head(expr, 1))
+            pairs = zip(_entries(variables), written, strict=True)
+            nodes = [slope for variable, leaf in pairs for slope in _differentiated(importer, nodes, variable, leaf)]
+            shape = _derivative_shape(shape, getattr(variables, "shape", ()), is_matrix_calculus=not is_explicit)
+    return grid(nodes, shape) if shape else nodes[0]
 
 
 def _import_at(importer: Importer, body: Any, variables: Any, points: list[Node], scope: Scope) -> Steps[Value]:
     """`body` with `points` for its `variables`, put in last so that a derivative by a variable is a partial one."""
     stand_ins = [importer.placeholder() for _ in points]
-    value = yield body, scope.binding(dict(zip(variables, stand_ins, strict=True)))
+    bound: dict[Any, Any] = dict(zip(variables, stand_ins, strict=True))
+    value = _recaptured(importer, (yield body, scope.binding(bound)), bound)
     return _shaped_like(value, substitute(_entries(value), dict(zip(stand_ins, points, strict=True))))
 
 
@@ -127,6 +182,8 @@ def _supplied(importer: Importer, expr: Any, scope: Scope) -> Steps[Value]:
     assert supplied is not None
     args = yield from import_numbers(expr.args, scope, expr)
     definition = supplied.definition
+    if not args and not isinstance(definition, sympy.Lambda):
+        raise SymnetValueError(f"{head(expr)} has no arguments. Give it one, or use a parameter in its place")
     if isinstance(definition, sympy.FunctionClass):
         variables = sympy.symbols(f"x:{len(args)}", cls=sympy.Dummy)
         definition = sympy.Lambda(variables, definition(*variables))

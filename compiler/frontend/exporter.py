@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import sympy
+from sympy.core.operations import LatticeOp
 
 from symnet.compiler.formula import Formula, Layout
+from symnet.compiler.frontend.naming import is_small
 from symnet.compiler.graph import Graph, Node, Number, UnitCall
 from symnet.compiler.operators import OPERATORS
 from symnet.trained_ops.library import MEANINGS
@@ -14,6 +16,7 @@ from symnet.trained_ops.library import MEANINGS
 # SymPy's automatic simplification recurses, and visits a shared subexpression once per use.
 _DEEPEST_EVALUATED = 100
 _LARGEST_EVALUATED = 1_000_000
+_LARGEST_SEEN = 8
 
 
 class Values(NamedTuple):
@@ -66,7 +69,7 @@ def meaning(formula: Formula, node: Node, args: Sequence[Any], values: Values) -
     """
     op, attr = node.op, node.attr
     if op in ("input", "parameter", "gather"):
-        kind, slot, index = (*attr, tuple(args)) if op == "gather" else (op, *attr)
+        kind, slot, index = (attr[0], attr[1], tuple(args)) if op == "gather" else (op, attr[0], attr[1])
         if kind == "parameter" and slot in values.parameters:
             return values.parameters[slot][index] if index else values.parameters[slot]
         return formula.slot(kind, slot).element(index)
@@ -84,7 +87,7 @@ def meaning(formula: Formula, node: Node, args: Sequence[Any], values: Values) -
     if op == "function":
         return _function(formula.functions[attr[0]].names, attr[1], attr[2], args)
     if op == "invoke":
-        return tuple(_function(formula.functions[attr[0]].names, *request, args) for request in attr[1])
+        return tuple(_function(formula.functions[attr[0]].names, output, orders, args) for output, orders in attr[1])
     if op == "unit":
         return _unit(attr, args, values)
     operator = OPERATORS[op]
@@ -102,12 +105,49 @@ def _fits_evaluation(graph: Graph) -> bool:
     return True
 
 
+def _is_large(expr: Any) -> bool:
+    return isinstance(expr, sympy.Basic) and not is_small(expr, _LARGEST_SEEN)
+
+
+def _graft(template: Any, operands: Mapping[Any, Any]) -> Any:
+    """A small expression with its stand-ins replaced, past SymPy's constructors."""
+    if type(template) is tuple:
+        return tuple(_graft(part, operands) for part in template)
+    if not operands or not template.args:
+        return operands.get(template, template)
+    if isinstance(template, sympy.Xor):
+        # It sorts its arguments whenever they are read.
+        template = sympy.And(sympy.Or(*template.args), sympy.Not(sympy.And(*template.args)))
+    args = tuple(_graft(arg, operands) for arg in template.args)
+    if all(new is old for new, old in zip(args, template.args, strict=True)):
+        return template
+    grafted = object.__new__(type(template))
+    for cls in type(template).__mro__:
+        for slot in cls.__dict__.get("__slots__", ()):
+            if hasattr(template, slot):
+                setattr(grafted, slot, getattr(template, slot))
+    getattr(grafted, "__dict__", {}).update(getattr(template, "__dict__", {}))
+    grafted._args, grafted._mhash, grafted._assumptions = args, None, type(template).default_assumptions
+    if isinstance(grafted, LatticeOp):
+        grafted._argset = frozenset(args)
+    hash(grafted)
+    return grafted
+
+
 def export_nodes(formula: Formula, graph: Graph, values: Values, *, evaluate: bool = True) -> dict[Node, Any]:
     """An expression for each node of `graph`, which is the formula's or one derived from it."""
     expressions: dict[Node, Any] = {}
-    with sympy.evaluate(evaluate and _fits_evaluation(graph)):
+    fits = _fits_evaluation(graph)
+    with sympy.evaluate(evaluate and fits):
         for node in graph.ordered():
-            expressions[node] = meaning(formula, node, [expressions[arg] for arg in node.args], values)
+            args = [expressions[arg] for arg in node.args]
+            if fits or node.op in ("item", "gather") or not args:
+                expressions[node] = meaning(formula, node, args, values)
+            else:
+                # Even unevaluated, SymPy's constructors ask about their arguments, all the way down.
+                shallow = [sympy.Dummy() if _is_large(arg) else arg for arg in args]
+                deep = {stand_in: arg for stand_in, arg in zip(shallow, args, strict=True) if stand_in is not arg}
+                expressions[node] = _graft(meaning(formula, node, shallow, values), deep)
             # Hashing from the leaves up fills SymPy's caches, so that a later hash does not recurse.
             hash(expressions[node])
     return expressions

@@ -1,6 +1,8 @@
 """Handlers for what has no operator: it is a number, or SymPy can rewrite it, or it is refused by name."""
 
-from collections.abc import Iterator
+import contextlib
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import sympy
@@ -8,29 +10,44 @@ from sympy.core.function import AppliedUndef
 
 from symnet.compiler.frontend.floats import float_constant
 from symnet.compiler.frontend.importer import (
+    SYMPY_FAILURES,
     UNKNOWN,
     Importer,
     Scope,
     Steps,
     Value,
     as_number,
-    func_of,
     handler_for,
     handles,
     import_numbers,
+    is_whole,
 )
-from symnet.compiler.frontend.naming import head
+from symnet.compiler.frontend.naming import head, is_small
+from symnet.compiler.frontend.polar import check_sheet
+from symnet.compiler.frontend.refusals import refusal
 from symnet.compiler.graph import Node
 from symnet.compiler.operators import OPERATORS
 from symnet.compiler.passes.constants import DIGITS
-from symnet.errors import SymnetValueError, UnsupportedError
+from symnet.errors import SymnetValueError
 
-_REWRITE_TARGETS = (sympy.Piecewise, sympy.gamma, sympy.erf, sympy.besselj, sympy.Ei, sympy.uppergamma, sympy.exp)
+_REWRITE_TARGETS = (
+    *(sympy.Piecewise, sympy.gamma, sympy.erf, sympy.erfinv, sympy.besselj, sympy.Ei, sympy.uppergamma),
+    *(sympy.polygamma, sympy.zeta, sympy.exp, sympy.log),
+)
+_REWRITINGS: tuple[Callable[[Any], Any], ...] = (
+    lambda call: call,
+    sympy.expand_func,
+    lambda call: call.doit(deep=False),
+    lambda call: sympy.hyperexpand(call) if isinstance(call, sympy.hyper | sympy.meijerg) else None,
+    *(functools.partial(lambda target, call: call.rewrite(target), target) for target in _REWRITE_TARGETS),
+)
+# SymPy works a function of a whole number out in full, at a cost that grows with the number.
+_LARGEST_WORKED_OUT = 1000
 
 
-def _closed(importer: Importer, expr: Any) -> Node | None:
+def closed_number(importer: Importer, number: Any) -> Node | None:
     """A number that SymPy can work out, with no Float in it left to train."""
-    parts = expr.evalf(DIGITS).as_real_imag()
+    parts = number.evalf(DIGITS).as_real_imag()
     if not all(part.is_Float or part.is_zero for part in parts):
         return None
     re, im = (float_constant(importer.graph, sympy.Float(part, DIGITS)) for part in parts)
@@ -40,36 +57,69 @@ def _closed(importer: Importer, expr: Any) -> Node | None:
     return re + im * importer.graph.add("number", (), sympy.I)
 
 
-@handles("Quantity", "Prefix")
-def _unit(importer: Importer, expr: Any, scope: Scope) -> Steps[Value]:
-    from sympy.physics.units import Dimension, mass
-    from sympy.physics.units.systems.si import SI
-
-    factor = expr.scale_factor
-    if hasattr(expr, "dimension"):
-        if factor == 1 and expr.dimension == Dimension(expr.name):
-            raise UnsupportedError(f"the unit {expr} has no SI value. Give it a scale factor, or substitute a number")
-        # SymPy's scale factors count mass in grams.
-        factor /= sympy.Integer(1000) ** SI.get_dimension_system().get_dimensional_dependencies(expr.dimension).get(
-            mass, 0
-        )
-    fixed = {number: sympy.Dummy() for number in factor.atoms(sympy.Float)}
-    bindings: dict[Any, Value] = {name: float_constant(importer.graph, number) for number, name in fixed.items()}
-    value: Value = yield factor.xreplace(fixed), Scope(bindings)
+def import_closed_form(importer: Importer, form: Any, bindings: dict[Any, Value]) -> Steps[Value]:
+    """An expression that the user did not write, so that its Floats are not theirs to train."""
+    fixed = {number: sympy.Dummy() for number in form.atoms(sympy.Float)}
+    constants: dict[Any, Value] = {name: float_constant(importer.graph, number) for number, name in fixed.items()}
+    value: Value = yield form.xreplace(fixed), Scope(bindings | constants)
     return value
 
 
-@handles(sympy.Poly, sympy.AlgebraicNumber)
-def _polynomial(importer: Importer, expr: Any, scope: Scope) -> Steps[Value]:
-    value: Value = yield expr.as_expr(), scope
-    return value
+def _stand_ins(args: Any, scope: Scope, user: Any, bindings: dict[Any, Value]) -> Steps[list[Any]]:
+    """Exact numbers or fresh symbols for `args`, so that SymPy sees one call alone, however deep they are."""
+    shallow = []
+    for arg in args:
+        if isinstance(arg, sympy.Tuple):
+            shallow.append(sympy.Tuple(*(yield from _stand_ins(arg, scope, user, bindings))))
+        elif not isinstance(arg, sympy.Expr):
+            shallow.append(arg)
+        elif (node := as_number((yield arg, scope), user)).is_exact and abs(node.attr) <= _LARGEST_WORKED_OUT:
+            shallow.append(sympy.Rational(node.attr))
+        else:
+            known = arg.is_Symbol and arg not in scope.bindings
+            facts = {fact: True for fact in ("real", "integer", "positive") if known and getattr(arg, f"is_{fact}")}
+            shallow.append(sympy.Dummy(**facts, **({"integer": True} if is_whole(node) and not known else {})))
+            bindings[shallow[-1]] = node
+    return shallow
+
+
+def _can_import(expr: Any, refused: Any) -> bool:
+    if not isinstance(expr, sympy.Basic):
+        return False
+    for part in sympy.preorder_traversal(expr):
+        limits = part.limits if isinstance(part, sympy.Sum | sympy.Product) else ()
+        if not all(bound.is_Integer for limit in limits for bound in limit[1:]):
+            return False
+        if part.func is refused or isinstance(part, sympy.meijerg) or not handler_for(part.func):
+            return False
+    return True
+
+
+@handles(sympy.meijerg, "Wigner3j", "Wigner6j", "Wigner9j", "WignerD")
+def rewritten(importer: Importer, expr: Any, scope: Scope) -> Steps[Value]:
+    """The first of SymPy's rewritings of one call that can be imported."""
+    bindings: dict[Any, Value] = {}
+    args = yield from _stand_ins(expr.args, scope, expr, bindings)
+    check_sheet(importer, expr)
+    call = expr.func(*args)
+    for rewriting in _REWRITINGS:
+        form = None
+        with contextlib.suppress(*SYMPY_FAILURES):
+            form = rewriting(call)
+        if _can_import(form, expr.func):
+            return as_number((yield from import_closed_form(importer, form, bindings)), expr)
+    is_huge = any(isinstance(node, Node) and node.is_exact for node in bindings.values())
+    is_constant = not is_huge and is_small(expr) and expr.is_number
+    if (call.is_number or is_constant) and (number := closed_number(importer, expr if bindings else call)):
+        return number
+    raise refusal(expr)
 
 
 @handles(sympy.hyper)
-def _hypergeometric(importer: Importer, expr: Any, scope: Scope) -> Steps[Node]:
+def _hypergeometric(importer: Importer, expr: Any, scope: Scope) -> Steps[Value]:
     name = f"hyp{len(expr.ap)}f{len(expr.bq)}"
     if name not in OPERATORS:
-        raise _refusal(expr)
+        return (yield from rewritten(importer, expr, scope))
     return importer.graph.call(name, *(yield from import_numbers((*expr.ap, *expr.bq, expr.argument), scope, expr)))
 
 
@@ -78,57 +128,13 @@ def _misplaced_list(importer: Importer, expr: Any, scope: Scope) -> Node:
     raise SymnetValueError(f"the list {head(expr)} stands where a number is needed. A list can only be the result")
 
 
-def _rewritings(call: Any) -> Iterator[Any]:
-    yield call
-    yield sympy.expand_func(call)
-    yield call.doit(deep=False)
-    for target in _REWRITE_TARGETS:
-        yield call.rewrite(target)
-
-
-def _has_handlers(expr: Any, refused: Any) -> bool:
-    return isinstance(expr, sympy.Basic) and all(
-        node.func is not refused and (handler_for(node.func) or isinstance(node, sympy.Tuple))
-        for node in sympy.preorder_traversal(expr)
-    )
-
-
-def _refusal(expr: Any) -> UnsupportedError:
-    name = getattr(func_of(expr), "__name__", type(expr).__name__)
-    if isinstance(expr, sympy.Order):
-        remedy = "Call .removeO() on the series first"
-    elif isinstance(expr, AppliedUndef):
-        remedy = f"Define it with functions={{{name!r}: ...}}, or list {head(expr)} in inputs"
-    elif isinstance(expr, sympy.Integral | sympy.Limit) or not isinstance(expr, sympy.Function):
-        remedy = "Call .doit() first, or put a function in its place and define that with functions="
-    else:
-        remedy = f"Supply it with functions={{{name!r}: ...}}, or use .rewrite() to express it in other functions"
-    return UnsupportedError(f"{name} is not supported, in {head(expr)}. {remedy}")
-
-
 @handles(UNKNOWN)
 def _unknown(importer: Importer, expr: Any, scope: Scope) -> Steps[Value]:
-    if isinstance(expr, sympy.CRootOf) and (number := _closed(importer, expr)):
-        return number
-    if isinstance(getattr(expr, "_imp_", None), sympy.Lambda):
-        return as_number((yield expr._imp_(*expr.args), scope), expr)
+    definition = getattr(expr, "_imp_", None)
+    if isinstance(definition, sympy.Lambda):
+        bindings: dict[Any, Value] = {}
+        args = yield from _stand_ins(expr.args, scope, expr, bindings)
+        return as_number((yield definition(*args), scope.binding(bindings)), expr)
     if isinstance(expr, AppliedUndef) or not isinstance(expr, sympy.Function):
-        raise _refusal(expr)
-    # SymPy sees this one call alone, with exact numbers or stand-ins for its arguments, however deep they are.
-    args, bindings = [], {}
-    for arg in expr.args:
-        node = as_number((yield arg, scope), expr) if isinstance(arg, sympy.Expr) else None
-        if node is None or node.is_exact:
-            args.append(arg if node is None else sympy.Rational(node.attr))
-        else:
-            args.append(
-                arg if arg.is_Atom and arg.is_number else sympy.Dummy(real=(arg.is_Symbol and arg.is_real) or None)
-            )
-            bindings[args[-1]] = node
-    call = expr.func(*args)
-    for rewritten in _rewritings(call):
-        if _has_handlers(rewritten, expr.func):
-            return as_number((yield rewritten, scope.binding(bindings)), expr)
-    if call.is_number and (number := _closed(importer, call)):
-        return number
-    raise _refusal(expr)
+        raise refusal(expr)
+    return (yield from rewritten(importer, expr, scope))

@@ -13,14 +13,16 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import sympy
+from mpmath.libmp import NoConvergence
 
 from symnet.compiler.frontend.floats import FloatPromoter
 from symnet.compiler.frontend.leaves import Leaves
 from symnet.compiler.frontend.naming import head
+from symnet.compiler.frontend.refusals import refusal
 from symnet.compiler.frontend.supplied import SuppliedFunctions
 from symnet.compiler.graph import Graph, Node
 from symnet.compiler.operators import OPERATORS
-from symnet.errors import SymnetValueError
+from symnet.errors import SymnetError, SymnetValueError
 
 # A matrix or an array imports as a NumPy array of nodes.
 Grid: TypeAlias = np.ndarray[Any, Any]
@@ -33,6 +35,11 @@ SomeHandler = TypeVar("SomeHandler", bound=Handler)
 _HANDLERS: dict[Any, Handler] = {}
 # Keys for the handlers of a user's function, and of whatever has no other.
 SUPPLIED, UNKNOWN = object(), object()
+# What SymPy raises when it is asked to rewrite something and cannot.
+SYMPY_FAILURES = (
+    *(ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError),
+    *(sympy.polys.polyerrors.BasePolynomialError, sympy.PoleError, NoConvergence),
+)
 
 
 def handles(*keys: Any) -> Callable[[SomeHandler], SomeHandler]:
@@ -84,6 +91,10 @@ class Importer:
         self.is_complex = is_complex
         # Derivatives found so far, by variable.
         self.tangents: dict[Node, dict[Node, Node | None]] = {}
+        # Polynomials found so far, by family and arguments, from degree 0 up.
+        self.recurrences: dict[tuple[Any, ...], list[Node]] = {}
+        self.met_polar = False
+        self.met_cse = False
         self._placeholders = itertools.count()
 
     def placeholder(self) -> Node:
@@ -102,6 +113,12 @@ class Importer:
                 value = done.value
                 parent_scope.memo[id(parent)] = (parent, value)
                 stack.pop()
+            except SymnetError:
+                raise
+            except RecursionError:
+                raise refusal(parent, "Its parts are too deep for SymPy to rewrite. Name them, as cse does") from None
+            except SYMPY_FAILURES as error:
+                raise refusal(parent) from error
             else:
                 value = self._start(child, child_scope, stack, (parent, next(positions)))
         result: Value = value
@@ -114,7 +131,7 @@ class Importer:
         if known := scope.memo.get(id(expr)):
             return known[1]
         func = func_of(expr)
-        if func in self.leaves.opaque_kinds and (leaf := self.leaves.opaque(expr, scope.bindings)):
+        if self.leaves.may_be_opaque(func) and (leaf := self.leaves.opaque(expr, scope.bindings)):
             return leaf
         handler = _HANDLERS[SUPPLIED] if self.functions.find(func) else handler_for(func) or _HANDLERS[UNKNOWN]
         value: Any = handler(self, expr, scope)
@@ -128,6 +145,10 @@ class Importer:
 
 def is_condition(node: Node) -> bool:
     return node.op in OPERATORS and OPERATORS[node.op].is_condition
+
+
+def is_whole(node: Node) -> bool:
+    return node.is_exact and node.attr.denominator == 1
 
 
 def as_number(value: Value, user: Any) -> Node:
@@ -153,12 +174,17 @@ def import_numbers(exprs: Iterable[Any], scope: Scope, user: Any) -> Steps[list[
 
 def import_whole_number(expr: Any, scope: Scope, user: Any, remedy: str) -> Steps[int]:
     """A bound, a count or a size, which has to be known when the formula is compiled."""
-    if isinstance(expr, sympy.Float) and expr == expr.floor().evalf():
+    if isinstance(expr, sympy.Float) and float(expr).is_integer():
         return int(expr)
     node = as_number((yield expr, scope), user)
-    if not (node.is_exact and node.attr.denominator == 1):
+    if not is_whole(node):
         raise SymnetValueError(f"{head(user)} needs a whole number in place of {head(expr)}. {remedy}")
     return int(node.attr)
+
+
+def entrywise(function: Callable[[Node, Node], Node], left: Any, right: Any) -> Any:
+    """`function` on nodes, or on the entries of grids, with broadcasting."""
+    return np.frompyfunc(function, 2, 1)(left, right)
 
 
 def grid(nodes: Iterable[Node], shape: tuple[int, ...]) -> Grid:

@@ -6,15 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import sympy
+from sympy.core.function import UndefinedFunction
 from sympy.matrices.expressions.matexpr import MatrixElement
+from sympy.tensor.array.expressions import ArrayElement, ArraySymbol
 
 from symnet.compiler.formula import Slot
-from symnet.compiler.frontend.naming import head, name_of, natural_order
+from symnet.compiler.frontend.naming import head, is_small, name_of, natural_order
 from symnet.compiler.graph import Graph, Node
 from symnet.errors import SymnetTypeError, SymnetValueError
 
-_NAMED = (sympy.Symbol, sympy.MatrixSymbol, sympy.IndexedBase, sympy.Idx)
-ELEMENTS = (sympy.Indexed, MatrixElement)
+TABLES = (sympy.MatrixSymbol, sympy.IndexedBase, ArraySymbol)
+ELEMENTS = (sympy.Indexed, MatrixElement, ArrayElement)
+_NAMED = (sympy.Symbol, sympy.Idx, *TABLES)
+_LARGEST_LEAF = 256
 
 
 class Place(NamedTuple):
@@ -22,7 +26,7 @@ class Place(NamedTuple):
 
     kind: str
     slot: int
-    index: tuple[int, ...] = ()
+    position: tuple[int, ...] = ()
 
 
 def _entry(given: Any) -> Any:
@@ -33,7 +37,9 @@ def _entry(given: Any) -> Any:
         given = given.tolist()
     if isinstance(given, list | tuple | sympy.Tuple):
         return tuple(map(_entry, given))
-    if isinstance(given, (str, *_NAMED)) or (isinstance(given, sympy.Expr) and not given.is_number):
+    if isinstance(given, (str, *_NAMED)) or (
+        isinstance(given, sympy.Expr) and is_small(given, _LARGEST_LEAF) and not given.is_number
+    ):
         return given
     raise SymnetTypeError(
         f"{head(given)} cannot be an input or a parameter. Give symbols, names, or leaves such as A[0] and q(t)"
@@ -82,10 +88,12 @@ class Leaves:
         self.parameters = [_entry(key) for key in parameters]
         declared = [leaf for entry in (*(inputs or ()), *self.parameters) for _, leaf in _members(entry)]
         self._opaque = {leaf for leaf in declared if not isinstance(leaf, (str, *_NAMED))}
-        # Only expressions of these kinds are hashed to see if they were declared.
-        self.opaque_kinds = {leaf.func for leaf in self._opaque}
+        # Leaves that were declared as they print, such as "q(t)" and "A[0]".
+        self._printed = {leaf for leaf in declared if isinstance(leaf, str) and leaf.endswith((")", "]"))}
+        self._opaque_kinds = {leaf.func for leaf in self._opaque}
         self._numbers: dict[Any, int] = {}
         self.met: list[Any] = []
+        self._captured: set[Any] = set()
         self._least_sizes: dict[Any, tuple[int, ...]] = {}
 
     def _number(self, leaf: Any) -> int:
@@ -97,16 +105,36 @@ class Leaves:
     def node(self, leaf: Any) -> Node:
         return self.graph.add("symbol", (), (self._number(leaf), ()))
 
+    def capture(self, symbols: Iterable[Any]) -> list[tuple[Any, Node]]:
+        """The nodes of those symbols that have been met. Each is now a default input only if it is still read."""
+        met = [symbol for symbol in symbols if symbol in self._numbers]
+        self._captured.update(met)
+        return [(symbol, self.node(symbol)) for symbol in met]
+
+    def read(self) -> list[Any]:
+        """The leaves that the graph's outputs need."""
+        nodes = (node for node in self.graph.ordered() if node.op in ("symbol", "gather"))
+        return [self.met[number] for number in sorted({node.attr[node.op == "gather"] for node in nodes})]
+
+    def may_be_opaque(self, func: Any) -> bool:
+        """A quick test, so that few expressions are hashed or printed to see if they were declared."""
+        if self._printed and (isinstance(func, UndefinedFunction) or func in (sympy.Derivative, *ELEMENTS)):
+            return True
+        return func in self._opaque_kinds
+
+    def _is_declared(self, expr: Any) -> bool:
+        return expr in self._opaque or bool(self._printed and name_of(expr) in self._printed)
+
     def opaque(self, expr: Any, bindings: Mapping[Any, Any]) -> Node | None:
         """The node for `expr` if it was declared as a leaf, such as q(t)."""
-        if not isinstance(expr, sympy.Basic):
+        if not isinstance(expr, sympy.Basic) or not is_small(expr, _LARGEST_LEAF):
             return None
         if bindings and (bound := bindings.keys() & expr.atoms(sympy.Symbol, sympy.Idx)):
             # q(t) under Subs(…, t, 0) is not the input q(t), but A[i] in a Sum may be the input A[1].
             if not all(isinstance(bindings[key], Node) and bindings[key].is_exact for key in bound):
                 return None
             expr = expr.xreplace({key: sympy.Rational(bindings[key].attr) for key in bound})
-        return self.node(expr) if expr in self._opaque else None
+        return self.node(expr) if self._is_declared(expr) else None
 
     def element(self, table: Any, indices: Sequence[Node]) -> Node:
         """An entry of an IndexedBase or a MatrixSymbol."""
@@ -121,19 +149,22 @@ class Leaves:
         self._least_sizes[table] = tuple(max(size, (index or 0) + 1) for size, index in zip(least, known, strict=True))
         if None in known:
             return self.graph.add("gather", tuple(indices), ("symbol", self._number(table)))
-        if self._opaque and table[tuple(known)] in self._opaque:
+        if (self._opaque or self._printed) and self._is_declared(table[tuple(known)]):
             return self.node(table[tuple(known)])
         return self.graph.add("symbol", (), (self._number(table), tuple(known)))
 
     @staticmethod
     def _stated_shape(table: Any) -> tuple[int, ...] | None:
-        if isinstance(table, sympy.MatrixSymbol):
+        if isinstance(table, sympy.MatrixSymbol | ArraySymbol):
             return matrix_shape(table)
         shape = table.shape if isinstance(table, sympy.IndexedBase) else None
         return tuple(map(int, shape)) if shape and all(size.is_Integer for size in shape) else None
 
-    def bind(self) -> tuple[list[Slot], list[Slot], dict[int, Place]]:
-        """The input slots, the parameter slots, and the place of each leaf that one of them holds."""
+    def bind(self, *, add_the_rest: bool = False) -> tuple[list[Slot], list[Slot], dict[int, Place]]:
+        """The input slots, the parameter slots, and the place of each leaf that one of them holds.
+
+        With `add_the_rest`, leaves that were not declared follow the declared inputs.
+        """
         by_name = defaultdict(list)
         declared = {leaf for entry in (*(self.inputs or ()), *self.parameters) for _, leaf in _members(entry)}
         for leaf in self.met:
@@ -164,11 +195,12 @@ class Leaves:
                     f"the parameter {name_of(leaf)!r} is not in the formula, whose symbols are "
                     f"{listing(self.met)}. Correct its name or leave it out"
                 )
-        if self.inputs is None:
-            taken = set(parameters)
-            inputs = sorted((leaf for leaf in self.met if leaf not in taken), key=natural_order)
-        else:
-            inputs = [resolve(entry) for entry in self.inputs]
+        inputs = [resolve(entry) for entry in self.inputs or ()]
+        if self.inputs is None or add_the_rest:
+            inputs = [entry for entry in inputs if entry not in parameters]
+            taken = {leaf for entry in (*parameters, *inputs) for _, leaf in _members(entry)}
+            taken |= self._captured.difference(self.read()) if self._captured else set()
+            inputs += sorted((leaf for leaf in self.met if leaf not in taken), key=natural_order)
 
         places: dict[Any, Place] = {}
         for kind, entries in (("parameter", parameters), ("input", inputs)):
@@ -177,7 +209,7 @@ class Leaves:
                     if leaf in places:
                         twice = f"twice as {kind}" if places[leaf].kind == kind else "as both parameter and input"
                         raise SymnetValueError(f"{name_of(leaf)!r} is listed {twice}. List it once")
-                    if index and isinstance(leaf, sympy.MatrixSymbol | sympy.IndexedBase):
+                    if index and isinstance(leaf, TABLES):
                         raise SymnetValueError(f"{head(leaf)} is a tensor already. List it as an input of its own")
                     places[leaf] = Place(kind, slot, index)
         return (

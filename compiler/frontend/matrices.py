@@ -4,9 +4,8 @@ import itertools
 import math
 from typing import Any
 
-import numpy as np
 import sympy
-from sympy.matrices.expressions.matexpr import MatrixElement
+from sympy.tensor.array.expressions import ArraySymbol
 
 from symnet.compiler.frontend.importer import (
     Grid,
@@ -14,12 +13,13 @@ from symnet.compiler.frontend.importer import (
     Scope,
     Steps,
     Value,
+    entrywise,
     grid,
     handles,
     import_numbers,
     import_whole_number,
 )
-from symnet.compiler.frontend.leaves import matrix_shape
+from symnet.compiler.frontend.leaves import ELEMENTS, TABLES, matrix_shape
 from symnet.compiler.frontend.naming import head
 from symnet.compiler.graph import Graph, Node
 from symnet.compiler.limits import check_nodes
@@ -31,11 +31,11 @@ from symnet.errors import SymnetValueError
 def _explicit(importer: Importer, expr: Any, scope: Scope) -> Steps[Grid]:
     shape = matrix_shape(expr)
     check_nodes(math.prod(shape), head(expr, 0))
-    entries = [expr[index] for index in itertools.product(*map(range, shape))]
+    entries = [expr[index] for index in itertools.product(*map(range, shape))] if shape else list(expr._array)
     return grid((yield from import_numbers(entries, scope, expr)), shape)
 
 
-@handles(sympy.MatrixSymbol)
+@handles(sympy.MatrixSymbol, ArraySymbol)
 def _matrix_symbol(importer: Importer, expr: Any, scope: Scope) -> Value:
     if expr in scope.bindings:
         return scope.bindings[expr]
@@ -45,11 +45,12 @@ def _matrix_symbol(importer: Importer, expr: Any, scope: Scope) -> Value:
     return grid((importer.leaves.element(expr, index) for index in indices), shape)
 
 
-@handles(sympy.Indexed, MatrixElement)
+@handles(*ELEMENTS)
 def _element(importer: Importer, expr: Any, scope: Scope) -> Steps[Node]:
     table, *written = expr.args
+    written = written[0] if isinstance(written[0], sympy.Tuple) else written
     indices = yield from import_numbers(written, scope, expr)
-    if isinstance(table, sympy.IndexedBase | sympy.MatrixSymbol) and table not in scope.bindings:
+    if isinstance(table, TABLES) and table not in scope.bindings:
         return importer.leaves.element(table, indices)
     entries = yield table, scope
     for index in indices:
@@ -66,7 +67,7 @@ def _pick(entries: Grid, index: Node, expr: Any) -> Any:
         return entries[index.attr]
     picked: Any = index.graph.constant(math.nan)
     for position in range(len(entries)):
-        picked = np.frompyfunc(index.call("eq", position).select, 2, 1)(entries[position], picked)
+        picked = entrywise(index.call("eq", position).select, entries[position], picked)
     return picked
 
 
@@ -78,9 +79,9 @@ def _mat_add(importer: Importer, expr: Any, scope: Scope) -> Steps[Grid]:
     return grid(map(importer.graph.sum, zip(*(term.flat for term in terms), strict=True)), terms[0].shape)
 
 
-def _times(graph: Graph, left: Value, right: Value) -> Value:
+def matrix_product(graph: Graph, left: Value, right: Value) -> Value:
     if isinstance(left, Node) or isinstance(right, Node):
-        scaled: Value = np.frompyfunc(Node.__mul__, 2, 1)(left, right)
+        scaled: Value = entrywise(Node.__mul__, left, right)
         return scaled
     check_nodes(left.size * right.shape[1], "a matrix product")
     entries = (
@@ -107,7 +108,7 @@ def _mat_mul(importer: Importer, expr: Any, scope: Scope) -> Steps[Value]:
         if isinstance(factor, sympy.MatPow) and factor.exp == -1 and not isinstance(product, Node):
             product = _solved((yield factor.base, scope), product)
         else:
-            product = _times(importer.graph, (yield factor, scope), product)
+            product = matrix_product(importer.graph, (yield factor, scope), product)
     return product
 
 
@@ -119,9 +120,9 @@ def _mat_pow(importer: Importer, expr: Any, scope: Scope) -> Steps[Value]:
     if exponent < 0:
         base = _solved(base, _identity(importer.graph, len(base)))
     for bit in bin(abs(exponent))[2:]:
-        power = _times(importer.graph, power, power)
+        power = matrix_product(importer.graph, power, power)
         if bit == "1":
-            power = _times(importer.graph, power, base)
+            power = matrix_product(importer.graph, power, base)
     return power
 
 
@@ -150,8 +151,30 @@ def _dot_product(importer: Importer, expr: Any, scope: Scope) -> Steps[Node]:
     return importer.graph.sum(a * b for a, b in zip(left.flat, right.flat, strict=True))
 
 
-@handles(sympy.MatrixExpr)
-def _other_matrix(importer: Importer, expr: Any, scope: Scope) -> Steps[Value]:
+@handles("MatrixSolve")
+def _matrix_solve(importer: Importer, expr: Any, scope: Scope) -> Steps[Grid]:
+    return _solved((yield expr.matrix, scope), (yield expr.vector, scope))
+
+
+@handles(sympy.MatrixExpr, "_ArrayExpr", "_CodegenArrayAbstract")
+def _written_out(importer: Importer, expr: Any, scope: Scope) -> Steps[Value]:
+    """SymPy writes out the entries of this one operation, on fresh symbols for its operands."""
     check_nodes(math.prod(matrix_shape(expr)), head(expr, 0))
-    value: Value = yield expr.as_explicit(), scope
+    bindings: dict[Any, Value] = {}
+    args = list(expr.args)
+    for position, arg in enumerate(args):
+        holds_blocks = isinstance(expr, sympy.BlockMatrix) and isinstance(arg, sympy.MatrixBase)
+        if isinstance(arg, sympy.MatrixExpr) and not holds_blocks:
+            args[position] = sympy.MatrixSymbol(f"operand {sympy.Dummy().dummy_index}", *arg.shape)
+            bindings[args[position]] = yield arg, scope
+    explicit = (expr.func(*args) if bindings else expr).as_explicit()
+    value: Value = yield explicit, scope.binding(bindings) if bindings else scope
     return value
+
+
+@handles(sympy.Permanent)
+def _permanent(importer: Importer, expr: Any, scope: Scope) -> Steps[Node]:
+    matrix = yield expr.args[0], scope
+    check_nodes(math.factorial(len(matrix)), head(expr, 0))
+    rows = range(len(matrix))
+    return importer.graph.sum(importer.graph.product(matrix[rows, order]) for order in itertools.permutations(rows))

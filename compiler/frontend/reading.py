@@ -7,17 +7,18 @@ from typing import Any, NamedTuple
 import sympy
 
 from symnet.compiler.formula import Formula, Slot
-from symnet.compiler.frontend import calculus, fallback, matrices, scalars
+from symnet.compiler.frontend import calculus, definitions, fallback, matrices, objects, polar, scalars, sets
 from symnet.compiler.frontend.floats import float_constant
-from symnet.compiler.frontend.importer import Importer, Scope
+from symnet.compiler.frontend.importer import SYMPY_FAILURES, Importer, Scope
 from symnet.compiler.frontend.leaves import Leaves, Place, declared_inputs, listing
+from symnet.compiler.frontend.refusals import refusal
 from symnet.compiler.frontend.structure import lay_out
 from symnet.compiler.frontend.supplied import SuppliedFunctions
 from symnet.compiler.graph import Graph, Node
 from symnet.errors import SymnetValueError
 
 # Importing these registers their handlers.
-_HANDLER_MODULES = (scalars, calculus, matrices, fallback)
+_HANDLER_MODULES = (scalars, calculus, matrices, sets, polar, definitions, objects, fallback)
 
 
 class Imported(NamedTuple):
@@ -38,6 +39,9 @@ def read_formula(
     is_complex: bool = False,
 ) -> Imported:
     """Import an expression, a text, or a container of them."""
+    if any(cls.__name__ == "Distribution" for cls in type(expr).__mro__) and isinstance(expr, sympy.Basic):
+        expr = _density(expr)
+    has_signature = isinstance(expr, sympy.Lambda) and inputs is None
     if isinstance(expr, sympy.Lambda):
         inputs, expr = expr.signature if inputs is None else inputs, expr.expr
     leaves = Leaves(Graph(limited=True), declared_inputs(inputs), parameters)
@@ -47,8 +51,8 @@ def read_formula(
     layout = lay_out(importer, expr, Scope(), outputs)
     importer.graph.outputs = tuple(outputs)
 
-    input_slots, parameter_slots, places = leaves.bind()
-    _check_all_placed(importer.graph, leaves, places)
+    input_slots, parameter_slots, places = leaves.bind(add_the_rest=has_signature)
+    _check_all_placed(leaves, places)
     floats = importer.floats.values if importer.floats else []
     trained = importer.floats.trainable() if importer.floats else []
     float_slots = dict(zip(trained, itertools.count(len(parameter_slots))))
@@ -59,7 +63,7 @@ def read_formula(
         graph.origin = None
         if node.op == "symbol":
             place = places[node.attr[0]]
-            return graph.add(place.kind, (), (place.slot, place.index + node.attr[1]))
+            return graph.add(place.kind, (), (place.slot, place.position + node.attr[1]))
         if node.op == "gather":
             return graph.add("gather", args, tuple(places[node.attr[1]][:2]))
         if node.op == "float" and node.attr in float_slots:
@@ -77,11 +81,18 @@ def read_formula(
     return Imported(formula, [float(floats[number]) for number in trained], supplied.callables)
 
 
-def _check_all_placed(graph: Graph, leaves: Leaves, places: Mapping[int, Place]) -> None:
-    if len(places) == len(leaves.met):
-        return
-    read = {node.attr[node.op == "gather"] for node in graph.ordered() if node.op in ("symbol", "gather")}
-    if missing := [leaves.met[number] for number in sorted(read - places.keys())]:
+def _density(distribution: Any) -> sympy.Lambda:
+    """What `sympy.stats.density` returns, as a function of one variable."""
+    x = sympy.Dummy("x")
+    try:
+        return sympy.Lambda(x, distribution(x))
+    except SYMPY_FAILURES as error:
+        raise refusal(distribution, "Call it on symbols, as in density(X)(x, y)") from error
+
+
+def _check_all_placed(leaves: Leaves, places: Mapping[int, Place]) -> None:
+    unplaced = {leaf for number, leaf in enumerate(leaves.met) if number not in places}
+    if unplaced and (missing := [leaf for leaf in leaves.read() if leaf in unplaced]):
         raise SymnetValueError(
             f"the formula needs {listing(missing)}, missing from inputs. Add to inputs, or give a value in parameters"
         )

@@ -1,7 +1,9 @@
 """Handlers for numbers, symbols, arithmetic, conditions, and the functions of the operator table."""
 
+import contextlib
 import functools
 import math
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
@@ -15,11 +17,14 @@ from symnet.compiler.frontend.importer import (
     Value,
     as_condition,
     as_number,
+    entrywise,
     func_of,
     handles,
     import_numbers,
+    is_whole,
 )
 from symnet.compiler.frontend.naming import head
+from symnet.compiler.frontend.polar import check_sheet, is_polar, polar_ei, polar_log, polar_power
 from symnet.compiler.frontend.vocabulary import rows_by_function
 from symnet.compiler.graph import Node
 from symnet.compiler.limits import check_digits
@@ -28,6 +33,16 @@ from symnet.compiler.operators.record import Operator
 from symnet.errors import SymnetValueError
 
 _NOT_FINITE = {sympy.oo: math.inf, -sympy.oo: -math.inf, sympy.zoo: math.inf, sympy.nan: math.nan}
+_ON_POLAR_NUMBERS = {"log": polar_log, "Ei": polar_ei}
+# Worked out at once, so that they can give a bound, an index or a degree inside a Sum.
+_ON_EXACT_NUMBERS: dict[str, Callable[..., Any]] = {
+    "floor": math.floor,
+    "ceil": math.ceil,
+    "abs": abs,
+    "mod": lambda a, b: a % b,
+    "max": lambda *numbers: max(numbers),
+    "min": lambda *numbers: min(numbers),
+}
 
 
 @handles(sympy.Rational)
@@ -58,7 +73,7 @@ def _truth(importer: Importer, expr: Any, scope: Scope) -> Node:
     return importer.graph.add("truth", (), bool(expr))
 
 
-@handles(sympy.Symbol, sympy.Idx)
+@handles(sympy.Symbol, sympy.Idx, "BaseScalar", "RandomSymbol")
 def _symbol(importer: Importer, expr: Any, scope: Scope) -> Value:
     return scope.bindings[expr] if expr in scope.bindings else importer.leaves.node(expr)
 
@@ -99,9 +114,9 @@ def _mul(importer: Importer, expr: Any, scope: Scope) -> Steps[Node]:
 
 def _power(importer: Importer, base: Node, exponent: Node) -> Node:
     if exponent.is_number(-1) and base.op == "product" and len(base.args) == 1 and base.attr[0] > 0:
-        return base.args[0] ** -base.attr[0]
+        return importer.graph.product(base.args, [-base.attr[0]])
     if exponent.op == "constant" and math.isfinite(exponent.attr if type(exponent.attr) is float else 0):
-        return base**exponent.attr
+        return importer.graph.product([base], [exponent.attr])
     if importer.floats and exponent.op == "float":
         start = float(importer.floats.values[exponent.attr])
         if start % 1 or importer.is_complex:
@@ -114,6 +129,8 @@ def _power(importer: Importer, base: Node, exponent: Node) -> Node:
 @handles(sympy.Pow)
 def _pow(importer: Importer, expr: Any, scope: Scope) -> Steps[Node]:
     base, exponent = yield from import_numbers(expr.args, scope, expr)
+    if is_polar(importer, expr.args[0]) and not is_whole(exponent):
+        return as_number((yield polar_power(*expr.args), scope), expr)
     if base.op == "number" and base.attr is sympy.E:
         return exponent.call("exp")
     unsigned, sign = _unsigned(exponent)
@@ -148,10 +165,16 @@ def _call(rows: list[Operator], importer: Importer, expr: Any, scope: Scope) -> 
     args = []
     for arg in expr.args:
         args.append((as_condition if operator.conditions else as_number)((yield arg, scope), expr))
+    check_sheet(importer, expr)
+    if operator.name in _ON_POLAR_NUMBERS and len(args) == 1 and is_polar(importer, expr.args[0]):
+        return as_number((yield _ON_POLAR_NUMBERS[operator.name](expr.args[0]), scope), expr)
     if operator.name == "log" and len(args) == 2:
         return args[0].call("log") / args[1].call("log")
     if not operator.chains and not operator.arity - len(operator.defaults) <= len(args) <= operator.arity:
         raise SymnetValueError(f"{head(expr)} can be compiled with {operator.arity} arguments, not {len(args)}")
+    if operator.name in _ON_EXACT_NUMBERS and all(arg.is_exact for arg in args):
+        with contextlib.suppress(ZeroDivisionError):
+            return importer.graph.constant(_ON_EXACT_NUMBERS[operator.name](*(arg.attr for arg in args)))
     return apply(operator, args)
 
 
@@ -175,8 +198,8 @@ def _connective(importer: Importer, expr: Any, scope: Scope) -> Steps[Node]:
 
 
 @handles(sympy.Piecewise)
-def _piecewise(importer: Importer, expr: Any, scope: Scope) -> Steps[Node]:
-    branches = []
+def _piecewise(importer: Importer, expr: Any, scope: Scope) -> Steps[Value]:
+    branches: list[tuple[Node, Value]] = []
     for piece in expr.args:
         value, written_condition = piece.args
         condition = as_condition((yield written_condition, scope), expr)
@@ -186,10 +209,13 @@ def _piecewise(importer: Importer, expr: Any, scope: Scope) -> Steps[Node]:
         if (level := written_float(value)) is not None:
             branches.append((condition, float_constant(importer.graph, level)))
         else:
-            branches.append((condition, as_number((yield value, scope), expr)))
+            branch = yield value, scope
+            branches.append((condition, as_number(branch, expr) if isinstance(branch, Node) else branch))
         if condition.op == "truth":
             break
-    result = importer.graph.constant(math.nan)
+    if len({getattr(value, "shape", ()) for _, value in branches}) > 1:
+        raise SymnetValueError(f"the branches of {head(expr)} differ in shape. Give them all one shape")
+    result: Value = importer.graph.constant(math.nan)
     for condition, value in reversed(branches):
-        result = condition.select(value, result)
+        result = entrywise(condition.select, value, result)
     return result

@@ -10,6 +10,9 @@ from sympy.core.function import AppliedUndef
 
 from symnet.compiler.formula import Layout
 from symnet.compiler.frontend.importer import Importer, Scope, as_number, func_of
+from symnet.compiler.frontend.naming import is_small
+from symnet.compiler.frontend.refusals import remedy_for
+from symnet.compiler.frontend.sets import candidates
 from symnet.compiler.frontend.text import Term, parse
 from symnet.compiler.frontend.vocabulary import callees
 from symnet.compiler.graph import Node
@@ -33,8 +36,14 @@ def _as_sympy(importer: Importer, expr: Any) -> Any:
         expr = expr.tolist()
     if isinstance(expr, numbers.Number) and not isinstance(expr, sympy.Basic):
         return sympy.sympify(expr, strict=True)
+    if isinstance(expr, sympy.Set) and (members := candidates(expr)) is not None:
+        return members
+    if isinstance(expr, sympy.Point):
+        return list(expr.args)
     if isinstance(expr, set | frozenset):
-        return sympy.FiniteSet(*(sympy.sympify(member, strict=True) for member in expr))
+        if not all(isinstance(member, sympy.Basic | numbers.Number) and is_small(member) for member in expr):
+            raise SymnetTypeError("a set gives its members no order. Pass a list")
+        return list(sympy.FiniteSet(*expr).args)
     return expr
 
 
@@ -55,7 +64,7 @@ def lay_out(importer: Importer, expr: Any, scope: Scope, outputs: list[Node], de
     expr, start = _as_sympy(importer, expr), len(outputs)
     if _is_cse_result(expr):
         steps, expr = expr
-        scope = scope.binding({})
+        scope, importer.met_cse = scope.binding({}), True
         for symbol, definition in steps:
             scope.memo.pop(id(symbol), None)
             scope.bindings[symbol] = importer.run(_as_sympy(importer, definition), scope)
@@ -65,7 +74,7 @@ def lay_out(importer: Importer, expr: Any, scope: Scope, outputs: list[Node], de
     if isinstance(expr, Mapping | sympy.Dict):
         parts = tuple(lay_out(importer, part, scope, outputs, depth + 1) for part in expr.values())
         return Layout("dict", start, None, parts, tuple(expr.keys()))
-    if isinstance(expr, list | tuple | sympy.FiniteSet) or func_of(expr) is sympy.Tuple:
+    if isinstance(expr, list | tuple) or func_of(expr) is sympy.Tuple:
         members = expr if isinstance(expr, list | tuple) else expr.args
         parts = tuple(lay_out(importer, part, scope, outputs, depth + 1) for part in members)
         shapes = {part.shape for part in parts} or {()}
@@ -75,13 +84,14 @@ def lay_out(importer: Importer, expr: Any, scope: Scope, outputs: list[Node], de
     if hasattr(expr, "as_expr") and not isinstance(expr, sympy.Basic):
         expr = expr.as_expr()
     if not isinstance(expr, sympy.Basic | sympy.MatrixBase | sympy.NDimArray | Term):
-        raise SymnetTypeError(
-            f"cannot compile a {type(expr).__name__}. Give a SymPy expression or Matrix, a number or a string, "
-            "or a list or dict of them"
+        remedy = (
+            remedy_for(expr) or "Give a SymPy expression or Matrix, a number or a string, or a list or dict of them"
         )
+        raise SymnetTypeError(f"cannot compile a {type(expr).__name__}. {remedy}")
     value = importer.run(_residual(importer, expr) if func_of(expr) is sympy.Eq else expr, scope)
+    value = value if isinstance(value, Node) or value.ndim else value.item()
     if isinstance(value, Node):
         outputs.append(as_number(value, expr))
         return Layout("scalar", start, ())
     outputs.extend(value.flat)
-    return Layout("array" if isinstance(expr, sympy.NDimArray) else "matrix", start, value.shape)
+    return Layout("array" if isinstance(expr, sympy.NDimArray) or value.ndim != 2 else "matrix", start, value.shape)

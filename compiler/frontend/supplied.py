@@ -7,6 +7,7 @@ import sympy
 from sympy.core.function import AppliedUndef
 
 from symnet.compiler.formula import FunctionSlot
+from symnet.compiler.frontend.naming import head
 from symnet.errors import SymnetTypeError, SymnetValueError
 
 
@@ -23,13 +24,15 @@ def _function(key: Any) -> Any:
     function = key.func if isinstance(key, AppliedUndef) else key
     if isinstance(function, str | sympy.FunctionClass):
         return function
-    raise SymnetTypeError(f"the keys of functions= must be SymPy functions or names, or tuples of them, not {key!r}")
+    raise SymnetTypeError(
+        f"the keys of functions= must be SymPy functions or names, or tuples of them, not {head(key)}"
+    )
 
 
 class SuppliedFunctions:
     def __init__(self, functions: Mapping[Any, Any] | None) -> None:
         if not isinstance(functions, Mapping | None):
-            raise SymnetTypeError(f"functions must be a dict, such as {{'f': torch.relu}}, not {functions!r}")
+            raise SymnetTypeError(f"functions must be a dict, such as {{'f': torch.relu}}, not {head(functions)}")
         self.by_name: dict[str, Supplied] = {}
         # Those that the formula calls, in the order met. A Lambda is inlined and takes no slot.
         self.slots: list[FunctionSlot] = []
@@ -40,7 +43,7 @@ class SuppliedFunctions:
             names = tuple(getattr(f, "__name__", f) for f in map(_function, key if stacked else (key,)))
             if not callable(definition):
                 raise SymnetTypeError(
-                    f"functions[{key!r}] must be a callable, a Module or a Lambda, not {definition!r}"
+                    f"functions[{key!r}] must be a callable, a Module or a Lambda, not {head(definition)}"
                 )
             for output, name in enumerate(names):
                 if name in self.by_name:

@@ -7,8 +7,9 @@ from typing import Any
 import sympy
 from sympy.core.function import AppliedUndef
 from sympy.matrices.expressions.matexpr import MatrixElement
+from sympy.tensor.array.expressions import ArrayElement, ArraySymbol
 
-from symnet.compiler.frontend.naming import head
+from symnet.compiler.frontend.naming import head, is_variable, name_of
 from symnet.compiler.limits import check_digits
 from symnet.compiler.operators import OPERATORS
 from symnet.errors import UnsupportedError
@@ -26,7 +27,9 @@ _UNEVALUATED = {
     for cls in (sympy.Add, sympy.Mul, sympy.Pow, sympy.Derivative, *(operator.sympy for operator in OPERATORS.values()))
     if isinstance(cls, type)
 }
-_PLAIN = {cls.__name__: cls for cls in (sympy.Tuple, sympy.Indexed, sympy.Idx, MatrixElement)}
+_PLAIN = {
+    cls.__name__: cls for cls in (sympy.Tuple, sympy.Indexed, sympy.Idx, MatrixElement, ArraySymbol, ArrayElement)
+}
 
 
 def _assumptions(leaf: Any) -> dict[str, bool]:
@@ -56,6 +59,9 @@ def encode(value: Any) -> Any:
         return {"Dummy": [value.name, encode(value.dummy_index), _assumptions(value)]}
     if isinstance(value, sympy.Symbol):
         return {"Symbol": [value.name, _assumptions(value)]}
+    if is_variable(value) and not isinstance(value, sympy.Idx):
+        # A coordinate or a random variable comes back as a plain symbol, without its frame or distribution.
+        return {"Symbol": [name_of(value), {"real": True} if value.is_real else {}]}
     if isinstance(value, sympy.MatrixSymbol):
         return {"MatrixSymbol": [value.name, *map(encode, value.shape)]}
     if isinstance(value, sympy.IndexedBase):
@@ -65,7 +71,7 @@ def encode(value: Any) -> Any:
     if isinstance(value, sympy.Atom) and str(value) in _NAMED_NUMBERS and _NAMED_NUMBERS[str(value)] is value:
         return {"named": [str(value)]}
     name = type(value).__name__
-    if (_UNEVALUATED.get(name) or _PLAIN.get(name)) is type(value):
+    if type(value) in (_UNEVALUATED.get(name), _PLAIN.get(name)):
         return {"call": [name, encode(value.args)]}
     raise UnsupportedError(f"{head(value)} cannot be saved as an input or a key. Use a symbol or a string in its place")
 

@@ -1,0 +1,139 @@
+"""Functions that are short formulas in those of the operator table, where SymPy has no usable rewriting."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import sympy
+from sympy import Eq, Max, Min, Piecewise, S, binomial, cos, factorial, gamma, hyper, pi, sqrt
+from sympy.codegen.cfunctions import expm1, log1p
+
+from symnet.compiler.frontend.fallback import rewritten
+from symnet.compiler.frontend.importer import Importer, Scope, Steps, Value, handles, import_numbers, is_whole
+from symnet.compiler.graph import Node
+from symnet.compiler.limits import check_nodes
+
+
+def _gauss(a: Any, b: Any, c: Any, x: Any) -> Any:
+    return hyper([a, b], [c], (1 - x) / 2, evaluate=False)
+
+
+def _is_whole(x: Any) -> Any:
+    return Eq(x, sympy.floor(x))
+
+
+def _hermite(n: Any, x: Any) -> Any:
+    even = hyper([-n / 2], [S.Half], x**2) / gamma((1 - n) / 2)
+    odd = -2 * x * hyper([(1 - n) / 2], [3 * S.Half], x**2) / gamma(-n / 2)
+    parity = sympy.Mod(n, 2)
+    return (
+        2**n
+        * sqrt(pi)
+        * Piecewise((even, Eq(parity, 0) & (n >= 0)), (odd, Eq(parity, 1) & (n >= 0)), (even + odd, True))
+    )
+
+
+def _associated_legendre(n: Any, m: Any, x: Any) -> Any:
+    def of_negated(order: Any) -> Any:
+        scale = ((1 - x) * (1 + x)) ** (order / 2) / (2**order * gamma(1 + order))
+        return scale * _gauss(order - n, n + order + 1, order + 1, x)
+
+    reflected = cos(pi * m) * gamma(n + m + 1) / gamma(n - m + 1) * of_negated(m)
+    vanishes = (n >= 0) & (m > n) & _is_whole(n) & _is_whole(m)
+    return Piecewise((0, vanishes), (reflected, (m > 0) & _is_whole(m)), (of_negated(-m), True))
+
+
+def _associated_laguerre(n: Any, a: Any, x: Any) -> Any:
+    with_zeros = (-x) ** -a / factorial(-a) * hyper([-n - a], [1 - a], x)
+    has_zeros = (a < 0) & (n + a >= 0) & _is_whole(a)
+    return Piecewise((with_zeros, has_zeros), (binomial(n + a, n) * hyper([-n], [a + 1], x), True))
+
+
+def _falling(x: Any, k: Any) -> Any:
+    inverse = 1 / (binomial(x - k, -k) * factorial(-k))
+    return Piecewise((inverse, k < 0), (binomial(x, k) * factorial(k), True))
+
+
+def _log_add_exp(x: Any, y: Any) -> Any:
+    # Each branch is smooth up to the tie, which Max and Abs are not.
+    return Piecewise((x + log1p(sympy.exp(y - x)), x > y), (y + log1p(sympy.exp(x - y)), True))
+
+
+# By SymPy class or its name: the formula, from a symbol for each argument.
+_FORMULAS: dict[Any, Callable[..., Any]] = {
+    sympy.legendre: lambda n, x: _gauss(-n, n + 1, 1, x),
+    sympy.chebyshevt: lambda n, x: _gauss(-n, n, S.Half, x),
+    sympy.chebyshevu: lambda n, x: (n + 1) * _gauss(-n, n + 2, 3 * S.Half, x),
+    sympy.gegenbauer: lambda n, a, x: binomial(n + 2 * a - 1, n) * _gauss(-n, n + 2 * a, a + S.Half, x),
+    sympy.jacobi: lambda n, a, b, x: binomial(n + a, n) * _gauss(-n, n + a + b + 1, a + 1, x),
+    sympy.laguerre: lambda n, x: hyper([-n], [1], x),
+    sympy.assoc_laguerre: _associated_laguerre,
+    sympy.hermite: _hermite,
+    sympy.hermite_prob: lambda n, x: _hermite(n, x / sqrt(2)) / 2 ** (n / 2),
+    sympy.assoc_legendre: _associated_legendre,
+    sympy.RisingFactorial: lambda x, k: _falling(x + k - 1, k),
+    sympy.FallingFactorial: _falling,
+    sympy.SingularityFunction: lambda x, a, n: Piecewise(
+        ((x - a) ** n, (n >= 0) & (x >= a)), (S.Infinity, Eq(x, a)), (0, (x < a) | (x > a))
+    ),
+    sympy.Rem: lambda p, q: sympy.sign(p) * sympy.Mod(sympy.Abs(p), sympy.Abs(q)),
+    sympy.Li: lambda x: sympy.li(x) - sympy.li(2),
+    "logaddexp": _log_add_exp,
+    "logaddexp2": lambda x, y: _log_add_exp(x * sympy.log(2), y * sympy.log(2)) / sympy.log(2),
+    "cosm1": lambda x: -2 * sympy.sin(x / 2) ** 2,
+    "powm1": lambda x, y: Piecewise((expm1(y * sympy.log(x)), sympy.re(x) > 0), (x**y - 1, True)),
+    "minimum": Min,
+    "maximum": Max,
+}
+
+Step = Callable[..., tuple[Any, Any, Any]]
+# (k, *parameters, x) -> (A, B, C) with C p[k+1] = A p[k] - B p[k-1] and p[0] = 1. Expanded in powers of x, a
+# polynomial of degree 60 loses all its digits; the recurrence keeps them.
+_RECURRENCES: dict[Any, Step] = {
+    sympy.legendre: lambda k, x: ((2 * k + 1) * x, k, k + 1),
+    sympy.chebyshevt: lambda k, x: (2 * x if k else x, 1, 1),
+    sympy.chebyshevu: lambda k, x: (2 * x, 1, 1),
+    sympy.gegenbauer: lambda k, a, x: (2 * (k + a) * x, k - 1 + 2 * a, k + 1),
+    sympy.laguerre: lambda k, x: (2 * k + 1 - x, k, k + 1),
+    sympy.assoc_laguerre: lambda k, a, x: (2 * k + 1 + a - x, k + a, k + 1),
+    sympy.hermite: lambda k, x: (2 * x, 2 * k, 1),
+    sympy.hermite_prob: lambda k, x: (x, k, 1),
+}
+# The arguments which, as whole numbers, let SymPy write the function out.
+_ORDERS = {
+    sympy.jacobi: (0,),
+    sympy.assoc_legendre: (0, 1),
+    sympy.RisingFactorial: (1,),
+    sympy.FallingFactorial: (1,),
+}
+_HIGHEST_WRITTEN_OUT = 12
+
+
+def _by_recurrence(importer: Importer, step: Step, degree: int, args: list[Node]) -> Node:
+    check_nodes(degree, f"a polynomial of degree {degree}")
+    known = importer.recurrences.setdefault((step, *args), [importer.graph.constant(1)])
+    for k in range(len(known) - 1, degree):
+        rising, falling, scale = step(k, *args)
+        known.append((rising * known[k] - falling * known[k - 1] if k else rising) / scale)
+    return known[degree]
+
+
+@functools.cache
+def _formula(key: Any, arity: int) -> tuple[tuple[Any, ...], Any]:
+    variables = sympy.symbols(f"x:{arity}", cls=sympy.Dummy)
+    return variables, _FORMULAS[key](*variables)
+
+
+def _defined(key: Any, importer: Importer, expr: Any, scope: Scope) -> Steps[Value]:
+    args = yield from import_numbers(expr.args, scope, expr)
+    if key in _RECURRENCES and is_whole(args[0]) and args[0].attr >= 0:
+        return _by_recurrence(importer, _RECURRENCES[key], args[0].attr, args[1:])
+    if key in _ORDERS and all(is_whole(args[i]) and abs(args[i].attr) <= _HIGHEST_WRITTEN_OUT for i in _ORDERS[key]):
+        return (yield from rewritten(importer, expr, scope))
+    variables, formula = _formula(key, len(args))
+    value: Value = yield formula, Scope(dict(zip(variables, args, strict=True)))
+    return value
+
+
+for _key in _FORMULAS:
+    handles(_key)(functools.partial(_defined, _key))
