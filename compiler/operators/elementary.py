@@ -158,4 +158,4 @@ define(
 )
 define("Sqrt", cfunctions.Sqrt, expand=lambda x: x**HALF)
 define("Cbrt", cfunctions.Cbrt, expand=lambda x: x ** Fraction(1, 3))
-define("fma", cfunctions.fma, 3, expand=lambda x, y, z: x * y + z)
+define("fma", cfunctions.fma, 3, expand=lambda x, y, z: x * y + z, rounds_arguments=True)

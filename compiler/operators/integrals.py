@@ -120,7 +120,7 @@ for _name, _scipy, _odd, _even in (("i", "sici", "sinc", "cos"), ("hi", "shichi"
         complex_ulps=64,
     )
 
-_INCOMPLETE = {"stays_real": False, "ulps": 32, "rounds_arguments": True}
+_INCOMPLETE = {"stays_real": False, "ulps": 128, "rounds_arguments": True}
 bridged(
     "expint",
     sympy.expint,

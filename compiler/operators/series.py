@@ -49,6 +49,12 @@ def _hypergeometric(p: int, *args: Array) -> Array:
     return result
 
 
+def _precise_hypergeometric(p: int, mp: Any, *args: Any) -> Any:
+    # A polynomial can be exactly 0, which mpmath would otherwise take for a failure to converge.
+    options = {"zeroprec": _FLOAT_RANGE_BITS} if any(map(mp.isnpint, args[:p])) else {}
+    return mp.hyper(args[:p], args[p:-1], args[-1], **options)
+
+
 def _define_hypergeometric(p: int, q: int) -> None:
     name, series = f"hyp{p}f{q}", functools.partial(_hypergeometric, p)
 
@@ -63,7 +69,7 @@ def _define_hypergeometric(p: int, q: int) -> None:
         name,
         None,
         p + q + 1,
-        Recipe(lambda mp, *args: mp.hyper(args[:p], args[p:-1], args[-1]), series, series, orders=range(p + q)),
+        Recipe(functools.partial(_precise_hypergeometric, p), series, series, orders=range(p + q)),
         meaning=lambda *args: sympy.hyper(args[:p], args[p:-1], args[-1]),
         partials=partials,
         stays_real=p <= q,

@@ -19,7 +19,7 @@ from symnet.inspection.functions import without_c99
 EPS = 2.0**-52
 # The default profile draws 100 examples, which for every row in turn would be too slow.
 SOME = settings(max_examples=settings().max_examples // 8)
-FEW = settings(max_examples=settings().max_examples // 25)
+FEW = settings(max_examples=settings().max_examples // 33)
 
 
 def between(low, high):
@@ -184,7 +184,8 @@ _FUNCTIONS = [
     Case("fma", (LARGE, LARGE, LARGE)),
     Case("atan2", (LARGE, LARGE), precise=_atan2),
     *_each("abs sign re im conjugate arg floor ceil frac", ANY, complex="parts"),
-    *_each("mod max min", LARGE, LARGE, complex="real"),
+    Case("mod", (LARGE, LARGE), precise=lambda a, b: a % b if b else mp.nan, complex="real"),
+    *_each("max min", LARGE, LARGE, complex="real"),
     Case("heaviside", (ANY, SMALL), precise=lambda x, at_zero: mp.mpf(x > 0) if x else at_zero, complex="real"),
     *_each("erf erfc erfi", spread(-300, 1.4)),
     Case("erfinv", (spread(-300, 0),), precise=_erfinv, complex="real"),

@@ -137,5 +137,10 @@ def test_a_wild_row_does_not_stall_the_batch():
     assert symnet.compile("besselk(x, 2)")(wild).shape == (3,)
 
 
+def test_a_terminating_series_can_be_exactly_zero():
+    assert symnet.compile(sp.hyper([n, 2], [1], x))(n=-1.0, x=0.5) == 0
+    assert symnet.compile(sp.hyper([n], [1], x))(n=-1.0, x=1.0) == 0
+
+
 def test_the_reciprocal_of_gamma_is_zero_at_its_poles():
     assert symnet.compile("1/gamma(x)")(column([0.0, -1.0, -40.0])).tolist() == [0, 0, 0]
