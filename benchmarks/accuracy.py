@@ -175,16 +175,18 @@ def plot_random(scores: dict[tuple[str, int, str], Score], tools: Sequence[str],
             panel = panels[row][column]
             for number, tool in enumerate(tools):
                 quantiles = np.array([getattr(scores[axis, level, tool], kind).ulps_at((0.5, 0.9)) for level in levels])
-                panel.plot(quantiles[:, 0], "o-", color=f"C{number}", label=f"{tool}, median")
-                panel.plot(quantiles[:, 1], "^--", color=f"C{number}", label=f"{tool}, 90%")
+                look = {"color": f"C{number}", **({"markersize": 10, "fillstyle": "none"} if tool == PEER else {})}
+                panel.plot(quantiles[:, 0], "o-", linewidth=1, label=f"{tool}, median", **look)
+                panel.plot(quantiles[:, 1], "^--", linewidth=1, label=f"{tool}, 90%", **look)
             panel.set_xticks(
                 range(len(levels)), [str(level) if axis == "depth" else f"$10^{{{level}}}$" for level in levels]
             )
-            panel.set(yscale="log", ylabel="" if column else f"{kind}: error in ulps")
+            panel.set_yscale("symlog", linthresh=1)
+            panel.set(ylabel="" if column else f"{kind}: error in ulps")
             panel.grid(alpha=0.3)
     panels[1][0].set_xlabel("depth of the formula (inputs near 1)")
     panels[1][1].set_xlabel("magnitude of the inputs (depth 4)")
-    panels[0][0].legend(fontsize="small", ncols=2)
+    figure.legend(*panels[0][0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
     figure.savefig(path, dpi=100)
 
 
