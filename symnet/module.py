@@ -239,7 +239,7 @@ class Net(nn.Module):
         return _blank, (), {name: value for name, value in state.items() if name not in _DERIVED}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
         # Where this module was fused may have had a C compiler that is missing here.
         self._fusion = "auto" if self._fusion == "native" else self._fusion
         self._lower()

@@ -85,7 +85,7 @@ def real_nodes(graph: Graph, formula: Formula, complex_parameters: Collection[in
 
     def stays_real(node: Node) -> bool:
         if node.op == "input":
-            return formula.inputs[node.attr[0]].is_real
+            return formula.slot("input", node.attr[0]).is_real
         if node.op == "parameter":
             return node.attr[0] not in complex_parameters
         if node.op in ("constant", "sum"):

@@ -26,6 +26,8 @@ _BLANK_CHECKSUM = "0" * 64
 def _path(path: Any) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise SymnetTypeError(f"the path must be a string or a Path, not a {type(path).__name__}")
+    if "\0" in str(path):
+        raise SymnetValueError(f"the path {path!r} holds a null character. Choose another name")
     return Path(path)
 
 

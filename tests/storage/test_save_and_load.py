@@ -183,3 +183,10 @@ def test_the_file_is_plain_safetensors(folder):
     with safetensors.safe_open(folder / "plain", "np") as file:
         assert file.metadata()["symnet_format"] == "1"
         assert json.loads(file.get_tensor("description").tobytes())["formula"]["nodes"][-1] == ["sum", [0, 1], [1, 1]]
+
+
+def test_a_path_that_no_file_can_have():
+    with pytest.raises(symnet.SymnetError, match="null"):
+        symnet.save(symnet.compile("x"), "a\0b")
+    with pytest.raises(symnet.SymnetError, match="null"):
+        symnet.load("a\0b")
