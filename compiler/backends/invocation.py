@@ -48,11 +48,18 @@ class Invocation:
 
     def _outputs(self, function: Callable[..., Any], like: Tensor, args: Sequence[Tensor]) -> Found:
         batch, names = args[0].shape, self._slot.names
-        if isinstance(function, nn.Module) and not isinstance(function, TrainedOp) and not hasattr(function, "params"):
+        is_ours = isinstance(function, TrainedOp) or hasattr(function, "_formula")
+        if isinstance(function, nn.Module) and not is_ours:
             # A float32 model can then sit in a formula that is called with float64, and the other way round.
             dtypes = [weight.dtype for weight in function.parameters() if weight.is_floating_point()]
             args = [arg.to(dtypes[0]) if dtypes and not arg.is_complex() else arg for arg in args]
-        result = function(torch.stack(list(args), -1)) if self._slot.stacked else function(*args)
+        if self._slot.stacked:
+            result = function(torch.stack(list(args), -1))
+            if isinstance(result, tuple | list) and result and all(isinstance(part, Tensor) for part in result):
+                result = torch.stack(torch.broadcast_tensors(*result), -1)
+        else:
+            # Copies, since a function may work in place.
+            result = function(*(args if is_ours else [arg.clone() for arg in args]))
         result = cast(as_tensor(result, f"the result of {self._name}")[0], like)
         if result.is_complex() and not self._is_complex:
             raise SymnetTypeError(f'{self._name} gave a complex result in the real domain. Use domain="complex"')

@@ -1,6 +1,7 @@
 """Handlers for whatever binds a variable: sums, products, derivatives, substitutions and users' functions."""
 
 import functools
+import inspect
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -30,7 +31,7 @@ from symnet.compiler.frontend.refusals import UNEVALUATED_BRANCH
 from symnet.compiler.graph import Node, Operand, substitute, walk
 from symnet.compiler.limits import check_nodes
 from symnet.compiler.operators.logic import decided
-from symnet.errors import SymnetValueError
+from symnet.errors import SymnetTypeError, SymnetValueError
 
 # After this many terms, the growth of the graph so far foretells its size.
 _SAMPLED_TERMS = 16
@@ -175,6 +176,16 @@ def _subs(importer: Importer, expr: Any, scope: Scope) -> Steps[Value]:
     return _shaped_like(value, substitute(_entries(value), dict(zip(replaced, points, strict=True))))
 
 
+def _check_arity(function: Any, count: int, call: Any) -> None:
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*range(count))
+    except TypeError as error:
+        raise SymnetTypeError(
+            f"the function for {head(call)} cannot take {count} tensors ({error}). It gets one for each argument, "
+            "or under a tuple key one for them all"
+        ) from None
+
+
 @handles(SUPPLIED)
 def _supplied(importer: Importer, expr: Any, scope: Scope) -> Steps[Value]:
     functions = importer.functions
@@ -184,6 +195,8 @@ def _supplied(importer: Importer, expr: Any, scope: Scope) -> Steps[Value]:
     definition = supplied.definition
     if not args and not isinstance(definition, sympy.Lambda):
         raise SymnetValueError(f"{head(expr)} has no arguments. Give it one, or use a parameter in its place")
+    if inspect.isfunction(definition):
+        _check_arity(definition, 1 if supplied.stacked else len(args), expr)
     if isinstance(definition, sympy.FunctionClass):
         variables = sympy.symbols(f"x:{len(args)}", cls=sympy.Dummy)
         definition = sympy.Lambda(variables, definition(*variables))

@@ -1,7 +1,9 @@
 """Functions that are short formulas in those of the operator table, where SymPy has no usable rewriting."""
 
 import functools
+import math
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any
 
 import sympy
@@ -12,6 +14,7 @@ from symnet.compiler.frontend.fallback import rewritten
 from symnet.compiler.frontend.importer import Importer, Scope, Steps, Value, handles, import_numbers, is_whole
 from symnet.compiler.graph import Node
 from symnet.compiler.limits import check_nodes
+from symnet.compiler.operators import OPERATORS
 
 
 def _gauss(a: Any, b: Any, c: Any, x: Any) -> Any:
@@ -38,7 +41,7 @@ def _associated_legendre(n: Any, m: Any, x: Any) -> Any:
         scale = ((1 - x) * (1 + x)) ** (order / 2) / (2**order * gamma(1 + order))
         return scale * _gauss(order - n, n + order + 1, order + 1, x)
 
-    reflected = cos(pi * m) * gamma(n + m + 1) / gamma(n - m + 1) * of_negated(m)
+    reflected = cos(pi * m) * binomial(n + m, 2 * m) * factorial(2 * m) * of_negated(m)
     vanishes = (n >= 0) & (m > n) & _is_whole(n) & _is_whole(m)
     return Piecewise((0, vanishes), (reflected, (m > 0) & _is_whole(m)), (of_negated(-m), True))
 
@@ -47,6 +50,15 @@ def _associated_laguerre(n: Any, a: Any, x: Any) -> Any:
     with_zeros = (-x) ** -a / factorial(-a) * hyper([-n - a], [1 - a], x)
     has_zeros = (a < 0) & (n + a >= 0) & _is_whole(a)
     return Piecewise((with_zeros, has_zeros), (binomial(n + a, n) * hyper([-n], [a + 1], x), True))
+
+
+def _spherical_harmonic(n: Any, m: Any, theta: Any, phi: Any) -> Any:
+    order, lg = abs(m), sympy.loggamma
+    # In logarithms, since the factorials overflow long before their ratio does.
+    scale = sqrt((2 * n + 1) / (4 * pi)) * sympy.exp((lg(n + order + 1) - lg(n - order + 1)) / 2 - lg(order + 1))
+    series = hyper([order - n, n + order + 1], [order + 1], sympy.sin(theta / 2) ** 2)
+    value = cos(pi * Max(m, 0)) * scale * (sympy.sin(theta) / 2) ** order * series * sympy.exp(sympy.I * m * phi)
+    return Piecewise((0, order > n), (value, True))
 
 
 def _falling(x: Any, k: Any) -> Any:
@@ -71,10 +83,11 @@ _FORMULAS: dict[Any, Callable[..., Any]] = {
     sympy.hermite: _hermite,
     sympy.hermite_prob: lambda n, x: _hermite(n, x / sqrt(2)) / 2 ** (n / 2),
     sympy.assoc_legendre: _associated_legendre,
+    sympy.Ynm: _spherical_harmonic,
     sympy.RisingFactorial: lambda x, k: _falling(x + k - 1, k),
     sympy.FallingFactorial: _falling,
     sympy.SingularityFunction: lambda x, a, n: Piecewise(
-        ((x - a) ** n, (n >= 0) & (x >= a)), (S.Infinity, Eq(x, a)), (0, (x < a) | (x > a))
+        ((x - a) ** n, (n >= 0) & (x >= a)), (S.Infinity, (n < 0) & Eq(x, a)), (0, (x < a) | (x > a))
     ),
     sympy.Rem: lambda p, q: sympy.sign(p) * sympy.Mod(sympy.Abs(p), sympy.Abs(q)),
     sympy.Li: lambda x: sympy.li(x) - sympy.li(2),
@@ -106,16 +119,39 @@ _ORDERS = {
     sympy.RisingFactorial: (1,),
     sympy.FallingFactorial: (1,),
 }
-_HIGHEST_WRITTEN_OUT = 12
+_HIGHEST_WRITTEN_OUT = 8
 
 
 def _by_recurrence(importer: Importer, step: Step, degree: int, args: list[Node]) -> Node:
-    check_nodes(degree, f"a polynomial of degree {degree}")
+    check_nodes(2 * degree, f"a polynomial of degree {degree}")
     known = importer.recurrences.setdefault((step, *args), [importer.graph.constant(1)])
     for k in range(len(known) - 1, degree):
         rising, falling, scale = step(k, *args)
         known.append((rising * known[k] - falling * known[k - 1] if k else rising) / scale)
     return known[degree]
+
+
+def _normalised_step(k: int, order: Node, x: Node) -> tuple[Any, Any, Any]:
+    def link(degree: int) -> Node:
+        return x.graph.product([Fraction(degree**2 - order.attr**2, 4 * degree**2 - 1)], [Fraction(1, 2)])
+
+    return x, link(order.attr + k), link(order.attr + k + 1)
+
+
+def _harmonic_by_recurrence(importer: Importer, n: int, m: int, theta: Node, phi: Node) -> Node:
+    graph, order = importer.graph, abs(m)
+    if order > n:
+        return graph.constant(0)
+    check_nodes(2 * n, f"a spherical harmonic of degree {n}")
+    square = Fraction((2 * order + 1) * math.comb(2 * order, order), 4 ** (order + 1))
+    lowest = graph.product(
+        [square, graph.add("number", (), pi), theta.call("sin")], [Fraction(1, 2), Fraction(-1, 2), order]
+    )
+    value = lowest * _by_recurrence(importer, _normalised_step, n - order, [graph.constant(order), theta.call("cos")])
+    if not m:
+        return value
+    importer.is_complex = True
+    return (-value if m > 0 and m % 2 else value) * (m * phi * graph.add("number", (), sympy.I)).call("exp")
 
 
 @functools.cache
@@ -128,11 +164,23 @@ def _defined(key: Any, importer: Importer, expr: Any, scope: Scope) -> Steps[Val
     args = yield from import_numbers(expr.args, scope, expr)
     if key in _RECURRENCES and is_whole(args[0]) and args[0].attr >= 0:
         return _by_recurrence(importer, _RECURRENCES[key], args[0].attr, args[1:])
+    if key is sympy.Ynm and is_whole(args[0]) and is_whole(args[1]) and args[0].attr >= 0:
+        return _harmonic_by_recurrence(importer, args[0].attr, args[1].attr, *args[2:])
     if key in _ORDERS and all(is_whole(args[i]) and abs(args[i].attr) <= _HIGHEST_WRITTEN_OUT for i in _ORDERS[key]):
         return (yield from rewritten(importer, expr, scope))
     variables, formula = _formula(key, len(args))
     value: Value = yield formula, Scope(dict(zip(variables, args, strict=True)))
     return value
+
+
+@handles(sympy.lerchphi)
+def _lerch(importer: Importer, expr: Any, scope: Scope) -> Steps[Value]:
+    z, s, a = yield from import_numbers(expr.args, scope, expr)
+    if is_whole(s) and s.attr > 0 and (name := f"hyp{s.attr + 1}f{s.attr}") in OPERATORS:
+        return importer.graph.product(
+            [importer.graph.call(name, 1, *[a] * s.attr, *[a + 1] * s.attr, z), a], [1, -s.attr]
+        )
+    return (yield from rewritten(importer, expr, scope))
 
 
 for _key in _FORMULAS:

@@ -1,5 +1,6 @@
 """From a graph back to SymPy."""
 
+import contextlib
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -141,13 +142,19 @@ def export_nodes(formula: Formula, graph: Graph, values: Values, *, evaluate: bo
     with sympy.evaluate(evaluate and fits):
         for node in graph.ordered():
             args = [expressions[arg] for arg in node.args]
+            expression = None
             if fits or node.op in ("item", "gather") or not args:
-                expressions[node] = meaning(formula, node, args, values)
-            else:
+                # SymPy raises where the module gives NaN, as for Max(nan, x) and Mod(x, 0).
+                with contextlib.suppress(ArithmeticError, TypeError, ValueError):
+                    expression = meaning(formula, node, args, values)
+            if expression is None:
                 # Even unevaluated, SymPy's constructors ask about their arguments, all the way down.
-                shallow = [sympy.Dummy() if _is_large(arg) else arg for arg in args]
+                shallow = [
+                    sympy.Dummy() if _is_large(arg) or (fits and isinstance(arg, sympy.Basic)) else arg for arg in args
+                ]
                 deep = {stand_in: arg for stand_in, arg in zip(shallow, args, strict=True) if stand_in is not arg}
-                expressions[node] = _graft(meaning(formula, node, shallow, values), deep)
+                expression = _graft(meaning(formula, node, shallow, values), deep)
+            expressions[node] = expression
             # Hashing from the leaves up fills SymPy's caches, so that a later hash does not recurse.
             hash(expressions[node])
     return expressions

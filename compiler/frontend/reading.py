@@ -1,12 +1,12 @@
 """The front end as a whole: from `compile`'s arguments to a Formula."""
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import sympy
 
-from symnet.compiler.formula import Formula, Slot
+from symnet.compiler.formula import Formula, Layout, Slot
 from symnet.compiler.frontend import calculus, definitions, fallback, matrices, objects, polar, scalars, sets
 from symnet.compiler.frontend.floats import float_constant
 from symnet.compiler.frontend.importer import SYMPY_FAILURES, Importer, Scope
@@ -15,6 +15,7 @@ from symnet.compiler.frontend.refusals import refusal
 from symnet.compiler.frontend.structure import lay_out
 from symnet.compiler.frontend.supplied import SuppliedFunctions
 from symnet.compiler.graph import Graph, Node
+from symnet.compiler.passes.constants import holds_non_real_constant
 from symnet.errors import SymnetValueError
 
 # Importing these registers their handlers.
@@ -32,7 +33,7 @@ class Imported(NamedTuple):
 def read_formula(
     expr: Any,
     inputs: Any = None,
-    parameters: Iterable[Any] = (),
+    parameters: Collection[Any] = (),
     functions: Mapping[Any, Any] | None = None,
     *,
     promote_floats: bool = False,
@@ -44,12 +45,21 @@ def read_formula(
     has_signature = isinstance(expr, sympy.Lambda) and inputs is None
     if isinstance(expr, sympy.Lambda):
         inputs, expr = expr.signature if inputs is None else inputs, expr.expr
-    leaves = Leaves(Graph(limited=True), declared_inputs(inputs), parameters)
-    supplied = SuppliedFunctions(functions)
-    importer = Importer(leaves, supplied, promote_floats=promote_floats, is_complex=is_complex)
-    outputs: list[Node] = []
-    layout = lay_out(importer, expr, Scope(), outputs)
-    importer.graph.outputs = tuple(outputs)
+    declared = declared_inputs(inputs)
+
+    def imported(*, is_complex: bool) -> tuple[Importer, Layout]:
+        leaves = Leaves(Graph(limited=True), declared, parameters)
+        importer = Importer(leaves, SuppliedFunctions(functions), promote_floats=promote_floats, is_complex=is_complex)
+        outputs: list[Node] = []
+        layout = lay_out(importer, expr, Scope(), outputs)
+        importer.graph.outputs = tuple(outputs)
+        return importer, layout
+
+    importer, layout = imported(is_complex=is_complex)
+    if importer.tangents and not is_complex and holds_non_real_constant(importer.graph):
+        # The derivatives of Abs, re and their kin depend on the domain, which a later constant has settled.
+        importer, layout = imported(is_complex=True)
+    leaves, supplied = importer.leaves, importer.functions
 
     input_slots, parameter_slots, places = leaves.bind(add_the_rest=has_signature)
     _check_all_placed(leaves, places)

@@ -1,5 +1,6 @@
 import math
 
+import mpmath
 import pytest
 import sympy as sp
 import torch
@@ -30,12 +31,18 @@ def test_polynomials_of_any_degree_keep_their_digits(family, parameters):
     assert by_input.tolist() == pytest.approx(expected, rel=1e-12) == fixed.tolist()
 
 
-def test_spherical_harmonics_by_degree_and_order():
-    net = symnet.compile(sp.Ynm(n, m, x, y), [n, m, x, y])
-    for degree, order in [(0, 0), (2, 1), (3, -2), (4, 4)]:
-        assert net(degree, order, 0.7, 0.2).item() == pytest.approx(
-            complex(sp.Ynm(degree, order, 0.7, 0.2).n(20)), 1e-13
-        )
+@pytest.mark.parametrize(("degree", "order"), [(0, 0), (2, 1), (3, -2), (3, -3), (4, 4), (2, 3), (40, 3), (180, 2)])
+def test_spherical_harmonics(degree, order):
+    with mpmath.workdps(40):
+        expected = pytest.approx(complex(mpmath.spherharm(degree, order, 0.7, 0.2)), rel=1e-12)
+    assert symnet.compile(sp.Ynm(n, m, x, y), [n, m, x, y])(degree, order, 0.7, 0.2).item() == expected
+    assert symnet.compile(sp.Ynm(degree, order, x, y, evaluate=False), [x, y])(0.7, 0.2).item() == expected
+
+
+@pytest.mark.parametrize("text", ["Max(k, x)", "Piecewise((x, x < k), (1, x >= k))", "Mod(x, 0) + k"])
+def test_a_formula_comes_back_where_sympy_would_raise(text):
+    back = symnet.compile(text, parameters={"k": math.nan}).to_sympy()
+    assert back.has(sp.nan) and symnet.compile(back, [x])(1).isnan()
 
 
 def test_a_series_of_polynomials_shares_one_recurrence():

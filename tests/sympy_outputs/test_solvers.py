@@ -66,12 +66,13 @@ def test_solutions_that_hold_for_some_inputs():
         sp.solve(t**3 + x * t + 1, t),
         sp.hyper([THIRD, 1], [4 * THIRD], x**3 * HALF_TURN),
         sp.Ei(x * HALF_TURN),
+        sp.lerchphi(x / 2 * HALF_TURN, 2, THIRD),
         sp.lowergamma(THIRD, x**2 * HALF_TURN),
         (x * sp.exp_polar(2 * sp.I * sp.pi)) ** THIRD,
         sp.polar_lift(x) ** THIRD,
         sp.meijerg([[1], []], [[sp.S.Half], [0]], x**2),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_what_integrate_and_solve_leave(expr):
     assert_agrees(expr, [x], [(0.375,), (-0.625,), (1.75,)], domain="complex")
