@@ -51,6 +51,24 @@ def _recaptured(importer: Importer, value: Value, bound: dict[Any, Node]) -> Val
     return _shaped_like(value, substitute(_entries(value), escaped)) if escaped else value
 
 
+def _invariants(body: Any, index: Any) -> list[Any]:
+    """The largest parts of `body` that do not hold `index`."""
+    # Holding a part keeps its id its own.
+    parts: dict[int, tuple[Any, tuple[Any, ...]]] = {}
+    varies: dict[int, bool] = {}
+    found, stack = [], [body]
+    while stack:
+        part = stack[-1]
+        _, args = parts.setdefault(id(part), (part, getattr(part, "args", ())))
+        if waiting := [arg for arg in args if id(arg) not in varies]:
+            stack += waiting
+            continue
+        if id(stack.pop()) not in varies:
+            varies[id(part)] = (is_variable(part) and part == index) or any(varies[id(arg)] for arg in args)
+            found += [arg for arg in args if varies[id(part)] and not varies[id(arg)]]
+    return found if varies[id(body)] else [body]
+
+
 def _bounds(expr: Any, scope: Scope, low: Any, high: Any) -> Steps[tuple[Node, int]]:
     """The first index, and how far the last one lies from it."""
     first, last = yield from import_numbers((low, high), scope, expr)
@@ -74,11 +92,17 @@ def _series(importer: Importer, expr: Any, scope: Scope) -> Steps[Value]:
     direction, offsets = (1, range(span + 1)) if span >= 0 else (-1, range(span + 1, 0))
     count = offsets.stop - offsets.start
     check_nodes(count * scope.repeats, f"unrolling {head(expr, 1)}")
-    terms, growths = [], []
+    terms: list[Any] = []
+    growths = []
+    shared: dict[int, tuple[Any, Value]] = {}
     for offset in offsets:
         size = len(graph.nodes)
         value = graph.constant(first.attr + offset) if first.is_exact else first + offset if offset else first
-        term = yield body, scope.binding({index: value}, count)
+        bound = scope.binding({index: value}, count)
+        bound.memo.update(shared)
+        term = yield body, bound
+        if not terms and count > 1:
+            shared = {id(part): bound.memo[id(part)] for part in _invariants(body, index) if id(part) in bound.memo}
         terms.append(_recaptured(importer, term, {index: value}))
         growths.append(len(graph.nodes) - size)
         if len(terms) == _SAMPLED_TERMS:

@@ -41,3 +41,15 @@ def test_a_refusal_is_short():
     with pytest.raises(symnet.SymnetError, match="must be a callable") as raised:
         symnet.compile(x, functions={"f": doubled(200)})
     assert len(str(raised.value)) < 200
+
+
+def test_what_the_terms_of_a_sum_share_is_imported_once():
+    visits = []
+
+    class counted(sp.Function):
+        def _eval_expand_func(self, **hints):
+            visits.append(self)
+            return self.args[0] ** 2
+
+    net = symnet.compile(sp.Sum(counted(x) * k + sp.Sum(y * k, (y, 1, 2)), (k, 1, 100)))
+    assert net(2).item() == 7 * 5050 and len(visits) == 1
