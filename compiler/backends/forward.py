@@ -79,7 +79,8 @@ class _ModuleCode:
         if kind == "weight":
             return writer.hoist(f"{_child('tuned', slot)}.weights().to(like)")
         parameter = f"getattr(self._modules['params'], {self.program.parameter_keys[slot]!r})"
-        return writer.hoist(f"{writer.refer(runtime.cast)}({parameter}, like)")
+        _, name, shape, _ = self.program.formula.parameters[slot]
+        return writer.hoist(f"{writer.refer(runtime.held)}({parameter}, {name!r}, {len(shape)}, like, batch)")
 
 
 def _result(writer: CodeWriter, layout: Layout, outputs: Sequence[Node], names: Sequence[str], given: set[Node]) -> str:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from symnet.compiler.backends.arguments import COMPLEX_OF
-from symnet.errors import SymnetIndexError
+from symnet.errors import SymnetIndexError, SymnetValueError
 
 # Halfway from the largest float32 to the next power of two.
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103
@@ -56,6 +56,18 @@ class Constants:
 
 def cast(parameter: Tensor, like: Tensor) -> Tensor:
     return parameter.to(like.device, COMPLEX_OF[like.dtype] if parameter.is_complex() else like.dtype)
+
+
+def held(parameter: Tensor, name: str, rank: int, like: Tensor, batch: Sequence[int]) -> Tensor:
+    """A parameter for one call. Axes before its own `rank` last ones broadcast with the batch."""
+    if parameter.ndim > rank:
+        sizes = zip(parameter.shape[: parameter.ndim - rank][::-1], batch[::-1], strict=False)
+        if any(own != size and own != 1 and size != 1 for own, size in sizes):
+            raise SymnetValueError(
+                f"the parameter {name!r} has shape {tuple(parameter.shape)}, which does not broadcast with the batch, "
+                f"{tuple(batch)}. For one value per group, use an IndexedBase and an index input"
+            )
+    return cast(parameter, like)
 
 
 def gather(table: Tensor, name: str, *indices: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from torch import Tensor
 from symnet.compiler.graph import Node
 from symnet.compiler.operators.pair import HALF, Pair, choose, is_zero, polar
 from symnet.compiler.operators.record import define
-from symnet.trained_ops.kernels import _is_exporting
+from symnet.trained_ops.kernels import is_exporting
 
 
 def _expm1(x: Tensor) -> Tensor:
@@ -42,7 +42,7 @@ def _complex_log1p(z: Pair) -> Pair:
 
 
 def _hypot(x: Tensor, y: Tensor) -> Tensor:
-    if not _is_exporting():
+    if not is_exporting():
         return torch.hypot(x, y)
     # ONNX has no hypot.
     larger = torch.maximum(x.detach().abs(), y.detach().abs())
@@ -73,7 +73,12 @@ def _complex_pow(base: Pair, exponent: Pair) -> Pair:
     if exponent.is_real:
         power = polar(size, angle * exponent.re)
     else:
-        power = polar(size * (-angle * exponent.im).call("exp"), angle * exponent.re + exponent.im * log)
+        growth, decay = log * exponent.re, angle * exponent.im
+        # Either factor alone can leave the range. One exponential costs no digits where the decay's rounding rules.
+        size = (4 * decay.call("abs") > growth.call("abs")).select(
+            (growth - decay).call("exp"), size * (-decay).call("exp")
+        )
+        power = polar(size, angle * exponent.re + exponent.im * log)
     return choose(base.is_zero, Pair(base.graph.call("pow", 0, exponent.re)), power)
 
 

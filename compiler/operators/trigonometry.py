@@ -54,7 +54,10 @@ def _complex_acos(z: Pair) -> Pair:
 
 def _complex_acosh(z: Pair) -> Pair:
     below, above = (z - 1).sqrt(), (z + 1).sqrt()
-    return Pair((below.conjugate() * above).re.call("asinh"), 2 * below.im.call("atan2", above.re))
+    size = (below.conjugate() * above).re
+    # The slope of asinh squares its argument, which would overflow long before acosh's own slope underflows.
+    re = (size > 1e9).select(size.call("log") + math.log(2), size.call("asinh"))
+    return Pair(re, 2 * below.im.call("atan2", above.re))
 
 
 def _complex_atanh(z: Pair) -> Pair:

@@ -61,7 +61,7 @@ def share_pairs(graph: Graph) -> Graph:
 
 
 def absorb_negations(graph: Graph) -> Graph:
-    """-(2·x) as (-2)·x, and -(a - b) as b - a, where nothing else uses the inner value."""
+    """-(2·x) as (-2)·x, where nothing else uses the product."""
     negations = [node for node in graph.ordered() if node.op == "sum" and node.attr == (-1,)]
     users = users_of(graph) if negations else {}
     absorbed = {node for node in negations if len(users[node.args[0]]) == 1}
@@ -70,8 +70,6 @@ def absorb_negations(graph: Graph) -> Graph:
         if node not in absorbed:
             return None
         (inner,) = args
-        if inner.op == "sum":
-            return new.sum(inner.args, [-sign for sign in inner.attr])
         if inner.op == "product" and inner.args[0].op == "constant" and inner.attr[0] == 1:
             return new.rebuild(inner, (-inner.args[0], *inner.args[1:]))
         return None

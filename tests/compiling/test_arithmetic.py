@@ -134,3 +134,7 @@ def test_constants_are_rounded_once(expr, expected):
 )
 def test_to_sympy_gives_the_formula_back(expr):
     assert symnet.compile(expr).to_sympy() == expr
+
+
+def test_a_negated_difference_keeps_the_sign_of_its_zero():
+    assert symnet.compile("1/-(x - y)")(1, 1).item() == -math.inf

@@ -202,3 +202,11 @@ def test_printing():
 
 def test_printing_a_formula_with_a_long_number():
     assert "formula: 3 nodes" in repr(symnet.compile("x*10^9000"))
+
+
+@on_all_backends
+def test_a_parameter_with_axes_broadcasts_with_the_batch(backend):
+    net = using(backend, symnet.compile(k * x, parameters={k: [1, 2, 3]}))
+    assert net(doubles([1], [2])).tolist() == [[1, 2, 3], [2, 4, 6]]
+    with pytest.raises(symnet.SymnetError, match=r"'k' has shape \(3,\)"):
+        net(doubles(1, 2))

@@ -140,3 +140,11 @@ def test_functions_of_real_arguments_are_nan_off_the_axis(case):
         args = case.arguments(case.orders[0], (z, 0.625)[: len(case.free)])
         value = case.net("complex")(*args).item()
         assert math.isnan(value.real) if z.imag else value == case.net()(*(arg.real for arg in args)).item()
+
+
+def test_slopes_survive_where_a_factor_alone_leaves_the_range():
+    u, v = sp.symbols("u v")
+    assert_matches_sympy(
+        symnet.compile(sp.acosh(u), domain="complex"), sp.acosh(u), [1.58e70 + 2.95e186j], domain="complex"
+    )
+    assert_matches_sympy(symnet.compile(u**v, domain="complex"), u**v, [(-3 + 1j, 700 + 290j)], domain="complex")
