@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from symnet.compiler.backends.arguments import as_tensor, check_trailing_axes
+from symnet.compiler.frontend.naming import head
 from symnet.compiler.frontend.reading import read_formula
 from symnet.compiler.passes.constants import holds_non_real_constant
 from symnet.compiler.pipeline import Settings
@@ -49,15 +50,17 @@ def compile(
     43.5
     """
     trained = list(trainable) if isinstance(trainable, Iterable) and not isinstance(trainable, str) else [trainable]
-    if not all(isinstance(kind, str) and kind in _TRAINABLE for kind in trained):
+    if unknown := [kind for kind in trained if not (isinstance(kind, str) and kind in _TRAINABLE)]:
         raise SymnetValueError(
-            f'trainable must be "floats", "units" or a tuple of both, not {trainable!r}. '
+            f'trainable must be "floats", "units" or a tuple of both, not {head(unknown[0])}. '
             "To train a symbol, give it a starting value in parameters"
         )
     if domain not in (None, "real", "complex"):
-        raise SymnetValueError(f'domain must be "real" or "complex", not {domain!r}')
+        raise SymnetValueError(f'domain must be "real" or "complex", not {head(domain)}')
     if not isinstance(parameters, Mapping | None):
-        raise SymnetTypeError(f"parameters must be a dict of starting values, such as {{'k': 1.0}}, not {parameters!r}")
+        raise SymnetTypeError(
+            f"parameters must be a dict of starting values, such as {{'k': 1.0}}, not a {type(parameters).__name__}"
+        )
     parameters = parameters or {}
     library = load_library(ops)
 
@@ -82,5 +85,5 @@ def compile(
 
 
 def _starting_value(key: Any, value: Any) -> torch.Tensor:
-    tensor, _ = as_tensor(value, str(key))
+    tensor, _ = as_tensor(value, head(key))
     return tensor.detach().to(torch.complex128 if tensor.is_complex() else torch.float64, copy=True)
