@@ -38,6 +38,8 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for declare in (_eval, _fit, _roots, _verify, _explain, _draw, _train):
         declare(commands)
+    if argv and argv[0] == "--json":
+        argv = [*argv[1:2], "--json", *argv[2:]]
     if not argv or argv[0] not in commands.choices:
         parser.parse_args(argv[:1])
     rest = iter(argv[1:])
@@ -133,7 +135,11 @@ def _fit(commands: Any) -> None:
         "--floats", action="store_true", help="fit numbers such as 2.0 too (the default if no parameter is named)"
     )
     parser.add_argument(
-        "--bound", action="append", default=[], metavar="NAME=LOW:HIGH", help="a parameter's limits, such as k=0:inf"
+        "--bound",
+        action="append",
+        default=[],
+        metavar="NAME=LOW:HIGH",
+        help="a parameter's limits, such as k=0:5 or k=0:",
     )
     parser.add_argument("--weights", metavar="HEADING", help="a column of weights, one over each row's variance")
     parser.add_argument(
@@ -144,6 +150,7 @@ def _fit(commands: Any) -> None:
     )
     parser.add_argument("--starts", type=_integer, default=1, metavar="N", help="how many first guesses to try")
     parser.add_argument("--repair", action="store_true", help="find the fewest changes that explain the data")
+    parser.add_argument("--tolerance", metavar="ERROR", help="with --repair, a relative error that does not count")
     parser.add_argument("--plot", metavar="FILE", help="save a picture of the fit and its residuals")
     _add_data(parser)
 

@@ -50,16 +50,20 @@ def opened(
     keys = {name: name for name in (*names, *optional)}
     renamed = assigned(options.column, list(keys))
     keys.update(renamed)
+    given = [word.partition("=")[0].strip() for word in (*options.assignments, *getattr(options, "fix", ()))]
     request = Request(
         required=list(dict.fromkeys(keys[name] for name in (*names, *renamed))),
         optional=[name for name in optional if name not in renamed],
-        reserved=[word.partition("=")[0].strip() for word in (*options.assignments, *getattr(options, "fix", ()))],
+        reserved=given,
         decimal={"point": ".", "comma": ","}.get(options.decimal),
         encoding=options.encoding,
         sheet=options.sheet,
         header=options.header and options.header.split(","),
     )
     with open_table(path, request, note) as table:
+        for name in given:
+            if name in table.header and table.header.index(name) not in table.columns.values():
+                note(f"{table.source}: column {name!r} is not read, since {name} is given a value")
         yield table, {name: key for name, key in keys.items() if key in table.columns}
 
 

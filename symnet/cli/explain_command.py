@@ -7,6 +7,7 @@ from symnet.cli.data import data_path, opened, whole_columns
 from symnet.cli.exit_codes import ExitCode
 from symnet.cli.formula import assigned_numbers, compile_formula, variables
 from symnet.cli.printing import print_json
+from symnet.cli.wording import reworded
 
 
 def run(options: Namespace) -> ExitCode:
@@ -23,9 +24,11 @@ def run(options: Namespace) -> ExitCode:
     if path is not None:
         summary["line"] = int(lines[summary["row"]])
     if options.json:
+        for finding in summary["findings"]:
+            finding["remedy"] = reworded(finding["remedy"])
         print_json(summary)
         return ExitCode.OK
-    print(explanation)
+    print(reworded(str(explanation)))
     if path is not None:
         print(f"Row {summary['row']} is line {summary['line']} of {table.source}.")
     return ExitCode.OK

@@ -31,7 +31,7 @@ def variables(net: Any) -> list[str]:
     return [str(symbol) for symbol in net.inputs]
 
 
-def assigned(words: Sequence[str], names: Sequence[str]) -> dict[str, str]:
+def assigned(words: Sequence[str], names: Sequence[str], kind: str = "variable") -> dict[str, str]:
     """Read NAME=TEXT words, each of which must be for another of `names`."""
     texts: dict[str, str] = {}
     for word in words:
@@ -39,8 +39,8 @@ def assigned(words: Sequence[str], names: Sequence[str]) -> dict[str, str]:
         if not name or not text:
             raise SymnetValueError(f"expected NAME=VALUE, not {word!r}. Put a formula that has spaces in quotes")
         if name not in names:
-            known = f"Its variables are {listed(names)}" if names else "It has none"
-            raise SymnetValueError(f"the formula has no variable {name!r}. {known}")
+            known = f"Its {kind}s are {listed(names)}" if names else "It has none"
+            raise SymnetValueError(f"the formula has no {kind} {name!r}. {known}")
         if name in texts:
             raise SymnetValueError(f"{name!r} is given twice. Give it once")
         texts[name] = text
@@ -57,11 +57,12 @@ def assigned_numbers(words: Sequence[str], names: Sequence[str], domain: str | N
 
 
 def interval(name: str, text: str) -> tuple[float, float]:
-    """LOW:HIGH or LOW..HIGH; one number is both ends."""
+    """LOW:HIGH or LOW..HIGH. One number is both ends, and an end that is left out is infinite."""
     ends = text.replace("..", ":").split(":")
     if len(ends) > 2 or ("," in text and len(ends) == 1):
         raise SymnetValueError(f"{text!r} is not a range. Write {name}=LOW:HIGH, such as {name}=-10:10")
-    return real_number(ends[0], f"the low end of {name}"), real_number(ends[-1], f"the high end of {name}")
+    low, high = ends[0].strip() or "-inf", ends[-1].strip() or "inf"
+    return real_number(low, f"the low end of {name}"), real_number(high, f"the high end of {name}")
 
 
 def real_number(text: str, role: str) -> float:

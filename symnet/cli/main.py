@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from symnet.cli.arguments import parse_arguments
 from symnet.cli.exit_codes import ExitCode
+from symnet.cli.wording import reworded
 from symnet.errors import SymnetError, SymnetRuntimeError
 
 
@@ -27,7 +28,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         code = importlib.import_module(f"symnet.cli.{options.module}").run(options)
         sys.stdout.flush()
     except SymnetError as error:
-        return _fail(str(error), ExitCode.FAILED if isinstance(error, SymnetRuntimeError) else ExitCode.BAD_INPUT)
+        code = ExitCode.FAILED if isinstance(error, SymnetRuntimeError) else ExitCode.BAD_INPUT
+        return _fail(reworded(str(error)), code)
     except KeyboardInterrupt:
         return _fail("interrupted", ExitCode.INTERRUPTED)
     except BrokenPipeError:

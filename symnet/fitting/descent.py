@@ -94,9 +94,9 @@ def _polished(objective: Objective, point: Array, box: Box) -> Minimum:
             return Minimum(point, cost, True)
         targets, steps = [*targets[-len(point) :], point - step], [*steps[-len(point) :], step]
         trials = [targets[-1]]
-        if len(steps) > 1:
-            effect = factors.singular[:, None] * factors.right * factors.norms
-            shares = np.linalg.lstsq(effect @ (steps[:-1] - step).T, effect @ step, rcond=1e-6)[0]
+        effect = factors.singular[:, None] * factors.right * factors.norms
+        if len(steps) > 1 and np.isfinite(changes := effect @ (steps[:-1] - step).T).all():
+            shares = np.linalg.lstsq(changes, effect @ step, rcond=1e-6)[0]
             trials.insert(0, targets[-1] - shares @ (targets[:-1] - targets[-1]))
         for trial in filter(box.holds, trials):
             residuals = objective.residuals(trial)
@@ -111,7 +111,7 @@ def _polished(objective: Objective, point: Array, box: Box) -> Minimum:
 def descend(objective: Objective, start: Array, box: Box, budget: int) -> Minimum:
     """A method that stalls, or ends on a plateau where a parameter has lost its effect, is followed by another."""
     last_evaluation = objective.model.evaluations + budget
-    best = Minimum(start, objective.cost(objective.residuals(start)), False)
+    best = Minimum(start, objective.cost_at(start), False)
     attempts = [(_reflective("jac"), start), (_reflective(1.0), start)]
     if box.is_open and not objective.loss and len(objective.target) >= len(start):
         near, arrived = _levenberg_marquardt(100, _ROUGH_TOLERANCE)(objective, start, box, max(budget * 3 // 4, 1))
@@ -126,7 +126,7 @@ def descend(objective: Objective, start: Array, box: Box, budget: int) -> Minimu
         if left <= 0 or not objective.is_finite(point):
             continue
         point, converged = method(objective, point, box, max(left * 3 // 4, 1))
-        cost = objective.cost(objective.residuals(point))
+        cost = objective.cost_at(point)
         if cost < best.cost * (1 - 1e-9) or (not position and cost <= best.cost):
             best = Minimum(point, cost, converged)
         elif converged and cost <= best.cost * (1 + 1e-9):

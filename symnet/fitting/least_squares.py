@@ -8,8 +8,9 @@ import numpy as np
 import torch
 
 from symnet.errors import SymnetTypeError, SymnetValueError
-from symnet.fitting.descent import Box, Minimum, descend
+from symnet.fitting.descent import Box, Minimum
 from symnet.fitting.diagnosis import not_finite_error
+from symnet.fitting.leaping import minimise
 from symnet.fitting.model import Model
 from symnet.fitting.objective import LOSSES, Objective
 from symnet.fitting.results import FitResult
@@ -99,7 +100,7 @@ def _minima(objective: Objective, points: Sequence[Array], box: Box, budget: int
     minima = []
     for point in points:
         if objective.is_finite(point):
-            minima.append(descend(objective, point, box, budget) if len(point) else Minimum(point, 0.0, True))
+            minima.append(minimise(objective, point, box, budget) if len(point) else Minimum(point, 0.0, True))
     return minima
 
 

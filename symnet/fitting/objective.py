@@ -71,7 +71,7 @@ class Objective:
         errors = self.model.values(point) - self.target
         residuals = errors if self.root_weights is None else errors * self.root_weights
         cost = self.cost(residuals)
-        if not cost < _HUGE**2:
+        if not (cost < _HUGE**2 and np.isfinite(point).all()):
             return np.full_like(residuals, _HUGE)
         if record and cost < self.least_cost:
             self.best, self.least_cost = point.copy(), cost
@@ -79,6 +79,9 @@ class Objective:
         if time.monotonic() > self._bar_due:
             self._show_progress()
         return residuals
+
+    def cost_at(self, point: Array) -> float:
+        return self.cost(self.residuals(point))
 
     def is_finite(self, point: Array) -> bool:
         return bool(self.residuals(point)[0] != _HUGE)

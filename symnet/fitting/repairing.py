@@ -42,7 +42,7 @@ def repair(
     that cannot be repaired: `status` and `message` say which.
 
     Args:
-        expr: A SymPy expression or a string, with one real result.
+        expr: A SymPy expression or a string, with one real result; or `Eq(target, expression)`.
         data: Columns by name (a dict or a DataFrame), or an `(n, features)` array in input order.
         target: A column's name, or an array.
         inputs: The variables that the result may use, in the order of an array's columns. By default the formula's
@@ -63,14 +63,18 @@ def repair(
         raise SymnetValueError(f"max_changes must be a whole number, 0 or more, not {max_changes!r}")
     if not 0 <= tolerance < 1:
         raise SymnetValueError(f"tolerance is a relative error, at least 0 and below 1, not {tolerance!r}")
+    if isinstance(expr, sympy.Equality):
+        expr = _other_side(expr, target)
     net = compile(expr, inputs)
     formula = net._formula
     _check_size(formula)
     samples = read_samples(formula, data, target)
     if formula.layout.kind != "scalar":
         raise UnsupportedError("repair takes a formula with one result. Repair its entries one by one")
-    if np.iscomplexobj(samples.target) or any(column.is_complex() for column in samples.inputs):
-        raise UnsupportedError('repair takes real data. For complex data, compile with trainable="units" and use fit')
+    if net.domain == "complex" or np.iscomplexobj(samples.target) or any(x.is_complex() for x in samples.inputs):
+        raise UnsupportedError(
+            'repair takes real data and a real formula. Compile this one with trainable="units" and use fit'
+        )
     if len(samples.target) < _FEWEST_ROWS:
         raise SymnetValueError(f"repair needs at least {_FEWEST_ROWS} rows to tell a fault from noise. Give more")
 
@@ -102,6 +106,15 @@ def repair(
     return RepairResult(
         net, loss, expr, changes, status, message, search.evaluations, _samples=samples, _predicted=predicted
     )
+
+
+def _other_side(equation: sympy.Equality, target: Any) -> Any:
+    """As a formula, y = f(x) is y - f(x), which matches the target y best with f struck out."""
+    name = name_of(target) if isinstance(target, str | sympy.Symbol) else None
+    for side, other in (equation.args, equation.args[::-1]):
+        if isinstance(side, sympy.Symbol) and side.name == name:
+            return other
+    raise SymnetTypeError("neither side of the equation is the target column. Give the side that predicts the target")
 
 
 def _check_size(formula: Formula) -> None:

@@ -34,6 +34,9 @@ class Columns:
     """Data by name (a dict, a DataFrame, a structured array), or one array in input order, which has no names."""
 
     def __init__(self, data: Any) -> None:
+        if hasattr(data, "columns") and list(data.columns) == list(range(data.shape[1])):
+            # A DataFrame that was made from an array has only its columns' positions for names.
+            data = data.to_numpy()
         self._data = data
         fields = getattr(getattr(data, "dtype", None), "names", None)
         self.named = isinstance(data, Mapping) or hasattr(data, "columns") or fields is not None
@@ -81,6 +84,8 @@ class Columns:
 def _numbers(value: Any, what: str, *, finite: bool = True) -> Tensor:
     if isinstance(value, np.ma.MaskedArray):
         value = np.where(value.mask, math.nan, value.data)
+    elif isinstance(value, list | tuple):
+        value = [math.nan if item is None else item for item in value]
     elif hasattr(value, "isna") and np.any(missing := np.asarray(value.isna())):
         raise SymnetValueError(f"{what} has no value in row {np.argwhere(missing)[0][0]}. Drop that row or fill it in")
     try:

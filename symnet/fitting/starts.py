@@ -66,7 +66,7 @@ def read_bounds(model: Model, bounds: Any) -> Box:
 
 def _scattered(start: Array, box: Box, count: int, seed: int) -> list[Array]:
     """Even between two bounds. Otherwise up to 30 times larger or smaller, and one time in four of the other sign."""
-    random, shape = np.random.default_rng(seed), (count, len(start))
+    random, shape = np.random.default_rng(seed and abs(seed)), (count, len(start))
     points = np.where(start == 0, random.normal(size=shape), start) * 30 ** random.uniform(-1, 1, shape)
     points *= np.where(random.random(shape) < 0.25, -1, 1)
     points = np.where(points < box.low, 2 * box.low - points, points)

@@ -130,3 +130,19 @@ def test_a_training_run_that_stops_writes_nothing(run, monkeypatch, failure, cod
     monkeypatch.setattr(train_command, "train_exact", trainer)
     result = run("train", "--out", "units")
     assert (result.code, result.err.count("\n"), os.listdir()) == (code, 1, [])
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        (["explain", "sqrt(x)", "x=-1"], "Use --domain complex"),
+        (["--json", "explain", "sqrt(x)", "x=-1"], "Use --domain complex"),
+        (["explain", "sqrt(x+1) - sqrt(x)", "x=1e15", "--no-rewrite"], "leaving out --no-rewrite"),
+        (["eval", "f(x)", "x=1"], "For a product write f*(x)"),
+        (["eval", "x", "x=1", "--ops", "nowhere"], "--ops must be"),
+    ],
+)
+def test_advice_names_options_and_no_python_arguments(run, words, advice):
+    result = run(*words)
+    text = " ".join((result.out + result.err).split())
+    assert advice in text and not any(f"{name}=" in text for name in ("domain", "rewrite", "functions"))

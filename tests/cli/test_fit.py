@@ -77,3 +77,37 @@ def test_repair(run, words):
 def test_a_formula_beyond_repair_exits_with_1(run):
     data = "x,y\n" + "".join(f"{x / 10},{math.sin(x / 10)}\n" for x in range(1, 100))
     assert run("fit", "y = 2*x", "--repair", data=data).code == 1
+
+
+@pytest.mark.parametrize(("bound", "slope"), [("a=1.5:5", 2), ("a=1.5:", 2), ("a=:0.5", 0.5), ("a=:-3", -3)])
+def test_a_parameter_with_no_start_begins_inside_its_bound(run, bound, slope):
+    assert fitted(run, "y = a*time + 1", "--bound", bound, data=LINE)["params"] == pytest.approx({"a": slope})
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["y = 2.0*t + 1.0"], "no column named 't'"),
+        (["y = a*t", "a=1"], "no column named 't'"),
+        (["y = a*time", "--bound", "time=0:1"], "no parameter 'time'"),
+        (["y = a*time", "--bound", "a=2"], "give --fix a=NUMBER"),
+        (["y = a*time", "--starts", "0"], "--starts must be 1 or more"),
+        (["y = a*time", "--fix", "a=nan"], "the value of a is nan"),
+        (["y = a*time", "--tolerance", "0.1"], "--tolerance is for --repair"),
+        (["y = time", "--repair", "--tolerance", "2"], "--tolerance is a relative error"),
+    ],
+)
+def test_errors_speak_of_the_command_line(run, words, message):
+    result = run("fit", *words, data=LINE)
+    assert result.code == 2 and message in result.err
+
+
+def test_a_value_that_hides_a_column_gets_a_remark(run):
+    assert "column 'time' is not read" in run("fit", "y = a*time", "a=1", "--fix", "time=2", data=LINE).err
+
+
+def test_repair_takes_a_tolerance(run):
+    data = "x,y\n" + "".join(f"{x},{x * x * (1 + 0.002 * math.sin(x / 9))}\n" for x in range(1, 200))
+    strict = run("fit", "y = x^2", "--repair", data=data)
+    assert strict.code == 1 and "raise --tolerance" in strict.out
+    assert fitted(run, "y = x^2", "--repair", "--tolerance", "0.01", data=data)["status"] == "unchanged"

@@ -324,3 +324,34 @@ def test_bad_input_is_named_and_changes_nothing(data, target, options, message):
 def test_a_start_that_is_not_finite_names_the_subexpression(expr, message):
     with pytest.raises(ValueError, match=message):
         symnet.fit(symnet.compile(expr, parameters={"a": 1, "b": 1}), np.arange(1, 41) / 10, DECAY)
+
+
+@pytest.mark.parametrize("bounds", [None, {"a": (0, None)}])
+@pytest.mark.parametrize("size", [6.6e-34, 6e23])
+@pytest.mark.parametrize(("text", "others"), [("a*exp(-k*x)", {"k": 0.7}), ("a*x/(k + x)", {"k": 3}), ("x/a", {})])
+def test_a_start_on_the_wrong_scale(text, others, size, bounds):
+    truth = {"a": size, **others}
+    target = symnet.compile(text, parameters=truth)(X).detach()
+    result = symnet.fit(symnet.compile(text, parameters=dict.fromkeys(truth, 1)), X, target, bounds=bounds)
+    assert result.converged and result.params == pytest.approx(truth, rel=1e-9, abs=0)
+
+
+def test_a_parameter_that_cannot_move_has_not_converged():
+    result = symnet.fit(symnet.compile("x^a", parameters={"a": 2}), X - 2, abs(X - 2) ** 2.5)
+    assert (result.params, result.converged) == ({"a": 2}, False)
+
+
+def test_a_robust_fit_of_exact_data_has_converged():
+    result = symnet.fit(symnet.compile("a*x + b", parameters={"a": 1, "b": 1}), X, 1e10 * X, loss="huber")
+    assert result.converged and result.params["a"] == pytest.approx(1e10, rel=1e-12)
+
+
+def test_a_frame_without_names_is_an_array_and_a_seed_may_be_negative():
+    net = symnet.compile("a*x + b*y", parameters={"a": 1, "b": 1})
+    result = symnet.fit(net, pd.DataFrame(np.stack([X, NOISE], 1)), 2 * X + 3 * NOISE, starts=2, seed=-1)
+    assert result.params == pytest.approx({"a": 2, "b": 3})
+
+
+def test_none_in_a_list_is_named_by_its_row():
+    with pytest.raises(symnet.SymnetError, match="column 'x' is NaN in row 1"):
+        symnet.fit(decay(), {"x": [1, None, 3]}, [1, 2, 3])

@@ -144,3 +144,17 @@ def test_forms_of_data_and_of_the_result():
 def test_bad_input_is_named(expr, data, target, message):
     with pytest.raises(symnet.SymnetError, match=message):
         symnet.repair(expr, data, target)
+
+
+def test_an_equation_is_repaired_on_the_side_that_predicts_the_target():
+    data, _ = sample(x + y)
+    data["z"] = data["x"] * data["y"] ** 2
+    for equation in (sp.Eq(z, x * y), sp.Eq(x * y, z)):
+        assert symnet.repair(equation, data, "z").expr == x * y**2
+    with pytest.raises(symnet.SymnetError, match="neither side"):
+        symnet.repair(sp.Eq(z, x * y), data, data["z"])
+
+
+def test_a_complex_formula_is_refused():
+    with pytest.raises(symnet.SymnetError, match="a real formula"):
+        symnet.repair(sp.I * x, *sample(x + y))
