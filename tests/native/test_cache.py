@@ -1,6 +1,7 @@
 """The build cache, and machines with no working compiler."""
 
 import os
+import shlex
 
 import pytest
 import sympy as sp
@@ -115,6 +116,11 @@ def test_without_a_working_compiler(monkeypatch, variable, value):
     restored = saved[0]()
     restored.__setstate__(saved[2])
     assert restored.backend == "torch"
+
+
+def test_options_in_cc_hide_no_kernel(folder, monkeypatch):
+    monkeypatch.setenv("CC", shlex.join((*toolchain.find_compiler(), "-fvisibility=hidden")))
+    assert cache.load(SOURCE).answer() == 42
 
 
 def test_a_compiler_that_goes_away_after_fusing(monkeypatch):

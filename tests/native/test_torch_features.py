@@ -1,5 +1,6 @@
 """What a native module hands over to the torch code, and how it behaves under autograd."""
 
+import contextlib
 import copy
 import gc
 import pickle
@@ -11,6 +12,7 @@ import torch
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import symnet
 from symnet.compiler.backends.native import forward
@@ -161,3 +163,34 @@ def test_auto_leaves_to_torch_a_grid_on_which_it_does_far_less_work():
     auto = net.fuse()
     assert not ran_natively(auto(column, row)) and ran_natively(net.fuse("native")(column, row))
     assert ran_natively(auto(column + row, row)) and ran_natively(auto(column[:5], row))
+
+
+@pytest.mark.parametrize("mode_in_forward", [True, False])
+def test_a_checkpoint_that_is_repeated_under_another_mode(mode_in_forward):
+    native, _ = both(sp.exp(x) * sp.sin(y))
+    modes = [contextlib.nullcontext(), FlopCounterMode(display=False)]
+    a, b = tracked(A), tracked(B)
+    with modes[mode_in_forward]:
+        total = checkpoint(native, a, b, use_reentrant=False).sum()
+    with modes[not mode_in_forward]:
+        total.backward()
+    torch.testing.assert_close((a.grad, b.grad), (A.exp() * B.sin(), A.exp() * B.cos()))
+
+
+def test_an_operand_frozen_before_the_backward_pass(nets):
+    a, b = tracked(A), tracked(B)
+    result = nets[0](a, b)
+    b.requires_grad_(False)
+    assert ran_natively(result)
+    (slope,) = torch.autograd.grad(result.sum(), a, create_graph=True)
+    torch.testing.assert_close(torch.autograd.grad(slope.sum(), a)[0], 3 * B.sin())
+
+
+def test_an_interrupt_while_auto_weighs_a_call_is_not_lost(monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    fast = symnet.compile(sp.exp(x) * sp.sin(y)).fuse()
+    monkeypatch.setattr(forward.Economy, "__call__", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        fast(random(1000, 1), random(1000))

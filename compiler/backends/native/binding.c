@@ -19,7 +19,7 @@ Object *PyObject_Vectorcall(Object *, Object *const *, size_t, Object *);
 Object *PyTuple_GetItem(Object *, intptr_t), *PyTuple_New(intptr_t);
 char *PyBytes_AsString(Object *);
 double PyFloat_AsDouble(Object *);
-int PyTuple_SetItem(Object *, intptr_t, Object *);
+int PyObject_Not(Object *), PyTuple_SetItem(Object *, intptr_t, Object *);
 intptr_t PyTuple_Size(Object *);
 long long PyLong_AsLongLong(Object *);
 void *PyCapsule_GetPointer(Object *, const char *), *PyEval_SaveThread(void);
@@ -46,7 +46,7 @@ enum { WORK_PER_THREAD = 200000, WORK_TO_ASK_ABOUT = 25 * WORK_PER_THREAD };
 /* In the order in which driver.py gives them. */
 static struct {
     Object *tensor, *parameter, *to_dlpack, *exchange_api, *float_type, *int_type;
-    Object *is_neg, *is_conj, *requires_grad, *is_grad_enabled;
+    Object *is_neg, *is_conj, *requires_grad, *is_grad_enabled, *saving_hooks;
     Object *interceptors, *forward_ad, *level_name, *empty_like, *empty, *empty_keywords, *dtypes, *cpu, *thread_count;
 } torch;
 static int (*borrow_dltensor)(Object *, DLTensor *);
@@ -58,8 +58,7 @@ static Object *owned(Object *object) { return Py_IncRef(object), object; }
 /* Whether a call gave None, False or 0. It takes the reference; an error counts as something. */
 static int is_nothing(Object *answer) {
     if (!answer) return PyErr_Clear(), 0;
-    int nothing = answer == &_Py_FalseStruct || answer == &_Py_NoneStruct ||
-                  (answer != &_Py_TrueStruct && !PyLong_AsLongLong(answer));
+    int nothing = answer == &_Py_FalseStruct || answer == &_Py_NoneStruct || PyObject_Not(answer) > 0;
     Py_DecRef(answer);
     return nothing;
 }
@@ -260,9 +259,12 @@ static Object *attached(Object *attach, const char *needs, Object *results, Obje
 static Object *follow(Object *entry, const Plan *plan, Object *const *operands, View *views, const Batch *batch) {
     Object *attach = PyTuple_GetItem(entry, 1), *accepts = PyTuple_GetItem(entry, 2);
     int64_t count = plan->operands;
-    if (accepts != &_Py_NoneStruct && (double)batch->rows * plan->cost >= WORK_TO_ASK_ABOUT &&
-        is_nothing(PyObject_Vectorcall(accepts, operands, count, NULL)))
-        return owned(&_Py_FalseStruct);
+    if (accepts != &_Py_NoneStruct && (double)batch->rows * plan->cost >= WORK_TO_ASK_ABOUT) {
+        /* This is Python code, so Ctrl-C can arrive in it. */
+        Object *answer = PyObject_Vectorcall(accepts, operands, count, NULL);
+        if (!answer) return NULL;
+        if (is_nothing(answer)) return owned(&_Py_FalseStruct);
+    }
     char needs[count + 1], needs_any = 0, has_number = 0;
     if (attach != &_Py_NoneStruct && !is_nothing(call(torch.is_grad_enabled, NULL))) {
         for (int64_t k = 0; k < count; k++) {
@@ -271,6 +273,8 @@ static Object *follow(Object *entry, const Plan *plan, Object *const *operands, 
             needs_any |= needs[k];
         }
     }
+    /* A checkpoint repeats the call, perhaps under a mode that needs the torch code, and both must save the same. */
+    if (needs_any && !is_nothing(call(torch.saving_hooks, &_Py_FalseStruct))) return owned(&_Py_FalseStruct);
     /* Autograd saves only tensors. */
     if (needs_any && has_number) return owned(&_Py_NoneStruct);
     Object *results = compute(plan, operands, views, batch);

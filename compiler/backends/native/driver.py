@@ -103,6 +103,7 @@ def _torch_objects() -> tuple[Any, ...]:
         *(Tensor, torch.nn.Parameter, torch._C._to_dlpack, getattr(Tensor, "__dlpack_c_exchange_api__", None)),
         *(float, int),
         *(Tensor.is_neg, Tensor.is_conj, "requires_grad", torch.is_grad_enabled),
+        torch._C._autograd._top_saved_tensors_default_hooks,
         *(interceptors, vars(forward_ad), "_current_level", torch.empty_like, torch.empty, ("dtype", "device")),
         *((torch.float32, torch.float64, torch.complex64, torch.complex128), torch.device("cpu")),
         torch.get_num_threads,

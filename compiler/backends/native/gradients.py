@@ -133,8 +133,10 @@ class _Pullback:
         with torch.inference_mode(False), torch.enable_grad():
             # Views keep apart operands that are one tensor, or of which one was computed from another.
             operands = [operand.view_as(operand) for operand in operands]
-            for port in self._wanted.intersection(self.unread):
-                operands[port] = operands[port].detach().requires_grad_()
+            for port in self._wanted:
+                # It was not saved, or has been frozen since the forward pass.
+                if not operands[port].requires_grad:
+                    operands[port] = operands[port].detach().requires_grad_()
             like = torch.empty((), dtype=torch.float64 if self._owner.width == 8 else torch.float32, device="cpu")
             outputs, seeds = [], []
             for column, output in zip(self._owner.routine.writes, self._owner.torch_code(like, operands), strict=True):

@@ -17,7 +17,7 @@ import torch
 from symnet.errors import SymnetRuntimeError
 
 # The source is in vectors already, so a higher level would add little but waiting.
-_FLAGS = ("-O1", "-shared", "-fPIC", "-pipe", "-w", "-fno-strict-aliasing")
+_FLAGS = ("-O1", "-shared", "-fPIC", "-fvisibility=default", "-pipe", "-w", "-fno-strict-aliasing")
 # Every operation rounds once, whatever options $CC holds.
 _IEEE = ("-fno-fast-math", "-ffp-contract=off", "-fno-math-errno")
 _LONGEST_BUILD_SECONDS = 600

@@ -1,6 +1,6 @@
 /* What every kernel starts with. It is given T (float or double), I (an integer as wide) and BYTES (of a vector). */
 typedef T V __attribute__((vector_size(BYTES)));
-typedef T Unaligned __attribute__((vector_size(BYTES), aligned(sizeof(T))));
+typedef T Unaligned __attribute__((vector_size(BYTES), aligned(1)));
 /* A condition: all bits set where it holds. */
 typedef I M __attribute__((vector_size(BYTES)));
 
