@@ -52,8 +52,8 @@ def quartic(*coefficients: Any) -> tuple[sp.Expr, ...]:
     alpha, beta, gamma, delta, epsilon = _read(coefficients, "quartic", 5)
     a, b, c = _depressed(beta / alpha, gamma / alpha, delta / alpha, epsilon / alpha)
     m = _resolvent_root(a, b, c)
-    # The chosen m is zero only for y⁴ = 0.
-    ratio = sp.Piecewise((0, _all_zero(a, b, c)), (2 * b / sp.sqrt(m), True))
+    # The chosen m is zero only for y⁴ = 0. Asking that of the values that m is made from holds under rounding too.
+    ratio = sp.Piecewise((0, _all_zero(a, *_resolvent_invariants(a, b, c))), (2 * b / sp.sqrt(m), True))
     return tuple(y - beta / (4 * alpha) for y in _depressed_roots(a, m, ratio))
 
 
@@ -72,9 +72,11 @@ def _resolvent_root(a: sp.Expr, b: sp.Expr, c: sp.Expr) -> sp.Expr:
     product, cubes = _resolvent_invariants(a, b, c)
     # The three m average -2A/3. Go outwards from there, unless u·v < 0: then the real root can be zero wherever it
     # lies, and the complex ones cannot.
-    side = sp.Piecewise((-_sign(cubes), _is_negative(product)), (-_sign(a), True))
+    sign = _sign(a)
+    side = sp.Piecewise((-_sign(cubes), _is_negative(product)), (-sign, True))
     u, v = _cube_roots(product, cubes, side)
-    return (u + v - 2 * a) / 3
+    # The sign keeps A in brackets, as in `_cube_roots`.
+    return sign * (sign * (u + v) - 2 * sign * a) / 3
 
 
 def _depressed_roots(a: sp.Expr, m: sp.Expr, ratio: sp.Expr) -> tuple[sp.Expr, ...]:
@@ -85,7 +87,9 @@ def _depressed_roots(a: sp.Expr, m: sp.Expr, ratio: sp.Expr) -> tuple[sp.Expr, .
 
 def _cube_roots(product: sp.Expr, cubes: sp.Expr, side: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
     """u and v, given u·v and u³ + v³. The larger is u, and it lies within 60° of `side`, which is 1 or -1."""
-    cube = (cubes + _sign(cubes) * sp.sqrt(cubes**2 - 4 * product**3)) / 2
+    sign = _sign(cubes)
+    # The sign keeps `cubes` in brackets. Merged into a longer sum it would round anew, perhaps to zero.
+    cube = sign * (sign * cubes / 2 + sp.sqrt(cubes**2 - 4 * product**3) / 2)
     u = side * sp.cbrt(side * cube)
     return u, sp.Piecewise((0, _all_zero(product, cubes)), (product / u, True))
 

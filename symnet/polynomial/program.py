@@ -5,8 +5,9 @@ the program puts it.
 """
 
 import functools
+import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any
 
 import sympy as sp
@@ -118,10 +119,18 @@ def compiled(recipe: Recipe, widths: tuple[int, ...], backend: str, domain: str 
     inputs = [[sp.Symbol(f"in{group}_{place}") for place in range(width)] for group, width in enumerate(widths)]
     results = recipe(*([Value(steps, symbol) for symbol in group] for group in inputs))
     program = steps, {f"out{group}": [value.symbol for value in values] for group, values in enumerate(results)}
+    net: Future[Net] = Future()
+
+    def build() -> None:
+        try:
+            net.set_result(compile(program, inputs, domain=domain, rewrite=False).fuse(backend))
+        except BaseException as error:
+            net.set_exception(error)
+
     # The graph outlives this call. In a thread of its own, its weights escape the caller's torch.func transforms,
-    # inference mode and default device.
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(lambda: compile(program, inputs, domain=domain, rewrite=False).fuse(backend)).result()
+    # inference mode and default device. A thread pool would refuse the work once the main thread has ended.
+    threading.Thread(target=build).start()
+    return net.result()
 
 
 def run(recipe: Recipe, *tensors: Tensor) -> list[Tensor]:

@@ -46,7 +46,9 @@ def _solved(coeffs: Any, *, real: bool) -> Tensor:
     # Which stages run depends on the data, so torch.compile has to call this and not trace it.
     apply = torch.compiler.disable(_Roots.apply) if torch.compiler.is_compiling() else _Roots.apply
     result: Tensor = apply(wide, dtype, real)
-    return result.to(dtype if real else torch.promote_types(dtype, torch.complex64)).to(device)
+    # Autograd keeps `result`, and callers like to overwrite the padding in theirs.
+    rounded = result.to(dtype if real else torch.promote_types(dtype, torch.complex64), copy=result.requires_grad)
+    return rounded.to(device)
 
 
 def _read(coeffs: Any) -> Tensor:

@@ -117,3 +117,12 @@ def test_graphs_first_built_under_other_modes_work_outside_them():
     expected = hessian(smaller)(row)
     torch.testing.assert_close(torch.autograd.functional.hessian(smaller, row), expected)
     torch.testing.assert_close(jacfwd(jacfwd(smaller))(row), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
+def test_the_padding_may_be_overwritten_before_the_backward_pass(dtype):
+    coefficients = torch.tensor([1, 0, 0, 0, -1], dtype=dtype, requires_grad=True)
+    found = symnet.real_roots(coefficients)
+    found[found.isnan()] = torch.inf
+    found.min().backward()
+    assert coefficients.grad.tolist() == [0.25, -0.25, 0.25, -0.25, 0.25]

@@ -50,7 +50,9 @@ def test_the_shift_depresses_the_quartic():
     assert sp.Poly(shifted, y).all_coeffs() == [1, 0, *formulas._depressed(b, c, d, e)]
 
 
-def test_the_chosen_s_solves_the_resolvent(monkeypatch):
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_chosen_s_solves_the_resolvent(monkeypatch, sign):
+    monkeypatch.setattr(formulas, "_sign", lambda value: sign)
     monkeypatch.setattr(formulas, "_cube_roots", lambda product, cubes, side: (u, v))
     product, cubes = formulas._resolvent_invariants(A, B, C)
     value = RESOLVENT.subs(s, (formulas._resolvent_root(A, B, C) + A) / 2)
@@ -80,6 +82,14 @@ def test_compiled_formulas_solve_every_small_integer_polynomial(degree):
     # Among them are biquadratics with 2s = A, and roots of every multiplicity.
     rows = itertools.product([1, -3], *[range(-4, 7)] * degree)
     assert_solves(BY_DEGREE[degree](SYMBOLS[: degree + 1]), torch.tensor(list(rows), dtype=torch.float64))
+
+
+@pytest.mark.parametrize("pattern", ["aaa", "aab", "aaaa", "aaab", "aabb"])
+def test_compiled_formulas_solve_repeated_roots_whose_coefficients_were_rounded(pattern):
+    tenths = torch.arange(-30, 31, dtype=torch.float64) / 10
+    a, b, lead = torch.cartesian_prod(tenths, tenths[::3], tenths[31::2]).T
+    rows = lead[:, None] * coefficients_of(torch.stack([{"a": a, "b": b}[name] for name in pattern], dim=1))
+    assert_solves(BY_DEGREE[len(pattern)](SYMBOLS[: len(pattern) + 1]), rows)
 
 
 def test_compiled_formulas_are_accurate_beside_a_biquadratic():

@@ -127,3 +127,10 @@ def test_bad_input_is_a_clear_error(solver, coefficients, error, message):
     with pytest.raises(error, match=message) as caught:
         solver(coefficients)
     assert isinstance(caught.value, symnet.SymnetError)
+
+
+def test_a_first_call_from_a_thread_that_outlives_the_main_one(monkeypatch):
+    # What Python sets when the main thread ends, before it waits for the others.
+    monkeypatch.setattr("concurrent.futures.thread._shutdown", True)
+    monkeypatch.setattr(program, "compiled", program.compiled.__wrapped__)
+    assert symnet.real_roots([2, -1]).tolist() == [0.5]
