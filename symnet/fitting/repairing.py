@@ -71,10 +71,8 @@ def repair(
     samples = read_samples(formula, data, target)
     if formula.layout.kind != "scalar":
         raise UnsupportedError("repair takes a formula with one result. Repair its entries one by one")
-    if net.domain == "complex" or np.iscomplexobj(samples.target) or any(x.is_complex() for x in samples.inputs):
-        raise UnsupportedError(
-            'repair takes real data and a real formula. Compile this one with trainable="units" and use fit'
-        )
+    if np.iscomplexobj(samples.target) or any(column.is_complex() for column in samples.inputs):
+        raise UnsupportedError('repair takes real data. For complex data, compile with trainable="units" and use fit')
     if len(samples.target) < _FEWEST_ROWS:
         raise SymnetValueError(f"repair needs at least {_FEWEST_ROWS} rows to tell a fault from noise. Give more")
 
@@ -109,7 +107,7 @@ def repair(
 
 
 def _other_side(equation: sympy.Equality, target: Any) -> Any:
-    """As a formula, y = f(x) is y - f(x), which matches the target y best with f struck out."""
+    """The side that predicts the target."""
     name = name_of(target) if isinstance(target, str | sympy.Symbol) else None
     for side, other in (equation.args, equation.args[::-1]):
         if isinstance(side, sympy.Symbol) and side.name == name:

@@ -167,7 +167,18 @@ def _weights(layout: Layout, given: Any, columns: Columns, batch: tuple[int, ...
     return np.broadcast_to(weights, (len(weights), outputs))
 
 
+def _check_not_an_equation(formula: Formula, target: Any) -> None:
+    """y == f(x) compiles to y - f(x), which matches the target y best with f struck out."""
+    if formula.layout.kind == "scalar" and _is_name(target) and (output := formula.graph.outputs[0]).op == "sum":
+        name = name_of(target)
+        if any(term.op == "input" and formula.inputs[term.attr[0]].name == name for term in output.args):
+            raise SymnetValueError(
+                f"the target {name!r} is a term of the formula, as in an equation. Give only the side that predicts it"
+            )
+
+
 def read_samples(formula: Formula, data: Any, target: Any, weights: Any = None) -> Samples:
+    _check_not_an_equation(formula, target)
     columns = Columns(data)
     inputs = columns.inputs(formula.inputs)
     parts = _parts(formula.layout, target, columns, "the target")

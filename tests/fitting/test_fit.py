@@ -355,3 +355,9 @@ def test_a_frame_without_names_is_an_array_and_a_seed_may_be_negative():
 def test_none_in_a_list_is_named_by_its_row():
     with pytest.raises(symnet.SymnetError, match="column 'x' is NaN in row 1"):
         symnet.fit(decay(), {"x": [1, None, 3]}, [1, 2, 3])
+
+
+@pytest.mark.parametrize("equation", ["y == a*x", "a*x + 1 == y", sp.Eq(sp.Symbol("y"), sp.Symbol("a"))])
+def test_an_equation_is_not_fitted_to_its_own_side(equation):
+    with pytest.raises(symnet.SymnetError, match="the target 'y' is a term of the formula"):
+        symnet.fit(symnet.compile(equation, parameters={"a": 1}), {"x": X, "y": 2 * X}, "y")

@@ -153,8 +153,3 @@ def test_an_equation_is_repaired_on_the_side_that_predicts_the_target():
         assert symnet.repair(equation, data, "z").expr == x * y**2
     with pytest.raises(symnet.SymnetError, match="neither side"):
         symnet.repair(sp.Eq(z, x * y), data, data["z"])
-
-
-def test_a_complex_formula_is_refused():
-    with pytest.raises(symnet.SymnetError, match="a real formula"):
-        symnet.repair(sp.I * x, *sample(x + y))
