@@ -30,7 +30,6 @@ POINTS = [(0.7, -1.3), (2.5, 0.4)]
         (sp.BlockMatrix([[M, F]]), lambda m, f: torch.cat([m, f], -1)),
         ((M * F)[2, 1] + M.I[0, 1], lambda m, f: (m @ f)[..., 2, 1] + m.inverse()[..., 0, 1]),
     ],
-    ids=str,
 )
 def test_matrix_expressions(backend, expr, reference):
     torch.manual_seed(0)
