@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from symnet.compiler.backends.arguments import as_tensor, check_trailing_axes
+from symnet.compiler.collector import collector_paused
 from symnet.compiler.frontend.naming import head
 from symnet.compiler.frontend.reading import read_formula
 from symnet.compiler.passes.constants import holds_non_real_constant
@@ -65,7 +66,7 @@ def compile(
     library = load_library(ops)
 
     # Parameters made in inference mode could never be trained.
-    with torch.inference_mode(False):
+    with torch.inference_mode(False), collector_paused():
         values = [_starting_value(key, value) for key, value in parameters.items()]
         complex_parameters = frozenset(slot for slot, value in enumerate(values) if value.is_complex())
         if complex_parameters and domain == "real":

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from symnet.compiler.backends.forward import Program, build_forward, build_trace
 from symnet.compiler.backends.selection import BACKENDS, fused_forward
+from symnet.compiler.collector import collector_paused
 from symnet.compiler.formula import Formula
 from symnet.compiler.frontend.exporter import Values, arrange, export_nodes, number
 from symnet.compiler.graph import Graph, Node, Number, as_float
@@ -170,6 +171,7 @@ class Net(nn.Module):
         fused.register_load_state_dict_post_hook(_after_loading)
         return fused
 
+    @collector_paused()
     def _lower(self, lowered: Lowered | None = None) -> None:
         self._lowered = lowered or lower(
             self._formula, self._settings, self.units, exact=self._exact, live_units=not self._frozen
@@ -188,6 +190,7 @@ class Net(nn.Module):
         has_weights = bool(self.params or self.functions or self.tuned) or not self._frozen
         return Program(self._formula, graph, self._settings.is_complex, *keys, has_weights)
 
+    @collector_paused()
     def _build(self) -> None:
         if self._fusion:
             trained_ops = {} if self._settings.is_complex else self._trained_ops()

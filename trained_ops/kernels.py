@@ -6,9 +6,6 @@ from torch import Tensor
 with torch.inference_mode(False):
     _ONES = {dtype: torch.ones((), dtype=dtype, device="cpu") for dtype in (torch.float32, torch.float64)}
 
-# Before torch 2.7, exporting cannot be told from compiling.
-is_exporting = getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)
-
 
 def sign_of(x: Tensor) -> Tensor:
     """Give ±1 by the sign bit, with no gradient. It is never 0, so `x * sign_of(x)` keeps its slope at 0.
@@ -16,7 +13,7 @@ def sign_of(x: Tensor) -> Tensor:
     >>> sign_of(torch.tensor([-2.0, -0.0, 0.0, 3.0]))
     tensor([-1., -1.,  1.,  1.])
     """
-    if is_exporting():
+    if torch.compiler.is_exporting():
         # ONNX has no copysign. The reciprocal tells -0.0 from 0.0.
         return 1 - 2 * (x.detach() + x.detach().reciprocal() < 0).to(x.dtype)
     # The shared constant saves an allocation, but suits neither other devices nor tracers' fake tensors.

@@ -11,7 +11,6 @@ from torch import Tensor
 from symnet.compiler.graph import Node
 from symnet.compiler.operators.pair import HALF, Pair, choose, is_zero, polar
 from symnet.compiler.operators.record import define
-from symnet.trained_ops.kernels import is_exporting
 
 
 def _expm1(x: Tensor) -> Tensor:
@@ -42,7 +41,7 @@ def _complex_log1p(z: Pair) -> Pair:
 
 
 def _hypot(x: Tensor, y: Tensor) -> Tensor:
-    if not is_exporting():
+    if not torch.compiler.is_exporting():
         return torch.hypot(x, y)
     # ONNX has no hypot.
     larger = torch.maximum(x.detach().abs(), y.detach().abs())

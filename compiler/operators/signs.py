@@ -7,7 +7,21 @@ import torch
 from torch import Tensor
 
 from symnet.compiler.operators.record import define, flat
-from symnet.trained_ops.kernels import sign_of
+
+with torch.inference_mode(False):
+    _MINUS_ONE = torch.tensor(-1, dtype=torch.int8, device="cpu")
+
+
+def _sign_of(x: Tensor) -> Tensor:
+    if type(x) is not Tensor or torch.compiler.is_exporting():
+        return 2 * (x > 0).to(x.dtype) - 1
+    # One byte a row: on large batches, memory is what the signs cost.
+    return torch.add(_MINUS_ONE, x > 0, alpha=2)
+
+
+def _magnitude(x: Tensor) -> Tensor:
+    # One kernel each way, which saves nothing for the backward pass but x. ONNX has it in float32 only.
+    return x * _sign_of(x) if torch.compiler.is_exporting() else torch.nn.functional.leaky_relu(x, -1.0)
 
 
 def _nan_if_negative(value: Tensor, radicand: Tensor) -> Tensor:
@@ -17,16 +31,24 @@ def _nan_if_negative(value: Tensor, radicand: Tensor) -> Tensor:
 _SIGN = {"kind": "sign", "ulps": 0}
 _TIMES = {"arity": 2, "meaning": sympy.Mul, "kernel": torch.mul, "c": "{0} * {1}", **_SIGN}
 
-# Never 0, and with no gradient: x * sign_of(x) then has the right slope at 0, which abs(x) has not.
+# Zero counts as negative, in both of these. Their product is then x with the right slope at 0, where abs(x) has none.
 define(
     "sign_of",
-    meaning=lambda x: sympy.Piecewise((-1, x < 0), (1, True)),
-    kernel=sign_of,
+    meaning=lambda x: sympy.Piecewise((1, x > 0), (-1, True)),
+    kernel=_sign_of,
     partials=flat,
-    c="copysign(1.0, {0})",
+    c="{0} > 0 ? 1 : -1",
     **_SIGN,
 )
-define("magnitude", partials=lambda y, x, sign: (sign, None), nonnegative=True, **_TIMES)
+define(
+    "magnitude",
+    meaning=sympy.Abs,
+    kernel=_magnitude,
+    partials=lambda y, x: (x.call("sign_of"),),
+    c="{0} > 0 ? {0} : -{0}",
+    nonnegative=True,
+    **_SIGN,
+)
 define("sign_product", partials=flat, **_TIMES)
 define("apply_sign", partials=lambda y, x, sign: (sign, None), **_TIMES)
 define("negate", meaning=lambda x: -x, kernel=torch.neg, partials=lambda y, x: (-1,), c="-{0}", **_SIGN)

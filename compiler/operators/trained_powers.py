@@ -28,7 +28,7 @@ define(
     "even_power",
     arity=2,
     meaning=lambda x, w: sympy.Abs(x) ** w,
-    expand=lambda x, w: x.call("magnitude", x.call("sign_of")).call("live_power", w),
+    expand=lambda x, w: x.call("magnitude").call("live_power", w),
     partials=lambda y, x, w: (w * x.call("odd_power", w - 1), _by_exponent(y, x)),
 )
 define(

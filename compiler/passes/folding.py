@@ -17,10 +17,6 @@ def _weighted_sum(weights: Sequence[Number], operands: Sequence[Node]) -> Node:
     return operands[0].graph.sum(terms, (-1 if weight < 0 else 1 for weight in weights))
 
 
-def _magnitude(x: Node) -> Node:
-    return x.call("magnitude", x.call("sign_of"))
-
-
 def _exponents(layer: LayerReadout, gain: float) -> list[Number]:
     return [weight * gain for weight in layer.weights[0]]
 
@@ -33,7 +29,9 @@ def _single_layer(layer: LayerReadout, gain: float, operands: Sequence[Node]) ->
     """A constant gate and no epsilon: the formula of `trained_ops.formulas.gated_product`."""
     assert layer.gate is not None
     (share,), exponents = layer.gate, _exponents(layer, gain)
-    bases = [x if len(operands) == 1 or e % 1 == 0 else _magnitude(x) for x, e in zip(operands, exponents, strict=True)]
+    bases = [
+        x if len(operands) == 1 or e % 1 == 0 else x.call("magnitude") for x, e in zip(operands, exponents, strict=True)
+    ]
     product = operands[0].graph.product(bases, exponents)
     if not share:
         return product
@@ -65,7 +63,7 @@ def _trained_op(op: OpReadout, operands: Sequence[Node]) -> Node:
     bases, signs = [], []
     for x, weight, odd in zip(operands, op.weights, op.odd, strict=True):
         keeps_sign = weight % 1 == 0 and odd == bool(weight % 2)
-        bases.append(x if keeps_sign else x.call("abs") if weight == 1 else _magnitude(x))
+        bases.append(x if keeps_sign else x.call("abs") if weight == 1 else x.call("magnitude"))
         signs += [x.call("sign_of")] * (odd and not keeps_sign)
     result = graph.product((graph.product(bases, op.weights), *signs))
     for arguments, sign in op.radicands:

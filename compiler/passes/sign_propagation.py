@@ -41,8 +41,7 @@ class _Propagator:
             elif self.nonnegative(node):
                 self.splits[node] = _Split(value)
             else:
-                sign = value.call("sign_of")
-                self.splits[node] = _Split(value.call("magnitude", sign), sign)
+                self.splits[node] = _Split(value.call("magnitude"), value.call("sign_of"))
         return self.splits[node]
 
     def visit(self, node: Node) -> None:
