@@ -98,7 +98,7 @@ class Signature:
         if self._all_scalar and isinstance(first := given[0], Tensor):
             # Most calls need nothing done, and finding that out is most of what a small call costs.
             dtype, shape, device = first.dtype, first.shape, first.device
-            for value in given:
+            for value in given[1:]:
                 if not isinstance(value, Tensor) or value.dtype is not dtype or value.shape != shape:
                     break
                 if value.device != device:
