@@ -97,6 +97,9 @@ class CodeWriter:
         return "".join(f" {'+' if sign == 1 else '-'} {term}" for term, sign in terms).removeprefix(" +").lstrip()
 
     def _product(self, factors: Sequence[str], exponents: Sequence[Any]) -> str:
+        if len(factors) == 1 and exponents[0] < -1:
+            # The gradient of 1/xⁿ would overflow sooner.
+            return f"{self.refer(power)}({factors[0]}, {self.refer(as_float(exponents[0]))})"
         above: list[str] = []
         below: list[str] = []
         for factor, exponent in zip(factors, exponents, strict=True):

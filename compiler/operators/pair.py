@@ -148,6 +148,10 @@ class Pair:
         """The principal power."""
         if self.is_real and exponent % 1 == 0:
             return Pair(self.re**exponent)
+        if exponent < -1:
+            # The gradient of 1/zⁿ would overflow sooner. On the cut, only whole powers pass through a reciprocal.
+            whole, rest = divmod(-exponent, 1)
+            return (1 / self) ** whole / self**rest if rest else (1 / self) ** whole
         if exponent < 0:
             return 1 / self**-exponent
         if exponent == HALF:

@@ -64,6 +64,9 @@ class _Splitter:
         return self.graph.sum(*zip(*terms, strict=True)) if terms else None
 
     def _product(self, factors: Sequence[Pair], exponents: Sequence[Any]) -> Pair:
+        if len(factors) == 1 and not (factors[0].is_real and self.nonnegative(factors[0].re)):
+            power: Pair = factors[0] ** exponents[0]
+            return power
         real: list[tuple[Node, Any]] = []
         above: list[Pair] = []
         below: list[Pair] = []

@@ -12,6 +12,8 @@ from symnet.trained_ops.unit import GNALUUnit
 LONGEST_CHAIN = 32
 # A power by squaring is off by up to half an ulp per unit of its exponent; past this one a root unit does better.
 _HIGHEST_COMPOSED_POWER = 16
+# Dividing more often than this costs more than a root unit does.
+_MOST_DIVISIONS = 3
 # Any higher power of a float64 is 0, 1 or infinite already.
 _HIGHEST_POWER = 1e300
 
@@ -57,6 +59,8 @@ class _Decomposer:
             return total if sign == 1 else total.call("negate")
         if node.op != "product":
             return None
+        if len(args) == 1 and node.attr[0] < -1 and "sqrt" in self.scalable:
+            return self._negative_power(args[0], node.attr[0])
         above: list[Node] = []
         below: list[Node] = []
         for factor, exponent in zip(args, node.attr, strict=True):
@@ -68,23 +72,31 @@ class _Decomposer:
         numerator = functools.reduce(multiply, above) if above else graph.constant(1)
         return _unit("div", numerator, functools.reduce(multiply, below)) if below else numerator
 
+    def _negative_power(self, base: Node, exponent: Number) -> Node:
+        """Not 1/xⁿ, whose gradient passes through 1/x²ⁿ, and overflows long before the true one does."""
+        if exponent % 1 or -exponent > _MOST_DIVISIONS:
+            return self._scaled_root(base, exponent)
+        return functools.reduce(functools.partial(_unit, "div"), [base] * int(-exponent), base.graph.constant(1))
+
+    def _scaled_root(self, base: Node, exponent: Number) -> Node:
+        ratio = Fraction(exponent)
+        if ratio.denominator == 3 and "cbrt" in self.scalable and abs(ratio) < _HIGHEST_POWER:
+            return base.graph.add("unit", (base,), _CALLS["cbrt"]._replace(gain=ratio.numerator))
+        gain = 2 * float(max(-_HIGHEST_POWER, min(exponent, _HIGHEST_POWER)))
+        odd = bool(exponent % 2) if ratio.denominator == 1 else None
+        call = UnitCall("sqrt", True, (odd,), int(gain) if gain % 1 == 0 and abs(gain) < 2**53 else gain)
+        return base.graph.add("unit", (base,), call)
+
     def _power(self, base: Node, exponent: Number) -> Node:
-        graph, is_whole = base.graph, exponent % 1 == 0
-        if is_whole and (exponent <= _HIGHEST_COMPOSED_POWER or "sqrt" not in self.scalable):
+        if exponent % 1 == 0 and (exponent <= _HIGHEST_COMPOSED_POWER or "sqrt" not in self.scalable):
             result = base
             for bit in bin(int(exponent))[3:]:
                 result = _unit("square", result) if "square" in self.library else _unit("mul", result, result)
                 result = _unit("mul", result, base) if bit == "1" else result
             return result
         ratio = Fraction(exponent)
-        if ratio.denominator == 3 and "cbrt" in self.scalable and exponent < _HIGHEST_POWER:
-            return graph.add("unit", (base,), _CALLS["cbrt"]._replace(gain=ratio.numerator))
-        if "sqrt" in self.scalable:
-            gain = 2 * float(min(exponent, _HIGHEST_POWER))
-            odd = bool(exponent % 2) if is_whole else None
-            return graph.add(
-                "unit", (base,), UnitCall("sqrt", True, (odd,), int(gain) if gain % 1 == 0 and gain < 2**53 else gain)
-            )
+        if "sqrt" in self.scalable or (ratio.denominator == 3 and "cbrt" in self.scalable):
+            return self._scaled_root(base, exponent)
         if ratio.denominator in (2, 4, 8):
             # The paper's layers take |x| themselves, and would give a negative number a root.
             root = _unit("sqrt", base).call("nan_if_negative", base)

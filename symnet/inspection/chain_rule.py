@@ -89,7 +89,7 @@ class ChainRule:
             return None
         try:
             factors = step.operands if step.kind is Kind.PRODUCT else (place,)
-            divisors = [factor for factor in factors if self._is_reciprocal(run, factor)]
+            divisors = [factor for factor in factors if factor != place and self._is_reciprocal(run, factor)]
             run.arithmetic.check_partial_products([adjoint.paths, *(run.known(f).size for f in (*factors, *divisors))])
         except NoBound as failure:
             return failure.reason

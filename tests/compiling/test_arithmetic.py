@@ -138,3 +138,15 @@ def test_to_sympy_gives_the_formula_back(expr):
 
 def test_a_negated_difference_keeps_the_sign_of_its_zero():
     assert symnet.compile("1/-(x - y)")(1, 1).item() == -math.inf
+
+
+@on_all_backends
+@pytest.mark.parametrize("exponent", [2, 3, 4, 7, 12, 25, sp.Rational(3, 2), sp.Rational(7, 3), 2.6])
+@pytest.mark.parametrize("domain", ["real", "complex"])
+def test_a_negative_power_has_its_gradient_wherever_that_fits(backend, exponent, domain):
+    size = 10.0 ** (285 / float(exponent + 1))
+    turns = [1, -1, 0.6 + 0.8j] if domain == "complex" else [1, -1] if exponent % 1 == 0 else [1]
+    net = using(backend, symnet.compile(x**-exponent, domain=domain))
+    points = [turn * magnitude for turn in turns for magnitude in (size, 1 / size)]
+    on_the_cut = 2 if domain == "complex" and exponent % 1 else 0
+    assert_matches_sympy(net, x**-exponent, points, domain=domain, unbounded=on_the_cut)
