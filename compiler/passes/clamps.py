@@ -1,5 +1,8 @@
 """Where a maximum or a selection clamps a value, neither side's infinite slope may turn the gradient into NaN."""
 
+import functools
+import operator
+
 from symnet.compiler.graph import Graph, Node
 
 # With products of whole positive powers, these have finite slopes wherever their arguments are finite.
@@ -26,7 +29,12 @@ def _clamped_rows(node: Node, known: dict[Node, Node]) -> Node | None:
         return None if not bound.is_number(0) else u < 0 if node.op == "max" else u > 0
     if node.op == "select":
         condition, if_true, if_false = node.args
-        return condition if if_true.is_number(0) else ~condition if if_false.is_number(0) else None
+        sides = [
+            side if branch.is_number(0) else side & known[branch]
+            for side, branch in ((condition, if_true), (~condition, if_false))
+            if branch.is_number(0) or branch in known
+        ]
+        return functools.reduce(operator.or_, sides) if sides else None
     if node.op == "sum" and len(node.args) == 1:
         return known.get(node.args[0])
     if node.op == "product":

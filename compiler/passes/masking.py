@@ -7,7 +7,7 @@ where the branch is not taken.
 
 import functools
 import operator
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from typing import TypeAlias
 
 from symnet.compiler.graph import Graph, Node, walk
@@ -32,15 +32,24 @@ class _Masker:
         # For the rows of a branch: those of its selection, and those of the other branch.
         self.splits: dict[Node, tuple[Rows, Node]] = {}
         self.varying: set[Node] = set()
+        # What reads a table is copied for each set of rows: outside them, an index may be out of range.
+        self.reading: set[Node] = set()
+        self.readers: dict[Node, dict[Node, Node]] = defaultdict(dict)
         for node in old.ordered():
+            if node.op == "gather" or not self.reading.isdisjoint(node.args):
+                self.reading.add(node)
             if not _stops_gradients(node) and (node.op in _SOURCES or not self.varying.isdisjoint(node.args)):
                 self.varying.add(node)
 
-    def _copy(self, root: Node) -> Node:
-        for node in walk([root], self.unguarded):
+    def _copy(self, root: Node, rows: Rows = None) -> Node:
+        copies = ChainMap(self.readers[rows], self.unguarded) if rows and root in self.reading else self.unguarded
+        for node in walk([root], copies):
             self.graph.origin = node.origin
-            self.unguarded[node] = self.graph.rebuild(node, tuple(self.unguarded[arg] for arg in node.args))
-        return self.unguarded[root]
+            args = [copies[arg] for arg in node.args]
+            if rows and node.op == "gather":
+                args = [rows.select(index, 0) for index in args]
+            (copies if node in self.reading else self.unguarded)[node] = self.graph.rebuild(node, tuple(args))
+        return copies[root]
 
     def _has_weights(self, node: Node) -> bool:
         """Such a node sums its gradient over all rows, so both its operands and its result need guards."""
@@ -50,7 +59,7 @@ class _Masker:
         """The rows in which `node` uses each of its arguments."""
         if node.op != "select":
             return [rows] * len(node.args)
-        condition = self._copy(node.args[0])
+        condition = self._copy(node.args[0], rows)
         self.graph.origin = node.origin
         taken, other = (rows & side if rows else side for side in (condition, ~condition))
         self.splits[taken], self.splits[other] = (rows, other), (rows, taken)
@@ -84,11 +93,11 @@ class _Masker:
         for node in order:
             if node not in live:
                 continue
-            args = [guarded.get(arg) or self._copy(arg) for arg in node.args]
+            args = [guarded.get(arg) or self._copy(arg, used) for arg, used in zip(node.args, edges[node], strict=True)]
             self.graph.origin = node.origin
             if (rows := live[node]) and node.op != "item":
                 for position, (arg, used) in enumerate(zip(node.args, edges[node], strict=True)):
-                    if arg in live and self._has_weights(node):
+                    if node.op == "gather" or (arg in live and self._has_weights(node)):
                         # Here the stand-in counts: it is multiplied into a weight's gradient, or is an index.
                         args[position] = rows.select(args[position], int(node.op != "gather"))
                     elif arg in live and (live[arg] is not used or arg.op == "item" or self._has_weights(arg)):

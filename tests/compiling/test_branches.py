@@ -51,6 +51,22 @@ def test_a_clamped_root_is_flat_below_zero(backend, expr):
 
 @on_all_backends
 @pytest.mark.parametrize(
+    ("base", "domain"),
+    [
+        (sp.Max(0, x), "complex"),
+        (sp.Piecewise((sp.Max(0, x), x > -5), (-x, True)), "real"),
+        (sp.Piecewise((0, x < -5), (sp.Max(0, x), True)), "real"),
+    ],
+)
+def test_a_clamp_is_seen_through_a_selection(backend, base, domain):
+    net = using(backend, symnet.compile(sp.Pow(base, sp.S.Half, evaluate=False), domain=domain))
+    real_part, at = lambda u: net(u).real.sum(), doubles(-3, 4)
+    assert_same(torch.func.jacfwd(real_part)(at), [0, 0.25])
+    assert_same(torch.func.hessian(real_part)(at), [[0, 0], [0, -1 / 32]])
+
+
+@on_all_backends
+@pytest.mark.parametrize(
     "expr", [sp.Max(sp.log(x), -100), sp.Min(-1, 2 * sp.sqrt(x)) * sp.cos(x), sp.Max(1, sp.cbrt(x), x)]
 )
 def test_the_loser_of_a_maximum_is_a_branch_not_taken(backend, expr):
@@ -78,6 +94,18 @@ def test_connectives(connective):
 
 def test_a_symbol_can_be_a_condition():
     assert symnet.compile(sp.Piecewise((y, x), (-y, True)))(torch.tensor([True, False]), 2).tolist() == [2, -2]
+
+
+@on_all_backends
+def test_an_index_in_a_condition_that_is_not_reached_may_be_out_of_range(backend):
+    table, i = sp.IndexedBase("K"), sp.Symbol("i", integer=True)
+    expr = sp.Piecewise((0, i > 1), (table[i] * x, table[i] > x), (-x, 2 * table[i] > x), (1, True))
+    net = using(backend, symnet.compile(expr, [i, x], parameters={table: [5.0, 3.0]}))
+    result = net(torch.tensor([0, 1, 1, 7]), doubles(4, 4, 8, 4))
+    assert result.tolist() == [20, -4, 1, 0]
+    assert torch.autograd.grad(result.sum(), net.params["K"])[0].tolist() == [4, 0]
+    with pytest.raises(symnet.SymnetError, match="index"):
+        net(torch.tensor([-9]), 1)
 
 
 @on_torch_backends
