@@ -1,7 +1,7 @@
 """The module that `symnet.compile` gives."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import sympy
 import torch
@@ -17,7 +17,7 @@ from symnet.compiler.passes.folding import fold_weights
 from symnet.compiler.passes.sign_propagation import insert_signs
 from symnet.compiler.passes.tuning import new_tuned_unit, tune
 from symnet.compiler.pipeline import Lowered, Settings, lower
-from symnet.errors import SymnetValueError
+from symnet.errors import SymnetTypeError, SymnetValueError
 from symnet.members import Functions, Parameters
 from symnet.summary import summary
 from symnet.trained_ops.library import Library
@@ -236,6 +236,9 @@ class Net(nn.Module):
         """The batch shape of a call, and the value of each node of `_graph()`."""
         batch, values = build_trace(self._program(self._graph()))(self, *args, **kwargs)
         return batch, dict(zip(self._graph().ordered(), values, strict=True))
+
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise SymnetTypeError("torch.jit.script cannot read a generated forward. Use torch.export or torch.jit.trace")
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         state = self.__getstate__()

@@ -33,6 +33,8 @@ Prepared = tuple[Sequence[Tensor], Tensor, tuple[int, ...], torch.dtype | None]
 def as_tensor(value: Any, name: str) -> tuple[Tensor, bool]:
     """`value` as a tensor, and whether it has a dtype of its own. Python's numbers and lists have not."""
     if isinstance(value, Tensor):
+        if value.layout != torch.strided:
+            raise SymnetTypeError(f"{name!r} has the layout {value.layout}. Give a dense tensor, as from .to_dense()")
         return value, True
     if isinstance(value, float | complex):
         return torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else torch.complex128), False
@@ -101,10 +103,10 @@ class Signature:
             for value in given[1:]:
                 if not isinstance(value, Tensor) or value.dtype is not dtype or value.shape != shape:
                     break
-                if value.device != device:
+                if value.device != device or value.layout != torch.strided:
                     break
             else:
-                if dtype is torch.float64 or dtype is torch.float32:
+                if (dtype is torch.float64 or dtype is torch.float32) and first.layout == torch.strided:
                     return given, first, shape, None
         return self._convert(module, given)
 

@@ -105,3 +105,19 @@ def test_a_trace_takes_other_batches_and_masks_its_branches(backend):
     traced, at = torch.jit.trace(net, doubles(1, 2)), doubles(-1, 4, 25, grad=True)
     assert_same(traced(at), [-3, 5, 12.5])
     assert_same(torch.autograd.grad(traced(at).sum(), at)[0], [3, 0.625, 0.25])
+
+
+@on_all_backends
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_scripting_is_refused_with_a_remedy(backend):
+    with pytest.raises(symnet.SymnetError, match=r"torch\.export"):
+        torch.jit.script(torch.nn.Sequential(using(backend, symnet.compile(x + 1))))
+
+
+@on_all_backends
+@pytest.mark.parametrize("position", [0, 1])
+def test_a_sparse_input_is_refused_with_a_remedy(backend, position):
+    given = [doubles(0, 2), doubles(3, 0)]
+    given[position] = given[position].to_sparse()
+    with pytest.raises(symnet.SymnetError, match=f"'{'xy'[position]}'.*to_dense"):
+        using(backend, symnet.compile("x + cos(y)"))(*given)
