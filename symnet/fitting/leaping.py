@@ -1,4 +1,6 @@
-"""Leaps in one parameter, for where a trust region stops only because its steps are too short to be felt."""
+"""Leaps in the parameters, for where a trust region stops only because its steps are too short to be felt."""
+
+import itertools
 
 import numpy as np
 
@@ -13,19 +15,24 @@ _WRONG_SCALE = 1e4
 
 
 def minimise(objective: Objective, start: Array, box: Box, budget: int) -> Minimum:
-    """From `start`, and if that is on the wrong scale, as 1 is for Planck's constant, from a rescaled one too."""
+    """From `start`; and if that fails, or is on the wrong scale as 1 is for Planck's constant, from a rescaled one."""
     last_evaluation = objective.model.evaluations + budget
     ratio = abs(objective.target).max() / abs(objective.model.values(start)).max()
     best = _descend_and_leap(objective, start, box, last_evaluation)
     if objective.loss or _is_exact(objective, best.point) or not 0 < ratio < np.inf:
         return best
-    if max(ratio, 1 / ratio) > _WRONG_SCALE and objective.model.evaluations + 2 * len(start) < last_evaluation:
-        leaps = [leap for factor in (ratio, 1 / ratio) for leap in _one_by_one(start, np.clip(start * factor, *box))]
-        nearest = min(leaps, key=objective.cost_at)
-        if objective.is_finite(nearest):
-            other = _descend_and_leap(objective, nearest, box, last_evaluation)
-            return other if other.cost < best.cost else best
-    return best
+    if best.converged and max(ratio, 1 / ratio) <= _WRONG_SCALE:
+        return best
+    # The first descent may have spent everything on creeping along the edge of the formula's domain.
+    last_evaluation = max(last_evaluation, objective.model.evaluations + budget // 8)
+    if objective.model.evaluations + 2 * len(start) + 2 >= last_evaluation:
+        return best
+    leaps = [np.clip(start * factor**moved, *box) for factor in (ratio, 1 / ratio) for moved in _groups(start)]
+    nearest = min(leaps, key=objective.cost_at)
+    if not objective.is_finite(nearest):
+        return best
+    other = _descend_and_leap(objective, _rescaled(objective, nearest, box, last_evaluation), box, last_evaluation)
+    return other if other.cost < best.cost else best
 
 
 def _descend_and_leap(objective: Objective, start: Array, box: Box, last_evaluation: int) -> Minimum:
@@ -35,11 +42,30 @@ def _descend_and_leap(objective: Objective, start: Array, box: Box, last_evaluat
             return best._replace(converged=True)
         if objective.loss or not best.converged or not len(leaps := _promising_leaps(objective, best, box)):
             return best
-        start = min(leaps, key=objective.cost_at)
-        if not objective.cost_at(start) < best.cost * (1 - _FELT_SHARE):
+        start, felt = min(leaps, key=objective.cost_at), best.cost * (1 - _FELT_SHARE)
+        if not objective.cost_at(start) < felt:
+            start = _rescaled(objective, best.point, box, last_evaluation)
+        if not objective.cost_at(start) < felt:
             # The slopes mislead at a kink, which is a minimum, and where any move is NaN, which is not.
             return best._replace(converged=any(map(objective.is_finite, best.point + 1e-6 * (leaps - best.point))))
     return Minimum(start, objective.cost_at(start), False)
+
+
+def _rescaled(objective: Objective, point: Array, box: Box, last_evaluation: int) -> Array:
+    """Parameters grown or shrunk by ever larger factors, for as long as that helps. Unlike a step, it flips no sign."""
+    cost = objective.cost_at(point)
+    for moved, factor in itertools.product(_groups(point), (0.5, 2.0)):
+        while objective.model.evaluations < last_evaluation:
+            trial = np.clip(point * factor**moved, *box)
+            if not (new_cost := objective.cost_at(trial)) < cost:
+                break
+            point, cost, factor = trial, new_cost, factor * factor
+    return point
+
+
+def _groups(point: Array) -> Array:
+    """Rows that mark all the parameters together, and then each alone."""
+    return np.vstack([np.ones(len(point)), np.eye(len(point))])
 
 
 def _is_exact(objective: Objective, point: Array) -> bool:
@@ -53,10 +79,6 @@ def _promising_leaps(objective: Objective, minimum: Minimum, box: Box) -> Array:
     point, norms = minimum.point, objective.factors(minimum.point).norms
     slopes = objective.residuals(point) @ (objective.jacobian(point) / norms)
     moved = np.clip(point - slopes / norms, *box)
-    leaps: Array = _one_by_one(point, moved)[(point - moved) * norms * slopes > _FELT_SHARE * minimum.cost]
+    promising = (point - moved) * norms * slopes > _FELT_SHARE * minimum.cost
+    leaps: Array = np.where(np.eye(len(point), dtype=bool), moved, point)[promising]
     return leaps
-
-
-def _one_by_one(point: Array, moved: Array) -> Array:
-    """Row i is `point` with parameter i from `moved`."""
-    return np.where(np.eye(len(point), dtype=bool), moved, point)

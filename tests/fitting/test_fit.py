@@ -336,6 +336,15 @@ def test_a_start_on_the_wrong_scale(text, others, size, bounds):
     assert result.converged and result.params == pytest.approx(truth, rel=1e-9, abs=0)
 
 
+@pytest.mark.parametrize("start", [(1e5, 1e5), (1e20, 1e20), (1e30, 1), (1, 1e60)])
+@pytest.mark.parametrize("text", ["sqrt(a*x + b)", "log(a*x + b)", "(a*x^2 + b)^(1/3)"])
+def test_a_start_from_which_steps_run_into_the_edge_of_the_domain(text, start):
+    truth = {"a": 2, "b": 3}
+    target = symnet.compile(text, parameters=truth)(X).detach()
+    result = symnet.fit(symnet.compile(text, parameters=dict(zip(truth, start, strict=True))), X, target)
+    assert result.converged and result.params == pytest.approx(truth, rel=1e-9, abs=0)
+
+
 def test_a_parameter_that_cannot_move_has_not_converged():
     result = symnet.fit(symnet.compile("x^a", parameters={"a": 2}), X - 2, abs(X - 2) ** 2.5)
     assert (result.params, result.converged) == ({"a": 2}, False)
