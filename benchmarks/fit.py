@@ -4,7 +4,7 @@
 
 Digits are those that agree with the certified values, for the worst parameter. symnet and curve_fit run to their own
 end. L-BFGS is stopped as soon as it is within a millionth of the certified loss; if it is not within 2,000
-evaluations, its time is marked with ">".
+evaluations, its time is marked with ">". "symnet, stopped" is stopped by the same rule.
 Times are the least of several runs, in float64 on one thread, and leave out building the model.
 """
 
@@ -15,6 +15,7 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 import sympy as sp
@@ -24,6 +25,8 @@ from scipy.optimize import curve_fit
 
 import symnet
 from benchmarks.corpus import read_rows
+from symnet.fitting import least_squares
+from symnet.fitting.objective import Objective
 
 MOST_EVALUATIONS = 2000
 
@@ -49,6 +52,29 @@ def with_symnet(problem: Problem) -> Callable[[], Outcome]:
     def run() -> Outcome:
         result = symnet.fit(net, {"x": problem.x}, problem.y, progress=False)
         return Outcome(result.params, result.stderr, result.evaluations, result.loss <= problem.goal)
+
+    return run
+
+
+def with_symnet_stopped(problem: Problem) -> Callable[[], Outcome]:
+    """The same call, set-up included, interrupted at the loss at which L-BFGS is."""
+    net = symnet.compile(problem.expr, parameters=problem.start)
+
+    class Stopping(Objective):
+        def mean_square(self, errors: Any) -> float:
+            if (loss := super().mean_square(errors)) <= problem.goal:
+                raise StopIteration(self.model.evaluations)
+            return loss
+
+    patch = mock.patch.object(least_squares, "Objective", Stopping)
+
+    def run() -> Outcome:
+        try:
+            with patch:
+                result = symnet.fit(net, {"x": problem.x}, problem.y, progress=False)
+        except StopIteration as stop:
+            return Outcome({name: value.item() for name, value in net.params.items()}, {}, stop.value, True)
+        return Outcome(result.params, {}, result.evaluations, False)
 
     return run
 
@@ -117,7 +143,12 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="one run of each")
     options = parser.parse_args()
     torch.set_num_threads(1)
-    fitters = {"symnet": with_symnet, "sympytorch + L-BFGS": with_sympytorch, "curve_fit": with_curve_fit}
+    fitters = {
+        "symnet": with_symnet,
+        "symnet, stopped": with_symnet_stopped,
+        "sympytorch + L-BFGS": with_sympytorch,
+        "curve_fit": with_curve_fit,
+    }
     print("| set | start | fitter | digits | digits of errors | evaluations | ms | time / symnet's |")
     print("|---" * 8 + "|")
     for row in read_rows(options.corpus):
@@ -126,7 +157,7 @@ def main() -> None:
             problem = Problem(sp.sympify(row["expr"]), start, x, y, row["rss"] / len(y) * (1 + 1e-6))
             with np.errstate(all="ignore"):
                 results = {
-                    name: timed(functools.partial(fitter, problem), 1 if options.quick else 3)
+                    name: timed(functools.partial(fitter, problem), 1 if options.quick else 7)
                     for name, fitter in fitters.items()
                 }
             for name, (outcome, seconds) in results.items():

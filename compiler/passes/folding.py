@@ -81,8 +81,8 @@ def _signs_cancel(call: UnitCall, layers: Sequence[LayerReadout]) -> bool:
 
 def fold_weights(graph: Graph, library: Library, trained_ops: Mapping[int, OpReadout]) -> Graph:
     """`graph`, which has no sign nodes yet, with no units left. `trained_ops` are by function slot."""
-    readouts = {name: library[name].read_out() for name in library}
     calls = {node.attr for node in graph.ordered() if node.op == "unit" and not node.attr.tuned}
+    readouts = {name: library[name].read_out() for name in {call.name for call in calls}}
     if not all(_signs_cancel(call, readouts[call.name]) for call in calls):
         graph = insert_signs(graph)
 
