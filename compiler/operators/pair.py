@@ -125,7 +125,7 @@ class Pair:
         if c is None:
             return self.turned(-1) / d
         # Scaling keeps c² + d² in range. The quotient does not depend on the scale, so it takes no gradient.
-        scale = c.call("abs").call("max", d.call("abs")).call("detach")
+        scale = c.call("detach").call("abs").call("max", d.call("detach").call("abs"))
         c, d = c / scale, d / scale
         # Halving both sides keeps the numerator's sums in range as well.
         return self * Pair(c * HALF, d * -HALF) / ((c**2 + d**2) * HALF) / scale

@@ -66,7 +66,7 @@ def lift_clamps(graph: Graph) -> Graph:
         rows = _clamped_rows(kept, clamped)
         if node.op == "product" and any(arg in clamped for arg in args):
             kept = new.product(*zip(*map(root, args, node.attr), strict=True))
-        if not (_is_tame(node) and wild.isdisjoint(node.args)):
+        if node.op != "detach" and not (_is_tame(node) and wild.isdisjoint(node.args)):
             wild.add(node)
             kept = _as_branches(kept) if node.op in ("max", "min") else kept
         if rows:
