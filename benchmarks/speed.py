@@ -1,9 +1,9 @@
 """Speed beside sympytorch and lambdify, as geometric means over the formulas of a corpus file.
 
-    python -m benchmarks.speed feynman.jsonl [--compile] [--every 6] [--threads 1 2] [--device cuda]
+    python -m benchmarks.speed feynman.jsonl [--compile] [--every 6] [--threads 1 2] [--signed] [--device cuda]
 
 `--compile` adds `torch.compile` on top of lambdify and of `fuse("torch")`. Each of those builds takes seconds, so
-`--every` thins the corpus.
+`--every` thins the corpus. `--signed` gives the inputs random signs, which denies the sign nodes their shortcut.
 """
 
 import argparse
@@ -22,6 +22,9 @@ Timings = dict[tuple[int, bool, int], list[dict[str, float]]]
 
 def measure(row: Formula, names: list[str], options: argparse.Namespace, timings: Timings) -> None:
     columns = [torch.from_numpy(column).to(options.device) for column in row.sample(max(options.batches))]
+    if options.signed:
+        random = torch.Generator().manual_seed(0)
+        columns = [c * (2 * torch.randint(2, c.shape, generator=random) - 1).to(c) for c in columns]
     for threads in options.threads:
         torch.set_num_threads(threads)
         torch.compiler.reset()
@@ -68,6 +71,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, nargs="+", default=[1])
     parser.add_argument("--every", type=int, default=1, help="take every n-th formula")
     parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--signed", action="store_true")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--without", nargs="+", default=[], help="contenders to leave out")
     options = parser.parse_args()

@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from symnet.compiler.backends import runtime
+import torch
+
+from symnet.compiler.backends import overwriting, runtime
 from symnet.compiler.backends.arguments import MISSING, Signature
 from symnet.compiler.backends.invocation import Invocation
 from symnet.compiler.backends.torch_code import CodeWriter
@@ -15,9 +17,11 @@ from symnet.compiler.graph import Graph, Node
 from symnet.compiler.passes.masking import drop_guards
 
 # The result of one of these may be, or be a view of, a tensor that someone else holds.
-_MAY_ALIAS = ("input", "parameter", "weight", "constant", "item", "detach")
+_MAY_ALIAS = ("input", "parameter", "weight", "constant", "item", "detach", "magnitude")
 # From this many entries on, one `unbind` costs less in the backward pass than a `select` for each.
 _MANY_ENTRIES = 3
+_FEW_INPUTS = 16
+_WORKING_DTYPES = (torch.float64, torch.float32)
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,7 @@ class _ModuleCode:
 def _result(writer: CodeWriter, layout: Layout, outputs: Sequence[Node], names: Sequence[str], given: set[Node]) -> str:
     if layout.kind == "scalar":
         output, name = outputs[layout.start], names[layout.start]
+        output = output.args[0] if output.op == "apply_sign" else output
         copy = ".clone()" if output.op in _MAY_ALIAS or output in given else ""
         given.add(output)
         return f"{writer.refer(runtime.single)}({name}{copy}, batch, dtype)"
@@ -98,28 +103,53 @@ def _result(writer: CodeWriter, layout: Layout, outputs: Sequence[Node], names: 
     return f"({', '.join(parts)},)" if layout.kind == "tuple" else f"[{', '.join(parts)}]"
 
 
+def _need_nothing(writer: CodeWriter, inputs: Sequence[str]) -> str:
+    """The commonest case of `Signature.prepare`, written out: its call and its loop cost as much as a small kernel."""
+
+    def chain(form: str, relation: str = " is ") -> str:
+        return relation.join(form.format(name) for name in inputs)
+
+    tests = [
+        f"not (extra or named) and {chain('type({})')} is {writer.refer(torch.Tensor)}",
+        f"{chain('{}.dtype')} in {writer.refer(_WORKING_DTYPES)}",
+        f"{chain('{}.layout', ' == ')} == {writer.refer(torch.strided)}",
+        chain("{}.is_cpu", " and "),
+        *[chain("{}.shape", " == ")] * (len(inputs) > 1),
+    ]
+    return " and ".join(tests)
+
+
 def _method(writer: CodeWriter, program: Program, result: str) -> Callable[..., Any]:
     inputs = [f"x{slot}" for slot in range(len(program.formula.inputs))]
     listed, missing = "".join(f"{name}, " for name in inputs), writer.refer(MISSING)
     signature = writer.refer(Signature(program.formula, is_complex=program.is_complex))
+    opening = [f"({listed}), like, batch, dtype = {signature}.prepare(self, ({listed}), extra, named)"]
+    if 0 < len(inputs) <= _FEW_INPUTS and not any(slot.shape for slot in program.formula.inputs):
+        opening = [
+            f"if {_need_nothing(writer, inputs)}: like, batch, dtype = x0, x0.shape, None",
+            f"else: {opening[0]}",
+        ]
     return writer.function(
         "forward",
         f"self, {''.join(f'{name}={missing}, ' for name in inputs)}/, *extra, **named",
-        [f"({listed}), like, batch, dtype = {signature}.prepare(self, ({listed}), extra, named)"],
+        opening,
         result,
     )
 
 
 def build_forward(program: Program) -> Callable[..., Any]:
     writer = CodeWriter(_ModuleCode(program))
+    inputs = "".join(f"x{slot}, " for slot in range(len(program.formula.inputs)))
+    call = f"{bool(program.has_weights)}, like, {inputs}"
+    overwrites = inputs and "unit" not in program.graph.ops and not program.is_complex
+    steps = f"{writer.refer(overwriting.steps)}(eager, {call})" if overwrites else None
 
     def body(graph: Graph) -> str:
-        return _result(writer, program.formula.layout, graph.outputs, writer.write(graph), set())
+        return _result(writer, program.formula.layout, graph.outputs, writer.write(graph, steps=steps), set())
 
     if "guard" in program.graph.ops:
         # Guards serve the backward pass alone, and can double the work of a branch.
-        inputs = "".join(f"x{slot}, " for slot in range(len(program.formula.inputs)))
-        wanted = f"{writer.refer(runtime.may_need_gradients)}({bool(program.has_weights)}, like, {inputs})"
+        wanted = f"{writer.refer(runtime.may_need_gradients)}({call})"
         writer.return_early(body(drop_guards(program.graph)), f"not {wanted}")
     return _method(writer, program, body(program.graph))
 

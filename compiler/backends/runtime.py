@@ -7,21 +7,12 @@ import torch
 from torch import Tensor
 
 from symnet.compiler.backends.arguments import COMPLEX_OF
+from symnet.compiler.modes import is_eager
 from symnet.errors import SymnetIndexError, SymnetValueError
 
 # Halfway from the largest float32 to the next power of two.
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103
 _FLOAT32_COUNTS_TO = 2**24
-
-
-def is_eager(like: Tensor) -> bool:
-    """Whether tensors hold real values now, with no tracer or transform in between."""
-    return (
-        not torch.compiler.is_compiling()
-        and type(like) in (Tensor, torch.nn.Parameter)
-        and not torch._C._are_functorch_transforms_active()
-        and not torch._C._is_tracing()
-    )
 
 
 def may_need_gradients(has_weights: bool, like: Tensor, *inputs: Tensor) -> bool:
@@ -40,9 +31,9 @@ class Constants:
         self._values = {torch.float64: list(values), torch.float32: narrow}
         self._made: dict[tuple[torch.dtype, torch.device], Sequence[Tensor]] = {}
 
-    def like(self, like: Tensor) -> Sequence[Tensor]:
+    def like(self, like: Tensor, eager: bool) -> Sequence[Tensor]:
         dtype, device = like.dtype, like.device
-        if not is_eager(like):
+        if not eager:
             return [torch.full((), value, dtype=dtype, device=device) for value in self._values[dtype]]
         made = self._made.get((dtype, device))
         if made is None:

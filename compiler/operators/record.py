@@ -26,7 +26,8 @@ class Operator:
     defaults: tuple[Number, ...] = ()
     # SymPy arguments (then `attr`, if the node has one) -> expression, where calling `sympy` will not do.
     meaning: Callable[..., Any] | None = None
-    # Tensors (then `attr`, if the node has one) -> a new tensor, right under autograd to any order.
+    # Tensors (then `attr`, if the node has one) -> a tensor, right under autograd to any order. It is a new one,
+    # unless `ulps` is 0.
     kernel: Callable[..., Any] | None = None
     # Argument nodes -> the same value from other operators.
     expand: Callable[..., Node] | None = None
