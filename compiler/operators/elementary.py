@@ -78,7 +78,24 @@ def _complex_pow(base: Pair, exponent: Pair) -> Pair:
             (growth - decay).call("exp"), size * (-decay).call("exp")
         )
         power = polar(size, angle * exponent.re + exponent.im * log)
-    return choose(base.is_zero, Pair(base.graph.call("pow", 0, exponent.re)), power)
+    return choose(base.is_zero, Pair(base.graph.call("pow", 0, exponent.re)), _where_exact(power, base, exponent))
+
+
+def _where_exact(power: Pair, base: Pair, exponent: Pair) -> Pair:
+    """z**1 is z, and (-2)**n is real. The rounding of n·π would put that to one side of the next function's cut."""
+    if base.is_real and base.re.op == "constant" and base.re.attr > 0:
+        return power
+    quarter_turns = is_zero(base.im).select((base.re < 0).select(2, 0), 1) * exponent.re
+    is_whole, is_even = (turns.call("floor").call("eq", turns) for turns in (quarter_turns, quarter_turns * HALF))
+    on_axis = (is_zero(base.im) | is_zero(base.re)) & is_whole
+    is_first = exponent.re.call("eq", 1)
+
+    def mended(part: Node, of_base: Node, vanishes: Node) -> Node:
+        rows = (is_first | (on_axis & vanishes)) & is_zero(exponent.im) & (part.call("abs") < math.inf)
+        # Swapping detached values leaves the derivatives.
+        return part - rows.select(part.call("detach"), 0) + (rows & is_first).select(of_base.call("detach"), 0)
+
+    return Pair(mended(power.re, base.re, ~is_even), mended(power.im, base.im, is_even))
 
 
 define(

@@ -15,6 +15,8 @@ Kernel = Callable[..., Number]
 TOLERANCE = 16  # running error bounds
 # mpmath reduces an argument by working with as many bits as it has.
 LARGEST_ARGUMENT_BITS = 5000
+# Its complex logarithm adds the parts' squares exactly, and tan(1e12·i + 1) has parts that are 10¹² bits apart.
+_WIDEST_GAP_BITS = 20_000
 ZERO, ONE = mpf(0), mpf(1)
 
 
@@ -118,6 +120,8 @@ class Arithmetic:
             return self._whole_power(base, int(exponent.value))
         if not self.is_complex and base.value < 0 and _near(exponent, exactly(mp.nint(exponent.value))):
             raise NoBound(Reason.SINGULARITY)  # real at a whole exponent, NaN beside it
+        if base.error and base.size <= TOLERANCE * base.error:
+            raise NoBound(Reason.SINGULARITY)  # a tiny exponent makes this branch point too narrow for `apply` to feel
         ulps = mpf(2)
         if self.is_complex and base.size:  # the angle is rounded before its sine is taken
             ulps += 2 * exponent.size * (mp.pi if exponent.axis == 1 else abs(mp.log(base.value)) + 1)
@@ -227,9 +231,14 @@ def _near(left: Estimate, right: Estimate) -> bool:
 
 
 def _plain(value: Number) -> Number:
-    """An mpf wherever the number is real."""
+    """An mpf wherever the number is real. A part far below any precision in use keeps only its sign."""
     value = mp.convert(value)
-    return value.real if isinstance(value, mpc) and not value.imag else value
+    if not isinstance(value, mpc) or not value.imag:
+        return value.real
+    if value.real and mp.isfinite(value) and abs(mp.mag(value.real) - mp.mag(value.imag)) > _WIDEST_GAP_BITS:
+        least = mp.ldexp(1, mp.mag(value) - _WIDEST_GAP_BITS)
+        return mpc(*(mp.sign(part) * max(abs(part), least) for part in (value.real, value.imag)))
+    return value
 
 
 def _axis(value: Number) -> complex:

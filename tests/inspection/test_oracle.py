@@ -78,6 +78,10 @@ def test_a_real_operand_may_lie_on_a_cut_and_a_complex_one_may_not():
     assert answer(sp.sqrt(z**4), 1 + 1j, inputs=[z], domain="complex").value.reason is Reason.SINGULARITY
 
 
+def test_a_base_that_may_be_zero_has_no_bound_however_small_its_exponent():
+    assert answer((3 * x - 1) ** y, 1 / 3, -1e-88, domain="complex").value.reason is Reason.SINGULARITY
+
+
 def test_derivatives_that_sympy_leaves_unevaluated():
     found = answer(sp.Mod(x, y) + sp.floor(x) * y, 7.5, 2.0)
     assert [float(exact.value) for exact in found.gradient] == [1, -3 + 7]
@@ -239,3 +243,8 @@ def test_the_checker_finds_a_conjugated_gradient_and_a_wrong_branch():
 def test_a_check_of_nothing_does_not_pass():
     with pytest.raises(AssertionError, match="1 points have no finite bound"):
         assert_matches_sympy(torch.exp, sp.exp(x), [1000.0], inputs=[x])
+
+
+def test_a_complex_value_whose_parts_are_far_apart_is_quick():
+    exact = answer(sp.log(sp.tan(x)), 1 + 1e12j, domain="complex").value
+    assert complex(exact.value) == pytest.approx(complex(sp.log(sp.I)), abs=1e-30)

@@ -3,6 +3,7 @@
 import itertools
 import math
 
+import numpy as np
 import pytest
 import sympy as sp
 import torch
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from mpmath import mp
 
 import symnet
+from tests.backends import on_all_backends, using
 from tests.exactness import assert_matches_sympy
 from tests.operators.cases import FEW, FUNCTIONS, between, column
 from tests.operators.reference import derivative_bound, derivatives, stated, value_error
@@ -148,3 +150,40 @@ def test_slopes_survive_where_a_factor_alone_leaves_the_range():
         symnet.compile(sp.acosh(u), domain="complex"), sp.acosh(u), [1.58e70 + 2.95e186j], domain="complex"
     )
     assert_matches_sympy(symnet.compile(u**v, domain="complex"), u**v, [(-3 + 1j, 700 + 290j)], domain="complex")
+
+
+@on_all_backends
+@pytest.mark.parametrize("outer", [sp.sqrt, sp.log, sp.atan])
+def test_a_power_that_lands_on_an_axis_takes_sympys_side_of_the_cut(backend, outer):
+    z, w = sp.symbols("z w")
+    net = using(backend, symnet.compile(outer(sp.Pow(z, w, evaluate=False)), [z, w], domain="complex"))
+    for base, halves in itertools.product((-3, sp.Rational(-1, 3), 2 * sp.I, -sp.I / 2), range(-7, 8)):
+        exact = complex(outer(sp.expand_complex(base ** sp.Rational(halves, 2))).evalf(30))
+        assert net(complex(base), complex(halves / 2)).item() == pytest.approx(exact, rel=1e-13, abs=1e-15)
+
+
+def test_the_slope_of_a_power_on_an_axis_leaves_the_axis():
+    z, w = sp.symbols("z w")
+    points = [(-3 + 0j, 3.0), (-3 + 0j, 0.5), (2j, -2.0), (2j, 1.0)]
+    base, exponent = (
+        column.requires_grad_() for column in map(torch.from_numpy, map(np.array, zip(*points, strict=True)))
+    )
+    net = symnet.compile(z**w, [z, w], domain="complex")
+    assert torch.autograd.gradcheck(lambda e: net(base.detach(), e), exponent, check_forward_ad=True)
+    slope = symnet.compile(sp.Derivative(z**w, w), [z, w], domain="complex")(base, exponent)
+    torch.testing.assert_close(slope, base**exponent * base.log(), rtol=1e-13, atol=0)
+
+
+@on_all_backends
+def test_a_symbolic_power_of_one_is_its_base(backend):
+    net = using(backend, symnet.compile("z^w", ["z", "w"], domain="complex"))
+    bases = torch.tensor([0.1218 - 2.2409j, -3, 1e200j, -1e-9 + 7e9j], dtype=torch.complex128)
+    assert torch.equal(net(bases, 1), bases)
+
+
+@on_all_backends
+def test_the_gradient_of_a_square_does_not_overflow_before_it_has_to(backend):
+    u, v = sp.symbols("u v")
+    expr = v * sp.exp(u**-2)
+    net = using(backend, symnet.compile(expr, domain="complex"))
+    assert_matches_sympy(net, expr, [(1e62 + 1e50j, 1 + 1.7e308j)], domain="complex")
