@@ -63,10 +63,12 @@ def _complex_acosh(z: Pair) -> Pair:
 def _complex_atanh(z: Pair) -> Pair:
     x = _magnitude(z.re)
     distance = (1 - x).call("hypot", z.im)
-    re = direction(z.re) * (4 * (x / distance) / distance).call("log1p") * Fraction(1, 4)
+    # Beside a branch point, the distance's square would underflow.
+    near = (1 + x).call("hypot", z.im).call("log") - distance.call("log")
+    re = direction(z.re) * (distance < HALF).select(near, (4 * (x / distance) / distance).call("log1p") * HALF) * HALF
     # One angle, since the slopes of arg(1 + z) - arg(1 - z) cancel for a large z. Scaling keeps the squares in range.
     side = is_zero(z.im).select(-direction(z.re), direction(z.im))
-    scale = distance.call("max", 1).call("detach")
+    scale = distance.call("detach").call("max", 1)
     y = z.im * side / scale
     angle = (2 * y / scale).call("atan2", (1 - x) / scale * ((1 + x) / scale) - y**2)
     return Pair(re, side * angle * HALF)

@@ -187,3 +187,17 @@ def test_the_gradient_of_a_square_does_not_overflow_before_it_has_to(backend):
     expr = v * sp.exp(u**-2)
     net = using(backend, symnet.compile(expr, domain="complex"))
     assert_matches_sympy(net, expr, [(1e62 + 1e50j, 1 + 1.7e308j)], domain="complex")
+
+
+@on_all_backends
+@pytest.mark.parametrize(("function", "turn"), [(sp.atanh, 1), (sp.atan, 1j)])
+def test_values_and_slopes_right_beside_a_branch_point(backend, function, turn):
+    net = using(backend, symnet.compile(function(sp.Symbol("z")), domain="complex"))
+    for side, gap in itertools.product((1, -1), (1e-207, -1e-160, 1e-9, 0.49, 0.51)):
+        w = complex(side, gap)
+        at = torch.tensor(turn * w, dtype=torch.complex128, requires_grad=True)
+        with mp.workdps(600):
+            exact = complex(turn * mp.atanh(w))
+        assert net(at).item() == pytest.approx(exact, rel=1e-15)
+        slope = torch.autograd.grad(net(at).real, at)[0].item().conjugate()
+        assert slope == pytest.approx(1 / (1 - w) / (1 + w), rel=1e-14)
