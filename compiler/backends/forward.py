@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from symnet.compiler.backends import overwriting, runtime
-from symnet.compiler.backends.arguments import MISSING, Signature
+from symnet.compiler.backends import runtime
+from symnet.compiler.backends.arguments import COMPLEX_OF, MISSING, Signature
 from symnet.compiler.backends.invocation import Invocation
 from symnet.compiler.backends.torch_code import CodeWriter
 from symnet.compiler.formula import Formula, Layout
@@ -21,7 +21,6 @@ _MAY_ALIAS = ("input", "parameter", "weight", "constant", "item", "detach", "mag
 # From this many entries on, one `unbind` costs less in the backward pass than a `select` for each.
 _MANY_ENTRIES = 3
 _FEW_INPUTS = 16
-_WORKING_DTYPES = (torch.float64, torch.float32)
 
 
 @dataclass(frozen=True)
@@ -111,7 +110,7 @@ def _need_nothing(writer: CodeWriter, inputs: Sequence[str]) -> str:
 
     tests = [
         f"not (extra or named) and {chain('type({})')} is {writer.refer(torch.Tensor)}",
-        f"{chain('{}.dtype')} in {writer.refer(_WORKING_DTYPES)}",
+        f"{chain('{}.dtype')} in {writer.refer(COMPLEX_OF)}",
         f"{chain('{}.layout', ' == ')} == {writer.refer(torch.strided)}",
         chain("{}.is_cpu", " and "),
         *[chain("{}.shape", " == ")] * (len(inputs) > 1),
@@ -142,10 +141,10 @@ def build_forward(program: Program) -> Callable[..., Any]:
     inputs = "".join(f"x{slot}, " for slot in range(len(program.formula.inputs)))
     call = f"{bool(program.has_weights)}, like, {inputs}"
     overwrites = inputs and "unit" not in program.graph.ops and not program.is_complex
-    steps = f"{writer.refer(overwriting.steps)}(eager, {call})" if overwrites else None
 
     def body(graph: Graph) -> str:
-        return _result(writer, program.formula.layout, graph.outputs, writer.write(graph, steps=steps), set())
+        names = writer.write(graph, overwriting=call if overwrites else None)
+        return _result(writer, program.formula.layout, graph.outputs, names, set())
 
     if "guard" in program.graph.ops:
         # Guards serve the backward pass alone, and can double the work of a branch.

@@ -53,9 +53,11 @@ class Scratch:
             is_pointwise = computes or node.op in ("input", "constant") or bool(operator and operator.c)
             if is_pointwise and self._narrow.issuperset(node.args):
                 self._narrow.add(node)
-                if node.op == "input" or (computes and not whole.isdisjoint(node.args)):
+                if node.op == "input":
                     whole.add(node)
-                    self._owned.update([node] * computes)
+                elif computes and not whole.isdisjoint(node.args):
+                    whole.add(node)
+                    self._owned.add(node)
 
     def step(self, node: Node, dead: Collection[Node]) -> tuple[int, int] | None:
         """The place in `steps` that computes `node`, and the position of the operand to give it first."""

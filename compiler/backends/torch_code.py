@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from symnet.compiler.backends import runtime
-from symnet.compiler.backends.overwriting import Scratch
+from symnet.compiler.backends.overwriting import Scratch, steps
 from symnet.compiler.graph import Graph, Node, as_float
 from symnet.compiler.modes import is_eager
 from symnet.compiler.operators import OPERATORS
@@ -29,7 +29,6 @@ class CodeWriter:
         self._constants: list[float] = []
         self._preamble: list[str] = []
         self._lines: list[str] = []
-        self._overwrites = False
 
     def refer(self, value: Any) -> str:
         """A global name for any object."""
@@ -45,16 +44,19 @@ class CodeWriter:
             self._preamble.append(f"{name} = {expression}")
         return self._hoisted[expression]
 
+    def _eager(self) -> str:
+        return self.hoist(f"{self.refer(is_eager)}(like)")
+
     def _constant(self, value: float) -> str:
         self._constants.append(value)
         return f"c[{len(self._constants) - 1}]"
 
-    def write(self, graph: Graph, kept: Sequence[Node] | None = None, *, steps: str | None = None) -> list[str]:
+    def write(self, graph: Graph, kept: Sequence[Node] | None = None, *, overwriting: str | None = None) -> list[str]:
         """Write the graph, and give the names of the `kept` nodes, by default its outputs.
 
-        With `steps`, a call of `overwriting.steps` that may read `eager`, dead operands can be overwritten.
+        With `overwriting`, the code for the arguments of `steps` after its first, dead operands can be overwritten.
         """
-        scratch = Scratch(graph) if steps else None
+        scratch = Scratch(graph) if overwriting else None
         kept = graph.outputs if kept is None else kept
         uses = Counter(itertools.chain(kept, *(node.args for node in graph.ordered())))
         names: dict[Node, str] = {}
@@ -74,9 +76,10 @@ class CodeWriter:
                 uses[arg] -= 1
                 if not uses[arg] and names[arg][0] == "v":
                     dead.append(names[arg])
-            if steps and scratch and (step := scratch.step(node, [arg for arg in node.args if not uses[arg]])):
-                self._overwrites, (place, first) = True, step
-                expression = f"{self.hoist(steps)}[{place}]({names[node.args[first]]}, {names[node.args[1 - first]]})"
+            if scratch and (step := scratch.step(node, [arg for arg in node.args if not uses[arg]])):
+                place, first = step
+                chosen = self.hoist(f"{self.refer(steps)}({self._eager()}, {overwriting})")
+                expression = f"{chosen}[{place}]({names[node.args[first]]}, {names[node.args[1 - first]]})"
             free += dead
             names[node] = free.pop() if free else next(variables)
             self._lines.append(f"{names[node]} = {expression}")
@@ -132,9 +135,10 @@ class CodeWriter:
 
     def function(self, name: str, parameters: str, opening: Sequence[str], result: str) -> Callable[..., Any]:
         """The function whose body is `opening`, which has to define `like`, then the nodes, then `result`."""
-        shared = [f"c = {self.refer(runtime.Constants(self._constants))}.like(like, eager)"] if self._constants else []
-        shared = [f"eager = {self.refer(is_eager)}(like)", *shared] if shared or self._overwrites else []
-        body = "\n    ".join((*opening, *shared, *self._preamble, *self._lines, f"return {result}"))
+        constants = []
+        if self._constants:
+            constants = [f"c = {self.refer(runtime.Constants(self._constants))}.like(like, {self._eager()})"]
+        body = "\n    ".join((*opening, *self._preamble, *constants, *self._lines, f"return {result}"))
         # torch.compile keeps its caches by code object and its shape history by file name, so each gets its own.
         code = compile(f"def {name}({parameters}):\n    {body}\n", f"<symnet {name} {next(_serial)}>", "exec")
         exec(code, self._globals)

@@ -111,6 +111,7 @@ class Pair:
     def __mul__(self, other: PairLike) -> "Pair":
         (a, b), (c, d) = self.parts, self.lift(other).parts
         if a and b and a is c and b is d:
+            # Not 2·(a·b), whose backward pass doubles the gradient first, and can overflow it.
             return Pair((a - b) * (a + b), a * (2 * b))
         return Pair(_minus(_times(a, c), _times(b, d)), _plus(_times(a, d), _times(b, c)))
 

@@ -88,9 +88,10 @@ class ChainRule:
         if step.kind not in (Kind.PRODUCT, Kind.POWER):
             return None
         try:
-            factors = step.operands if step.kind is Kind.PRODUCT else (place,)
-            divisors = [factor for factor in factors if factor != place and self._is_reciprocal(run, factor)]
-            run.arithmetic.check_partial_products([adjoint.paths, *(run.known(f).size for f in (*factors, *divisors))])
+            factors = [place]
+            if step.kind is Kind.PRODUCT:
+                factors = [*step.operands, *(factor for factor in step.operands if self._is_reciprocal(run, factor))]
+            run.arithmetic.check_partial_products([adjoint.paths, *(run.known(factor).size for factor in factors)])
         except NoBound as failure:
             return failure.reason
         return None

@@ -120,7 +120,7 @@ class Arithmetic:
             return self._whole_power(base, int(exponent.value))
         if not self.is_complex and base.value < 0 and _near(exponent, exactly(mp.nint(exponent.value))):
             raise NoBound(Reason.SINGULARITY)  # real at a whole exponent, NaN beside it
-        if base.error and base.size <= TOLERANCE * base.error:
+        if base.error and _near(base, exactly(ZERO)):
             raise NoBound(Reason.SINGULARITY)  # a tiny exponent makes this branch point too narrow for `apply` to feel
         ulps = mpf(2)
         if self.is_complex and base.size:  # the angle is rounded before its sine is taken
