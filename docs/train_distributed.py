@@ -4,6 +4,9 @@ import sys
 
 import torch
 import torch.distributed as dist
+
+# Left for torch to import later, this would hold on to the process group, whose threads can then abort the exit.
+import torch.distributed.nn
 from torch.nn.parallel import DistributedDataParallel
 
 import symnet
