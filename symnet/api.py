@@ -1,22 +1,27 @@
 """`symnet.compile`."""
 
+import copy
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
+import sympy
 import torch
 
-from symnet.compiler.backends.arguments import as_tensor, check_trailing_axes
-from symnet.compiler.collector import collector_paused
+from symnet.compiler.compiled import Compiled, Source
 from symnet.compiler.frontend.naming import head
 from symnet.compiler.frontend.reading import read_formula
-from symnet.compiler.passes.constants import holds_non_real_constant
-from symnet.compiler.pipeline import Settings
+from symnet.compiler.lower.passes.constant_folding import holds_non_real_constant
+from symnet.compiler.lower.pipeline import Settings
+from symnet.compiler.runtime.arguments import as_tensor, check_trailing_axes
+from symnet.compiler.runtime.containers import Functions, Parameters
+from symnet.compiler.runtime.garbage_collection import collector_paused
 from symnet.errors import SymnetTypeError, SymnetValueError
 from symnet.module import Net
 from symnet.trained_ops.library import load_library
 
 _TRAINABLE = ("floats", "units")
+_SYMBOLIC = (sympy.Lambda, sympy.FunctionClass)
 
 
 def compile(
@@ -82,7 +87,18 @@ def compile(
             check_trailing_axes(slot, value.shape)
         is_complex = is_complex or (domain is None and holds_non_real_constant(formula.graph))
         settings = Settings(is_complex, complex_parameters, bool(rewrite), "units" in trained)
-        return Net(formula, settings, library, values, callables, exact=library.exact)
+        source = Source(_snapshot(expr), {key: f for key, f in (functions or {}).items() if isinstance(f, _SYMBOLIC)})
+        compiled = Compiled.from_formula(formula, settings, library, exact=library.exact, source=source)
+        return Net(compiled, library, Parameters.of(formula, values), Functions.of(formula, callables))
+
+
+def _snapshot(expr: Any) -> Any:
+    """`expr`, safe from later changes to its containers."""
+    if isinstance(expr, dict):
+        return {key: _snapshot(part) for key, part in expr.items()}
+    if type(expr) in (list, tuple):
+        return type(expr)(map(_snapshot, expr))
+    return expr if isinstance(expr, Hashable) else copy.copy(expr)
 
 
 def _starting_value(key: Any, value: Any) -> torch.Tensor:

@@ -2,33 +2,30 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from torch import Tensor
 
 from symnet.compiler.frontend.leaves import listing
-from symnet.compiler.graph import Node
-
-if TYPE_CHECKING:
-    from symnet.module import Net
+from symnet.compiler.ir.graph import Node
+from symnet.state import ModuleState, present_values
 
 # Past this many nodes, or with an exact number this large, the formula is not written out.
 _LARGEST_PRINTED = 100
 _LARGEST_NUMBER = 10**200
 
 
-def summary(net: "Net") -> str:
-    nodes = net._formula.graph.ordered()
+def summary(net: ModuleState) -> str:
+    nodes = net.compiled.formula.graph.ordered()
     kinds = Counter(kind for _, kind in net.dag.nodes(data="kind"))
-    text = str(net.to_sympy(substitute=False)) if _is_small(nodes) else ""
+    text = str(net.compiled.to_sympy(present_values(net, substitute=False))) if _is_small(nodes) else ""
     lines = [
         f"formula: {text if 0 < len(text) <= 200 else f'{len(nodes):,} nodes'}",
-        f"inputs: {listing([slot.name for slot in net._formula.inputs])}",
+        f"inputs: {listing([slot.name for slot in net.compiled.formula.inputs])}",
         f"parameters: {listing([_describe(name, value) for name, value in net.params.items()])}" * bool(net.params),
         f"functions: {listing(list(net.functions))}" * bool(net.functions),
         f"graph: {kinds['unit']:,} units, {kinds['sign']:,} sign nodes, {kinds['torch']:,} plain torch nodes",
-        f"{net.domain} domain, {net.units.name!r} library, "
-        + (f"fused ({net.backend})" if net._fusion else "frozen" if net._frozen else "unfrozen")
+        f"{'complex' if net.compiled.settings.is_complex else 'real'} domain, {net.units.name!r} library, "
+        + (f"fused ({net.backend})" if net.fusion else "frozen" if net.compiled.frozen else "unfrozen")
         + f", {len(net.tuned)} tuned units" * bool(net.tuned),
     ]
     return "Net(\n" + "".join(f"  {line}\n" for line in lines if line) + ")"

@@ -1,23 +1,36 @@
 import ast
+import importlib.util
 import pkgutil
+import re
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
 
 import pytest
+import setuptools
 
 import symnet
 
 ROOT = Path(__file__).parent.parent
 
 
-def imported_modules(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+SOURCES = {
+    ".".join(("symnet", *path.relative_to(ROOT).with_suffix("").parts)).replace("symnet.symnet", "symnet"): path
+    for folder in ("symnet", "compiler", "trained_ops")
+    for path in (ROOT / folder).rglob("*.py")
+    if path.resolve().is_relative_to((ROOT / folder).resolve())
+}
+
+
+def imported_modules(module):
+    """Every import, late ones and those for type checkers included, by its full name."""
+    for node in ast.walk(ast.parse(SOURCES[module].read_text())):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            yield from (f"{'.' * node.level}{node.module}.{alias.name}" for alias in node.names)
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
+            yield from (f"{base}.{alias.name}" for alias in node.names)
 
 
 @pytest.mark.parametrize(
@@ -28,21 +41,34 @@ def imported_modules(path):
     ],
 )
 def test_imports_point_one_way(folder, allowed):
-    ours = [
-        (path.name, name)
-        for path in (ROOT / folder).rglob("*.py")
-        for name in imported_modules(path)
-        if name.startswith(("symnet", "benchmarks", "tests", "."))
+    inside = [module for module in SOURCES if module.startswith(f"symnet.{folder}.")]
+    ours = [(m, name) for m in inside for name in imported_modules(m) if name.startswith(("symnet", "bench", "tests"))]
+    assert ours and not [(module, name) for module, name in ours if not name.startswith(allowed)]
+    assert not [module for module in inside if f"from symnet.{folder}" in SOURCES[module].read_text()]
+
+
+def test_only_its_own_file_touches_the_private_names_of_the_module():
+    tree = ast.parse(SOURCES["symnet.module"].read_text())
+    private = {
+        node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr)
+    }
+    assert {"_build", "_dag"} <= private
+    assert not [
+        (module, node.attr)
+        for module, path in SOURCES.items()
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Attribute) and node.attr in private and ast.unparse(node.value) != "self"
+        if module != "symnet.module"
     ]
-    assert ours and not [(file, name) for file, name in ours if not name.startswith(allowed)]
 
 
 def test_the_errors_import_nothing_of_ours():
-    assert not [name for name in imported_modules(ROOT / "symnet" / "errors.py") if name.startswith("symnet")]
+    assert not [name for name in imported_modules("symnet.errors") if name.startswith("symnet")]
 
 
 def test_the_wheel_lists_every_package():
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    options = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]["find"]
+    listed = setuptools.find_packages(str(ROOT), include=options["include"])
     assert {
         "symnet",
         *(found.name for found in pkgutil.walk_packages(symnet.__path__, "symnet.") if found.ispkg),

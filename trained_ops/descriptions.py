@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from symnet.errors import DamagedFileError
-from symnet.trained_ops.layers import GNAC, GNALU, NAC, NALU, Layer
-from symnet.trained_ops.unit import GNACUnit, GNALUUnit, StackedUnit, Unit
+
+from .layers import GNAC, GNALU, NAC, NALU, Layer
+from .unit import GNACUnit, GNALUUnit, StackedUnit, Unit
 
 _LAYERS: dict[str, type[Layer]] = {kind.__name__: kind for kind in (GNAC, GNALU, NAC, NALU)}
 

@@ -11,7 +11,8 @@ import safetensors.torch
 from torch import Tensor
 
 from symnet.errors import DamagedFileError, FileAccessError, MissingFileError
-from symnet.trained_ops.files import replacing
+
+from .files import replacing
 
 FORMAT = 1
 MANIFEST = "library.json"

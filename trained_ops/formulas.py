@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from symnet.trained_ops.kernels import power, sign_of
-from symnet.trained_ops.layers import sigmoid
-from symnet.trained_ops.readout import READ_OUT_TOLERANCE
+from .kernels import power, sign_of
+from .layers import sigmoid
+from .readout import READ_OUT_TOLERANCE
 
 Kernel = Callable[..., Tensor]
 

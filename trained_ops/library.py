@@ -13,11 +13,12 @@ import torch
 from torch import Tensor, nn
 
 from symnet.errors import MissingFileError, SymnetTypeError, SymnetValueError
-from symnet.trained_ops.descriptions import describe_unit, rebuild_unit, require
-from symnet.trained_ops.folder import read_folder, write_folder
-from symnet.trained_ops.layers import GNAC, GNALU
-from symnet.trained_ops.readout import LayerReadout, plain_tensors
-from symnet.trained_ops.unit import GNACUnit, GNALUUnit, Unit
+
+from .descriptions import describe_unit, rebuild_unit, require
+from .folder import read_folder, write_folder
+from .layers import GNAC, GNALU
+from .readout import LayerReadout, plain_tensors
+from .unit import GNACUnit, GNALUUnit, Unit
 
 SHIPPED = ("exact", "paper", "paper-e")
 

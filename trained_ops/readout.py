@@ -10,7 +10,7 @@ from fractions import Fraction
 import torch
 from torch import Tensor
 
-from symnet.trained_ops.layers import NALU, Layer, effective_weights, sigmoid
+from .layers import NALU, Layer, effective_weights, sigmoid
 
 LARGEST_DENOMINATOR = 12
 READ_OUT_TOLERANCE = 1e-14

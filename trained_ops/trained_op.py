@@ -11,10 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from symnet.errors import SymnetTypeError
-from symnet.trained_ops.descriptions import describe_unit, rebuild_unit, require
-from symnet.trained_ops.kernels import sign_of
-from symnet.trained_ops.readout import Weight, plain_tensors
-from symnet.trained_ops.unit import GNACUnit, GNALUUnit
+
+from .descriptions import describe_unit, rebuild_unit, require
+from .kernels import sign_of
+from .readout import Weight, plain_tensors
+from .unit import GNACUnit, GNALUUnit
 
 
 class Radicand(NamedTuple):

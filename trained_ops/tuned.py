@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from symnet.trained_ops.formulas import weighted_sum
+from .formulas import weighted_sum
 
 
 def live_power(base: Tensor, exponent: Tensor) -> Tensor:

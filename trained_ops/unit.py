@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from symnet.errors import SymnetValueError
-from symnet.trained_ops import formulas
-from symnet.trained_ops.layers import GNAC, GNALU, NALU, Layer, effective_weights
-from symnet.trained_ops.readout import READ_OUT_TOLERANCE, LayerReadout, read_layer
+
+from . import formulas
+from .layers import GNAC, GNALU, NALU, Layer, effective_weights
+from .readout import READ_OUT_TOLERANCE, LayerReadout, read_layer
 
 __all__ = ["GNACUnit", "GNALUUnit", "LayerReadout", "StackedUnit", "Unit"]
 

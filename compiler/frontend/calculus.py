@@ -9,8 +9,13 @@ from typing import Any
 import sympy
 from sympy.core.function import AppliedUndef
 
-from symnet.compiler.derivative import differentiate
-from symnet.compiler.frontend.importer import (
+from symnet.errors import SymnetTypeError, SymnetValueError
+
+from ..ir.derivative import differentiate
+from ..ir.graph import Node, Operand, substitute, walk
+from ..ir.limits import check_nodes
+from ..operators.logic import decided
+from .importer import (
     SUPPLIED,
     Importer,
     Scope,
@@ -24,14 +29,10 @@ from symnet.compiler.frontend.importer import (
     import_whole_number,
     is_whole,
 )
-from symnet.compiler.frontend.leaves import ELEMENTS
-from symnet.compiler.frontend.matrices import matrix_product
-from symnet.compiler.frontend.naming import head, is_small, is_variable
-from symnet.compiler.frontend.refusals import UNEVALUATED_BRANCH
-from symnet.compiler.graph import Node, Operand, substitute, walk
-from symnet.compiler.limits import check_nodes
-from symnet.compiler.operators.logic import decided
-from symnet.errors import SymnetTypeError, SymnetValueError
+from .leaves import ELEMENTS
+from .matrices import matrix_product
+from .naming import head, is_small, is_variable
+from .refusals import UNEVALUATED_BRANCH
 
 # After this many terms, the growth of the graph so far foretells its size.
 _SAMPLED_TERMS = 16

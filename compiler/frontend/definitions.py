@@ -10,11 +10,11 @@ import sympy
 from sympy import Eq, Max, Min, Piecewise, S, binomial, cos, factorial, gamma, hyper, pi, sqrt
 from sympy.codegen.cfunctions import expm1, log1p
 
-from symnet.compiler.frontend.fallback import rewritten
-from symnet.compiler.frontend.importer import Importer, Scope, Steps, Value, handles, import_numbers, is_whole
-from symnet.compiler.graph import Node
-from symnet.compiler.limits import check_nodes
-from symnet.compiler.operators import OPERATORS
+from ..ir.graph import Node
+from ..ir.limits import check_nodes
+from ..operators import OPERATORS
+from .fallback import rewritten
+from .importer import Importer, Scope, Steps, Value, handles, import_numbers, is_whole
 
 
 def _gauss(a: Any, b: Any, c: Any, x: Any) -> Any:

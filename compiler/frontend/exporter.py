@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import sympy
 from sympy.core.operations import LatticeOp
 
-from symnet.compiler.formula import Formula, Layout
-from symnet.compiler.frontend.naming import is_small
-from symnet.compiler.graph import Graph, Node, Number, UnitCall
-from symnet.compiler.operators import OPERATORS
 from symnet.trained_ops.library import MEANINGS
+
+from ..ir.formula import Formula, Layout
+from ..ir.graph import Graph, Node, Number, UnitCall
+from ..operators import OPERATORS
+from .naming import is_small
 
 # SymPy's automatic simplification recurses, and visits a shared subexpression once per use.
 _DEEPEST_EVALUATED = 100

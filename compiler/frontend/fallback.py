@@ -8,8 +8,13 @@ from typing import Any
 import sympy
 from sympy.core.function import AppliedUndef
 
-from symnet.compiler.frontend.floats import float_constant
-from symnet.compiler.frontend.importer import (
+from symnet.errors import SymnetValueError
+
+from ..ir.graph import Node
+from ..lower.passes.constant_folding import DIGITS
+from ..operators import OPERATORS
+from .floats import float_constant
+from .importer import (
     SYMPY_FAILURES,
     UNKNOWN,
     Importer,
@@ -22,13 +27,9 @@ from symnet.compiler.frontend.importer import (
     import_numbers,
     is_whole,
 )
-from symnet.compiler.frontend.naming import head, is_small
-from symnet.compiler.frontend.polar import check_sheet
-from symnet.compiler.frontend.refusals import refusal
-from symnet.compiler.graph import Node
-from symnet.compiler.operators import OPERATORS
-from symnet.compiler.passes.constants import DIGITS
-from symnet.errors import SymnetValueError
+from .naming import head, is_small
+from .polar import check_sheet
+from .refusals import refusal
 
 _REWRITE_TARGETS = (
     *(sympy.Piecewise, sympy.gamma, sympy.erf, sympy.erfinv, sympy.besselj, sympy.Ei, sympy.uppergamma),

@@ -6,8 +6,8 @@ from typing import Any
 
 import sympy
 
-from symnet.compiler.graph import Graph, Node
-from symnet.compiler.passes.tuning import reached_by_gradients
+from ..ir.graph import Graph, Node
+from ..lower.passes.tuning import reached_by_gradients
 
 
 def float_constant(graph: Graph, number: sympy.Float) -> Node:

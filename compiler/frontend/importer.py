@@ -15,14 +15,15 @@ import numpy as np
 import sympy
 from mpmath.libmp import NoConvergence
 
-from symnet.compiler.frontend.floats import FloatPromoter
-from symnet.compiler.frontend.leaves import Leaves
-from symnet.compiler.frontend.naming import head
-from symnet.compiler.frontend.refusals import refusal
-from symnet.compiler.frontend.supplied import SuppliedFunctions
-from symnet.compiler.graph import Graph, Node
-from symnet.compiler.operators import OPERATORS
 from symnet.errors import SymnetError, SymnetValueError
+
+from ..ir.graph import Graph, Node
+from ..operators import OPERATORS
+from .floats import FloatPromoter
+from .leaves import Leaves
+from .naming import head
+from .refusals import refusal
+from .supplied import SuppliedFunctions
 
 # A matrix or an array imports as a NumPy array of nodes.
 Grid: TypeAlias = np.ndarray[Any, Any]

@@ -10,10 +10,11 @@ from sympy.core.function import UndefinedFunction
 from sympy.matrices.expressions.matexpr import MatrixElement
 from sympy.tensor.array.expressions import ArrayElement, ArraySymbol
 
-from symnet.compiler.formula import Slot
-from symnet.compiler.frontend.naming import head, is_small, name_of, natural_order
-from symnet.compiler.graph import Graph, Node
 from symnet.errors import SymnetTypeError, SymnetValueError
+
+from ..ir.formula import Slot
+from ..ir.graph import Graph, Node
+from .naming import head, is_small, name_of, natural_order
 
 TABLES = (sympy.MatrixSymbol, sympy.IndexedBase, ArraySymbol)
 ELEMENTS = (sympy.Indexed, MatrixElement, ArrayElement)

@@ -7,7 +7,12 @@ from typing import Any
 import sympy
 from sympy.tensor.array.expressions import ArraySymbol
 
-from symnet.compiler.frontend.importer import (
+from symnet.errors import SymnetValueError
+
+from ..ir.graph import Graph, Node
+from ..ir.limits import check_nodes
+from ..operators.linear_algebra import determinant, solve
+from .importer import (
     Grid,
     Importer,
     Scope,
@@ -19,12 +24,8 @@ from symnet.compiler.frontend.importer import (
     import_numbers,
     import_whole_number,
 )
-from symnet.compiler.frontend.leaves import ELEMENTS, TABLES, matrix_shape
-from symnet.compiler.frontend.naming import head
-from symnet.compiler.graph import Graph, Node
-from symnet.compiler.limits import check_nodes
-from symnet.compiler.operators.linear_algebra import determinant, solve
-from symnet.errors import SymnetValueError
+from .leaves import ELEMENTS, TABLES, matrix_shape
+from .naming import head
 
 
 @handles(sympy.MatrixBase, sympy.ImmutableDenseMatrix, sympy.ImmutableSparseMatrix, sympy.NDimArray)

@@ -4,12 +4,13 @@ from typing import Any
 
 import sympy
 
-from symnet.compiler.frontend.fallback import closed_number, import_closed_form
-from symnet.compiler.frontend.importer import Importer, Scope, Steps, Value, as_number, handles
-from symnet.compiler.frontend.refusals import refusal
-from symnet.compiler.graph import Node
-from symnet.compiler.passes.constants import DIGITS
 from symnet.errors import UnsupportedError
+
+from ..ir.graph import Node
+from ..lower.passes.constant_folding import DIGITS
+from .fallback import closed_number, import_closed_form
+from .importer import Importer, Scope, Steps, Value, as_number, handles
+from .refusals import refusal
 
 _ROOT_FINDING_STEPS = 500
 

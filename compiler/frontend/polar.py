@@ -8,10 +8,10 @@ from typing import Any
 
 import sympy
 
-from symnet.compiler.frontend.importer import Importer, Scope, Steps, Value, as_number, func_of, handles, import_numbers
-from symnet.compiler.frontend.naming import is_small
-from symnet.compiler.frontend.refusals import refusal
-from symnet.compiler.frontend.text import Term
+from .importer import Importer, Scope, Steps, Value, as_number, func_of, handles, import_numbers
+from .naming import is_small
+from .refusals import refusal
+from .text import Term
 
 _POLAR = (sympy.exp_polar, sympy.polar_lift)
 # These have a branch point at 0, and their kernels know the principal sheet alone.

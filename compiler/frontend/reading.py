@@ -6,17 +6,18 @@ from typing import Any, NamedTuple
 
 import sympy
 
-from symnet.compiler.formula import Formula, Layout, Slot
-from symnet.compiler.frontend import calculus, definitions, fallback, matrices, objects, polar, scalars, sets
-from symnet.compiler.frontend.floats import float_constant
-from symnet.compiler.frontend.importer import SYMPY_FAILURES, Importer, Scope
-from symnet.compiler.frontend.leaves import Leaves, Place, declared_inputs, listing
-from symnet.compiler.frontend.refusals import refusal
-from symnet.compiler.frontend.structure import lay_out
-from symnet.compiler.frontend.supplied import SuppliedFunctions
-from symnet.compiler.graph import Graph, Node
-from symnet.compiler.passes.constants import holds_non_real_constant
 from symnet.errors import SymnetValueError
+
+from ..ir.formula import Formula, Layout, Slot
+from ..ir.graph import Graph, Node
+from ..lower.passes.constant_folding import holds_non_real_constant
+from . import calculus, definitions, fallback, matrices, objects, polar, scalars, sets
+from .floats import float_constant
+from .importer import SYMPY_FAILURES, Importer, Scope
+from .leaves import Leaves, Place, declared_inputs, listing
+from .refusals import refusal
+from .structure import lay_out
+from .supplied import SuppliedFunctions
 
 # Importing these registers their handlers.
 _HANDLER_MODULES = (scalars, calculus, matrices, sets, polar, definitions, objects, fallback)

@@ -5,8 +5,9 @@ from typing import Any
 import sympy
 from sympy.core.function import AppliedUndef
 
-from symnet.compiler.frontend.naming import head
 from symnet.errors import UnsupportedError
+
+from .naming import head
 
 _STAND_IN = "put a function in its place and define that with functions="
 _COMPONENTS = "Take its components with .to_matrix(frame)"

@@ -9,8 +9,14 @@ from typing import Any
 
 import sympy
 
-from symnet.compiler.frontend.floats import float_constant, written_float
-from symnet.compiler.frontend.importer import (
+from symnet.errors import SymnetValueError
+
+from ..ir.graph import Node
+from ..ir.limits import check_digits
+from ..ir.record import Operator
+from ..operators.logic import decided
+from .floats import float_constant, written_float
+from .importer import (
     Importer,
     Scope,
     Steps,
@@ -23,14 +29,9 @@ from symnet.compiler.frontend.importer import (
     import_numbers,
     is_whole,
 )
-from symnet.compiler.frontend.naming import head
-from symnet.compiler.frontend.polar import check_sheet, is_polar, polar_ei, polar_log, polar_power
-from symnet.compiler.frontend.vocabulary import rows_by_function
-from symnet.compiler.graph import Node
-from symnet.compiler.limits import check_digits
-from symnet.compiler.operators.logic import decided
-from symnet.compiler.operators.record import Operator
-from symnet.errors import SymnetValueError
+from .naming import head
+from .polar import check_sheet, is_polar, polar_ei, polar_log, polar_power
+from .vocabulary import rows_by_function
 
 _NOT_FINITE = {sympy.oo: math.inf, -sympy.oo: -math.inf, sympy.zoo: math.inf, sympy.nan: math.nan}
 _ON_POLAR_NUMBERS = {"log": polar_log, "Ei": polar_ei}

@@ -5,9 +5,9 @@ from typing import Any
 
 import sympy
 
-from symnet.compiler.frontend.importer import Importer, Scope, Steps, Value, as_condition, handles, import_numbers
-from symnet.compiler.frontend.refusals import refusal
-from symnet.compiler.frontend.text import Term
+from .importer import Importer, Scope, Steps, Value, as_condition, handles, import_numbers
+from .refusals import refusal
+from .text import Term
 
 
 def _is_real(x: Any) -> Any:

@@ -8,15 +8,16 @@ import numpy as np
 import sympy
 from sympy.core.function import AppliedUndef
 
-from symnet.compiler.formula import Layout
-from symnet.compiler.frontend.importer import Importer, Scope, as_number, func_of
-from symnet.compiler.frontend.naming import is_small
-from symnet.compiler.frontend.refusals import remedy_for
-from symnet.compiler.frontend.sets import candidates
-from symnet.compiler.frontend.text import Term, parse
-from symnet.compiler.frontend.vocabulary import callees
-from symnet.compiler.graph import Node
 from symnet.errors import LimitError, SymnetTypeError
+
+from ..ir.formula import Layout
+from ..ir.graph import Node
+from .importer import Importer, Scope, as_number, func_of
+from .naming import is_small
+from .refusals import remedy_for
+from .sets import candidates
+from .text import Term, parse
+from .vocabulary import callees
 
 DEEPEST_NESTING = 32
 

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import sympy
 from sympy.core.function import AppliedUndef
 
-from symnet.compiler.formula import FunctionSlot
-from symnet.compiler.frontend.naming import head
 from symnet.errors import SymnetTypeError, SymnetValueError
+
+from ..ir.formula import FunctionSlot
+from .naming import head
 
 
 class Supplied(NamedTuple):

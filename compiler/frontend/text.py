@@ -11,9 +11,10 @@ from typing import NamedTuple, TypeAlias
 
 import sympy
 
-from symnet.compiler.frontend.text_tokens import Token, error_at, head, tokens
-from symnet.compiler.limits import MAX_DIGITS
 from symnet.errors import LimitError, SymnetValueError
+
+from ..ir.limits import MAX_DIGITS
+from .text_tokens import Token, error_at, head, tokens
 
 # The importer computes a sum or product of up to this many operands from left to right.
 MAX_CHAIN = 32

@@ -5,10 +5,10 @@ from typing import Any
 
 import sympy
 
-from symnet.compiler.frontend.supplied import SuppliedFunctions
-from symnet.compiler.frontend.text import Callee
-from symnet.compiler.operators import OPERATORS
-from symnet.compiler.operators.record import Operator
+from ..ir.record import Operator
+from ..operators import OPERATORS
+from .supplied import SuppliedFunctions
+from .text import Callee
 
 
 def rows_by_function() -> dict[Any, list[Operator]]:

@@ -1,7 +1,8 @@
 """The operator table: one record for each function that is not plain arithmetic."""
 
 # Importing a module adds its rows.
-from symnet.compiler.operators import (  # noqa: F401
+from ..ir.record import OPERATORS
+from . import (  # noqa: F401
     bessel,
     elementary,
     elliptic,
@@ -18,6 +19,5 @@ from symnet.compiler.operators import (  # noqa: F401
     trained_powers,
     trigonometry,
 )
-from symnet.compiler.operators.record import OPERATORS
 
 __all__ = ["OPERATORS"]

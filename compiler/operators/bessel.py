@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import sympy
 
-from symnet.compiler.graph import Node
-from symnet.compiler.operators.arrays import Array, Recipe, direct, in_mpmath, in_scipy, is_whole, special
-from symnet.compiler.operators.bridge import bridged
-from symnet.compiler.operators.pair import HALF
-from symnet.compiler.operators.record import UNAVAILABLE, Partial
+from ..ir.graph import Node
+from ..ir.record import UNAVAILABLE, Partial
+from .arrays import Array, Recipe, direct, in_mpmath, in_scipy, is_whole, special
+from .bridge import bridged
+from .pair import HALF
 
 # SciPy's K gives 0 from about 698 on, where the true value is still a normal float.
 _EARLY_UNDERFLOW = 600

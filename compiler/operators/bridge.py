@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from symnet.compiler.graph import Graph, Node
-from symnet.compiler.operators.arrays import Recipe
-from symnet.compiler.operators.pair import Pair, joined, split
-from symnet.compiler.operators.record import OPERATORS, define, no_derivative
+from ..ir.graph import Graph, Node
+from ..ir.record import OPERATORS, define, no_derivative
+from .arrays import Recipe
+from .pair import Pair, joined, split
 
 # The row for whole complex tensors is named after the real one.
 COMPLEX = "complex_"
@@ -33,9 +33,9 @@ def _values(name: str, args: Sequence[Tensor]) -> Tensor:
 def _slope_function(name: str, position: int, is_complex: bool) -> Callable[..., Any] | None:
     """`(like, result, *arguments) -> (partial derivative,)`. None where it is zero or has no closed form."""
     # These import the operator table, of which this module is a part.
-    from symnet.compiler.backends.torch_code import plain_function
-    from symnet.compiler.passes.expansion import expand_composites
-    from symnet.compiler.passes.masking import mask_branches
+    from ..lower.passes.expansion import expand_composites
+    from ..lower.passes.masking import mask_branches
+    from ..targets.torch.code_writer import plain_function
 
     def on_complex_tensors(new: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
         twin = "real_part" if node.op == "re" else COMPLEX + node.op

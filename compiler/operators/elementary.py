@@ -8,9 +8,9 @@ import torch
 from sympy.codegen import cfunctions
 from torch import Tensor
 
-from symnet.compiler.graph import Node
-from symnet.compiler.operators.pair import HALF, Pair, choose, is_zero, polar
-from symnet.compiler.operators.record import define
+from ..ir.graph import Node
+from ..ir.record import define
+from .pair import HALF, Pair, choose, is_zero, polar
 
 
 def _expm1(x: Tensor) -> Tensor:

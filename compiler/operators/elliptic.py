@@ -6,10 +6,10 @@ from fractions import Fraction
 import numpy as np
 import sympy
 
-from symnet.compiler.graph import Node
-from symnet.compiler.operators.arrays import Array, Recipe, in_mpmath, in_scipy, special
-from symnet.compiler.operators.bridge import bridged
-from symnet.compiler.operators.pair import HALF
+from ..ir.graph import Node
+from .arrays import Array, Recipe, in_mpmath, in_scipy, special
+from .bridge import bridged
+from .pair import HALF
 
 # The closed forms of the slopes by m divide by m, so that near 0 they cancel. Series take over there.
 _SMALL = Fraction(1, 16)

@@ -7,10 +7,10 @@ import numpy as np
 import sympy
 import torch
 
-from symnet.compiler.graph import Node
-from symnet.compiler.operators.arrays import Array, Recipe, direct, in_mpmath, in_scipy, special
-from symnet.compiler.operators.bridge import bridged
-from symnet.compiler.operators.record import define
+from ..ir.graph import Node
+from ..ir.record import define
+from .arrays import Array, Recipe, direct, in_mpmath, in_scipy, special
+from .bridge import bridged
 
 _SLOPE_AT_ZERO = 2 / math.sqrt(math.pi)
 _SERIES_TERMS = 18

@@ -8,10 +8,10 @@ import sympy
 import torch
 from torch import Tensor
 
-from symnet.compiler.graph import Graph, Node
-from symnet.compiler.operators.gamma import digamma
-from symnet.compiler.operators.pair import Pair, is_zero
-from symnet.compiler.operators.record import define, flat
+from ..ir.graph import Graph, Node
+from ..ir.record import define, flat
+from .gamma import digamma
+from .pair import Pair, is_zero
 
 # The last whose factorial is a float64.
 LARGEST = 170

@@ -6,12 +6,12 @@ from typing import Any
 
 import sympy
 
-from symnet.compiler.graph import Node
-from symnet.compiler.operators import gamma_arrays
-from symnet.compiler.operators.arrays import Recipe, in_mpmath, in_scipy, is_pole
-from symnet.compiler.operators.bridge import bridged
-from symnet.compiler.operators.pair import HALF
-from symnet.compiler.operators.record import UNAVAILABLE, define
+from ..ir.graph import Node
+from ..ir.record import UNAVAILABLE, define
+from . import gamma_arrays
+from .arrays import Recipe, in_mpmath, in_scipy, is_pole
+from .bridge import bridged
+from .pair import HALF
 
 
 def digamma(x: Node) -> Node:

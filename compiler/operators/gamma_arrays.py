@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import torch
 
-from symnet.compiler.operators.arrays import Array, is_pole, is_whole, special
+from .arrays import Array, is_pole, is_whole, special
 
 # Gamma overflows just past this.
 _LARGEST_DIRECT = 170

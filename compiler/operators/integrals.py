@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import sympy
 
-from symnet.compiler.graph import Node
-from symnet.compiler.operators.arrays import Array, Recipe, direct, in_mpmath, in_scipy, is_whole, special
-from symnet.compiler.operators.bridge import bridged
-from symnet.compiler.operators.gamma_arrays import beta
-from symnet.compiler.operators.record import UNAVAILABLE, Partial, define
+from ..ir.graph import Node
+from ..ir.record import UNAVAILABLE, Partial, define
+from .arrays import Array, Recipe, direct, in_mpmath, in_scipy, is_whole, special
+from .bridge import bridged
+from .gamma_arrays import beta
 
 # Past this order SciPy's expn changes to an expansion that is less accurate.
 _HIGHEST_EXPN = 50

@@ -8,8 +8,8 @@ import sympy
 import torch
 from torch import Tensor
 
-from symnet.compiler.graph import Node
-from symnet.compiler.operators.record import define
+from ..ir.graph import Node
+from ..ir.record import define
 
 
 class System(NamedTuple):

@@ -7,8 +7,8 @@ import torch
 from sympy.codegen import cfunctions
 from torch import Tensor
 
-from symnet.compiler.graph import Node
-from symnet.compiler.operators.record import define, flat
+from ..ir.graph import Node
+from ..ir.record import define, flat
 
 _COMPARISONS = {"lt": operator.lt, "le": operator.le, "eq": operator.eq, "ne": operator.ne}
 

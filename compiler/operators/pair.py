@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 import mpmath
 
-from symnet.compiler.graph import Graph, Node, Number
-from symnet.compiler.operators.record import OPERATORS
+from ..ir.graph import Graph, Node, Number
+from ..ir.record import OPERATORS
 
 HALF = Fraction(1, 2)
 PairLike: TypeAlias = "Pair | Node | Number"

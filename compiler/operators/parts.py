@@ -7,9 +7,9 @@ import sympy
 import torch
 from torch import Tensor
 
-from symnet.compiler.graph import Node
-from symnet.compiler.operators.pair import Pair, choose, is_zero
-from symnet.compiler.operators.record import TangentRule, define, flat
+from ..ir.graph import Node
+from ..ir.record import TangentRule, define, flat
+from .pair import Pair, choose, is_zero
 
 
 def _sign(x: Tensor) -> Tensor:

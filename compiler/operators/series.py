@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import sympy
 
-from symnet.compiler.graph import Node
-from symnet.compiler.operators.arrays import Array, Recipe, is_whole, special
-from symnet.compiler.operators.bridge import bridged
-from symnet.compiler.operators.pair import HALF
-from symnet.compiler.operators.record import UNAVAILABLE, Partial
+from ..ir.graph import Node
+from ..ir.record import UNAVAILABLE, Partial
+from .arrays import Array, Recipe, is_whole, special
+from .bridge import bridged
+from .pair import HALF
 
 MOST_LOWER_PARAMETERS = 3
 _MOST_TERMS = 400

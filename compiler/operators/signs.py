@@ -6,8 +6,8 @@ import sympy
 import torch
 from torch import Tensor
 
-from symnet.compiler.modes import is_eager, may_branch_on
-from symnet.compiler.operators.record import define, flat
+from ..ir.record import define, flat
+from ..runtime.torch_internals import is_eager, may_branch_on
 
 # From this many entries on, finding out that all are positive costs little, and saves every pass over their signs.
 _WORTH_A_LOOK = 2**16

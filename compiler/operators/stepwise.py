@@ -6,9 +6,9 @@ import sympy
 import torch
 from torch import Tensor
 
-from symnet.compiler.graph import Node
-from symnet.compiler.operators.pair import HALF, Pair, is_zero
-from symnet.compiler.operators.record import define, flat
+from ..ir.graph import Node
+from ..ir.record import define, flat
+from .pair import HALF, Pair, is_zero
 
 
 def _share(chosen: Node, other: Node) -> Node:

@@ -2,10 +2,11 @@
 
 import sympy
 
-from symnet.compiler.graph import Node
-from symnet.compiler.operators.pair import is_zero
-from symnet.compiler.operators.record import define
 from symnet.trained_ops.tuned import live_power
+
+from ..ir.graph import Node
+from ..ir.record import define
+from .pair import is_zero
 
 
 def _by_exponent(y: Node, x: Node) -> Node:

@@ -12,9 +12,9 @@ import sympy
 import torch
 from torch import Tensor
 
-from symnet.compiler.graph import Node
-from symnet.compiler.operators.pair import HALF, Pair, choose, direction, is_zero
-from symnet.compiler.operators.record import define
+from ..ir.graph import Node
+from ..ir.record import define
+from .pair import HALF, Pair, choose, direction, is_zero
 
 # From here on exp(-2|x|) is lost against 1.
 _FAR = 20

@@ -8,10 +8,11 @@ import torch
 from symnet.compiler.frontend.exporter import export_nodes, number
 from symnet.compiler.frontend.leaves import listing
 from symnet.compiler.frontend.naming import head
-from symnet.compiler.graph import walk
+from symnet.compiler.ir.graph import walk
 from symnet.errors import SymnetValueError
 from symnet.fitting.samples import Array, Samples
 from symnet.module import Net
+from symnet.state import present_values, trace
 
 _LARGEST_WRITTEN_OUT = 12
 _SIGN_WORK = ("sign_of", "magnitude", "guard")
@@ -24,7 +25,7 @@ def not_finite_error(net: Net, samples: Samples, values: Array) -> SymnetValueEr
         return SymnetValueError("the squared errors overflow at the start. Start nearer, or rescale the data")
     row, output = np.argwhere(bad)[0]
     with torch.no_grad():
-        _, traced = net._trace(*(column.to(net.device) for column in samples.inputs))
+        _, traced = trace(net, *(column.to(net.device) for column in samples.inputs))
 
     def in_row(value: torch.Tensor) -> torch.Tensor:
         return value.expand(samples.batch).reshape(-1)[row]
@@ -33,7 +34,7 @@ def not_finite_error(net: Net, samples: Samples, values: Array) -> SymnetValueEr
         parts = value if isinstance(value, list | tuple) else [value]
         return any(not in_row(part).isfinite() for part in parts if part.shape in ((), samples.batch))
 
-    node = net._graph().outputs[output]
+    node = net.compiled.unit_graph.outputs[output]
     while True:
         args = node.args
         if node.op == "select":
@@ -41,9 +42,9 @@ def not_finite_error(net: Net, samples: Samples, values: Array) -> SymnetValueEr
         if not (spoilt := [arg for arg in args if is_bad(traced[arg])]):
             break
         node = spoilt[0]
-    formula = net._formula
+    formula = net.compiled.formula
     origin = formula.graph.nodes[node.origin]
-    expressions = export_nodes(formula, formula.graph, net._values(substitute=False))
+    expressions = export_nodes(formula, formula.graph, present_values(net, substitute=False))
     expr = expressions[origin]
     if origin.op == "product":
         # A root or a divisor is no node of its own, but a factor with its exponent.

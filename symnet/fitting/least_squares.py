@@ -18,6 +18,7 @@ from symnet.fitting.samples import Array, Samples, read_samples
 from symnet.fitting.starts import read_bounds, read_starts
 from symnet.fitting.uncertainty import standard_errors
 from symnet.module import Net
+from symnet.state import present_values
 
 # The median absolute value of Gaussian noise, in standard deviations.
 _MEDIAN_DEVIATION = 0.6745
@@ -72,7 +73,7 @@ def fit(
         raise SymnetValueError(f"max_evaluations must be 1 or more, not {max_evaluations!r}")
 
     with torch.inference_mode(False), torch.enable_grad(), np.errstate(all="ignore"):
-        samples = read_samples(net._formula, data, target, weights)
+        samples = read_samples(net.compiled.formula, data, target, weights)
         model = Model(net, samples)
         box = read_bounds(model, bounds)
         points = read_starts(model, starts, box, seed)
@@ -145,7 +146,7 @@ def _result(objective: Objective, samples: Samples, values: Array, errors: Array
         converged=converged,
         history=objective.history,
         evaluations=model.evaluations,
-        _values=net._values(),
+        _values=present_values(net),
         _samples=samples,
         _predicted=model.tabulate(values),
     )

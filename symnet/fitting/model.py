@@ -10,11 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from symnet.compiler.backends.forward import build_forward
-from symnet.compiler.formula import Layout
-from symnet.compiler.passes.folding import fold_weights
+from symnet.compiler.ir.formula import Layout
+from symnet.compiler.lower.passes.weight_folding import fold_weights
+from symnet.compiler.targets.torch.forward import build_forward
 from symnet.fitting.samples import Array, Samples
 from symnet.module import Net
+from symnet.state import program_of
 
 
 class Unknown(NamedTuple):
@@ -37,7 +38,7 @@ class Unknown(NamedTuple):
 def _unknowns(net: Net) -> list[Unknown]:
     found: dict[int, tuple[str, Any, tuple[nn.Module, str] | None]] = {}
     for slot, key, parameter in zip(
-        net._formula.parameters, net.params.attribute_names(), net.params.values(), strict=True
+        net.compiled.formula.parameters, net.params.attribute_names(), net.params.values(), strict=True
     ):
         found[id(parameter)] = (slot.name, slot.leaf, (net.params, key) if parameter.ndim == len(slot.shape) else None)
     for name, unit in net.tuned.items():
@@ -56,9 +57,11 @@ def _unknowns(net: Net) -> list[Unknown]:
 def _flat_forward(net: Net) -> Callable[..., Any]:
     """What `net` computes, as a list with a tensor for each output of its graph."""
     # Frozen units give the same with their weights folded in, in a third of the operations.
-    graph = fold_weights(net._lowered.graph, net.units, {}) if net._frozen else net._graph()
+    graph = fold_weights(net.compiled.graph, net.units, {}) if net.compiled.frozen else net.compiled.unit_graph
     layout = Layout("list", 0, None, tuple(Layout("scalar", start, ()) for start in range(len(graph.outputs))))
-    program = dataclasses.replace(net._program(graph), formula=dataclasses.replace(net._formula, layout=layout))
+    program = dataclasses.replace(
+        program_of(net, graph), formula=dataclasses.replace(net.compiled.formula, layout=layout)
+    )
     return build_forward(program)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from symnet.compiler.formula import Formula
+from symnet.compiler.ir.formula import Formula
 from symnet.errors import SymnetValueError, import_extra
 from symnet.fitting.samples import Array, Samples
 from symnet.trained_ops.files import replacing

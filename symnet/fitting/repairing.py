@@ -11,9 +11,9 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from symnet.api import compile
-from symnet.compiler.formula import Formula
 from symnet.compiler.frontend.naming import name_of
-from symnet.compiler.graph import Node
+from symnet.compiler.ir.formula import Formula
+from symnet.compiler.ir.graph import Node
 from symnet.errors import LimitError, SymnetError, SymnetTypeError, SymnetValueError, UnsupportedError
 from symnet.fitting.results import RepairResult
 from symnet.fitting.samples import Columns, Samples, read_samples
@@ -66,7 +66,7 @@ def repair(
     if isinstance(expr, sympy.Equality):
         expr = _other_side(expr, target)
     net = compile(expr, inputs)
-    formula = net._formula
+    formula = net.compiled.formula
     _check_size(formula)
     samples = read_samples(formula, data, target)
     if formula.layout.kind != "scalar":

@@ -41,7 +41,7 @@ class _Result:
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
         """A matplotlib figure of the fit above its residuals, which is also saved if a `path` is given."""
-        return plot_fit(self.net._formula, self._samples, self._predicted, path)
+        return plot_fit(self.net.compiled.formula, self._samples, self._predicted, path)
 
 
 @dataclass(eq=False, repr=False)
@@ -60,7 +60,7 @@ class FitResult(_Result):
     @cached_property
     def expr(self) -> Any:
         """The formula as this fit left it."""
-        return self.net._export(self._values)
+        return self.net.compiled.to_sympy(self._values)
 
     def to_dict(self) -> dict[str, Any]:
         """The result in the types of JSON."""

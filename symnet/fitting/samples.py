@@ -11,10 +11,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from symnet.compiler.backends.arguments import as_tensor, check_trailing_axes
-from symnet.compiler.formula import Formula, Layout, Slot
 from symnet.compiler.frontend.leaves import listing
 from symnet.compiler.frontend.naming import name_of
+from symnet.compiler.ir.formula import Formula, Layout, Slot
+from symnet.compiler.runtime.arguments import as_tensor, check_trailing_axes
 from symnet.errors import SymnetTypeError, SymnetValueError
 
 Array = NDArray[Any]

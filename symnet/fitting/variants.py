@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from symnet.compiler.backends.torch_code import plain_function
-from symnet.compiler.formula import Formula
-from symnet.compiler.graph import Graph, Node, as_float
+from symnet.compiler.ir.formula import Formula
+from symnet.compiler.ir.graph import Graph, Node, as_float
+from symnet.compiler.lower.passes.constant_folding import fold_constants
+from symnet.compiler.lower.passes.expansion import expand_composites
 from symnet.compiler.operators import OPERATORS
-from symnet.compiler.passes.constants import fold_constants
-from symnet.compiler.passes.expansion import expand_composites
+from symnet.compiler.targets.torch.code_writer import plain_function
 from symnet.errors import UnsupportedError
 from symnet.fitting.samples import Array
 from symnet.fitting.sites import (

@@ -10,12 +10,13 @@ from mpmath import mp
 from torch import Tensor
 
 from symnet.compiler.frontend.exporter import meaning
-from symnet.compiler.graph import Node
+from symnet.compiler.ir.graph import Node
 from symnet.errors import UnsupportedError
 from symnet.inspection.judging import distance
 from symnet.inspection.oracle import Exact, Oracle, format_of
 from symnet.inspection.tracing import operands_of, row_wise, rows_in_use
 from symnet.module import Net
+from symnet.state import present_values, trace
 
 
 class Row:
@@ -23,13 +24,13 @@ class Row:
 
     def __init__(self, net: Net, arguments: Sequence[Tensor]) -> None:
         self._net = net
-        self._trained = net._values()
+        self._trained = present_values(net)
         self._oracles: dict[Hashable, Oracle | None] = {}
         with torch.inference_mode(False), torch.enable_grad():
-            traced = net._trace(*(argument.clone().requires_grad_() for argument in arguments))[1]
-        self._tensors = row_wise(net._graph(), traced)
+            traced = trace(net, *(argument.clone().requires_grad_() for argument in arguments))[1]
+        self._tensors = row_wise(net.compiled.unit_graph, traced)
         self.values: dict[Node, Any] = {node: tensor.item() for node, tensor in self._tensors.items()}
-        self.used = rows_in_use(net._graph(), self.values, True)
+        self.used = rows_in_use(net.compiled.unit_graph, self.values, True)
         self.dtype = arguments[0].dtype.to_real() if arguments else torch.float64
 
     def exact(self, node: Node) -> Exact | None:
@@ -43,9 +44,9 @@ class Row:
         key = (node.op, node.attr, len(operands), inner and (inner.op, inner.attr))
         if key not in self._oracles:
             dummies = [sp.Dummy() for _ in operands]
-            args = [meaning(self._net._formula, inner, dummies, self._trained)] if inner else dummies
+            args = [meaning(self._net.compiled.formula, inner, dummies, self._trained)] if inner else dummies
             try:
-                expr = meaning(self._net._formula, node, args, self._trained)
+                expr = meaning(self._net.compiled.formula, node, args, self._trained)
                 self._oracles[key] = Oracle(expr, dummies, dtype=self.dtype, gradients=False)
             except UnsupportedError:
                 self._oracles[key] = None

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from symnet.compiler.graph import Node
+from symnet.compiler.ir.graph import Node
 from symnet.errors import SymnetIndexError, UnsupportedError
 from symnet.inspection.blaming import Row
 from symnet.inspection.estimates import Reason
@@ -19,6 +19,7 @@ from symnet.inspection.subject import Subject, require_net
 from symnet.inspection.tracing import Trouble, find_trouble, operands_of, read_rows
 from symnet.inspection.wording import number_text
 from symnet.module import Net
+from symnet.state import trace
 
 # The rows compared with SymPy, in search of the worst, times the formula's nodes stay under this.
 _WORK = 2_000
@@ -52,7 +53,7 @@ def explain(net: Net, data: Any, *, row: int | None = None) -> Explanation:
     )
 
     traces = {shown: Row(net, [argument[shown] for argument in arguments])}
-    labels = label_nodes(net._formula, net._graph())
+    labels = label_nodes(net.compiled.formula, net.compiled.unit_graph)
     findings = []
     for trouble in troubles[:_MOST_FINDINGS]:
         if trouble.row not in traces:
@@ -64,7 +65,7 @@ def explain(net: Net, data: Any, *, row: int | None = None) -> Explanation:
 def _candidates(net: Net, troubles: list[Trouble], rows: int) -> list[int]:
     if not_finite := [trouble.row for trouble in troubles if trouble.harmful and trouble.kind != "cancellation"]:
         return [min(not_finite)]
-    count = max(1, min(64, _WORK // len(net._formula.graph.nodes)))
+    count = max(1, min(64, _WORK // len(net.compiled.formula.graph.nodes)))
     spread = np.linspace(0, rows - 1, min(rows, count)).round().astype(int).tolist()
     return list(dict.fromkeys([trouble.row for trouble in troubles[:count]] + spread))
 
@@ -79,13 +80,13 @@ def _worst_result(subject: Subject, arguments: list[Tensor], candidates: list[in
         return candidates[0], None
 
     def by_units(*_: Tensor) -> Tensor:
-        traced = net._trace(*(argument[candidates] for argument in arguments))[1]
-        return torch.stack([traced[output].expand(len(candidates)) for output in net._graph().outputs], -1)
+        traced = trace(net, *(argument[candidates] for argument in arguments))[1]
+        return torch.stack([traced[output].expand(len(candidates)) for output in net.compiled.unit_graph.outputs], -1)
 
     def badness(sample: Sample) -> tuple[bool, float]:
         return not cmath.isfinite(sample.computed), sample.ulps if sample.ulps >= 0 else -1
 
-    if not net._graph().outputs:
+    if not net.compiled.unit_graph.outputs:
         return candidates[0], None
     worst = max(Reference(oracle, columns).judge(by_units)[0].samples, key=badness)
     return candidates[worst.row], Result(worst.entry, worst.computed, worst.expected, worst.ulps)
@@ -93,7 +94,7 @@ def _worst_result(subject: Subject, arguments: list[Tensor], candidates: list[in
 
 def _records(net: Net, labels: dict[Node, Label], trace: Row, result: Result | None) -> tuple[NodeRecord, ...]:
     errors = {node: trace.own_error(node) for node in labels}
-    outputs = net._graph().outputs
+    outputs = net.compiled.unit_graph.outputs
     output = outputs[result.entry if result else 0] if outputs else None
     shares = {}
     if output and cmath.isfinite(trace.values[output]):
@@ -129,7 +130,7 @@ def _remedy(net: Net, trouble: Trouble, trace: Row) -> str:
     node = trouble.node
     wider = ", or use float64" * (trace.dtype is not torch.float64)
     if trouble.kind == "cancellation":
-        allow = "" if net._settings.rewrite else ", which rewrite=True does for the common forms"
+        allow = "" if net.compiled.settings.rewrite else ", which rewrite=True does for the common forms"
         return f"Rearrange the formula so that it does not subtract nearly equal numbers{allow}{wider}."
     if node.op == "input":
         return "It is in the data: mend or drop that row."

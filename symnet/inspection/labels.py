@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from symnet.compiler.formula import Formula
 from symnet.compiler.frontend.naming import head, name_of
-from symnet.compiler.graph import Graph, Node, Number, as_float, users_of
+from symnet.compiler.ir.formula import Formula
+from symnet.compiler.ir.graph import Graph, Node, Number, as_float, users_of
 from symnet.compiler.operators import OPERATORS
 from symnet.inspection.wording import number_text, printable
 from symnet.module import Net

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symnet.compiler.formula import Layout
 from symnet.compiler.frontend.naming import natural_order
-from symnet.compiler.graph import Graph, Node
+from symnet.compiler.ir.formula import Layout
+from symnet.compiler.ir.graph import Graph, Node
 from symnet.inspection.labels import LEAVES, computed_by, label_nodes, label_parts
 from symnet.inspection.wording import printable
 from symnet.module import Net
@@ -36,7 +36,7 @@ class Sketch:
 def sketch(net: Net, most_nodes: int) -> Sketch:
     """Every node if there are few, else the formula's parts, else stages."""
     census = _census(Counter(kind for _, kind in net.dag.nodes(data="kind"))) or "no operations"
-    if sum(node.op != "constant" for node in net._graph().ordered()) <= most_nodes:
+    if sum(node.op != "constant" for node in net.compiled.unit_graph.ordered()) <= most_nodes:
         drawn = _every_node(net, Sketch(census))
     else:
         drawn = _by_part(net, Sketch(f"{census}, grouped by the formula's parts"))
@@ -68,7 +68,7 @@ def _connect(net: Net, drawn: Sketch, graph: Graph, boxes: dict[Node, Box], home
     drawn.boxes = {key: boxes[node] for node, key in shown.items()}
     uses = ((arg, homes.get(node, node)) for node in graph.ordered() for arg in node.args if arg in shown)
     drawn.arrows = [(shown[arg], shown[user]) for arg, user in dict.fromkeys(uses)]
-    for place, (output, name) in enumerate(zip(graph.outputs, _result_names(net._formula.layout), strict=True)):
+    for place, (output, name) in enumerate(zip(graph.outputs, _result_names(net.compiled.formula.layout), strict=True)):
         drawn.boxes[f"r{place}"] = Box("result", name)
         drawn.arrows.append((shown[output], f"r{place}"))
     return drawn
@@ -76,19 +76,19 @@ def _connect(net: Net, drawn: Sketch, graph: Graph, boxes: dict[Node, Box], home
 
 def _every_node(net: Net, drawn: Sketch) -> Sketch:
     boxes = {}
-    for node, label in label_nodes(net._formula, net._graph()).items():
+    for node, label in label_nodes(net.compiled.formula, net.compiled.unit_graph).items():
         kind = net.dag.nodes[node.id]["kind"]
         notes = (computed_by(net, node),) if kind == "unit" else ()
         title = f"{label.name} = {label.step}" if label.step else label.name
         boxes[node] = Box(kind, title, notes, node.op in ("sign_of", "sign_product"))
-    return _connect(net, drawn, net._graph(), boxes, {})
+    return _connect(net, drawn, net.compiled.unit_graph, boxes, {})
 
 
 def _by_part(net: Net, drawn: Sketch) -> Sketch:
-    labels, homes = label_parts(net._formula)
+    labels, homes = label_parts(net.compiled.formula)
     made_of: dict[Node | None, Counter[str]] = defaultdict(Counter)
     for _, attributes in net.dag.nodes(data=True):
-        made_of[homes.get(net._formula.graph.nodes[attributes["origin"]])][attributes["kind"]] += 1
+        made_of[homes.get(net.compiled.formula.graph.nodes[attributes["origin"]])][attributes["kind"]] += 1
     boxes = {}
     for node, label in labels.items():
         if node.op in LEAVES:
@@ -97,7 +97,7 @@ def _by_part(net: Net, drawn: Sketch) -> Sketch:
             census = _census(made_of[node])
             kind = next((kind for kind in ("unit", "torch") if made_of[node][kind]), "group")
             boxes[node] = Box(kind, f"{label.name} = {label.step}", (census,) * bool(census))
-    _connect(net, drawn, net._formula.graph, boxes, homes)
+    _connect(net, drawn, net.compiled.formula.graph, boxes, homes)
     # Each part names the inputs that it reads, so one box for them all saves a sheaf of arrows.
     inputs = {key: drawn.boxes.pop(key).title for key, box in list(drawn.boxes.items()) if box.kind == "input"}
     if inputs:
@@ -114,7 +114,7 @@ def _leaves_box(kind: str, names: list[str]) -> Box:
 
 
 def _by_stage(net: Net, drawn: Sketch) -> Sketch:
-    nodes = net._graph().ordered()
+    nodes = net.compiled.unit_graph.ordered()
     depths: dict[Node, int] = {}
     for node in nodes:
         depths[node] = 1 + max(depths[arg] for arg in node.args) if node.args else 0
@@ -133,7 +133,7 @@ def _by_stage(net: Net, drawn: Sketch) -> Sketch:
             ops = Counter(each["op"] for each in inside if each["kind"] != "sign" and not each.get("tuned"))
             commonest = ", ".join(f"{count:,} {op}" for op, count in ops.most_common(5))
             drawn.boxes[key] = Box("group", _census(Counter(each["kind"] for each in inside)), (commonest,) * bool(ops))
-    outputs = net._graph().outputs
+    outputs = net.compiled.unit_graph.outputs
     drawn.boxes["result"] = Box("result", f"{len(outputs):,} results" if len(outputs) != 1 else "result")
     arrows = [(keys[arg], keys[node]) for node in keys for arg in node.args if arg in keys and keys[arg] != keys[node]]
     drawn.arrows = list(dict.fromkeys(arrows + [(keys[output], "result") for output in outputs if output in keys]))

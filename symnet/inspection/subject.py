@@ -25,14 +25,14 @@ class Subject:
     """`leaves` has each scalar input, and each element of an input with axes of its own."""
 
     def __init__(self, net: Net) -> None:
-        for slot, value in zip(net._formula.parameters, net.params.values(), strict=True):
+        for slot, value in zip(net.compiled.formula.parameters, net.params.values(), strict=True):
             if value.ndim > len(slot.shape):
                 raise UnsupportedError(
                     f"the parameter {slot.name!r} has batch axes of its own, so there is no single formula to check. "
                     "Compile it with one value, or as an input"
                 )
         self.net = net
-        self.slots = net._formula.inputs
+        self.slots = net.compiled.formula.inputs
         self.owners = [slot for slot in self.slots for _ in np.ndindex(slot.shape)]
         self.leaves = [slot.element(index) for slot in self.slots for index in np.ndindex(slot.shape)]
         self.names = [name_of(leaf) for leaf in self.leaves]

@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from symnet.compiler.backends.arguments import MISSING, Signature, as_tensor
 from symnet.compiler.frontend.naming import name_of
-from symnet.compiler.graph import Graph, Node
+from symnet.compiler.ir.graph import Graph, Node
+from symnet.compiler.runtime.arguments import MISSING, Signature, as_tensor
 from symnet.errors import SymnetValueError
 from symnet.inspection.labels import LEAVES
 from symnet.inspection.subject import Subject
+from symnet.state import trace
 
 _FEWEST_DIGITS_REPORTED = 3
 
@@ -46,7 +47,7 @@ def read_rows(subject: Subject, data: Any) -> list[Tensor]:
                 "Give one column to each input, or give the columns by name"
             )
         given, named = subject.arguments(table.unbind(-1)), {}
-    signature = Signature(net._formula, is_complex=net.domain == "complex")
+    signature = Signature(net.compiled.formula, is_complex=net.domain == "complex")
     tensors, _, batch, _ = signature.prepare(net, signature.bind(given, (), named), (), {})
     if not math.prod(batch):
         raise SymnetValueError("the data have no rows. Give at least one")
@@ -56,9 +57,9 @@ def read_rows(subject: Subject, data: Any) -> list[Tensor]:
 
 def find_trouble(subject: Subject, arguments: list[Tensor], rows: int) -> list[Trouble]:
     """Where NaN or infinity first appears and where digits cancel, leaving out branches that are not taken."""
-    graph = subject.net._graph()
+    graph = subject.net.compiled.unit_graph
     with torch.no_grad():
-        traced = subject.net._trace(*arguments)[1]
+        traced = trace(subject.net, *arguments)[1]
     values = {node: np.broadcast_to(tensor.numpy(force=True), rows) for node, tensor in row_wise(graph, traced).items()}
     spoilt = ~np.all([np.isfinite(values[output]) for output in graph.outputs], axis=0)
     used = rows_in_use(graph, values, np.ones(rows, dtype=bool))

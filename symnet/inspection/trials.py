@@ -12,7 +12,7 @@ from torch import Tensor
 
 from symnet.compiler.frontend.leaves import listing
 from symnet.compiler.frontend.naming import name_of
-from symnet.compiler.graph import walk
+from symnet.compiler.ir.graph import walk
 from symnet.errors import SymnetTypeError, SymnetValueError
 from symnet.inspection.sampling import Spacing, spread
 from symnet.inspection.subject import Subject
@@ -107,7 +107,7 @@ def choose_points(
 
 def _whole_leaves(subject: Subject) -> tuple[list[int], set[int]]:
     """The leaves that take whole numbers, and among them those that index a table, which must not leave their range."""
-    formula = subject.net._formula
+    formula = subject.net.compiled.formula
     reads = walk(index for node in formula.graph.ordered() if node.op == "gather" for index in node.args)
     indexing = {formula.inputs[node.attr[0]].element(node.attr[1]) for node in reads if node.op == "input"}
     indices = {place for place, leaf in enumerate(subject.leaves) if leaf in indexing}

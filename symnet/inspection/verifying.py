@@ -168,7 +168,7 @@ def verify(
     """
     subject = Subject(require_net(net, "verify"))
     if samples is None:
-        samples = min(200, max(4, _WORK // len(net._formula.graph.nodes)))
+        samples = min(200, max(4, _WORK // len(net.compiled.formula.graph.nodes)))
     if not isinstance(samples, int) or samples < 1:
         raise SymnetValueError(f"samples must be a whole number of at least 1, not {samples!r}")
     if dtype not in (torch.float64, torch.float32):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from symnet.compiler.backends.arguments import as_tensor
+from symnet.compiler.runtime.arguments import as_tensor
 from symnet.errors import SymnetTypeError, SymnetValueError
 from symnet.polynomial.derivatives import pull_back, push_forward
 from symnet.polynomial.ordering import in_order, real_in_order

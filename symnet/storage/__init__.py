@@ -7,11 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from symnet.compiler.backends.arguments import check_trailing_axes
-from symnet.compiler.backends.selection import BACKENDS
-from symnet.compiler.formula import FunctionSlot
+from symnet.compiler.compiled import Compiled
 from symnet.compiler.frontend.supplied import SuppliedFunctions
-from symnet.compiler.pipeline import Settings
+from symnet.compiler.ir.formula import FunctionSlot
+from symnet.compiler.lower.pipeline import Settings
+from symnet.compiler.runtime.arguments import check_trailing_axes
+from symnet.compiler.runtime.containers import Functions, Parameters
+from symnet.compiler.targets.selection import BACKENDS
 from symnet.errors import DamagedFileError, LimitError, SymnetError, SymnetTypeError, SymnetValueError
 from symnet.module import Net
 from symnet.storage.container import read_container, write_container
@@ -38,13 +40,13 @@ def save(net: Net, path: str | os.PathLike[str]) -> None:
             "For a model that holds one, save its state_dict()"
         )
     description = {
-        "formula": formula_record(net._formula),
+        "formula": formula_record(net.compiled.formula),
         "domain": net.domain,
-        "rewrite": net._settings.rewrite,
-        "tuned": net._settings.tuned,
-        "exact": net._exact,
-        "frozen": net._frozen,
-        "fused": net._fusion,
+        "rewrite": net.compiled.settings.rewrite,
+        "tuned": net.compiled.settings.tuned,
+        "exact": net.compiled.exact,
+        "frozen": net.compiled.frozen,
+        "fused": net.fusion,
         "library": library.describe(net.units),
         "trained_ops": [op.describe() if isinstance(op, TrainedOp) else None for op in net.functions.values()],
         "requires_grad": [parameter.requires_grad for parameter in net.params.values()],
@@ -134,7 +136,8 @@ def _rebuild(description: Any, tensors: dict[str, Tensor], supplied: SuppliedFun
         for slot, op, state in zip(formula.functions, description["trained_ops"], weights, strict=True)
     ]
     units = library.rebuild(description["library"], _under("units.", tensors))
-    net = Net(formula, settings, units, values, callables, exact=bool(description["exact"]))
+    compiled = Compiled.from_formula(formula, settings, units, exact=bool(description["exact"]))
+    net = Net(compiled, units, Parameters.of(formula, values), Functions.of(formula, callables))
     net.tuned.load_state_dict(_under("tuned.", tensors), assign=True)
     for parameter, requires_grad in zip(net.params.values(), description["requires_grad"], strict=True):
         parameter.requires_grad_(bool(requires_grad))

@@ -6,10 +6,10 @@ from typing import Any
 
 import sympy
 
-from symnet.compiler.formula import Formula, FunctionSlot, Layout, Slot
 from symnet.compiler.frontend.structure import DEEPEST_NESTING
-from symnet.compiler.graph import Graph, Node
-from symnet.compiler.limits import check_nodes
+from symnet.compiler.ir.formula import Formula, FunctionSlot, Layout, Slot
+from symnet.compiler.ir.graph import Graph, Node
+from symnet.compiler.ir.limits import check_nodes
 from symnet.compiler.operators import OPERATORS
 from symnet.compiler.operators.linear_algebra import System
 from symnet.storage.values import decode, encode

@@ -10,7 +10,7 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 from sympy.tensor.array.expressions import ArrayElement, ArraySymbol
 
 from symnet.compiler.frontend.naming import head, is_variable, name_of
-from symnet.compiler.limits import check_digits
+from symnet.compiler.ir.limits import check_digits
 from symnet.compiler.operators import OPERATORS
 from symnet.errors import UnsupportedError
 from symnet.trained_ops.descriptions import require

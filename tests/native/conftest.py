@@ -1,6 +1,6 @@
 import pytest
 
-from symnet.compiler.backends.native.gradients import _Pullback
+from symnet.compiler.targets.c.gradients import _Pullback
 
 
 @pytest.fixture

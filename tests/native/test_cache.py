@@ -8,7 +8,7 @@ import sympy as sp
 import torch
 
 import symnet
-from symnet.compiler.backends.native import cache, driver, toolchain
+from symnet.compiler.targets.c import cache, driver, toolchain
 from tests.native.agreement import both, random, values_and_gradients
 
 SOURCE = "int answer(void) { return 42; }"

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import symnet
-from symnet.compiler.backends.native import driver
+from symnet.compiler.targets.c import driver
 from tests.native.agreement import assert_agree, both, ran_natively, random
 
 x, y, z, k = sp.symbols("x y z k")

@@ -8,9 +8,9 @@ import sympy as sp
 import torch
 
 import symnet
-from symnet.compiler.backends.native.templates import vector_form
-from symnet.compiler.backends.native.toolchain import vector_symbol
 from symnet.compiler.operators import OPERATORS
+from symnet.compiler.targets.c.templates import vector_form
+from symnet.compiler.targets.c.toolchain import vector_symbol
 from tests.exactness import assert_matches_sympy
 from tests.native.agreement import assert_agree, both, ran_natively, random
 

@@ -15,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import symnet
-from symnet.compiler.backends.native import forward
+from symnet.compiler.targets.c import forward
 from tests.native.agreement import both, ran_natively, random, values_and_gradients
 
 x, y, k = sp.symbols("x y k")
@@ -191,6 +191,6 @@ def test_an_interrupt_while_auto_weighs_a_call_is_not_lost(monkeypatch):
         raise KeyboardInterrupt
 
     fast = symnet.compile(sp.exp(x) * sp.sin(y)).fuse()
-    monkeypatch.setattr(forward.Economy, "__call__", interrupted)
+    monkeypatch.setattr(forward.CostModel, "__call__", interrupted)
     with pytest.raises(KeyboardInterrupt):
         fast(random(1000, 1), random(1000))

@@ -4,10 +4,10 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from symnet.compiler.graph import Graph, walk
+from symnet.compiler.ir.graph import Graph, walk
+from symnet.compiler.lower.passes.expansion import expand_composites
 from symnet.compiler.operators import OPERATORS
 from symnet.compiler.operators.bridge import COMPLEX, RECIPES
-from symnet.compiler.passes.expansion import expand_composites
 
 PAGE = Path(__file__).parents[2] / "docs" / "functions.md"
 _TABLE = re.compile(r"^\| function \|.*?\n(?!\|)", re.DOTALL | re.MULTILINE)

@@ -21,7 +21,7 @@ EDGES = st.sampled_from([0.0, -0.0, 1.0, -1.0, math.inf, -math.inf, math.nan])
 def test_conditions(name):
     text, holds = CONDITIONS[name]
     net = symnet.compile(f"Piecewise((1, {text}), (0, 0 < 1))", ["x", "y"])
-    assert name == "truth" or name in net._formula.graph.ops
+    assert name == "truth" or name in net.compiled.formula.graph.ops
 
     @SOME
     @given(st.lists(st.tuples(EDGES | st.floats(), EDGES | st.floats()), min_size=8, max_size=8))
@@ -35,7 +35,7 @@ def test_conditions(name):
 def test_rows_that_the_compiler_adds(names):
     expr, options = INTERNAL[names]
     net = symnet.compile(expr, [x, y], **options)
-    assert set(names.split()) <= net._graph().ops | net._formula.graph.ops
+    assert set(names.split()) <= net.compiled.unit_graph.ops | net.compiled.formula.graph.ops
 
     @FEW
     @given(st.lists(st.tuples(between(-2, 2), between(-2, 2)), min_size=3, max_size=3))

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import symnet
-from symnet.compiler import identities
+from symnet.compiler.lower import identities
 from tests.backends import doubles, on_all_backends, using
 from tests.exactness import assert_matches_sympy
 from tests.strategies import points

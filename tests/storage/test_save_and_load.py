@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import symnet
-from symnet.compiler import limits
+from symnet.compiler.ir import limits
 from symnet.storage import container
 from tests.backends import assert_same, doubles, on_all_backends, using
 from tests.strategies import BRANCHING, COMPLEX, REAL, formulas

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from symnet.errors import SymnetTypeError
-from symnet.trained_ops.layers import LOG_GOLDEN_RATIO, sigmoid
-from symnet.trained_ops.readout import Weight
-from symnet.trained_ops.unit import GNACUnit, GNALUUnit
+
+from ..layers import LOG_GOLDEN_RATIO, sigmoid
+from ..readout import Weight
+from ..unit import GNACUnit, GNALUUnit
 
 CONVERGED_GATE = 1e-14
 CLOSED_GATE_LOGIT = -2000.0

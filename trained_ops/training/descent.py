@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from symnet.trained_ops.layers import LOG_GOLDEN_RATIO, effective_weights, sigmoid
+from ..layers import LOG_GOLDEN_RATIO, effective_weights, sigmoid
 
 NADAM_STEPS = 150
 MARQUARDT_STEPS = 120

@@ -9,16 +9,17 @@ from torch import Tensor
 from tqdm import tqdm
 
 from symnet.errors import SymnetRuntimeError
-from symnet.trained_ops.library import MEANINGS, Library
-from symnet.trained_ops.training.certifying import (
+
+from ..library import MEANINGS, Library
+from ..unit import Unit
+from .certifying import (
     largest_relative_error,
     seeded_generator,
     training_mode,
     unit_from,
     weights_as_json,
 )
-from symnet.trained_ops.training.descent import RECIPE, Tasks, train_runs
-from symnet.trained_ops.unit import Unit
+from .descent import RECIPE, Tasks, train_runs
 
 # These label the examples; NumPy's cube root is there because torch has none.
 TEACHERS: dict[str, Callable[..., Tensor]] = {

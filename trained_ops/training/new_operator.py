@@ -9,12 +9,13 @@ from torch import Tensor
 from tqdm import tqdm
 
 from symnet.errors import SymnetError, SymnetTypeError, SymnetValueError, UnsupportedError
-from symnet.trained_ops.trained_op import TrainedOp
-from symnet.trained_ops.training.certifying import seeded_generator, training_mode, weights_as_json
-from symnet.trained_ops.training.descent import RECIPE
-from symnet.trained_ops.training.examples import draw_inputs, label, read_samples
-from symnet.trained_ops.training.search import error_on, find_operators
-from symnet.trained_ops.training.signs import learn_signs
+
+from ..trained_op import TrainedOp
+from .certifying import seeded_generator, training_mode, weights_as_json
+from .descent import RECIPE
+from .examples import draw_inputs, label, read_samples
+from .search import error_on, find_operators
+from .signs import learn_signs
 
 FLOAT64_TOLERANCE = 1e-12
 LARGEST_ARITY = 64

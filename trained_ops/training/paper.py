@@ -8,10 +8,11 @@ import torch
 from tqdm import tqdm
 
 from symnet.errors import SymnetRuntimeError
-from symnet.trained_ops.library import Library
-from symnet.trained_ops.training.certifying import seeded_generator
-from symnet.trained_ops.training.paper_batch import HIDDEN, Networks, Recipe
-from symnet.trained_ops.training.paper_tasks import ADDITIVE, EXTRAPOLATION, OPERATORS, Seeds, Task
+
+from ..library import Library
+from .certifying import seeded_generator
+from .paper_batch import HIDDEN, Networks, Recipe
+from .paper_tasks import ADDITIVE, EXTRAPOLATION, OPERATORS, Seeds, Task
 
 # The range of the paper's modules for f(x) and the quartic; its Table I has half of it.
 LIBRARY_LIMIT = 20.0

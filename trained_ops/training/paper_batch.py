@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from symnet.trained_ops.layers import GNAC, GNALU, NAC, NALU, Layer
-from symnet.trained_ops.unit import StackedUnit
+from ..layers import GNAC, GNALU, NAC, NALU, Layer
+from ..unit import StackedUnit
 
 HIDDEN = 3
 

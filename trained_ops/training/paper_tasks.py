@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from symnet.trained_ops.training.paper_batch import Networks, Recipe, optimise
+from .paper_batch import Networks, Recipe, optimise
 
 # Each operator's arity, and what labels its samples.
 OPERATORS: dict[str, tuple[int, Callable[..., Tensor]]] = {

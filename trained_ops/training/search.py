@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from symnet.trained_ops.readout import READ_OUT_TOLERANCE, read_weight
-from symnet.trained_ops.trained_op import SignRule, TrainedOp
-from symnet.trained_ops.training.certifying import CLOSED_GATE_LOGIT, largest_relative_error
-from symnet.trained_ops.training.descent import Tasks, train_runs
-from symnet.trained_ops.training.signs import learn_signs
-from symnet.trained_ops.unit import GNACUnit, GNALUUnit
+from ..readout import READ_OUT_TOLERANCE, read_weight
+from ..trained_op import SignRule, TrainedOp
+from ..unit import GNACUnit, GNALUUnit
+from .certifying import CLOSED_GATE_LOGIT, largest_relative_error
+from .descent import Tasks, train_runs
+from .signs import learn_signs
 
 SCALES = (2.0, 16.0, 2.0**10, 2.0**20)
 """W lies inside (-1, 1), so each kind of unit is trained at these scales, and the smallest that fits is kept."""

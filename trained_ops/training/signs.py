@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
-from symnet.trained_ops.readout import Weight
-from symnet.trained_ops.trained_op import Radicand, SignRule
+from ..readout import Weight
+from ..trained_op import Radicand, SignRule
 
 
 def learn_signs(inputs: Tensor, targets: Tensor, weights: Sequence[Weight]) -> SignRule:

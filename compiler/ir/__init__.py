@@ -1,0 +1,1 @@
+"""The graph, the operators' records, and the transforms that need nothing else."""

@@ -1,0 +1,1 @@
+"""From the formula graph to a graph of units."""

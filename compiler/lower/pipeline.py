@@ -1,0 +1,65 @@
+"""The passes from a formula to its graph of units, in order."""
+
+import functools
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from symnet.trained_ops.library import Library
+
+from ..ir.formula import Formula
+from ..ir.graph import Graph, Node
+from .identities import apply_identities
+from .passes.calls import gather_calls
+from .passes.clamps import lift_clamps
+from .passes.common_pairs import absorb_negations, share_pairs
+from .passes.complex_split import real_nodes, split_complex
+from .passes.constant_folding import fold_constants
+from .passes.decomposition import decompose
+from .passes.expansion import expand_composites
+from .passes.masking import mask_branches
+from .passes.tuning import TunedNode, open_tuned, tune
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What, besides the formula and the library, decides the graph."""
+
+    is_complex: bool = False
+    # Slots of the parameters whose values are complex.
+    complex_parameters: frozenset[int] = frozenset()
+    rewrite: bool = True
+    tuned: bool = False
+
+
+class Lowered(NamedTuple):
+    """`graph` calls the units on signed values: `insert_signs` or `fold_weights` makes it ready to run."""
+
+    graph: Graph
+    tuned: dict[str, TunedNode]
+
+
+def _open_tuned(graph: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
+    return open_tuned(graph, node.attr, args) if node.op == "unit" else None
+
+
+def lower(formula: Formula, settings: Settings, library: Library, *, exact: bool, live_units: bool = False) -> Lowered:
+    """Identities and regrouping hold only for `exact` units. `live_units` are unfrozen, and take gradients."""
+    regroup = settings.rewrite and exact
+    graph, tuned = tune(formula.graph, is_complex=settings.is_complex) if settings.tuned else (formula.graph, {})
+    graph = fold_constants(graph, is_complex=settings.is_complex, regroup=regroup)
+    graph = gather_calls(graph)
+    if regroup:
+        find_real = functools.partial(real_nodes, formula=formula, complex_parameters=settings.complex_parameters)
+        graph = apply_identities(graph, find_real if settings.is_complex else None)
+    if settings.is_complex:
+        graph = graph.rewrite(_open_tuned) if tuned else graph
+        graph = expand_composites(graph, keep_complex_forms=True)
+        graph = split_complex(graph, formula, settings.complex_parameters)
+    graph = lift_clamps(graph)
+    graph = expand_composites(graph)
+    graph = fold_constants(graph, is_complex=False, regroup=False)
+    if regroup:
+        graph = absorb_negations(share_pairs(graph))
+    graph = decompose(graph, library)
+    graph = mask_branches(graph, live_units=live_units)
+    return Lowered(graph, tuned)

@@ -1,0 +1,199 @@
+"""A call's arguments: put in order, checked, and made tensors of one dtype on one device."""
+
+import functools
+import numbers
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import sympy
+import torch
+from torch import Tensor, nn
+
+from symnet.errors import SymnetTypeError, SymnetValueError
+
+from ..frontend.leaves import listing
+from ..frontend.naming import name_of
+from ..ir.formula import Formula, Slot
+
+COMPLEX_OF = {torch.float32: torch.complex64, torch.float64: torch.complex128}
+_REAL_OF = {torch.complex32: torch.float16, torch.complex64: torch.float32, torch.complex128: torch.float64}
+
+
+class _Missing:
+    def __repr__(self) -> str:
+        return "<input>"
+
+
+MISSING: Any = _Missing()
+# The tensors; one with the dtype and device to compute in; the batch shape; the dtype to cast results to, if any.
+Prepared = tuple[Sequence[Tensor], Tensor, tuple[int, ...], torch.dtype | None]
+
+
+def as_tensor(value: Any, name: str) -> tuple[Tensor, bool]:
+    """`value` as a tensor, and whether it has a dtype of its own. Python's numbers and lists have not."""
+    if isinstance(value, Tensor):
+        if value.layout != torch.strided:
+            raise SymnetTypeError(f"{name!r} has the layout {value.layout}. Give a dense tensor, as from .to_dense()")
+        return value, True
+    if isinstance(value, float | complex):
+        return torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else torch.complex128), False
+    try:
+        if isinstance(value, int):
+            return torch.tensor(float(value), dtype=torch.float64), False
+        if isinstance(value, list | tuple) and any(isinstance(item, Tensor | list | tuple) for item in value):
+            items = [as_tensor(item, name) for item in value]
+            typed = [item for item, has_dtype in items if has_dtype and not _is_whole(item)]
+            stacked = torch.stack([item.to(typed[0].device) if typed else item for item, _ in items])
+            dtype = functools.reduce(torch.promote_types, [item.dtype for item in typed] or [stacked.dtype])
+            return (stacked if stacked.is_complex() else stacked.to(dtype)), bool(typed)
+        array = np.asarray(value)
+        if array.dtype == object and all(isinstance(item, numbers.Number | sympy.Expr) for item in array.flat):
+            array = array.astype(np.complex128)
+            array = array if array.imag.any() else array.real
+        if array.dtype.kind in "biufc":
+            # torch takes neither read-only memory, negative strides nor another byte order.
+            usable = array.flags.writeable and array.dtype.isnative and all(step >= 0 for step in array.strides)
+            array = array if usable else array.astype(array.dtype.newbyteorder("="), order="C")
+            return torch.from_numpy(array), hasattr(value, "dtype")
+    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
+        raise SymnetTypeError(
+            f"{name!r} cannot be read as numbers ({error}). Give a tensor, array or number"
+        ) from error
+    raise SymnetTypeError(f"{name!r} is a {type(value).__name__}, not numbers. Give a tensor, an array or a number")
+
+
+def _is_whole(tensor: Tensor) -> bool:
+    return not (tensor.is_floating_point() or tensor.is_complex())
+
+
+def check_trailing_axes(slot: Slot, shape: Sequence[int]) -> None:
+    trailing = shape[len(shape) - len(slot.shape) :] if len(shape) >= len(slot.shape) else None
+    if trailing is None or any(
+        size < wanted if slot.open_ended else size != wanted for size, wanted in zip(trailing, slot.shape, strict=True)
+    ):
+        raise SymnetValueError(
+            f"{slot.name!r} has shape {tuple(shape)}, but its last axes must be "
+            f"{'at least ' * slot.open_ended}{slot.shape}. Put the batch axes first"
+        )
+
+
+class Signature:
+    """The inputs of one formula."""
+
+    def __init__(self, formula: Formula, *, is_complex: bool) -> None:
+        self._slots = formula.inputs
+        self._is_complex = is_complex
+        self._parameters = [slot.name for slot in formula.parameters]
+        self._all_scalar = bool(self._slots) and not any(slot.shape for slot in self._slots)
+        self._takes_complex = [is_complex and not slot.is_real for slot in self._slots]
+        counts = Counter(slot.name for slot in self._slots)
+        self._by_name = {slot.name: i for i, slot in enumerate(self._slots) if counts[slot.name] == 1}
+        self._by_leaf = {slot.leaf: i for i, slot in enumerate(self._slots)}
+
+    def prepare(
+        self, module: nn.Module, given: Sequence[Any], extra: Sequence[Any], named: Mapping[str, Any]
+    ) -> Prepared:
+        """`given` has an entry per input, MISSING where it was not passed by position."""
+        if extra or named or (given and (given[-1] is MISSING or not isinstance(given[0], Tensor))):
+            given = self.bind(given, extra, named)
+        if self._all_scalar and isinstance(first := given[0], Tensor):
+            # Most calls need nothing done, and finding that out is most of what a small call costs.
+            dtype, shape, device = first.dtype, first.shape, first.device
+            for value in given[1:]:
+                if not isinstance(value, Tensor) or value.dtype is not dtype or value.shape != shape:
+                    break
+                if value.device != device or value.layout != torch.strided:
+                    break
+            else:
+                if (dtype is torch.float64 or dtype is torch.float32) and first.layout == torch.strided:
+                    return given, first, shape, None
+        return self._convert(module, given)
+
+    def bind(self, given: Sequence[Any], extra: Sequence[Any], named: Mapping[Any, Any]) -> list[Any]:
+        """One value per input, from those passed by position, by name, or in a dict."""
+        values, passed = list(given), [value for value in (*given, *extra) if value is not MISSING]
+        pairs = list(named.items())
+        if len(passed) == 1 and isinstance(passed[0], Mapping):
+            values, pairs = [MISSING] * len(given), [*passed[0].items(), *pairs]
+        elif extra:
+            raise SymnetTypeError(f"{len(passed)} inputs were given, but {self._expected()}")
+        for key, value in pairs:
+            position = self._by_name.get(key) if isinstance(key, str) else self._by_leaf.get(key)
+            position = self._find(key) if position is None else position
+            if values[position] is not MISSING:
+                raise SymnetTypeError(f"the input {self._slots[position].name!r} was given twice. Give it once")
+            values[position] = value
+        if missing := [slot.name for slot, value in zip(self._slots, values, strict=True) if value is MISSING]:
+            raise SymnetTypeError(f"missing input {listing(missing)}: {self._expected()}")
+        return values
+
+    def _expected(self) -> str:
+        names = listing([slot.name for slot in self._slots])
+        return f"the formula's inputs are {names}. Give each once, by position, by name or in a dict"
+
+    def _find(self, key: Any) -> int:
+        name = name_of(key)
+        if name in self._by_name and not isinstance(key, sympy.Dummy):
+            return self._by_name[name]
+        if any(slot.name == name for slot in self._slots):
+            raise SymnetTypeError(f"the name {name!r} does not settle which input is meant. Use the symbol as the key")
+        if name in self._parameters:
+            raise SymnetTypeError(f"{name!r} is a parameter, not an input. Set net.params[{name!r}] instead")
+        raise SymnetTypeError(f"unknown input {name!r}: {self._expected()}")
+
+    def _convert(self, module: nn.Module, given: Sequence[Any]) -> Prepared:
+        converted = [as_tensor(value, slot.name) for value, slot in zip(given, self._slots, strict=True)]
+        tensors = [tensor for tensor, _ in converted]
+        for tensor, slot, takes_complex in zip(tensors, self._slots, self._takes_complex, strict=True):
+            if slot.shape:
+                check_trailing_axes(slot, tensor.shape)
+            if tensor.is_complex() and not takes_complex:
+                remedy = "Declare its symbol without real=True" if self._is_complex else 'Compile with domain="complex"'
+                raise SymnetTypeError(f"the input {slot.name!r} is complex, but is compiled as real. {remedy}")
+
+        floating = [tensor for tensor, has_dtype in converted if has_dtype and not _is_whole(tensor)]
+        # As in torch, a tensor with no axes gives way to those with some.
+        deciding = [tensor for tensor in floating if tensor.ndim] or floating
+        dtypes = [_REAL_OF.get(tensor.dtype, tensor.dtype) for tensor in deciding] or [torch.float64]
+        dtype = dtypes[0]
+        for other in dtypes:
+            dtype = dtype if other is dtype else torch.promote_types(dtype, other)
+        # Half precision is computed in float32 and rounded once.
+        working = dtype if dtype in COMPLEX_OF else torch.float32
+        device = self._device(
+            module, [t for t, value in zip(tensors, given, strict=True) if value is t or not t.is_cpu]
+        )
+        tensors = [tensor.to(device, COMPLEX_OF[working] if tensor.is_complex() else working) for tensor in tensors]
+        like = torch.empty((), dtype=working, device=device)
+        return tensors, like, self._batch_shape(tensors), None if working is dtype or self._is_complex else dtype
+
+    def _device(self, module: nn.Module, tensors: Sequence[Tensor]) -> torch.device:
+        devices = [tensor.device for tensor in tensors if tensor.ndim or not tensor.is_cpu]
+        for device in devices:
+            if device != devices[0]:
+                raise SymnetValueError(f"the inputs are on both {devices[0]} and {device}. Move them to one device")
+        if devices or tensors:
+            return devices[0] if devices else tensors[0].device
+        home: torch.device = module.device  # type: ignore[assignment]
+        return home
+
+    def _batch_shape(self, tensors: Sequence[Tensor]) -> tuple[int, ...]:
+        shapes = [
+            tensor.shape[: tensor.ndim - len(slot.shape)] for tensor, slot in zip(tensors, self._slots, strict=True)
+        ]
+        batch: tuple[int, ...] = ()
+        for shape in shapes:
+            if not shape or shape == batch:
+                continue
+            try:
+                batch = torch.broadcast_shapes(batch, shape) if batch else shape
+            except RuntimeError:
+                found = [
+                    f"{slot.name} {tuple(shape)}" for slot, shape in zip(self._slots, shapes, strict=True) if shape
+                ]
+                raise SymnetValueError(
+                    f"the inputs' shapes do not broadcast: {listing(found)}. Give them equal sizes, or 1, on each axis"
+                ) from None
+        return batch

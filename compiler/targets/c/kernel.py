@@ -1,0 +1,137 @@
+"""A routine as C. The source holds numbers, numbered variables and the operator table's text, and no names."""
+
+import ctypes
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ...ir.graph import Node, as_float
+from ...operators import OPERATORS
+from .arithmetic import in_steps, template_of
+from .cache import load
+from .driver import Column, Flag, c_file, encode_plan
+from .routine import NoKernel, Routine
+from .templates import vector_form
+from .toolchain import processor
+
+# A compiler's time grows faster than a function's length, so a long loop body is cut into functions.
+_STEPS_PER_FUNCTION = 250
+_PARAMETERS = "Unaligned *const *restrict c, V *restrict s, long i"
+_COST_OF_COLUMN = 3
+
+
+def _literal(value: float) -> str:
+    if math.isfinite(value):
+        return value.hex()
+    return '__builtin_nan("")' if math.isnan(value) else f"{'-' * (value < 0)}__builtin_inf()"
+
+
+def _type(node: Node) -> str:
+    return "M" if node.op in OPERATORS and OPERATORS[node.op].is_condition else "V"
+
+
+class Kernel:
+    """The source of a routine for floats of `width` bytes. In it `c` are the columns and `s` is scratch memory."""
+
+    def __init__(self, routine: Routine, width: int, most_steps: int) -> None:
+        self.routine, self.width = routine, width
+        self._graph = in_steps(routine.graph)
+        nodes = self._graph.ordered()
+        if len(nodes) > most_steps:
+            raise NoKernel(f"{len(nodes):,} steps")
+        self.reads: list[Column] = sorted(node.attr for node in nodes if node.op == "input")
+        self._read_numbers = {column: number for number, column in enumerate(self.reads)}
+        self._write_numbers: dict[Node, list[int]] = defaultdict(list)
+        for number, output in enumerate(self._graph.outputs, len(self.reads)):
+            self._write_numbers[output].append(number)
+        self._declarations: dict[str, None] = {}
+        self._scratch: dict[Node, int] = {}
+        # The nodes that differ from row to row, with a bit for each operand that makes them.
+        self._batched: dict[Node, int] = {}
+        for node in nodes:
+            is_column = node.op == "input" and not routine.operands[node.attr.port].flags & Flag.UNBATCHED
+            sources = 1 << node.attr.port if is_column else 0
+            for arg in node.args:
+                sources |= self._batched.get(arg, 0)
+            if sources:
+                self._batched[node] = sources
+        self.step_costs: list[tuple[int, int]] = []
+        self.source = self._source([node for node in nodes if node.args])
+        self.cost = _COST_OF_COLUMN * (len(self.reads) + len(routine.writes)) + sum(cost for _, cost in self.step_costs)
+
+    def _source(self, steps: Sequence[Node]) -> str:
+        before, inside = (
+            [chosen[start : start + _STEPS_PER_FUNCTION] for start in range(0, len(chosen), _STEPS_PER_FUNCTION)]
+            for chosen in ([node for node in steps if (node in self._batched) == looped] for looped in (False, True))
+        )
+        parts = [*before, *(inside or [[]])]
+        # An output that is a leaf, or the same in every row, still has to be written in the loop.
+        copied = [output for output in self._write_numbers if not (output.args and output in self._batched)]
+        home = {node: number for number, part in enumerate(parts) for node in part}
+        fetched = [arg for node in steps for arg in node.args if arg.args and home[arg] != home[node]]
+        for node in (*fetched, *(output for output in copied if output.args)):
+            self._scratch.setdefault(node, len(self._scratch))
+
+        functions = []
+        for number, part in enumerate(parts):
+            linkage = "INLINE" if number >= len(before) and len(inside) <= 1 else "APART"
+            body = self._body(part, copied if number == len(parts) - 1 else ())
+            functions.append(f"{linkage} void part{number}({_PARAMETERS}) {{\n{body}}}")
+        calls = [f"part{number}(c, s, i);" for number in range(len(parts))]
+        real, integer = ("double", "long long") if self.width == 8 else ("float", "int")
+        return "\n".join(
+            (
+                f"#define T {real}\n#define I {integer}\n#define BYTES {processor().vector_bytes}",
+                c_file("vectors.h"),
+                *self._declarations,
+                *functions,
+                "void kernel(long long vectors, Unaligned *const *restrict c, V *restrict s) {",
+                f"long i = 0; {' '.join(calls[: len(before)])}",
+                f"for (; i < vectors; i++) {{ {' '.join(calls[len(before) :])} }}\n}}\n",
+            )
+        )
+
+    def _body(self, part: Sequence[Node], copied: Sequence[Node]) -> str:
+        lines: list[str] = []
+        names: dict[Node, str] = {}
+
+        def define(node: Node, expression: str) -> str:
+            names[node] = name = f"v{len(names)}"
+            lines.append(f"{_type(node)} {name} = ({_type(node)})({expression});\n")
+            return name
+
+        def name_of(node: Node) -> str:
+            return names.get(node) or define(node, self._fetch(node))
+
+        def write(node: Node) -> None:
+            lines.extend([f"c[{number}][i] = {name_of(node)};\n" for number in self._write_numbers.get(node, ())])
+
+        for node in part:
+            form = vector_form(template_of(node.op), len(node.args), self.width)
+            self._declarations.update(dict.fromkeys(form.declarations))
+            name = define(node, form.expression.format(*map(name_of, node.args)))
+            if node in self._scratch:
+                lines.append(f"s[{self._scratch[node]}] = (V){name};\n")
+            if node in self._batched:
+                self.step_costs.append((self._batched[node], form.cost))
+                write(node)
+        for node in copied:
+            write(node)
+        return "".join(lines)
+
+    def _fetch(self, node: Node) -> str:
+        if node.op == "constant":
+            return f"ALL({_literal(as_float(node.attr))})"
+        if node.op == "truth":
+            return f"(M){{0}} - {int(bool(node.attr))}"
+        if node.op == "input":
+            return f"c[{self._read_numbers[node.attr]}][{'i' if node in self._batched else 0}]"
+        return f"s[{self._scratch[node]}]"
+
+    def build(self) -> bytes:
+        """Build the kernel, or take it from the cache, and give the plan that launches it."""
+        address = ctypes.cast(load(self.source).kernel, ctypes.c_void_p).value
+        assert address is not None
+        header = (address, self.width, processor().vector_bytes // self.width, len(self._scratch), self.cost)
+        routine = self.routine
+        return encode_plan(header, routine.operands, routine.results, self.reads, routine.writes)

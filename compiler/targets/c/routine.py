@@ -1,0 +1,87 @@
+"""A program as a function from columns to columns, which is all that a kernel knows."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ...ir.formula import Layout, Slot
+from ...ir.graph import Graph, Node
+from ...operators import OPERATORS
+from ..torch.forward import Program
+from .driver import MOST_TRAILING_AXES, Column, Flag, Port
+
+
+class NoKernel(Exception):
+    """The graph holds something that only the torch code can compute."""
+
+
+class Routine(NamedTuple):
+    """`graph`'s leaves are `input` nodes, whose `attr` is a Column of `operands`. Its outputs go to `writes`."""
+
+    graph: Graph
+    operands: tuple[Port, ...]
+    results: tuple[Port, ...]
+    writes: tuple[Column, ...]
+
+
+def tensors_of(layout: Layout) -> Iterator[Layout]:
+    """The parts of a result that are tensors, in order."""
+    if layout.shape is not None:
+        yield layout
+    else:
+        for part in layout.parts:
+            yield from tensors_of(part)
+
+
+def _port(slot: Slot, flags: Flag, is_complex: bool) -> Port:
+    flags |= Flag.OPEN_ENDED if slot.open_ended else Flag.NONE
+    return Port(tuple(map(int, slot.shape)), flags | Flag.COMPLEX if is_complex else flags)
+
+
+def _imaginary_part(node: Node) -> Node:
+    if node.op == "guard":
+        return node.graph.rebuild(node, (node.args[0], _imaginary_part(node.args[1])))
+    if node.op == "input":
+        return node.graph.add("input", (), node.attr._replace(imaginary=True))
+    raise NoKernel(f"a complex {node.op}")
+
+
+def routine_of(program: Program) -> tuple[Routine, list[tuple[str, Any]]]:
+    """The routine, and the `(op, slot)` of each of its operands after the inputs: parameters and tuned weights."""
+    formula, is_complex = program.formula, program.is_complex
+    operands = [_port(slot, Flag.NONE, is_complex and not slot.is_real) for slot in formula.inputs]
+    handled = ("truth", "real_part", "imaginary_part", "join") if is_complex else ("truth", "det", "solve")
+    held: dict[tuple[str, Any], int] = {}
+
+    def leaf(graph: Graph, kind: str, slot: Any, entry: tuple[int, ...]) -> Node:
+        port = slot if kind == "input" else held.setdefault((kind, slot), len(operands))
+        if port == len(operands):
+            described = formula.parameters[slot] if kind == "parameter" else Slot(None, slot, (0,), open_ended=True)
+            operands.append(_port(described, Flag.ANY_WIDTH | Flag.UNBATCHED, is_complex))
+        if kind == "weight":
+            operands[port] = operands[port]._replace(shape=(max(operands[port].shape[0], entry[0] + 1),))
+        return graph.add("input", (), Column(port, tuple(map(int, entry))))
+
+    def rule(graph: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
+        if node.op in ("input", "parameter", "weight"):
+            return leaf(graph, node.op, *node.attr)
+        if node.op in ("gather", "invoke"):
+            raise NoKernel(node.op)
+        if node.op in OPERATORS and not OPERATORS[node.op].c and node.op not in handled:
+            raise NoKernel(node.op)
+        return args[0] if node.op == "real_part" else _imaginary_part(args[0]) if node.op == "imaginary_part" else None
+
+    graph = program.graph.rewrite(rule)
+    results: list[Port] = []
+    written: dict[Column, Node] = {}
+    for layout in tensors_of(formula.layout):
+        shape = tuple(map(int, layout.shape or ()))
+        for position, entry in enumerate(itertools.product(*map(range, shape)), layout.start):
+            output = graph.outputs[position]
+            for imaginary, part in enumerate(output.args if is_complex else (output,)):
+                written[Column(len(results), entry, bool(imaginary))] = part
+        results.append(Port(shape, Flag.COMPLEX if is_complex else Flag.NONE))
+    if not written or any(len(port.shape) > MOST_TRAILING_AXES for port in (*operands, *results)):
+        raise NoKernel("this shape")
+    graph.outputs = tuple(written.values())
+    return Routine(graph, tuple(operands), tuple(results), tuple(written)), list(held)

@@ -1,0 +1,1 @@
+"""The tensor-code target, with units or with their weights folded in."""

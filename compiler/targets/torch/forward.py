@@ -1,0 +1,160 @@
+"""The `forward` method of a compiled module, with or without units."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ...ir.formula import Formula, Layout
+from ...ir.graph import Graph, Node
+from ...lower.passes.masking import drop_guards
+from ...runtime import tensors
+from ...runtime.arguments import COMPLEX_OF, MISSING, Signature
+from ...runtime.user_functions import Invocation
+from .code_writer import CodeWriter
+
+# The result of one of these may be, or be a view of, a tensor that someone else holds.
+_MAY_ALIAS = ("input", "parameter", "weight", "constant", "item", "detach", "magnitude")
+# From this many entries on, one `unbind` costs less in the backward pass than a `select` for each.
+_MANY_ENTRIES = 3
+_FEW_INPUTS = 16
+
+
+@dataclass(frozen=True)
+class Program:
+    """A graph that is ready to run, and where its `forward` finds things on the module.
+
+    Parameters are the attributes `parameter_keys` of `module.params`, and users' functions the attributes
+    `function_keys` of `module.functions`. Units are children of `module.units` and `module.tuned`.
+    """
+
+    formula: Formula
+    graph: Graph
+    is_complex: bool
+    parameter_keys: Sequence[str]
+    function_keys: Sequence[str]
+    # Whether the module has weights that a gradient may be wanted for.
+    has_weights: bool = True
+
+
+def _child(container: str, key: str) -> str:
+    # Straight from the dicts: Module.__getattr__ costs as much as a small kernel.
+    return f"self._modules[{container!r}]._modules[{key!r}]"
+
+
+class _ModuleCode:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.entries_read: dict[tuple[Any, ...], set[int]] = defaultdict(set)
+        for node in program.graph.ordered():
+            if node.op in ("input", "parameter", "weight"):
+                for depth, position in enumerate(node.attr[1]):
+                    self.entries_read[node.op, node.attr[0], node.attr[1][:depth]].add(position)
+
+    def __call__(self, writer: CodeWriter, node: Node, args: list[str]) -> str:
+        program, attr = self.program, node.attr
+        if node.op == "unit":
+            unit = writer.hoist(_child("tuned" if attr.tuned else "units", attr.name))
+            return f"{unit}({', '.join(args)}{f', gain={attr.gain!r}' if attr.gain != 1 else ''})"
+        if node.op == "invoke":
+            invocation = Invocation(program.formula.functions[attr[0]], attr[1], is_complex=program.is_complex)
+            function = f"getattr(self.functions, {program.function_keys[attr[0]]!r})"
+            return f"{writer.refer(invocation)}({function}, like, {', '.join(args)})"
+        if node.op == "gather":
+            name = program.formula.slot(*attr).name
+            return f"{writer.refer(tensors.gather)}({self._tensor(writer, *attr)}, {name!r}, {', '.join(args)})"
+        slot, index = attr
+        tensor = self._tensor(writer, node.op, slot)
+        for depth, position in enumerate(index):
+            axis = depth - len(index)
+            if len(self.entries_read[node.op, slot, index[:depth]]) >= _MANY_ENTRIES:
+                tensor = f"{writer.hoist(f'{tensor}.unbind({axis})')}[{int(position)}]"
+            else:
+                tensor = writer.hoist(f"{tensor}.select({axis}, {int(position)})")
+        return tensor
+
+    def _tensor(self, writer: CodeWriter, kind: str, slot: Any) -> str:
+        if kind == "input":
+            return f"x{int(slot)}"
+        if kind == "weight":
+            return writer.hoist(f"{_child('tuned', slot)}.weights().to(like)")
+        parameter = f"getattr(self._modules['params'], {self.program.parameter_keys[slot]!r})"
+        _, name, shape, _ = self.program.formula.parameters[slot]
+        return writer.hoist(f"{writer.refer(tensors.held)}({parameter}, {name!r}, {len(shape)}, like, batch)")
+
+
+def _result(writer: CodeWriter, layout: Layout, outputs: Sequence[Node], names: Sequence[str], given: set[Node]) -> str:
+    if layout.kind == "scalar":
+        output, name = outputs[layout.start], names[layout.start]
+        output = output.args[0] if output.op == "apply_sign" else output
+        copy = ".clone()" if output.op in _MAY_ALIAS or output in given else ""
+        given.add(output)
+        return f"{writer.refer(tensors.single)}({name}{copy}, batch, dtype)"
+    if layout.shape is not None:
+        entries = ", ".join(names[layout.start : layout.start + math.prod(layout.shape)])
+        return f"{writer.refer(tensors.stacked)}([{entries}], {tuple(map(int, layout.shape))}, like, batch, dtype)"
+    parts = [_result(writer, part, outputs, names, given) for part in layout.parts]
+    if layout.kind == "dict":
+        return f"{{{', '.join(f'{writer.refer(key)}: {part}' for key, part in zip(layout.keys, parts, strict=True))}}}"
+    return f"({', '.join(parts)},)" if layout.kind == "tuple" else f"[{', '.join(parts)}]"
+
+
+def _need_nothing(writer: CodeWriter, inputs: Sequence[str]) -> str:
+    """The commonest case of `Signature.prepare`, written out: its call and its loop cost as much as a small kernel."""
+
+    def chain(form: str, relation: str = " is ") -> str:
+        return relation.join(form.format(name) for name in inputs)
+
+    tests = [
+        f"not (extra or named) and {chain('type({})')} is {writer.refer(torch.Tensor)}",
+        f"{chain('{}.dtype')} in {writer.refer(COMPLEX_OF)}",
+        f"{chain('{}.layout', ' == ')} == {writer.refer(torch.strided)}",
+        chain("{}.is_cpu", " and "),
+        *[chain("{}.shape", " == ")] * (len(inputs) > 1),
+    ]
+    return " and ".join(tests)
+
+
+def _method(writer: CodeWriter, program: Program, result: str) -> Callable[..., Any]:
+    inputs = [f"x{slot}" for slot in range(len(program.formula.inputs))]
+    listed, missing = "".join(f"{name}, " for name in inputs), writer.refer(MISSING)
+    signature = writer.refer(Signature(program.formula, is_complex=program.is_complex))
+    opening = [f"({listed}), like, batch, dtype = {signature}.prepare(self, ({listed}), extra, named)"]
+    if 0 < len(inputs) <= _FEW_INPUTS and not any(slot.shape for slot in program.formula.inputs):
+        opening = [
+            f"if {_need_nothing(writer, inputs)}: like, batch, dtype = x0, x0.shape, None",
+            f"else: {opening[0]}",
+        ]
+    return writer.function(
+        "forward",
+        f"self, {''.join(f'{name}={missing}, ' for name in inputs)}/, *extra, **named",
+        opening,
+        result,
+    )
+
+
+def build_forward(program: Program) -> Callable[..., Any]:
+    writer = CodeWriter(_ModuleCode(program))
+    inputs = "".join(f"x{slot}, " for slot in range(len(program.formula.inputs)))
+    call = f"{bool(program.has_weights)}, like, {inputs}"
+    overwrites = inputs and "unit" not in program.graph.ops and not program.is_complex
+
+    def body(graph: Graph) -> str:
+        names = writer.write(graph, overwriting=call if overwrites else None)
+        return _result(writer, program.formula.layout, graph.outputs, names, set())
+
+    if "guard" in program.graph.ops:
+        # Guards serve the backward pass alone, and can double the work of a branch.
+        wanted = f"{writer.refer(tensors.may_need_gradients)}({call})"
+        writer.return_early(body(drop_guards(program.graph)), f"not {wanted}")
+    return _method(writer, program, body(program.graph))
+
+
+def build_trace(program: Program) -> Callable[..., Any]:
+    """Like `forward`, but it gives the batch shape and the value of each node of `program.graph.ordered()`."""
+    writer = CodeWriter(_ModuleCode(program))
+    names = writer.write(program.graph, program.graph.ordered())
+    return _method(writer, program, f"batch, [{', '.join(names)}]")
