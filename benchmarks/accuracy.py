@@ -25,9 +25,9 @@ from tqdm import tqdm
 import symnet
 from benchmarks.corpus import read_formulas
 from symnet.errors import import_extra
-from symnet.inspection.judging import Reference, Tally
 from symnet.inspection.oracle import Oracle
-from symnet.inspection.sampling import Spacing
+from symnet.inspection.oracle.comparison import Reference, Tally
+from symnet.inspection.verify.sampling import Spacing
 
 Builder = Callable[[sp.Expr, Sequence[sp.Symbol]], Callable[..., Any]]
 PEER = "lambdify"

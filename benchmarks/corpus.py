@@ -15,7 +15,7 @@ import numpy as np
 import sympy as sp
 from numpy.typing import NDArray
 
-from symnet.inspection.sampling import Spacing, spread
+from symnet.inspection.verify.sampling import Spacing, spread
 
 
 @dataclass(frozen=True)

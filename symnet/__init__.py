@@ -10,9 +10,9 @@ if TYPE_CHECKING:
     from symnet.api import compile
     from symnet.fitting.least_squares import fit
     from symnet.fitting.repairing import repair
-    from symnet.inspection.drawing import draw
-    from symnet.inspection.explaining import explain
-    from symnet.inspection.verifying import verify
+    from symnet.inspection.draw.graphviz import draw
+    from symnet.inspection.explain.analysis import explain
+    from symnet.inspection.verify.check import verify
     from symnet.polynomial.solver import real_roots, roots
     from symnet.storage import load, save
     from symnet.trained_ops.training.new_operator import train_op
@@ -38,8 +38,8 @@ __all__ = [
 # Exports load on first use, so that `symnet --help` does not wait for torch.
 _HOMES = {
     "compile": "api",
-    "draw": "inspection.drawing",
-    "explain": "inspection.explaining",
+    "draw": "inspection.draw.graphviz",
+    "explain": "inspection.explain.analysis",
     "fit": "fitting.least_squares",
     "load": "storage",
     "real_roots": "polynomial.solver",
@@ -47,7 +47,7 @@ _HOMES = {
     "roots": "polynomial.solver",
     "save": "storage",
     "train_op": "trained_ops.training.new_operator",
-    "verify": "inspection.verifying",
+    "verify": "inspection.verify.check",
 }
 
 

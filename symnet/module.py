@@ -168,7 +168,7 @@ class Net(nn.Module):
         return summary(self)
 
     def _repr_svg_(self) -> str:
-        from symnet.inspection.drawing import svg
+        from symnet.inspection.draw.graphviz import svg
 
         return svg(self)
 

@@ -12,6 +12,7 @@ from symnet.compiler.ir.graph import Graph, Node, Number, as_float
 from symnet.compiler.lower.passes.weight_folding import fold_weights
 from symnet.compiler.runtime.containers import Functions, Parameters
 from symnet.compiler.targets.torch.forward import Program, build_trace
+from symnet.errors import SymnetTypeError
 from symnet.trained_ops.library import Library
 from symnet.trained_ops.trained_op import TrainedOp
 
@@ -35,6 +36,14 @@ class ModuleState(Protocol):
 
     @property
     def backend(self) -> str: ...
+
+
+def require_net(net: object, function: str) -> None:
+    """Refuse anything but a compiled formula as the first argument of `function`."""
+    if not isinstance(getattr(net, "compiled", None), Compiled):
+        raise SymnetTypeError(
+            f"{function} needs a compiled formula, not a {type(net).__name__}. Call symnet.compile first"
+        )
 
 
 def trained_ops(net: ModuleState) -> dict[int, TrainedOp]:

@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
-from symnet.inspection.estimates import TOLERANCE
-from symnet.inspection.judging import Reference
 from symnet.inspection.oracle import Oracle
+from symnet.inspection.oracle.comparison import Reference
+from symnet.inspection.oracle.error_bounds import TOLERANCE
 
 
 def reference_for(expr, inputs, points, *, domain="real", dtype=torch.float64, gradients=True):

@@ -10,8 +10,8 @@ from symnet.compiler.frontend.naming import head, name_of
 from symnet.compiler.ir.formula import Formula
 from symnet.compiler.ir.graph import Graph, Node, Number, as_float, users_of
 from symnet.compiler.operators import OPERATORS
-from symnet.inspection.wording import number_text, printable
-from symnet.module import Net
+from symnet.inspection.formatting import number_text, printable
+from symnet.state import ModuleState
 from symnet.trained_ops.layers import GNAC, GNALU, NALU
 from symnet.trained_ops.library import MEANINGS
 
@@ -107,7 +107,7 @@ def label_parts(formula: Formula) -> tuple[dict[Node, Label], dict[Node, Node]]:
     return labels, homes
 
 
-def computed_by(net: Net, node: Node) -> str:
+def computed_by(net: ModuleState, node: Node) -> str:
     """The unit, or the kind of node, that does the work."""
     attributes = net.dag.nodes[node.id]
     if node.op == "unit":

@@ -5,7 +5,7 @@ import pytest
 import sympy as sp
 
 import symnet
-from symnet.inspection.drawing import dot, svg
+from symnet.inspection.draw.graphviz import dot, svg
 
 x, y = sp.symbols("x y")
 SVG = "{http://www.w3.org/2000/svg}"

@@ -9,9 +9,9 @@ from mpmath import mp
 from sympy.codegen import cfunctions
 
 import symnet
-from symnet.inspection.estimates import Reason
-from symnet.inspection.functions import without_c99
 from symnet.inspection.oracle import Oracle
+from symnet.inspection.oracle.error_bounds import Reason
+from symnet.inspection.oracle.functions import without_c99
 from tests.exactness import assert_matches_sympy
 
 x, y = sp.symbols("x y", real=True)

@@ -14,7 +14,7 @@ from mpmath.libmp import NoConvergence
 import symnet
 from symnet.compiler.operators import OPERATORS
 from symnet.compiler.operators.bridge import COMPLEX
-from symnet.inspection.functions import without_c99
+from symnet.inspection.oracle.functions import without_c99
 
 EPS = 2.0**-52
 # The default profile draws 100 examples, which for every row in turn would be too slow.

@@ -2,19 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
+from typing import NamedTuple
 
 import sympy as sp
 from mpmath import mp
 from mpmath.libmp import NoConvergence
 from sympy.codegen import cfunctions
 
-from symnet.inspection.estimates import LARGEST_ARGUMENT_BITS, Kernel, NoBound, Number, Reason
+from symnet.compiler.operators import OPERATORS
+from symnet.inspection.oracle.error_bounds import LARGEST_ARGUMENT_BITS, Kernel, NoBound, Number, Reason
 
 _NOT_HOLOMORPHIC = (sp.Abs, sp.arg, sp.conjugate, sp.im, sp.re, sp.sign)
 # mpmath walks up to these from a negative argument, one step at a time.
 _BY_RECURRENCE = (sp.polygamma, sp.zeta)
 _LONGEST_RECURRENCE = 10_000
+# For a function with no row of its own, such as one that turns up only in SymPy's formula for a derivative.
+_DEFAULT_ULPS = 4
 _REFUSALS = (ArithmeticError, AttributeError, NoConvergence, NotImplementedError, TypeError, ValueError)
 
 
@@ -151,3 +155,25 @@ def without_c99(expr: sp.Expr) -> sp.Expr:
 
 def _is_small_integer(value: Number) -> bool:
     return bool(mp.isint(value) and abs(value) <= 1000)
+
+
+class Accuracy(NamedTuple):
+    """The result is within `ulps` of the exact one for operands of which the `rounded` have moved by as many ulps."""
+
+    ulps: float
+    rounded: tuple[int, ...] = ()
+
+
+@cache
+def stated_accuracy(function: Function) -> Accuracy:
+    """How far a function may be off. This is all that the oracle takes from the compiler."""
+    row = next((row for row in OPERATORS.values() if row.sympy is function.template.func), None)
+    if row and function.is_complex:
+        row = OPERATORS.get(f"complex_{row.name}", row)
+    ulps = row.ulps if row else _DEFAULT_ULPS
+    # A complex result is measured by its modulus, and each of its parts takes several real operations.
+    ulps = 2 * max(ulps, 1) if function.is_complex else ulps
+    if not (row and row.rounds_arguments):
+        return Accuracy(ulps)
+    free = [argument for place, argument in enumerate(function.template.args) if place not in row.fixed_arguments]
+    return Accuracy(ulps, tuple(place for place, operand in enumerate(function.operands) if operand in free))

@@ -10,16 +10,16 @@ from torch import Tensor
 
 from symnet.compiler.ir.graph import Node
 from symnet.errors import SymnetIndexError, UnsupportedError
-from symnet.inspection.blaming import Row
-from symnet.inspection.estimates import Reason
-from symnet.inspection.explanation import Explanation, Finding, NodeRecord, Result
-from symnet.inspection.judging import Reference, Sample
+from symnet.inspection.columns import ColumnFunction
+from symnet.inspection.explain.findings import Trouble, find_trouble, operands_of, read_rows
+from symnet.inspection.explain.local_errors import Row
+from symnet.inspection.explain.report import Explanation, Finding, NodeRecord, Result
+from symnet.inspection.formatting import number_text
 from symnet.inspection.labels import Label, computed_by, label_nodes
-from symnet.inspection.subject import Subject, require_net
-from symnet.inspection.tracing import Trouble, find_trouble, operands_of, read_rows
-from symnet.inspection.wording import number_text
+from symnet.inspection.oracle.comparison import Reference, Sample
+from symnet.inspection.oracle.error_bounds import Reason
 from symnet.module import Net
-from symnet.state import trace
+from symnet.state import require_net, trace
 
 # The rows compared with SymPy, in search of the worst, times the formula's nodes stay under this.
 _WORK = 2_000
@@ -42,14 +42,15 @@ def explain(net: Net, data: Any, *, row: int | None = None) -> Explanation:
     >>> [(finding.kind, finding.node, finding.row) for finding in explanation.findings]
     [('nan', 'T2', 1)]
     """
-    subject = Subject(require_net(net, "explain"))
-    arguments = read_rows(subject, data)
+    require_net(net, "explain")
+    function = ColumnFunction(net)
+    arguments = read_rows(function, data)
     rows = len(arguments[0]) if arguments else 1
     if row is not None and not (isinstance(row, int | np.integer) and -rows <= row < rows):
         raise SymnetIndexError(f"there is no row {row!r} among {rows:,}. Give a whole number that counts from 0")
-    troubles = find_trouble(subject, arguments, rows)
+    troubles = find_trouble(function, arguments, rows)
     shown, result = _worst_result(
-        subject, arguments, _candidates(net, troubles, rows) if row is None else [int(row) % rows]
+        function, arguments, _candidates(net, troubles, rows) if row is None else [int(row) % rows]
     )
 
     traces = {shown: Row(net, [argument[shown] for argument in arguments])}
@@ -70,12 +71,14 @@ def _candidates(net: Net, troubles: list[Trouble], rows: int) -> list[int]:
     return list(dict.fromkeys([trouble.row for trouble in troubles[:count]] + spread))
 
 
-def _worst_result(subject: Subject, arguments: list[Tensor], candidates: list[int]) -> tuple[int, Result | None]:
+def _worst_result(
+    function: ColumnFunction, arguments: list[Tensor], candidates: list[int]
+) -> tuple[int, Result | None]:
     """The row and the entry with the largest error in ulps."""
-    net = subject.net
-    columns = subject.columns([argument[candidates] for argument in arguments])
+    net = function.net
+    columns = function.columns([argument[candidates] for argument in arguments])
     try:
-        oracle = subject.oracle(columns[0].dtype.to_real() if columns else torch.float64, gradients=False)
+        oracle = function.oracle(columns[0].dtype.to_real() if columns else torch.float64, gradients=False)
     except UnsupportedError:
         return candidates[0], None
 

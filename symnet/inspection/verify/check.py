@@ -10,12 +10,13 @@ import torch
 from mpmath import mp
 
 from symnet.errors import SymnetValueError, import_extra
-from symnet.inspection.estimates import TOLERANCE
-from symnet.inspection.judging import Reference, Sample, Tally
-from symnet.inspection.subject import Subject, require_net
-from symnet.inspection.trials import choose_points, read_ranges
-from symnet.inspection.wording import aligned, number_text, point_text, printable
+from symnet.inspection.columns import ColumnFunction
+from symnet.inspection.formatting import aligned, number_text, point_text, printable
+from symnet.inspection.oracle.comparison import Reference, Sample, Tally
+from symnet.inspection.oracle.error_bounds import TOLERANCE
+from symnet.inspection.verify.points import choose_points, read_ranges
 from symnet.module import Net
+from symnet.state import require_net
 from symnet.trained_ops.files import replacing
 
 _QUANTILES = {"median": 0.5, "90%": 0.9, "99%": 0.99, "max": 1.0}
@@ -166,24 +167,25 @@ def verify(
     >>> symnet.verify(symnet.compile("x*y", ops="paper"), (1, 5)).ok
     False
     """
-    subject = Subject(require_net(net, "verify"))
+    require_net(net, "verify")
+    function = ColumnFunction(net)
     if samples is None:
         samples = min(200, max(4, _WORK // len(net.compiled.formula.graph.nodes)))
     if not isinstance(samples, int) or samples < 1:
         raise SymnetValueError(f"samples must be a whole number of at least 1, not {samples!r}")
     if dtype not in (torch.float64, torch.float32):
         raise SymnetValueError(f"dtype must be torch.float64 or torch.float32, not {dtype!r}")
-    oracle = subject.oracle(dtype, gradients=True, expr=expr)
+    oracle = function.oracle(dtype, gradients=True, expr=expr)
     with torch.inference_mode(False):
-        columns, inside = choose_points(subject, read_ranges(subject, ranges), samples, dtype, seed, beyond=beyond)
+        columns, inside = choose_points(function, read_ranges(function, ranges), samples, dtype, seed, beyond=beyond)
         reference = Reference(oracle, columns, refine="bounded")
-        tallies = reference.judge(subject)
-    directions = subject.names + [
-        f"im({name})" for name, column in zip(subject.names, columns, strict=True) if column.is_complex()
+        tallies = reference.judge(function)
+    directions = function.names + [
+        f"im({name})" for name, column in zip(function.names, columns, strict=True) if column.is_complex()
     ]
 
     def describe(sample: Sample) -> Worst:
-        inputs = dict(zip(subject.names, reference.points[sample.row], strict=True))
+        inputs = dict(zip(function.names, reference.points[sample.row], strict=True))
         by = None if sample.direction is None else directions[sample.direction]
         return Worst(inputs, sample.entry, by, sample.computed, sample.expected, sample.ulps, sample.bounds)
 

@@ -12,9 +12,9 @@ from torch import Tensor
 from symnet.compiler.frontend.exporter import meaning
 from symnet.compiler.ir.graph import Node
 from symnet.errors import UnsupportedError
-from symnet.inspection.judging import distance
+from symnet.inspection.explain.findings import operands_of, row_wise, rows_in_use
 from symnet.inspection.oracle import Exact, Oracle, format_of
-from symnet.inspection.tracing import operands_of, row_wise, rows_in_use
+from symnet.inspection.oracle.comparison import distance
 from symnet.module import Net
 from symnet.state import present_values, trace
 

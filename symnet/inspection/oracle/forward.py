@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import sympy as sp
 from mpmath import mp
 
-from symnet.inspection.estimates import (
+from symnet.inspection.oracle.error_bounds import (
     FALSE,
     NAN,
     TRUE,
@@ -19,9 +19,8 @@ from symnet.inspection.estimates import (
     compare,
     exactly,
 )
-from symnet.inspection.functions import Function, to_mpmath
-from symnet.inspection.steps import Kind, Step
-from symnet.inspection.ulps import stated_accuracy
+from symnet.inspection.oracle.functions import Function, stated_accuracy, to_mpmath
+from symnet.inspection.oracle.steps import Kind, Step
 
 Outcome = Estimate | Reason
 

@@ -12,8 +12,8 @@ from symnet.compiler.frontend.naming import name_of
 from symnet.compiler.ir.graph import Graph, Node
 from symnet.compiler.runtime.arguments import MISSING, Signature, as_tensor
 from symnet.errors import SymnetValueError
+from symnet.inspection.columns import ColumnFunction
 from symnet.inspection.labels import LEAVES
-from symnet.inspection.subject import Subject
 from symnet.state import trace
 
 _FEWEST_DIGITS_REPORTED = 3
@@ -30,9 +30,9 @@ class Trouble(NamedTuple):
     digits: float = 0
 
 
-def read_rows(subject: Subject, data: Any) -> list[Tensor]:
+def read_rows(function: ColumnFunction, data: Any) -> list[Tensor]:
     """The module's arguments, each with one axis of rows in front, from columns by name or from an array."""
-    net, slots = subject.net, subject.slots
+    net, slots = function.net, function.slots
     fields = getattr(getattr(data, "dtype", None), "names", None)
     if isinstance(data, Mapping) or hasattr(data, "columns") or fields:
         wanted = {slot.name for slot in slots}
@@ -46,7 +46,7 @@ def read_rows(subject: Subject, data: Any) -> list[Tensor]:
                 f"the data have shape {tuple(table.shape)}, but the inputs need (rows, {sum(widths)}). "
                 "Give one column to each input, or give the columns by name"
             )
-        given, named = subject.arguments(table.unbind(-1)), {}
+        given, named = function.arguments(table.unbind(-1)), {}
     signature = Signature(net.compiled.formula, is_complex=net.domain == "complex")
     tensors, _, batch, _ = signature.prepare(net, signature.bind(given, (), named), (), {})
     if not math.prod(batch):
@@ -55,11 +55,11 @@ def read_rows(subject: Subject, data: Any) -> list[Tensor]:
     return [t.detach().expand((*batch, *shape)).reshape(-1, *shape) for t, shape in zip(tensors, shapes, strict=True)]
 
 
-def find_trouble(subject: Subject, arguments: list[Tensor], rows: int) -> list[Trouble]:
+def find_trouble(function: ColumnFunction, arguments: list[Tensor], rows: int) -> list[Trouble]:
     """Where NaN or infinity first appears and where digits cancel, leaving out branches that are not taken."""
-    graph = subject.net.compiled.unit_graph
+    graph = function.net.compiled.unit_graph
     with torch.no_grad():
-        traced = trace(subject.net, *arguments)[1]
+        traced = trace(function.net, *arguments)[1]
     values = {node: np.broadcast_to(tensor.numpy(force=True), rows) for node, tensor in row_wise(graph, traced).items()}
     spoilt = ~np.all([np.isfinite(values[output]) for output in graph.outputs], axis=0)
     used = rows_in_use(graph, values, np.ones(rows, dtype=bool))

@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from symnet.errors import SymnetValueError
-from symnet.inspection.sketching import Box, Sketch, sketch
-from symnet.inspection.subject import require_net
-from symnet.module import Net
+from symnet.inspection.draw.grouping import Box, Sketch, sketch
+from symnet.state import ModuleState, require_net
 from symnet.trained_ops.files import replacing
 
 MOST_NODES = 100
@@ -31,7 +30,7 @@ _LOOKS = {
 }
 
 
-def draw(net: Net, path: str | os.PathLike[str], *, most_nodes: int = MOST_NODES) -> None:
+def draw(net: ModuleState, path: str | os.PathLike[str], *, most_nodes: int = MOST_NODES) -> None:
     """Save a picture of `net.dag` as SVG, PNG, PDF or DOT, by the suffix of `path`.
 
     A graph of more than `most_nodes` nodes is drawn with a box for each part of the formula; if those are still
@@ -52,15 +51,16 @@ def draw(net: Net, path: str | os.PathLike[str], *, most_nodes: int = MOST_NODES
         scratch.write_bytes(picture)
 
 
-def svg(net: Net) -> str:
+def svg(net: ModuleState) -> str:
     """The picture as an `<svg>` element."""
     text = _render(dot(net), "svg").decode()
     return text[text.index("<svg") :]
 
 
-def dot(net: Net, *, most_nodes: int = MOST_NODES) -> str:
+def dot(net: ModuleState, *, most_nodes: int = MOST_NODES) -> str:
     """The picture in Graphviz's language."""
-    drawn = sketch(require_net(net, "draw"), most_nodes)
+    require_net(net, "draw")
+    drawn = sketch(net, most_nodes)
     lines = [
         f'graph [fontname="{_FONTS}", fontsize=10, nodesep=0.22, ranksep=0.3, pad=0.15, label=<{_legend(drawn)}>]',
         f'node [fontname="{_FONTS}", fontsize=12, height=0.32, width=0.4, margin="0.1,0.04"]',

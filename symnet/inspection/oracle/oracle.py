@@ -11,10 +11,10 @@ import sympy as sp
 import torch
 from mpmath import mp, mpf
 
-from symnet.inspection.chain_rule import Adjoint, ChainRule
-from symnet.inspection.estimates import NAN, ZERO, Arithmetic, Number, Reason
-from symnet.inspection.evaluating import Evaluation
-from symnet.inspection.steps import Kind, Steps, entries
+from symnet.inspection.oracle.chain_rule import Adjoint, ChainRule
+from symnet.inspection.oracle.error_bounds import NAN, ZERO, Arithmetic, Number, Reason
+from symnet.inspection.oracle.forward import Evaluation
+from symnet.inspection.oracle.steps import Kind, Steps, entries
 
 # Working this many bits beyond a format leaves the oracle's own error at 2**-75 of that format's bound.
 _GUARD_BITS = 75

@@ -10,9 +10,9 @@ import numpy as np
 from symnet.compiler.frontend.naming import natural_order
 from symnet.compiler.ir.formula import Layout
 from symnet.compiler.ir.graph import Graph, Node
+from symnet.inspection.formatting import printable
 from symnet.inspection.labels import LEAVES, computed_by, label_nodes, label_parts
-from symnet.inspection.wording import printable
-from symnet.module import Net
+from symnet.state import ModuleState
 
 _STAGES = 8
 _MOST_NAMES = 8
@@ -33,7 +33,7 @@ class Sketch:
     arrows: list[tuple[str, str]] = field(default_factory=list)
 
 
-def sketch(net: Net, most_nodes: int) -> Sketch:
+def sketch(net: ModuleState, most_nodes: int) -> Sketch:
     """Every node if there are few, else the formula's parts, else stages."""
     census = _census(Counter(kind for _, kind in net.dag.nodes(data="kind"))) or "no operations"
     if sum(node.op != "constant" for node in net.compiled.unit_graph.ordered()) <= most_nodes:
@@ -60,7 +60,7 @@ def _result_names(layout: Layout, name: str = "result") -> Iterator[str]:
             yield from _result_names(part, printable(str(layout.keys[place])) if layout.keys else f"{name}[{place}]")
 
 
-def _connect(net: Net, drawn: Sketch, graph: Graph, boxes: dict[Node, Box], homes: dict[Node, Node]) -> Sketch:
+def _connect(net: ModuleState, drawn: Sketch, graph: Graph, boxes: dict[Node, Box], homes: dict[Node, Node]) -> Sketch:
     """`homes` gives, for a node that has no box, the node in whose box it is written."""
     # A constant is already written in the box that uses it.
     outputs = set(graph.outputs)
@@ -74,7 +74,7 @@ def _connect(net: Net, drawn: Sketch, graph: Graph, boxes: dict[Node, Box], home
     return drawn
 
 
-def _every_node(net: Net, drawn: Sketch) -> Sketch:
+def _every_node(net: ModuleState, drawn: Sketch) -> Sketch:
     boxes = {}
     for node, label in label_nodes(net.compiled.formula, net.compiled.unit_graph).items():
         kind = net.dag.nodes[node.id]["kind"]
@@ -84,7 +84,7 @@ def _every_node(net: Net, drawn: Sketch) -> Sketch:
     return _connect(net, drawn, net.compiled.unit_graph, boxes, {})
 
 
-def _by_part(net: Net, drawn: Sketch) -> Sketch:
+def _by_part(net: ModuleState, drawn: Sketch) -> Sketch:
     labels, homes = label_parts(net.compiled.formula)
     made_of: dict[Node | None, Counter[str]] = defaultdict(Counter)
     for _, attributes in net.dag.nodes(data=True):
@@ -113,7 +113,7 @@ def _leaves_box(kind: str, names: list[str]) -> Box:
     return Box(kind, ", ".join(first))
 
 
-def _by_stage(net: Net, drawn: Sketch) -> Sketch:
+def _by_stage(net: ModuleState, drawn: Sketch) -> Sketch:
     nodes = net.compiled.unit_graph.ordered()
     depths: dict[Node, int] = {}
     for node in nodes:

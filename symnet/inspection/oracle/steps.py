@@ -12,7 +12,7 @@ from sympy.logic.boolalg import BooleanAtom, BooleanFunction
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from symnet.errors import UnsupportedError
-from symnet.inspection.functions import function_of
+from symnet.inspection.oracle.functions import function_of
 
 
 class Kind(Enum):

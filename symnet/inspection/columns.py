@@ -8,20 +8,12 @@ import torch
 from torch import Tensor
 
 from symnet.compiler.frontend.naming import name_of
-from symnet.errors import SymnetTypeError, UnsupportedError
+from symnet.errors import UnsupportedError
 from symnet.inspection.oracle import Oracle
 from symnet.module import Net
 
 
-def require_net(net: Any, function: str) -> Net:
-    if not isinstance(net, Net):
-        raise SymnetTypeError(
-            f"{function} needs a compiled formula, not a {type(net).__name__}. Call symnet.compile first"
-        )
-    return net
-
-
-class Subject:
+class ColumnFunction:
     """`leaves` has each scalar input, and each element of an input with axes of its own."""
 
     def __init__(self, net: Net) -> None:

@@ -12,8 +12,8 @@ from mpmath import mp
 from torch import Tensor
 
 from symnet.errors import SymnetValueError
-from symnet.inspection.estimates import TOLERANCE, Number, Reason
-from symnet.inspection.oracle import Answer, Exact, Oracle, Refine
+from symnet.inspection.oracle.error_bounds import TOLERANCE, Number, Reason
+from symnet.inspection.oracle.oracle import Answer, Exact, Oracle, Refine
 
 
 class Sample(NamedTuple):

@@ -14,8 +14,8 @@ from symnet.compiler.frontend.leaves import listing
 from symnet.compiler.frontend.naming import name_of
 from symnet.compiler.ir.graph import walk
 from symnet.errors import SymnetTypeError, SymnetValueError
-from symnet.inspection.sampling import Spacing, spread
-from symnet.inspection.subject import Subject
+from symnet.inspection.columns import ColumnFunction
+from symnet.inspection.verify.sampling import Spacing, spread
 
 Range = tuple[complex, complex]
 Points = NDArray[np.complex128]  # (rows, leaves)
@@ -24,23 +24,25 @@ Points = NDArray[np.complex128]  # (rows, leaves)
 _EXTREMES = (0.03, 0.1, 0.45, 0.97)
 
 
-def read_ranges(subject: Subject, ranges: Any) -> list[Range]:
+def read_ranges(function: ColumnFunction, ranges: Any) -> list[Range]:
     """A range for each leaf."""
     if isinstance(ranges, list | tuple) and ranges and all(isinstance(each, list | tuple) for each in ranges):
-        if len(ranges) != len(subject.slots):
+        if len(ranges) != len(function.slots):
             raise SymnetValueError(
-                f"{len(ranges)} ranges were given for {len(subject.slots)} inputs. Give one for each"
+                f"{len(ranges)} ranges were given for {len(function.slots)} inputs. Give one for each"
             )
-        ranges = dict(zip(subject.net.inputs, ranges, strict=True))
+        ranges = dict(zip(function.net.inputs, ranges, strict=True))
     if not isinstance(ranges, Mapping):
-        return [_range("every input", ranges)] * len(subject.leaves)
+        return [_range("every input", ranges)] * len(function.leaves)
     given = {name_of(key): value for key, value in ranges.items()}
-    if unknown := [name for name in given if name not in subject.names and all(name != s.name for s in subject.slots)]:
-        raise SymnetTypeError(f"there is a range for {listing(unknown)}, but the inputs are {listing(subject.names)}")
-    keys = [name if name in given else owner.name for name, owner in zip(subject.names, subject.owners, strict=True)]
+    if unknown := [
+        name for name in given if name not in function.names and all(name != s.name for s in function.slots)
+    ]:
+        raise SymnetTypeError(f"there is a range for {listing(unknown)}, but the inputs are {listing(function.names)}")
+    keys = [name if name in given else owner.name for name, owner in zip(function.names, function.owners, strict=True)]
     if missing := [key for key in dict.fromkeys(keys) if key not in given]:
         raise SymnetTypeError(f"there is no range for {listing(missing)}. Give each input a pair (low, high)")
-    return [_range(key, ranges.get(leaf, given[key])) for key, leaf in zip(keys, subject.leaves, strict=True)]
+    return [_range(key, ranges.get(leaf, given[key])) for key, leaf in zip(keys, function.leaves, strict=True)]
 
 
 def _range(name: str, given: Any) -> Range:
@@ -54,12 +56,12 @@ def _range(name: str, given: Any) -> Range:
 
 
 def choose_points(
-    subject: Subject, ranges: list[Range], count: int, dtype: torch.dtype, seed: int, *, beyond: bool
+    function: ColumnFunction, ranges: list[Range], count: int, dtype: torch.dtype, seed: int, *, beyond: bool
 ) -> tuple[list[Tensor], int]:
     """A column for each leaf, and how many of the first rows lie within the ranges."""
     generator = np.random.default_rng(seed)
     lows, highs = np.array(ranges, dtype=np.complex128).reshape(-1, 2).T
-    whole, indices = _whole_leaves(subject)
+    whole, indices = _whole_leaves(function)
 
     def drawn(rows: int, spacing: Spacing = "value") -> Points:
         points = np.zeros((rows, len(ranges)), dtype=np.complex128)
@@ -105,10 +107,10 @@ def choose_points(
     return columns, int(inside.sum())
 
 
-def _whole_leaves(subject: Subject) -> tuple[list[int], set[int]]:
+def _whole_leaves(function: ColumnFunction) -> tuple[list[int], set[int]]:
     """The leaves that take whole numbers, and among them those that index a table, which must not leave their range."""
-    formula = subject.net.compiled.formula
+    formula = function.net.compiled.formula
     reads = walk(index for node in formula.graph.ordered() if node.op == "gather" for index in node.args)
     indexing = {formula.inputs[node.attr[0]].element(node.attr[1]) for node in reads if node.op == "input"}
-    indices = {place for place, leaf in enumerate(subject.leaves) if leaf in indexing}
-    return [place for place, leaf in enumerate(subject.leaves) if place in indices or leaf.is_integer], indices
+    indices = {place for place, leaf in enumerate(function.leaves) if leaf in indexing}
+    return [place for place, leaf in enumerate(function.leaves) if place in indices or leaf.is_integer], indices

@@ -6,9 +6,20 @@ from typing import NamedTuple
 import sympy as sp
 from mpmath import mp, mpf
 
-from symnet.inspection.estimates import FALSE, NAN, ONE, TOLERANCE, TRUE, ZERO, Estimate, NoBound, Number, Reason
-from symnet.inspection.evaluating import Evaluation, Outcome
-from symnet.inspection.steps import Kind, Step, Steps
+from symnet.inspection.oracle.error_bounds import (
+    FALSE,
+    NAN,
+    ONE,
+    TOLERANCE,
+    TRUE,
+    ZERO,
+    Estimate,
+    NoBound,
+    Number,
+    Reason,
+)
+from symnet.inspection.oracle.forward import Evaluation, Outcome
+from symnet.inspection.oracle.steps import Kind, Step, Steps
 
 
 class Adjoint(NamedTuple):

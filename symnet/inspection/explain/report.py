@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from symnet.compiler.frontend.naming import natural_order
-from symnet.inspection.wording import aligned, number_text, point_text
+from symnet.inspection.formatting import aligned, number_text, point_text
 
 _MOST_LINES = 60
 _HEADINGS = ["node", "step", "subexpression", "computed by", "value", "own error", "ulps", "share"]

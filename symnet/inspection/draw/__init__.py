@@ -1,0 +1,1 @@
+"""`symnet.draw`: a picture of the graph of units."""

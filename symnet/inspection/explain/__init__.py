@@ -1,0 +1,1 @@
+"""`symnet.explain`: each node's value and rounding error on the user's data."""

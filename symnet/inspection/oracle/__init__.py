@@ -1,0 +1,8 @@
+"""Reference values and derivatives from mpmath, with running error bounds.
+
+It has an evaluator and a differentiator of its own, so that it cannot share the compiler's mistakes.
+"""
+
+from symnet.inspection.oracle.oracle import Exact, Oracle, format_of
+
+__all__ = ["Exact", "Oracle", "format_of"]

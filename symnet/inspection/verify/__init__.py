@@ -1,0 +1,1 @@
+"""`symnet.verify`: a module's values and derivatives against the oracle's."""
