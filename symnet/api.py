@@ -1,8 +1,7 @@
 """`symnet.compile`."""
 
-import copy
 import os
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import sympy
@@ -98,7 +97,9 @@ def _snapshot(expr: Any) -> Any:
         return {key: _snapshot(part) for key, part in expr.items()}
     if type(expr) in (list, tuple):
         return type(expr)(map(_snapshot, expr))
-    return expr if isinstance(expr, Hashable) else copy.copy(expr)
+    if isinstance(expr, sympy.MutableMatrix | sympy.MutableSparseMatrix):
+        return sympy.ImmutableMatrix(expr)
+    return expr.as_immutable() if isinstance(expr, sympy.MutableDenseNDimArray) else expr
 
 
 def _starting_value(key: Any, value: Any) -> torch.Tensor:

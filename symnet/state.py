@@ -7,9 +7,10 @@ import torch
 from torch import nn
 
 from symnet.compiler.compiled import Compiled
-from symnet.compiler.frontend.exporter import Values, number
+from symnet.compiler.frontend.exporter import Values
 from symnet.compiler.ir.graph import Graph, Node, Number, as_float
 from symnet.compiler.lower.passes.weight_folding import fold_weights
+from symnet.compiler.operators.structural import number
 from symnet.compiler.runtime.containers import Functions, Parameters
 from symnet.compiler.targets.torch.forward import Program, build_trace
 from symnet.errors import SymnetTypeError

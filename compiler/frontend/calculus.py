@@ -11,6 +11,7 @@ from sympy.core.function import AppliedUndef
 
 from symnet.errors import SymnetTypeError, SymnetValueError
 
+from ..ir.attributes import FunctionOutput
 from ..ir.derivative import differentiate
 from ..ir.graph import Node, Operand, substitute, walk
 from ..ir.limits import check_nodes
@@ -227,7 +228,7 @@ def _supplied(importer: Importer, expr: Any, scope: Scope) -> Steps[Value]:
         definition = sympy.Lambda(variables, definition(*variables))
     if not isinstance(definition, sympy.Lambda):
         return importer.graph.add(
-            "function", tuple(args), (functions.slot_of(supplied), supplied.output, (0,) * len(args))
+            "function", tuple(args), FunctionOutput(functions.slot_of(supplied), supplied.output, (0,) * len(args))
         )
     if len(definition.variables) != len(args):
         raise SymnetValueError(f"the Lambda for {head(expr)} takes {len(definition.variables)} arguments. Mend either")

@@ -12,7 +12,7 @@ from sympy.codegen.cfunctions import expm1, log1p
 
 from ..ir.graph import Node
 from ..ir.limits import check_nodes
-from ..operators import OPERATORS
+from ..ir.record import OPERATORS
 from .fallback import rewritten
 from .importer import Importer, Scope, Steps, Value, handles, import_numbers, is_whole
 

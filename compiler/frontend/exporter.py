@@ -10,9 +10,11 @@ from sympy.core.operations import LatticeOp
 
 from symnet.trained_ops.library import MEANINGS
 
+from ..ir.attributes import UnitCall
 from ..ir.formula import Formula, Layout
-from ..ir.graph import Graph, Node, Number, UnitCall
-from ..operators import OPERATORS
+from ..ir.graph import Graph, Node, Number
+from ..ir.record import OPERATORS
+from ..operators.structural import number
 from .naming import is_small
 
 # SymPy's automatic simplification recurses, and visits a shared subexpression once per use.
@@ -28,12 +30,6 @@ class Values(NamedTuple):
     parameters: Mapping[int, Any]
     # By the name of a tuned unit.
     weights: Mapping[str, Sequence[Number]]
-
-
-def number(value: Any) -> sympy.Expr:
-    if isinstance(value, complex):
-        return number(value.real) + sympy.I * number(value.imag)
-    return sympy.Float(value) if isinstance(value, float) else sympy.Rational(value)
 
 
 def _function(names: Sequence[str], output: int, orders: Sequence[int], args: Sequence[Any]) -> sympy.Expr:
@@ -70,29 +66,21 @@ def meaning(formula: Formula, node: Node, args: Sequence[Any], values: Values) -
     A library unit means what it was trained to compute.
     """
     op, attr = node.op, node.attr
-    if op in ("input", "parameter", "gather"):
-        kind, slot, index = (attr[0], attr[1], tuple(args)) if op == "gather" else (op, attr[0], attr[1])
+    operator = OPERATORS[op]
+    if op == "weight":
+        return number(values.weights[attr.slot][attr.entry[0]])
+    if operator.reads_tensor:
+        kind, slot, index = (attr.kind, attr.slot, tuple(args)) if args else (op, attr.slot, attr.entry)
         if kind == "parameter" and slot in values.parameters:
             return values.parameters[slot][index] if index else values.parameters[slot]
         return formula.slot(kind, slot).element(index)
-    if op == "weight":
-        return number(values.weights[attr[0]][attr[1][0]])
-    if op in ("constant", "number"):
-        return number(attr) if op == "constant" else attr
-    if op == "sum":
-        return sympy.Add(*(arg if sign == 1 else sympy.Mul(-1, arg) for arg, sign in zip(args, attr, strict=True)))
-    if op == "product":
-        powers = zip(args, map(number, attr), strict=True)
-        return sympy.Mul(*(arg if exponent is sympy.S.One else sympy.Pow(arg, exponent) for arg, exponent in powers))
-    if op == "item":
-        return args[0][attr]
     if op == "function":
-        return _function(formula.functions[attr[0]].names, attr[1], attr[2], args)
+        return _function(formula.functions[attr.slot].names, attr.output, attr.orders, args)
     if op == "invoke":
-        return tuple(_function(formula.functions[attr[0]].names, output, orders, args) for output, orders in attr[1])
+        names = formula.functions[attr.slot].names
+        return tuple(_function(names, output, orders, args) for output, orders in attr.requests)
     if op == "unit":
         return _unit(attr, args, values)
-    operator = OPERATORS[op]
     return (operator.meaning or operator.sympy)(*args, *(() if attr is None else (attr,)))
 
 

@@ -11,8 +11,8 @@ from sympy.core.function import AppliedUndef
 from symnet.errors import SymnetValueError
 
 from ..ir.graph import Node
+from ..ir.record import OPERATORS
 from ..lower.passes.constant_folding import DIGITS
-from ..operators import OPERATORS
 from .floats import float_constant
 from .importer import (
     SYMPY_FAILURES,

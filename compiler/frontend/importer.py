@@ -18,7 +18,7 @@ from mpmath.libmp import NoConvergence
 from symnet.errors import SymnetError, SymnetValueError
 
 from ..ir.graph import Graph, Node
-from ..operators import OPERATORS
+from ..ir.record import OPERATORS
 from .floats import FloatPromoter
 from .leaves import Leaves
 from .naming import head
@@ -145,7 +145,7 @@ class Importer:
 
 
 def is_condition(node: Node) -> bool:
-    return node.op in OPERATORS and OPERATORS[node.op].is_condition
+    return OPERATORS[node.op].is_condition
 
 
 def is_whole(node: Node) -> bool:

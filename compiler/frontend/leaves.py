@@ -12,6 +12,7 @@ from sympy.tensor.array.expressions import ArrayElement, ArraySymbol
 
 from symnet.errors import SymnetTypeError, SymnetValueError
 
+from ..ir.attributes import Element, Table
 from ..ir.formula import Slot
 from ..ir.graph import Graph, Node
 from .naming import head, is_small, name_of, natural_order
@@ -104,7 +105,7 @@ class Leaves:
         return self._numbers[leaf]
 
     def node(self, leaf: Any) -> Node:
-        return self.graph.add("symbol", (), (self._number(leaf), ()))
+        return self.graph.add("symbol", (), Element(self._number(leaf)))
 
     def capture(self, symbols: Iterable[Any]) -> list[tuple[Any, Node]]:
         """The nodes of those symbols that have been met. Each is now a default input only if it is still read."""
@@ -115,7 +116,7 @@ class Leaves:
     def read(self) -> list[Any]:
         """The leaves that the graph's outputs need."""
         nodes = (node for node in self.graph.ordered() if node.op in ("symbol", "gather"))
-        return [self.met[number] for number in sorted({node.attr[node.op == "gather"] for node in nodes})]
+        return [self.met[number] for number in sorted({node.attr.slot for node in nodes})]
 
     def may_be_opaque(self, func: Any) -> bool:
         """A quick test, so that few expressions are hashed or printed to see if they were declared."""
@@ -149,10 +150,10 @@ class Leaves:
                 raise SymnetValueError(f"the index {index} is outside {head(table)}, whose entries count from 0")
         self._least_sizes[table] = tuple(max(size, (index or 0) + 1) for size, index in zip(least, known, strict=True))
         if None in known:
-            return self.graph.add("gather", tuple(indices), ("symbol", self._number(table)))
+            return self.graph.add("gather", tuple(indices), Table("symbol", self._number(table)))
         if (self._opaque or self._printed) and self._is_declared(table[tuple(known)]):
             return self.node(table[tuple(known)])
-        return self.graph.add("symbol", (), (self._number(table), tuple(known)))
+        return self.graph.add("symbol", (), Element(self._number(table), tuple(index or 0 for index in known)))
 
     @staticmethod
     def _stated_shape(table: Any) -> tuple[int, ...] | None:

@@ -8,6 +8,7 @@ import sympy
 
 from symnet.errors import SymnetValueError
 
+from ..ir.attributes import Element, Table
 from ..ir.formula import Formula, Layout, Slot
 from ..ir.graph import Graph, Node
 from ..lower.passes.constant_folding import holds_non_real_constant
@@ -73,12 +74,12 @@ def read_formula(
         # Each node of the formula graph is its own origin.
         graph.origin = None
         if node.op == "symbol":
-            place = places[node.attr[0]]
-            return graph.add(place.kind, (), (place.slot, place.position + node.attr[1]))
+            place = places[node.attr.slot]
+            return graph.add(place.kind, (), Element(place.slot, place.position + node.attr.entry))
         if node.op == "gather":
-            return graph.add("gather", args, tuple(places[node.attr[1]][:2]))
+            return graph.add("gather", args, Table(*places[node.attr.slot][:2]))
         if node.op == "float" and node.attr in float_slots:
-            return graph.add("parameter", (), (float_slots[node.attr], ()))
+            return graph.add("parameter", (), Element(float_slots[node.attr]))
         if node.op == "float":
             return float_constant(graph, floats[node.attr])
         if node.op in ("live_power", "odd_power", "even_power") and args[1].op in ("constant", "number"):

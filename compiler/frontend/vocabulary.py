@@ -5,8 +5,7 @@ from typing import Any
 
 import sympy
 
-from ..ir.record import Operator
-from ..operators import OPERATORS
+from ..ir.record import OPERATORS, Operator
 from .supplied import SuppliedFunctions
 from .text import Callee
 

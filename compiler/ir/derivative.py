@@ -1,92 +1,98 @@
-"""Derivatives on the graph, from the operator table."""
+"""The differentiator: forward and reverse mode on the graph, with every rule taken from the operators' records."""
 
-from collections.abc import Callable, Sequence
+import functools
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import NamedTuple
 
-from ..operators import OPERATORS
 from .graph import Node, substitute, walk
-from .record import UNAVAILABLE, Partial, no_derivative
+from .record import OPERATORS, UNAVAILABLE, Partial, no_derivative
 
-# Past this many factors, a product's partial derivatives share running products.
-_FEW_FACTORS = 8
+
+class _Gated(NamedTuple):
+    """`value` where the condition `rows` holds, and exactly 0 elsewhere, whatever `value` is there."""
+
+    value: Node
+    rows: Node | None = None
+
+    @staticmethod
+    def of(node: Node) -> "_Gated":
+        if node.op == "select":
+            condition, if_true, if_false = node.args
+            if if_false.is_number(0):
+                return _Gated(if_true, condition)
+            if if_true.is_number(0):
+                return _Gated(if_false, ~condition)
+        return _Gated(node)
+
+    def whole(self) -> Node:
+        if self.rows and self.rows.op == "not":
+            return self.rows.args[0].select(0, self.value)
+        return self.rows.select(self.value, 0) if self.rows else self.value
+
+    def times(self, partial: Node) -> "_Gated":
+        slope, rows = _Gated.of(partial)
+        rows = rows & self.rows if rows and self.rows and rows is not self.rows else rows or self.rows
+        if slope.is_number(-1):
+            return _Gated(-self.value, rows)
+        # One division rounds once, and cannot overflow where the reciprocal would.
+        is_reciprocal = slope.op == "product" and slope.attr == (-1,)
+        return _Gated(self.value / slope.args[0] if is_reciprocal else slope * self.value, rows)
+
+
+def _total(terms: Sequence[_Gated]) -> _Gated:
+    graph, gates = terms[0].value.graph, dict.fromkeys(term.rows for term in terms)
+    if len(gates) == 1:
+        return _Gated(graph.sum(term.value for term in terms), terms[0].rows)
+    everywhere = any(rows is None or (rows.op == "not" and rows.args[0] in gates) for rows in gates)
+    return _Gated(
+        graph.sum(term.whole() for term in terms), None if everywhere else functools.reduce(operator.or_, gates)
+    )
 
 
 def chain(partial: Node, change: Node) -> Node:
     """`partial * change`, staying exactly 0 where either is a selection of 0, whatever the other is there."""
-    for gate, other in ((partial, change), (change, partial)):
-        if gate.op == "select":
-            condition, if_true, if_false = gate.args
-            if if_false.is_number(0):
-                return condition.select(if_true * other, if_false)
-            if if_true.is_number(0):
-                return condition.select(if_true, if_false * other)
-    if partial.is_number(-1):
-        return -change
-    return partial * change
-
-
-def _product_partials(node: Node) -> list[Partial]:
-    graph, factors, exponents = node.graph, node.args, node.attr
-    if len(factors) > _FEW_FACTORS:
-        powers = [factor**exponent for factor, exponent in zip(factors, exponents, strict=True)]
-        before, after = [graph.constant(1)], [graph.constant(1)]
-        for first, last in zip(powers[:-1], powers[:0:-1], strict=True):
-            before.append(before[-1] * first)
-            after.append(after[-1] * last)
-        return [
-            graph.product((exponent, factor, head, tail), (1, exponent - 1, 1, 1))
-            for factor, exponent, head, tail in zip(factors, exponents, before, reversed(after), strict=True)
-        ]
-    return [
-        # Dividing the result once more cannot overflow where squaring the divisor would.
-        chain(graph.constant(exponent), node / factor)
-        if exponent < 0
-        else graph.product((exponent, *factors), (1, *exponents[:i], exponent - 1, *exponents[i + 1 :]))
-        for i, (factor, exponent) in enumerate(zip(factors, exponents, strict=True))
-    ]
+    return _Gated.of(change).times(partial).whole()
 
 
 def partials(node: Node) -> Sequence[Partial]:
     """The derivative of `node` by each of its arguments, built in its graph. None is zero."""
-    graph = node.graph
-    if node.op == "sum":
-        return tuple(node.attr)
-    if node.op == "product":
-        return _product_partials(node)
-    if node.op == "gather":
-        return (None,) * len(node.args)
-    if node.op == "function":
-        slot, output, orders = node.attr
-        raised = ((*orders[:i], order + 1, *orders[i + 1 :]) for i, order in enumerate(orders))
-        return [graph.add("function", node.args, (slot, output, higher)) for higher in raised]
-    operator = OPERATORS[node.op]
-    if operator.partials:
-        return operator.partials(node, *node.args)
-    if not operator.expand:
+    record = OPERATORS[node.op]
+    if record.partials:
+        return record.partials(node, *node.args)
+    if not record.expand:
         return (UNAVAILABLE,) * len(node.args)
     # Stand-ins keep equal arguments apart, as in fma(x, x, y).
-    stand_ins = [graph.add("placeholder", (), (node.id, i)) for i in range(len(node.args))]
-    expansion = operator.expand(*stand_ins)
+    stand_ins = [node.graph.add("placeholder", (), (node.id, i)) for i in range(len(node.args))]
+    expansion = record.expand(*stand_ins)
     slopes = [differentiate([expansion], stand_in)[0] for stand_in in stand_ins]
     return [slope and substitute([slope], dict(zip(stand_ins, node.args, strict=True)))[0] for slope in slopes]
 
 
+def _slopes(node: Node, wanted: Sequence[object]) -> Iterable[tuple[int, Node]]:
+    """The positions and partial derivatives of those `wanted` arguments on which `node` depends."""
+    record, one = OPERATORS[node.op], node.graph.constant(1)
+    positions = [position for position, is_wanted in enumerate(wanted) if is_wanted]
+    slopes: Sequence[Partial]
+    if record.tangent and not record.partials:
+        slopes = [record.tangent(node, [one if j == i else None for j in range(len(wanted))]) for i in positions]
+    else:
+        every = partials(node)
+        slopes = [every[position] for position in positions]
+    for position, slope in zip(positions, slopes, strict=True):
+        if isinstance(slope, str):
+            raise no_derivative(node.op, position)
+        if slope is not None:
+            yield position, node.graph.lift(slope)
+
+
 def _tangent(node: Node, tangents: Sequence[Node | None], is_complex: bool) -> Node | None:
-    graph, operator = node.graph, OPERATORS.get(node.op)
-    if node.op == "item":
-        return tangents[0] and graph.rebuild(node, (tangents[0],))
-    if node.op == "select":
-        return node.args[0].select(tangents[1] or 0, tangents[2] or 0)
-    if node.op == "sum" and sum(map(bool, tangents)) > 1:
-        return graph.sum(*zip(*((t, sign) for t, sign in zip(tangents, node.attr, strict=True) if t), strict=True))
-    if operator and (rule := (is_complex and operator.complex_tangent) or operator.tangent):
+    record = OPERATORS[node.op]
+    if rule := (is_complex and record.complex_tangent) or record.tangent:
         return rule(node, tangents)
-    terms = []
-    for position, (partial, tangent) in enumerate(zip(partials(node), tangents, strict=True)):
-        if partial is not None and tangent:
-            if isinstance(partial, str):
-                raise no_derivative(node.op, position)
-            terms.append(chain(graph.lift(partial), tangent))
-    return graph.sum(terms) if terms else None
+    terms = [_Gated.of(change).times(slope) for i, slope in _slopes(node, tangents) if (change := tangents[i])]
+    return _total(terms).whole() if terms else None
 
 
 def differentiate(
@@ -97,16 +103,66 @@ def differentiate(
     is_complex: bool = False,
     known: dict[Node, Node | None] | None = None,
 ) -> list[Node | None]:
-    """The derivative of each root by `variable`; None is zero.
+    """Forward mode: the derivative of each root by `variable`; None is zero.
 
     `leaf_tangent` answers for the other leaves. `known` keeps results between calls for one variable.
     """
     known = {} if known is None else known
     known[variable] = variable.graph.constant(1)
-    for node in walk(roots, known):
-        tangents = [known[arg] for arg in node.args]
+    return push_forward(roots, known, leaf_tangent, is_complex=is_complex)
+
+
+def push_forward(
+    roots: Sequence[Node],
+    tangents: dict[Node, Node | None],
+    leaf_tangent: Callable[[Node], Node | None] = lambda leaf: None,
+    *,
+    is_complex: bool = False,
+) -> list[Node | None]:
+    """Forward mode: the roots' tangents, from those of some nodes. Every tangent found is added to `tangents`."""
+    for node in walk(roots, tangents):
+        given = [tangents[arg] for arg in node.args]
         if not node.args:
-            known[node] = leaf_tangent(node)
+            tangents[node] = leaf_tangent(node)
         else:
-            known[node] = _tangent(node, tangents, is_complex) if any(tangents) else None
-    return [known[root] for root in roots]
+            tangents[node] = _tangent(node, given, is_complex) if any(given) else None
+    return [tangents[root] for root in roots]
+
+
+def dependents(nodes: Iterable[Node], variables: Collection[Node]) -> set[Node]:
+    """Those of `nodes`, each of which follows its arguments, that a gradient passes through to reach `variables`."""
+    varying: set[Node] = set()
+    for node in nodes:
+        if node in variables or not (varying.isdisjoint(node.args) or OPERATORS[node.op].stops_gradients):
+            varying.add(node)
+    return varying
+
+
+def pull_back(seeds: Sequence[tuple[Node, Node]], variables: Collection[Node]) -> dict[Node, Node]:
+    """Reverse mode, for real values: from `(root, its gradient)` pairs to the variables' gradients that are not zero.
+
+    A branch that is not taken adds exactly 0, even where its own slopes are not finite.
+    """
+    order = walk([root for root, _ in seeds])
+    varying = dependents(order, variables)
+    terms: dict[Node, list[_Gated]] = defaultdict(list)
+    for root, seed in seeds:
+        terms[root].append(_Gated(seed))
+    # For a node with several results: each `item` of it that is used, with that item's gradient.
+    items: dict[Node, list[tuple[Node, _Gated]]] = defaultdict(list)
+    gradients: dict[Node, Node] = {}
+    for node in reversed(order):
+        if node not in varying or not (node in terms or node in items):
+            continue
+        if node in variables:
+            gradients[node] = _total(terms[node]).whole()
+        elif node.args and OPERATORS[node.args[0].op].several_results:
+            items[node.args[0]].append((node, _total(terms[node])))
+        else:
+            changes = items.get(node) or [(node, _total(terms[node]))]
+            for position, slope in _slopes(node, [arg in varying for arg in node.args]):
+                terms[node.args[position]] += [
+                    change.times(slope if result is node else node.graph.rebuild(result, (slope,)))
+                    for result, change in changes
+                ]
+    return gradients

@@ -1,44 +1,18 @@
 """One node type, interned as it is built, and the walks over it. Nothing here recurses.
 
-Structural operators (all others are rows of the operator table):
-
-| op | attr | args |
-|---|---|---|
-| `constant` | an int, Fraction or float; after folding, also a complex | |
-| `number` | a SymPy atom that a float would round: pi, I, a Float of other than 53 bits | |
-| `input`, `parameter`, `weight` | `(slot, index)`: an element of that slot's tensor | |
-| `gather` | `(kind, slot)` of the table | one index per axis |
-| `sum` | a sign, 1 or -1, per term | terms, added from left to right |
-| `product` | an exponent per factor | factors: (those with positive exponents) / (the rest) |
-| `function` | `(slot, output, orders)`: a derivative of one output of a user's function | arguments |
-| `invoke` | `(slot, ((output, orders), ...))`: one call for all that is needed of it | arguments |
-| `item` | a position | a node with several results |
-| `unit` | a `UnitCall` | operands |
+A node's `op` names a record of the operator table, which says what its `attr` holds.
 """
 
 import math
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from fractions import Fraction
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
+from .attributes import UnitCall
 from .limits import check_digits, check_nodes
 
 Number: TypeAlias = int | Fraction | float
 Operand: TypeAlias = "Node | Number"
-
-
-class UnitCall(NamedTuple):
-    """How a `unit` node calls its unit.
-
-    `odd` has an entry per operand: None where the unit takes the value as it is, and otherwise the
-    unit takes the magnitude and the entry says whether the operand's sign carries into the result.
-    """
-
-    name: str
-    multiplicative: bool
-    odd: tuple[bool | None, ...]
-    gain: float = 1
-    tuned: bool = False
 
 
 class Node:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import NoneType
 from typing import Any, Literal, TypeAlias
 
 from symnet.errors import UnsupportedError
@@ -10,19 +11,23 @@ from .graph import Node, Number, Operand
 
 # A partial derivative with no closed form, such as a Bessel function's by its order.
 UNAVAILABLE: Literal["unavailable"] = "unavailable"
+# The `arity` of an operator that takes any number of arguments.
+VARIADIC = -1
 Partial: TypeAlias = "Operand | Literal['unavailable'] | None"
 TangentRule: TypeAlias = Callable[[Node, Sequence[Node | None]], Node | None]
 
 
 @dataclass(frozen=True)
 class Operator:
-    """All that the compiler knows of one operator. It has a `kernel`, or it can `expand` into others."""
+    """All that the compiler knows of one operator. A function has a `kernel`, or it can `expand` into others."""
 
     name: str
     # The SymPy class that imports as this operator. Text calls it by that class's name, or by an alias.
     sympy: Any = None
     arity: int = 1
     aliases: tuple[str, ...] = ()
+    # The type of what its nodes carry as `attr`.
+    attribute: Any = NoneType
     # Values for the last arguments, where they may be left out.
     defaults: tuple[Number, ...] = ()
     # SymPy arguments (then `attr`, if the node has one) -> expression, where calling `sympy` will not do.
@@ -53,6 +58,28 @@ class Operator:
     # The result is never negative; or it is not where the first argument is not.
     nonnegative: bool = False
     keeps_nonnegative: bool = False
+    # (node, which of its arguments are never negative) -> whether it is, where those two will not do.
+    sign_rule: Callable[[Node, Sequence[bool]], bool] | None = None
+    # Real arguments give a real result if the first is not negative.
+    real_from_zero_up: bool = False
+    # Its slopes are finite wherever its arguments are.
+    finite_slopes: bool = False
+    # It reaches 0 by cancellation, so a result that is tiny beside the arguments is rounding error.
+    cancels: bool = False
+    # Autograd's graph ends here, as it does at a condition.
+    detaches: bool = False
+    # The result may be, or be a view of, a tensor that someone else holds.
+    may_alias: bool = False
+    # It gives a tuple, whose parts `item` nodes take.
+    several_results: bool = False
+    # In the complex domain it is given complex tensors, not pairs of real ones.
+    takes_complex_tensors: bool = False
+    # It is no function of its arguments that users call by name: a leaf, a sum, a product, a call.
+    is_structural: bool = False
+    # It is a sum or a product, which the units compute.
+    is_arithmetic: bool = False
+    # It reads an input, a parameter or a tuned unit's weights.
+    reads_tensor: bool = False
     # Whether the result is a truth value, and how many leading arguments are.
     is_condition: bool = False
     conditions: int = 0
@@ -60,6 +87,10 @@ class Operator:
     chains: bool = False
     # How `net.dag` marks the node.
     kind: str = "torch"
+
+    @property
+    def stops_gradients(self) -> bool:
+        return self.detaches or self.is_condition
 
 
 OPERATORS: dict[str, Operator] = {}

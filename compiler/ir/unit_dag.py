@@ -5,7 +5,7 @@ from typing import Any
 
 import networkx as nx
 
-from ..operators import OPERATORS
+from ..ir.record import OPERATORS
 from .formula import Formula
 from .graph import Graph, Node, as_float
 
@@ -26,7 +26,7 @@ def _attributes(formula: Formula, node: Node, trained_ops: Collection[int]) -> d
         return {"op": op, "kind": "unit" if attr[0] in trained_ops else "torch", "name": name}
     if op == "gather":
         return {"op": op, "kind": "torch", "name": formula.slot(*attr).name}
-    return {"op": op, "kind": OPERATORS[op].kind if op in OPERATORS else "torch"}
+    return {"op": op, "kind": OPERATORS[op].kind}
 
 
 def to_networkx(formula: Formula, graph: Graph, trained_ops: Collection[int]) -> Any:

@@ -1,4 +1,4 @@
-"""The operator table: one record for each function that is not plain arithmetic."""
+"""The operator table: one record for each operator."""
 
 # Importing a module adds its rows.
 from ..ir.record import OPERATORS
@@ -16,6 +16,7 @@ from . import (  # noqa: F401
     series,
     signs,
     stepwise,
+    structural,
     trained_powers,
     trigonometry,
 )

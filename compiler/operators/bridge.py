@@ -12,8 +12,13 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from ..ir.attributes import Element
 from ..ir.graph import Graph, Node
 from ..ir.record import OPERATORS, define, no_derivative
+from ..lower.passes.expansion import expand_composites
+from ..lower.passes.masking import mask_branches
+from ..runtime.torch_internals import below_autograd, forward_mode_enabled
+from ..targets.interpreter import interpret, on_tensors
 from .arrays import Recipe
 from .pair import Pair, joined, split
 
@@ -30,12 +35,8 @@ def _values(name: str, args: Sequence[Tensor]) -> Tensor:
 
 
 @functools.cache
-def _slope_function(name: str, position: int, is_complex: bool) -> Callable[..., Any] | None:
-    """`(like, result, *arguments) -> (partial derivative,)`. None where it is zero or has no closed form."""
-    # These import the operator table, of which this module is a part.
-    from ..lower.passes.expansion import expand_composites
-    from ..lower.passes.masking import mask_branches
-    from ..targets.torch.code_writer import plain_function
+def _slope_graph(name: str, position: int, is_complex: bool) -> Graph | None:
+    """A partial derivative, from the result and the arguments as inputs. None if it is zero or has no closed form."""
 
     def on_complex_tensors(new: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
         twin = "real_part" if node.op == "re" else COMPLEX + node.op
@@ -43,21 +44,27 @@ def _slope_function(name: str, position: int, is_complex: bool) -> Callable[...,
 
     operator, graph = OPERATORS[name], Graph()
     assert operator.partials is not None
-    partial = operator.partials(*(graph.add("input", (), (slot, ())) for slot in range(operator.arity + 1)))[position]
+    partial = operator.partials(*(graph.add("input", (), Element(slot)) for slot in range(operator.arity + 1)))[
+        position
+    ]
     if partial is None or isinstance(partial, str):
         return None
     graph.outputs = (graph.lift(partial),)
     if is_complex:
         graph = expand_composites(graph.rewrite(on_complex_tensors)).rewrite(on_complex_tensors)
-    return plain_function(mask_branches(expand_composites(graph)), operator.arity + 1)
+    return mask_branches(expand_composites(graph))
 
 
 def _slope(name: str, position: int, result: Tensor, args: Sequence[Tensor]) -> Tensor | None:
-    function = _slope_function(name, position, result.is_complex())
+    graph = _slope_graph(name, position, result.is_complex())
+    if graph is None:
+        return None
     if result.is_complex():
         # On a cut, torch's roots and powers follow the sign of zero, and SymPy's do not.
         args = [arg + 0j for arg in args]
-    return function(result.real, result, *args)[0] if function else None
+    inputs = {node: (result, *args)[node.attr.slot] for node in graph.ordered() if OPERATORS[node.op].reads_tensor}
+    slope: Tensor = interpret(graph.outputs, on_tensors(result.real), inputs)[graph.outputs[0]]
+    return slope
 
 
 class _Special(torch.autograd.Function):
@@ -65,7 +72,7 @@ class _Special(torch.autograd.Function):
 
     @staticmethod
     def forward(name: str, *args: Tensor) -> Tensor:
-        with torch._C._AutoDispatchBelowAutograd():
+        with below_autograd():
             result: Tensor = torch.ops.symnet.special(name, args)
         return result
 
@@ -91,7 +98,7 @@ class _Special(torch.autograd.Function):
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Tensor:
         # torch calls this with forward mode off, which would make jacfwd(jacfwd(f)) zero.
-        with forward_ad._set_fwd_grad_enabled(True):
+        with forward_mode_enabled(True):
             result, *args = (forward_ad.unpack_dual(saved, level=0).primal for saved in ctx.saved_tensors)
             total = torch.zeros_like(result)
             for position, tangent in enumerate(tangents):

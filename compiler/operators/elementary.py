@@ -134,6 +134,7 @@ define(
     complex=_complex_log,
     c="log({0})",
     stays_real=False,
+    real_from_zero_up=True,
 )
 define(
     "log1p",
@@ -144,6 +145,7 @@ define(
     c="log1p({0})",
     keeps_nonnegative=True,
     stays_real=False,
+    real_from_zero_up=True,
 )
 for _base, _kernel in ((2, torch.log2), (10, torch.log10)):
     define(
@@ -166,6 +168,7 @@ define(
     c="pow({0}, {1})",
     keeps_nonnegative=True,
     stays_real=False,
+    real_from_zero_up=True,
 )
 define(
     "hypot",

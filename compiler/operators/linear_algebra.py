@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..ir.graph import Node
-from ..ir.record import define
+from ..ir.record import VARIADIC, define
 
 
 class System(NamedTuple):
@@ -96,5 +96,22 @@ def _solve_tangent(node: Node, tangents: Sequence[Node | None]) -> Node:
     return graph.add("solve", (*node.args[: n * n], *right), node.attr)
 
 
-define("det", meaning=_det_meaning, kernel=_det, tangent=_det_tangent)
-define("solve", meaning=_solve_meaning, kernel=_solve, tangent=_solve_tangent)
+define(
+    "det",
+    meaning=_det_meaning,
+    kernel=_det,
+    tangent=_det_tangent,
+    arity=VARIADIC,
+    attribute=System,
+    takes_complex_tensors=True,
+)
+define(
+    "solve",
+    meaning=_solve_meaning,
+    kernel=_solve,
+    tangent=_solve_tangent,
+    arity=VARIADIC,
+    attribute=System,
+    takes_complex_tensors=True,
+    several_results=True,
+)

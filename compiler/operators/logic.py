@@ -1,6 +1,7 @@
 """Comparisons, Boolean logic and selection."""
 
 import operator
+from collections.abc import Sequence
 
 import sympy
 import torch
@@ -38,6 +39,10 @@ def _select_meaning(condition: sympy.Basic, if_true: sympy.Expr, if_false: sympy
 
 def _guard(taken: Tensor, x: Tensor) -> Tensor:
     return torch.where(taken, x, 1)
+
+
+def _of_the_values(node: Node, known: Sequence[bool]) -> bool:
+    return all(known[1:])
 
 
 _CONDITION = {"is_condition": True, "partials": flat}
@@ -83,7 +88,7 @@ define(
     **_CONDITION,
 )
 # A constant condition; `attr` is its value.
-define("truth", arity=0, meaning=lambda value: sympy.true if value else sympy.false, **_CONDITION)
+define("truth", arity=0, meaning=lambda value: sympy.true if value else sympy.false, **_CONDITION, attribute=bool)
 define(
     "select",
     arity=3,
@@ -93,6 +98,8 @@ define(
     c="{0} ? {1} : {2}",
     conditions=1,
     ulps=0,
+    tangent=lambda node, tangents: node.args[0].select(tangents[1] or 0, tangents[2] or 0),
+    sign_rule=_of_the_values,
 )
 # Stands between a value and a branch that reads it, and stops the branch's gradient where the branch is not
 # taken. Nothing depends on its value there, so the C kernel passes the operand on.
@@ -105,6 +112,9 @@ define(
     c="{1}",
     conditions=1,
     ulps=0,
+    sign_rule=_of_the_values,
 )
 # Only ever an intermediate, so it may share its operand's memory.
-define("detach", meaning=lambda x: x, kernel=torch.detach, partials=flat, c="{0}", ulps=0)
+define(
+    "detach", meaning=lambda x: x, kernel=torch.detach, partials=flat, c="{0}", ulps=0, detaches=True, may_alias=True
+)

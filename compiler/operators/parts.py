@@ -48,6 +48,7 @@ define(
     c="fabs({0})",
     nonnegative=True,
     ulps=0,
+    finite_slopes=True,
 )
 define(
     "sign",
@@ -97,6 +98,6 @@ define(
 )
 
 # Between complex tensors and pairs of real ones, at the edges of a complex graph. The first two give views.
-define("real_part", meaning=sympy.re, kernel=torch.real, ulps=0)
-define("imaginary_part", meaning=sympy.im, kernel=_imaginary_part, ulps=0)
+define("real_part", meaning=sympy.re, kernel=torch.real, ulps=0, finite_slopes=True)
+define("imaginary_part", meaning=sympy.im, kernel=_imaginary_part, ulps=0, finite_slopes=True)
 define("join", arity=2, meaning=lambda re, im: re + sympy.I * im, kernel=_join, ulps=0)

@@ -61,6 +61,7 @@ define(
     partials=flat,
     c="{0} > 0 ? 1 : -1",
     **_SIGN,
+    detaches=True,
 )
 define(
     "magnitude",
@@ -70,6 +71,7 @@ define(
     c="{0} > 0 ? {0} : -{0}",
     nonnegative=True,
     **_SIGN,
+    may_alias=True,
 )
 define("sign_product", partials=flat, **_TIMES)
 define("apply_sign", partials=lambda y, x, sign: (sign, None), **_TIMES)

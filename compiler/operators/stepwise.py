@@ -61,6 +61,8 @@ define(
     c="({0} > {1}) | ({0} != {0}) ? {0} : {1}",
     chains=True,
     ulps=0,
+    finite_slopes=True,
+    sign_rule=lambda node, known: any(known),
 )
 define(
     "min",
@@ -72,6 +74,8 @@ define(
     c="({0} < {1}) | ({0} != {0}) ? {0} : {1}",
     chains=True,
     ulps=0,
+    finite_slopes=True,
+    sign_rule=lambda node, known: all(known),
 )
 define(
     "heaviside",

@@ -23,6 +23,7 @@ define(
     c="pow({0}, {1})",
     keeps_nonnegative=True,
     stays_real=False,
+    real_from_zero_up=True,
 )
 # |x|^w, times the sign of x if the exponent started odd.
 define(

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ..ir.graph import Node
 from ..ir.record import define
+from ..runtime.torch_internals import transforms_active
 from .pair import HALF, Pair, choose, direction, is_zero
 
 # From here on exp(-2|x|) is lost against 1.
@@ -88,7 +89,7 @@ def _complex_atan2(y: Pair, x: Pair) -> Pair:
 def _atan2(y: Tensor, x: Tensor) -> Tensor:
     # Adding zero turns -0.0 into 0.0, which is on SymPy's side of the cut.
     y, x = y + 0.0, x + 0.0
-    if y.requires_grad or x.requires_grad or torch._C._are_functorch_transforms_active():
+    if y.requires_grad or x.requires_grad or transforms_active():
         # torch's derivative squares both. A power of two keeps the squares in range, and rounds nothing.
         limit = -math.log2(torch.finfo(y.dtype).tiny)
         scale = 2 ** torch.maximum(y.detach().abs(), x.detach().abs()).log2().floor().clamp(-limit, limit)
@@ -143,6 +144,8 @@ define(
     partials=lambda y, x: (x.call("cos"),),
     complex=_rotated("sinh"),
     c="sin({0})",
+    finite_slopes=True,
+    cancels=True,
 )
 define(
     "cos",
@@ -151,9 +154,19 @@ define(
     partials=lambda y, x: (-x.call("sin"),),
     complex=lambda z: Pair(z.re.call("cos") * z.im.call("cosh"), -(z.re.call("sin") * z.im.call("sinh"))),
     c="cos({0})",
+    finite_slopes=True,
+    cancels=True,
 )
-define("tan", sympy.tan, kernel=torch.tan, partials=lambda y, x: (1 + y**2,), complex=_rotated("tanh"), c="tan({0})")
-define("cot", sympy.cot, expand=lambda x: 1 / x.call("tan"), partials=lambda y, x: (-1 - y**2,), ulps=3)
+define(
+    "tan",
+    sympy.tan,
+    kernel=torch.tan,
+    partials=lambda y, x: (1 + y**2,),
+    complex=_rotated("tanh"),
+    c="tan({0})",
+    cancels=True,
+)
+define("cot", sympy.cot, expand=lambda x: 1 / x.call("tan"), partials=lambda y, x: (-1 - y**2,), ulps=3, cancels=True)
 define("sec", sympy.sec, expand=lambda x: 1 / x.call("cos"), partials=lambda y, x: (y * x.call("tan"),), ulps=3)
 define("csc", sympy.csc, expand=lambda x: 1 / x.call("sin"), partials=lambda y, x: (-y * x.call("cot"),), ulps=3)
 define("sinc", sympy.sinc, expand=_sinc, ulps=3)

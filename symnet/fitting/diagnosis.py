@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from symnet.compiler.frontend.exporter import export_nodes, number
+from symnet.compiler.frontend.exporter import export_nodes
 from symnet.compiler.frontend.leaves import listing
 from symnet.compiler.frontend.naming import head
 from symnet.compiler.ir.graph import walk
+from symnet.compiler.operators.structural import number
 from symnet.errors import SymnetValueError
 from symnet.fitting.samples import Array, Samples
 from symnet.module import Net

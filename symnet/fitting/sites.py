@@ -10,11 +10,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import sympy
 
-from symnet.compiler.frontend.exporter import Values, export_nodes, meaning, number
+from symnet.compiler.frontend.exporter import Values, export_nodes, meaning
 from symnet.compiler.frontend.importer import is_condition
 from symnet.compiler.ir.formula import Formula
 from symnet.compiler.ir.graph import Node, Number, walk
 from symnet.compiler.operators import OPERATORS
+from symnet.compiler.operators.structural import number
 
 # The user, or None for the result, and the operand's position.
 Edge: TypeAlias = tuple[Node | None, int]

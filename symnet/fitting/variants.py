@@ -37,7 +37,7 @@ def _kernel(node: Node) -> Callable[..., Any]:
         return lambda *args: functools.reduce(torch.add if node.op == "sum" else torch.mul, args)
     if node.op == "item":
         return lambda results: results[node.attr]
-    if node.op not in OPERATORS:
+    if OPERATORS[node.op].is_structural:
         raise UnsupportedError(f"repair cannot vary a formula with a {node.op} in it. Compile it and use fit")
     if kernel := OPERATORS[node.op].kernel:
         return kernel if node.attr is None else lambda *args: kernel(*args, node.attr)

@@ -15,8 +15,6 @@ from symnet.compiler.operators.linear_algebra import System
 from symnet.storage.values import decode, encode
 from symnet.trained_ops.descriptions import require
 
-_SYSTEMS = ("det", "solve")
-
 
 def formula_record(formula: Formula) -> dict[str, Any]:
     nodes = formula.graph.ordered()
@@ -92,9 +90,9 @@ def _is_sound(formula: Formula, op: str, args: tuple[Node, ...], attr: Any) -> b
         check_nodes(sum(orders), "a derivative")
         known = _are_counts([slot, output], [len(formula.functions), len(formula.functions[slot].names)])
         return known and _are_counts(orders) and 0 < len(args) == len(orders)
-    if op in _SYSTEMS:
+    if isinstance(attr, System):
         return _are_counts(attr) and 0 < len(args) == attr.size * (attr.size + attr.columns)
-    return attr is None and len(args) == OPERATORS[op].arity
+    return not OPERATORS[op].is_structural and attr is None and len(args) == OPERATORS[op].arity
 
 
 def formula_from(record: Any) -> Formula:
@@ -108,7 +106,8 @@ def formula_from(record: Any) -> Formula:
     for op, numbers, stored in record["nodes"]:
         require(_are_counts(numbers), "a node's arguments are malformed")
         args, attr = tuple(nodes[number] for number in numbers), decode(stored)
-        attr = System(*attr) if op in _SYSTEMS else attr
+        kind = OPERATORS[op].attribute
+        attr = kind(*attr) if hasattr(kind, "_fields") else attr
         require(_is_sound(formula, op, args, attr), f"node {len(nodes)} is malformed")
         nodes.append(formula.graph.add(op, args, attr))
     require(_are_counts(record["outputs"]) and len(record["outputs"]) == count, "the outputs do not fit the layout")

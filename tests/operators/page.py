@@ -22,7 +22,7 @@ def _steps(row):
 
 
 def _computed_by(steps):
-    kernels = {OPERATORS[op].kernel: op for op in steps if op in OPERATORS}
+    kernels = {OPERATORS[op].kernel: op for op in steps if not OPERATORS[op].is_structural}
     bridged = {op for kernel, op in kernels.items() if op in RECIPES and kernel.__module__.endswith("bridge")}
     ways = {"units": steps & {"sum", "product"}, "torch": kernels and not bridged, "bridge": bridged}
     return " and ".join(way for way, used in ways.items() if used) or "nothing, for a real value"
@@ -37,7 +37,7 @@ def _takes_complex(row):
 def _cells(row):
     steps, twin = _steps(row), OPERATORS.get(COMPLEX + row.name)
     ulps = f"{row.ulps:g}{'†' * row.rounds_arguments}"
-    is_native = all(op not in OPERATORS or OPERATORS[op].c for op in steps)
+    is_native = all(OPERATORS[op].is_structural or OPERATORS[op].c for op in steps)
     complex_cell = "no" if not _takes_complex(row) else f"{twin.ulps:g}†" if twin else "yes"
     return _computed_by(steps), ulps, complex_cell, "yes" if is_native else "no"
 

@@ -18,7 +18,8 @@ every_function = pytest.mark.parametrize("case", FUNCTIONS.values(), ids=FUNCTIO
 
 
 def test_every_row_has_a_test():
-    assert covered() == set(OPERATORS), "name the new row in tests/operators/cases.py"
+    functions = {name for name, row in OPERATORS.items() if not row.is_structural}
+    assert covered() == functions, "name the new row in tests/operators/cases.py"
 
 
 @every_function

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from ...ir.attributes import FunctionCall
 from ...ir.graph import Graph, Node
 
 
@@ -12,12 +13,14 @@ def gather_calls(graph: Graph) -> Graph:
     requests = defaultdict(list)
     for node in graph.ordered():
         if node.op == "function":
-            requests[node.attr[0], node.args].append(node.attr[1:])
+            requests[node.attr.slot, node.args].append(node.attr[1:])
 
     def rule(new: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
         if node.op != "function":
             return None
-        wanted = tuple(requests[node.attr[0], node.args])
-        return new.add("item", (new.add("invoke", args, (node.attr[0], wanted)),), wanted.index(node.attr[1:]))
+        wanted = tuple(requests[node.attr.slot, node.args])
+        return new.add(
+            "item", (new.add("invoke", args, FunctionCall(node.attr.slot, wanted)),), wanted.index(node.attr[1:])
+        )
 
     return graph.rewrite(rule)

@@ -4,15 +4,14 @@ import functools
 import operator
 
 from ...ir.graph import Graph, Node
-
-# With products of whole positive powers, these have finite slopes wherever their arguments are finite.
-_TAME = ("sum", "abs", "max", "min", "sin", "cos", "real_part", "imaginary_part")
+from ...ir.record import OPERATORS
 
 
 def _is_tame(node: Node) -> bool:
+    """Whether its slopes are finite wherever its arguments are."""
     if node.op == "product":
         return all(power > 0 and power % 1 == 0 for power in node.attr)
-    return not node.args or node.op in _TAME
+    return not node.args or OPERATORS[node.op].finite_slopes
 
 
 def _as_branches(extremum: Node) -> Node:
@@ -66,7 +65,7 @@ def lift_clamps(graph: Graph) -> Graph:
         rows = _clamped_rows(kept, clamped)
         if node.op == "product" and any(arg in clamped for arg in args):
             kept = new.product(*zip(*map(root, args, node.attr), strict=True))
-        if node.op != "detach" and not (_is_tame(node) and wild.isdisjoint(node.args)):
+        if not OPERATORS[node.op].detaches and not (_is_tame(node) and wild.isdisjoint(node.args)):
             wild.add(node)
             kept = _as_branches(kept) if node.op in ("max", "min") else kept
         if rows:

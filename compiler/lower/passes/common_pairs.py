@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from ...ir.graph import Graph, Node, users_of
+from ...ir.record import OPERATORS
 
 # The pairs of a node grow with the square of its length.
 _LONGEST = 16
@@ -25,7 +26,7 @@ def _pairs(op: str, items: Sequence[Item]) -> Iterator[tuple[Hashable, int, int]
 
 
 def _items(node: Node) -> list[Item]:
-    is_eligible = node.op in ("sum", "product") and 2 <= len(node.args) <= _LONGEST
+    is_eligible = OPERATORS[node.op].is_arithmetic and 2 <= len(node.args) <= _LONGEST
     return list(zip(node.args, node.attr, strict=True)) if is_eligible else []
 
 

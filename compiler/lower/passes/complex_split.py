@@ -7,11 +7,9 @@ from typing import Any
 
 from ...ir.formula import Formula
 from ...ir.graph import Graph, Node
-from ...operators import OPERATORS
+from ...ir.record import OPERATORS
 from ...operators.pair import Pair, choose, joined, split
 from .nonnegative import Nonnegative
-
-_REAL_FROM_ZERO_UP = ("log", "log1p", "pow", "live_power")
 
 
 class _Splitter:
@@ -23,13 +21,13 @@ class _Splitter:
 
     def translate(self, node: Node, args: Sequence[Any]) -> Pair | Node:
         """A Pair; or a node, for a condition and for several results."""
-        op, graph = node.op, self.graph
+        op, record, graph = node.op, OPERATORS[node.op], self.graph
         if op == "constant":
             value = node.attr
             if type(value) is not complex:
                 return Pair(graph.constant(value))
             return Pair(graph.constant(value.real) if value.real else None, graph.constant(value.imag))
-        if op in ("input", "parameter", "weight", "gather"):
+        if record.reads_tensor:
             return self._leaf(graph.rebuild(node, tuple(arg.re for arg in args)))
         if op == "sum":
             return Pair(*(self._sum([arg.parts[part] for arg in args], node.attr) for part in (0, 1)))
@@ -37,14 +35,16 @@ class _Splitter:
             return self._product(args, node.attr)
         if op == "select":
             return choose(*args)
-        if op == "truth" or (op in OPERATORS and OPERATORS[op].conditions):
+        if op == "truth" or record.conditions:
             return graph.rebuild(node, tuple(args))
-        if op in ("invoke", "solve", "det"):
+        if record.takes_complex_tensors:
             whole = graph.rebuild(node, tuple(map(joined, args)))
-            return whole if op != "det" else Pair(whole) if all(arg.is_real for arg in args) else split(whole)
+            if record.several_results:
+                return whole
+            return Pair(whole) if all(arg.is_real for arg in args) else split(whole)
         if op == "item":
             return split(graph.rebuild(node, tuple(args)))
-        if op in _REAL_FROM_ZERO_UP and all(arg.is_real for arg in args) and self.nonnegative(args[0].re):
+        if record.real_from_zero_up and all(arg.is_real for arg in args) and self.nonnegative(args[0].re):
             return Pair(graph.rebuild(node, tuple(arg.re for arg in args)))
         result: Pair | Node = args[0].call(op, *args[1:])
         return result
@@ -95,9 +95,9 @@ def real_nodes(graph: Graph, formula: Formula, complex_parameters: Collection[in
             return type(node.attr) is not complex
         if node.op == "product":
             return all(power % 1 == 0 or nonnegative(arg) for arg, power in zip(node.args, node.attr, strict=True))
-        if node.op in _REAL_FROM_ZERO_UP:
+        if OPERATORS[node.op].real_from_zero_up:
             return nonnegative(node.args[0])
-        return node.op in OPERATORS and OPERATORS[node.op].stays_real
+        return OPERATORS[node.op].stays_real
 
     for node in graph.ordered():
         if real.issuperset(node.args) and stays_real(node):

@@ -12,7 +12,7 @@ from symnet.errors import SymnetValueError
 
 from ...ir.graph import Graph, Node, Number
 from ...ir.limits import MAX_BITS
-from ...operators import OPERATORS
+from ...ir.record import OPERATORS
 from ...operators.logic import decided
 
 DIGITS = 60
@@ -25,8 +25,6 @@ _LARGEST_EXACT_ARGUMENT = 1000
 _HIGHEST_POWER = 1e300
 # What rounding to DIGITS leaves, relative to the operands, where the true result is a whole number.
 _NOISE = _mp.ldexp(1, 12 - _mp.prec)
-# These reach 0 by cancellation.
-_CANCELLING = ("sum", "sin", "cos", "tan", "cot")
 # From here up, every float64 is a whole number.
 _ALL_WHOLE = 2**52
 _FLOAT32 = (2.0**-126, 2.0**127)
@@ -64,13 +62,13 @@ def _combine(op: str, values: list[Any], weights: Any) -> Any:
 
 
 def _evaluate(node: Node, args: tuple[Node, ...], values: list[Any]) -> Any:
-    if node.op in ("sum", "product"):
+    operator = OPERATORS[node.op]
+    if operator.is_arithmetic:
         return _combine(node.op, values, node.attr)
     if node.op == "pow":
         return values[0] ** values[1] if values[0] and abs(values[1]) <= _HIGHEST_POWER else None
-    if node.op not in OPERATORS or OPERATORS[node.op].sympy is None:
+    if operator.sympy is None:
         return None
-    operator = OPERATORS[node.op]
     try:
         return _from_sympy((operator.meaning or operator.sympy)(*map(_to_sympy, args, values)))
     except (ArithmeticError, ValueError, TypeError, mpmath.libmp.NoConvergence):
@@ -83,7 +81,7 @@ def _without_noise(node: Node, value: Any, operands: list[Any]) -> Any:
     if value is None or value.imag:
         return value
     is_rounded = any(arg.op != "constant" for arg in node.args)
-    if is_rounded and node.op in _CANCELLING and abs(value) < _NOISE * min(max(map(abs, operands)), _ALL_WHOLE):
+    if is_rounded and OPERATORS[node.op].cancels and abs(value) < _NOISE * min(max(map(abs, operands)), _ALL_WHOLE):
         return _mp.zero
     whole = _mp.nint(value.real) if abs(value) < _ALL_WHOLE else value
     return whole if abs(value - whole) < _NOISE * abs(whole) else value
@@ -113,8 +111,8 @@ class _Folder:
             if node.attr is sympy.I and not self.is_complex:
                 raise SymnetValueError('the formula holds I, which the real domain cannot. Use domain="complex"')
             return self._rounded(graph, node, _from_sympy(node.attr))
-        operator = OPERATORS.get(op)
-        if operator and operator.is_condition:
+        operator = OPERATORS[op]
+        if operator.is_condition:
             return decided(graph.rebuild(node, args))
         if op == "select" and args[0].op == "truth":
             chosen = 1 if args[0].attr else 2
@@ -131,7 +129,7 @@ class _Folder:
             and abs(args[1].attr) < math.inf
         ):
             return graph.product(args[:1], [args[1].attr])
-        if op in ("sum", "product") and self.regroup:
+        if operator.is_arithmetic and self.regroup:
             return self._merge(graph, node, args)
         return None
 
@@ -193,7 +191,7 @@ def holds_non_real_constant(graph: Graph) -> bool:
             powers = zip(node.args, node.attr, strict=True)
             suspects += [arg for arg, exponent in powers if exponent % 1 and arg in constant]
     # Most formulas have no constant under a root or a function, and need no arithmetic here.
-    if not suspects and all(node.op in ("constant", "number", "sum", "product") for node in constant):
+    if not suspects and all(OPERATORS[node.op].is_structural for node in constant):
         return False
     folder = _Folder(is_complex=True, regroup=False)
     graph.rewrite(folder)

@@ -7,7 +7,8 @@ from fractions import Fraction
 from symnet.trained_ops.library import Library
 from symnet.trained_ops.unit import GNALUUnit
 
-from ...ir.graph import Graph, Node, Number, UnitCall
+from ...ir.attributes import UnitCall
+from ...ir.graph import Graph, Node, Number
 
 # Longer sums are added in halves, which keeps the error from growing with their length.
 LONGEST_CHAIN = 32

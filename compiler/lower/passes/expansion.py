@@ -1,15 +1,15 @@
 """Operators that are defined by others are replaced by their definitions."""
 
 from ...ir.graph import Graph, Node
-from ...operators import OPERATORS
+from ...ir.record import OPERATORS
 
 
 def expand_composites(graph: Graph, *, keep_complex_forms: bool = False) -> Graph:
     """Expand until only operators with kernels are left, or with a complex form if those are kept."""
 
     def expands(op: str) -> bool:
-        operator = OPERATORS.get(op)
-        return bool(operator and operator.expand and not (keep_complex_forms and operator.complex))
+        operator = OPERATORS[op]
+        return bool(operator.expand and not (keep_complex_forms and operator.complex))
 
     def rule(new: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
         expand = OPERATORS[node.op].expand if expands(node.op) else None

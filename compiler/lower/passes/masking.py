@@ -11,15 +11,15 @@ from collections import ChainMap, defaultdict
 from typing import TypeAlias
 
 from ...ir.graph import Graph, Node, walk
-from ...operators import OPERATORS
+from ...ir.record import OPERATORS
 
 # The rows in which a value is used: a condition, or None for all of them.
 Rows: TypeAlias = Node | None
-_SOURCES = ("input", "parameter", "weight", "gather", "invoke")
 
 
-def _stops_gradients(node: Node) -> bool:
-    return node.op == "detach" or (node.op in OPERATORS and OPERATORS[node.op].is_condition)
+def _is_source(node: Node) -> bool:
+    """Whether a gradient may be wanted for something that it reads, whatever its arguments are."""
+    return OPERATORS[node.op].reads_tensor or node.op == "invoke"
 
 
 class _Masker:
@@ -38,7 +38,7 @@ class _Masker:
         for node in old.ordered():
             if node.op == "gather" or not self.reading.isdisjoint(node.args):
                 self.reading.add(node)
-            if not _stops_gradients(node) and (node.op in _SOURCES or not self.varying.isdisjoint(node.args)):
+            if not OPERATORS[node.op].stops_gradients and (_is_source(node) or not self.varying.isdisjoint(node.args)):
                 self.varying.add(node)
 
     def _copy(self, root: Node, rows: Rows = None) -> Node:
@@ -53,7 +53,7 @@ class _Masker:
 
     def _has_weights(self, node: Node) -> bool:
         """Such a node sums its gradient over all rows, so both its operands and its result need guards."""
-        return node.op in ("gather", "invoke") or (node.op == "unit" and (node.attr.tuned or self.live_units))
+        return (bool(node.args) and _is_source(node)) or (node.op == "unit" and (node.attr.tuned or self.live_units))
 
     def _uses(self, node: Node, rows: Rows) -> list[Rows]:
         """The rows in which `node` uses each of its arguments."""

@@ -6,9 +6,9 @@ from symnet.errors import SymnetValueError
 from symnet.trained_ops.library import MEANINGS, Library
 from symnet.trained_ops.tuned import TunedUnit
 
-from ...ir.graph import Graph, Node, Number, UnitCall, as_float, users_of
-from ...ir.record import flat
-from ...operators import OPERATORS
+from ...ir.attributes import Element, UnitCall
+from ...ir.graph import Graph, Node, Number, as_float, users_of
+from ...ir.record import OPERATORS, flat
 
 
 class TunedNode(NamedTuple):
@@ -23,10 +23,9 @@ def reached_by_gradients(graph: Graph) -> set[Node]:
     """All nodes but those that stand only in conditions, floors and indices."""
     reached = set(graph.outputs)
     for node in reversed(graph.ordered()):
-        operator = OPERATORS.get(node.op)
-        if node in reached and node.op != "gather" and not (operator and operator.partials is flat):
-            fixed = operator.fixed_arguments if operator else ()
-            reached.update(arg for position, arg in enumerate(node.args) if position not in fixed)
+        operator = OPERATORS[node.op]
+        if node in reached and operator.partials is not flat:
+            reached.update(arg for position, arg in enumerate(node.args) if position not in operator.fixed_arguments)
     return reached
 
 
@@ -90,7 +89,7 @@ def new_tuned_unit(place: TunedNode, library: Library) -> TunedUnit:
 
 def open_tuned(graph: Graph, call: UnitCall, args: tuple[Node, ...]) -> Node:
     """A tuned unit's formula in plain operators, with its live weights as `weight` leaves."""
-    weights = [graph.add("weight", (), (call.name, (position,))) for position in range(len(args))]
+    weights = [graph.add("weight", (), Element(call.name, (position,))) for position in range(len(args))]
     if not call.multiplicative:
         return graph.sum(arg * weight for arg, weight in zip(args, weights, strict=True))
     ops = ({None: "live_power", False: "even_power", True: "odd_power"}[odd] for odd in call.odd)

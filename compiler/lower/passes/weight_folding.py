@@ -6,7 +6,8 @@ from symnet.trained_ops.library import Library
 from symnet.trained_ops.readout import LayerReadout
 from symnet.trained_ops.trained_op import OpReadout
 
-from ...ir.graph import Graph, Node, Number, UnitCall
+from ...ir.attributes import UnitCall
+from ...ir.graph import Graph, Node, Number
 from .expansion import expand_composites
 from .sign_propagation import insert_signs
 from .tuning import open_tuned

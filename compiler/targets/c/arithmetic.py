@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from ...ir.graph import Graph, Node, Number, as_float
+from ...ir.record import OPERATORS
 from ...lower.passes.decomposition import LONGEST_CHAIN
 from ...lower.passes.expansion import expand_composites
-from ...operators import OPERATORS
 from .elimination import eliminate
 from .routine import NoKernel
 

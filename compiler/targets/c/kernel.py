@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from ...ir.graph import Node, as_float
-from ...operators import OPERATORS
+from ...ir.record import OPERATORS
 from .arithmetic import in_steps, template_of
 from .cache import load
 from .driver import Column, Flag, c_file, encode_plan

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ...ir.formula import Layout, Slot
 from ...ir.graph import Graph, Node
-from ...operators import OPERATORS
+from ...ir.record import OPERATORS
 from ..torch.forward import Program
 from .driver import MOST_TRAILING_AXES, Column, Flag, Port
 
@@ -63,11 +63,11 @@ def routine_of(program: Program) -> tuple[Routine, list[tuple[str, Any]]]:
         return graph.add("input", (), Column(port, tuple(map(int, entry))))
 
     def rule(graph: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
-        if node.op in ("input", "parameter", "weight"):
+        if OPERATORS[node.op].reads_tensor and not node.args:
             return leaf(graph, node.op, *node.attr)
         if node.op in ("gather", "invoke"):
             raise NoKernel(node.op)
-        if node.op in OPERATORS and not OPERATORS[node.op].c and node.op not in handled:
+        if not (OPERATORS[node.op].c or OPERATORS[node.op].is_structural) and node.op not in handled:
             raise NoKernel(node.op)
         return args[0] if node.op == "real_part" else _imaginary_part(args[0]) if node.op == "imaginary_part" else None
 

@@ -10,8 +10,8 @@ import torch
 from symnet.trained_ops.kernels import power
 
 from ...ir.graph import Graph, Node, as_float
+from ...ir.record import OPERATORS
 from ...lower.passes.decomposition import LONGEST_CHAIN
-from ...operators import OPERATORS
 from ...runtime import tensors
 from ...runtime.torch_internals import is_eager
 from .in_place import Scratch, steps
@@ -99,7 +99,7 @@ class CodeWriter:
             return self._product(args, node.attr)
         if node.op == "item":
             return f"{args[0]}[{int(node.attr)}]"
-        kernel = OPERATORS[node.op].kernel if node.op in OPERATORS else None
+        kernel = OPERATORS[node.op].kernel
         if kernel is None:
             return self._external(self, node, args)
         attr = [] if node.attr is None else [str(node.attr) if type(node.attr) is int else self.refer(node.attr)]

@@ -10,14 +10,13 @@ import torch
 
 from ...ir.formula import Formula, Layout
 from ...ir.graph import Graph, Node
+from ...ir.record import OPERATORS
 from ...lower.passes.masking import drop_guards
 from ...runtime import tensors
 from ...runtime.arguments import COMPLEX_OF, MISSING, Signature
 from ...runtime.user_functions import Invocation
 from .code_writer import CodeWriter
 
-# The result of one of these may be, or be a view of, a tensor that someone else holds.
-_MAY_ALIAS = ("input", "parameter", "weight", "constant", "item", "detach", "magnitude")
 # From this many entries on, one `unbind` costs less in the backward pass than a `select` for each.
 _MANY_ENTRIES = 3
 _FEW_INPUTS = 16
@@ -50,7 +49,7 @@ class _ModuleCode:
         self.program = program
         self.entries_read: dict[tuple[Any, ...], set[int]] = defaultdict(set)
         for node in program.graph.ordered():
-            if node.op in ("input", "parameter", "weight"):
+            if OPERATORS[node.op].reads_tensor and not node.args:
                 for depth, position in enumerate(node.attr[1]):
                     self.entries_read[node.op, node.attr[0], node.attr[1][:depth]].add(position)
 
@@ -90,7 +89,7 @@ def _result(writer: CodeWriter, layout: Layout, outputs: Sequence[Node], names: 
     if layout.kind == "scalar":
         output, name = outputs[layout.start], names[layout.start]
         output = output.args[0] if output.op == "apply_sign" else output
-        copy = ".clone()" if output.op in _MAY_ALIAS or output in given else ""
+        copy = ".clone()" if OPERATORS[output.op].may_alias or output in given else ""
         given.add(output)
         return f"{writer.refer(tensors.single)}({name}{copy}, batch, dtype)"
     if layout.shape is not None:

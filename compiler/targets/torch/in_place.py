@@ -4,11 +4,10 @@ from collections.abc import Callable, Collection, Sequence
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from ...ir.graph import Graph, Node
-from ...ir.record import Operator
-from ...operators import OPERATORS
+from ...ir.record import OPERATORS, Operator
+from ...runtime.torch_internals import in_forward_mode
 
 # For each node that can overwrite: its place in the lists below, and the operands that it could overwrite.
 _STEPS = {
@@ -23,7 +22,7 @@ _IN_PLACE = (Tensor.add_, Tensor.sub_, Tensor.mul_, Tensor.div_)
 
 def steps(eager: bool, has_weights: bool, like: Tensor, *inputs: Tensor) -> Sequence[Callable[..., Tensor]]:
     """The arithmetic for one call. `like` is the first input itself only if all have one shape and dtype."""
-    if not eager or like is not inputs[0] or forward_ad._current_level >= 0:
+    if not eager or like is not inputs[0] or in_forward_mode():
         return _COPYING
     if torch.is_grad_enabled():
         for tensor in inputs:
@@ -32,9 +31,9 @@ def steps(eager: bool, has_weights: bool, like: Tensor, *inputs: Tensor) -> Sequ
     return _IN_PLACE
 
 
-def _rounds(operator: Operator | None) -> bool:
+def _rounds(operator: Operator) -> bool:
     """Whether it works out a new number for each entry. One that only picks or compares may return its operand."""
-    return bool(operator and operator.c and operator.ulps and not operator.is_condition)
+    return bool(operator.c and operator.ulps and not operator.is_condition)
 
 
 class Scratch:
@@ -46,11 +45,11 @@ class Scratch:
         self._narrow: set[Node] = set()
         whole: set[Node] = set()
         for node in graph.ordered():
-            operator = OPERATORS.get(node.op)
-            computes = node.op in ("sum", "product") or _rounds(operator)
+            operator = OPERATORS[node.op]
+            computes = operator.is_arithmetic or _rounds(operator)
             if not computes:
                 self._owned.difference_update(node.args)
-            is_pointwise = computes or node.op in ("input", "constant") or bool(operator and operator.c)
+            is_pointwise = computes or node.op in ("input", "constant") or bool(operator.c)
             if is_pointwise and self._narrow.issuperset(node.args):
                 self._narrow.add(node)
                 if node.op == "input":
@@ -61,7 +60,7 @@ class Scratch:
 
     def step(self, node: Node, dead: Collection[Node]) -> tuple[int, int] | None:
         """The place in `steps` that computes `node`, and the position of the operand to give it first."""
-        place, positions = _STEPS.get((node.op, node.attr), (0, ())) if node.op in ("sum", "product") else (0, ())
+        place, positions = _STEPS.get((node.op, node.attr), (0, ()))
         for position in positions:
             if node in self._narrow and node.args[position] in dead and node.args[position] in self._owned:
                 return place, position
