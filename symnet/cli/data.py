@@ -14,7 +14,7 @@ from symnet.cli.formula import assigned, listed
 from symnet.cli.printing import note
 from symnet.errors import SymnetTypeError, SymnetValueError
 from symnet.tables.layout import Request
-from symnet.tables.reading import Table, open_table
+from symnet.tables.reading import Block, Table, open_table
 
 _PATIENCE_SECONDS = 2.0
 
@@ -44,21 +44,26 @@ def input_is_piped(wait: bool) -> bool:
 
 @contextlib.contextmanager
 def opened(
-    options: Namespace, path: str, names: Sequence[str], optional: Sequence[str] = ()
+    options: Namespace, path: str, names: Sequence[str], optional: Sequence[str] = (), labels: Sequence[str] = ()
 ) -> Iterator[tuple[Table, dict[str, str]]]:
-    """Open a table that has all of `names`. Also give, for each name found, its key in a block's `numbers`."""
-    keys = {name: name for name in (*names, *optional)}
+    """Open a table that has all of `names`. Also give, for each name found, its key in the table's `columns`.
+
+    `labels` are columns of text.
+    """
+    keys = {name: name for name in (*names, *optional, *labels)}
     renamed = assigned(options.column, list(keys))
     keys.update(renamed)
     given = [word.partition("=")[0].strip() for word in (*options.assignments, *getattr(options, "fix", ()))]
     request = Request(
-        required=list(dict.fromkeys(keys[name] for name in (*names, *renamed))),
+        required=list(dict.fromkeys(keys[name] for name in (*names, *renamed) if name in names or name not in labels)),
         optional=[name for name in optional if name not in renamed],
         reserved=given,
         decimal={"point": ".", "comma": ","}.get(options.decimal),
         encoding=options.encoding,
         sheet=options.sheet,
         header=options.header and options.header.split(","),
+        labels=[keys[name] for name in labels],
+        skip_bad_rows=options.skip_bad_rows,
     )
     with open_table(path, request, note) as table:
         for name in given:
@@ -67,9 +72,13 @@ def opened(
         yield table, {name: key for name, key in keys.items() if key in table.columns}
 
 
-def whole_columns(table: Table, keys: Mapping[str, str]) -> tuple[NDArray[np.int64], dict[str, NDArray[np.float64]]]:
-    """Read to the end, and give each row's line number and the columns by name."""
-    blocks = [(np.array(block.lines), block.numbers) for block in table.blocks()]
+def whole_columns(table: Table, keys: Mapping[str, str]) -> tuple[NDArray[np.int64], dict[str, NDArray[Any]]]:
+    """Read to the end, and give each row's line number and the columns by name. Labels are strings."""
+
+    def columns_of(block: Block) -> dict[str, NDArray[Any]]:
+        return block.numbers | {key: np.char.strip(block.cells[table.columns[key]]) for key in table.labels}
+
+    blocks = [(np.array(block.lines), columns_of(block)) for block in table.blocks()]
     if not blocks:
         raise SymnetValueError(f"{table.source}: there are no rows below the header on line {table.header_line}")
     columns = {name: np.concatenate([numbers[key] for _, numbers in blocks]) for name, key in keys.items()}

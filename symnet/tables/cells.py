@@ -13,6 +13,8 @@ from symnet.errors import SymnetValueError
 
 _MISSING = {"", "nan", "-nan", "na", "n/a", "<na>", "null", "none"}
 _MISSING |= {"#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"}
+# Origin writes --, SAS and Stata a point, and Microsoft's C library the rest.
+_MISSING |= {"-", "--", "---", "—", ".", "-nan(ind)", "nan(ind)", "1.#qnan", "-1.#qnan", "1.#ind", "-1.#ind"}
 _INFINITE = re.compile(r"[-+]?inf(inity)?")
 _PLAIN = str.maketrans({"−": "-", "–": "-", "’": "'", "∞": "inf"})
 _OTHER_MARK = {".": ",", ",": "."}
@@ -29,6 +31,10 @@ _TO_PYTHON = {
 
 class StoredNumber(str):
     """A cell that a workbook holds as a number, so that its point is a decimal point for certain."""
+
+
+class Uncalculated(str):
+    """A workbook's formula whose value is not in the file."""
 
 
 def _plain(cell: str) -> str:
@@ -52,6 +58,14 @@ def readings(cell: str) -> dict[str, float]:
     return {
         mark: float(text.translate(_TO_PYTHON[mark])) for mark in _OTHER_MARK if _SPELLED_WITH[mark].fullmatch(text)
     }
+
+
+def is_unreadable(cell: str) -> bool:
+    try:
+        float(cell.replace("_", "?"))
+    except ValueError:
+        return not (readings(cell) or is_missing(cell) or isinstance(cell, Uncalculated))
+    return False
 
 
 def certain_mark(cells: Iterable[str]) -> str | None:
@@ -98,10 +112,16 @@ class NumberColumn:
         if not found and is_missing(cell):
             return math.nan
         place = f"line {line}, {self.label}: {cell.strip()[:40]!r}"
-        if not found and cell.startswith("="):
-            raise SymnetValueError(f"{place} is a formula with no stored value. Save the file from a spreadsheet")
+        if isinstance(cell, Uncalculated):
+            raise SymnetValueError(
+                f"{place} is a formula with no stored value: the workbook was never calculated. "
+                "Open it in a spreadsheet, recalculate and save it"
+            )
         if not found:
-            raise SymnetValueError(f"{place} is not a number. Write a plain one such as -1.5, or leave the cell empty")
+            raise SymnetValueError(
+                f"{place} is not a number. Write a plain one such as -1.5, leave the cell empty, "
+                "or leave such rows out with --skip-bad-rows"
+            )
         if len(found) == 2 and found["."] == found[","]:
             return found["."]
         self.mark = self.mark or (self._settle(_plain(cell), found, place) if len(found) == 2 else next(iter(found)))

@@ -1,24 +1,21 @@
-"""Finding the table in a file: its separator or sheet, and its header below any title."""
+"""Finding the table in a file: its separator, and its header below any title."""
 
-import contextlib
-import csv
 import itertools
 import re
-import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from symnet.errors import SymnetValueError
-from symnet.tables.cells import readings
-from symnet.tables.names import loosest
+from symnet.tables.cells import is_missing, readings
+from symnet.tables.names import column_number, loosest
+from symnet.tables.splitting import SPACES, Row, sample_rows, spaced_headings, split_rows
 
-# The line on which a row starts, and its cells.
-Row: TypeAlias = tuple[int, list[str]]
-
-HEADER_SEARCH_ROWS = 200
+# The second is tried only where the first does not reach a header with the requested names.
+HEADER_SEARCH_ROWS = (200, 5000)
 _ROWS_COMPARED = 10
-_SPACES = " "
+NO_DATA = "there is no data in it. Give a table with a header row"
 
 
 @dataclass(frozen=True)
@@ -33,6 +30,9 @@ class Request:
     encoding: str | None = None
     sheet: str | None = None
     header: Sequence[str] | None = None
+    # Columns that must be there, and are wanted as text.
+    labels: Sequence[str] = ()
+    skip_bad_rows: bool = False
 
 
 class Score(NamedTuple):
@@ -47,99 +47,141 @@ class Score(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """A table that has been found: its header, the rows below it, and its separator if it is text."""
+    """A table that has been found: its header, the rows below and above it, and its separator if it is text."""
 
     header: Row
     rows: Iterator[Row]
     delimiter: str | None
+    above: Sequence[Row] = ()
+    # Whether each row starts with a name that the header has no cell for.
+    has_row_names: bool = False
 
 
-def filled(rows: Iterable[Row]) -> Iterator[Row]:
-    return (row for row in rows if "".join(row[1]).strip())
+def header_score(cells: Sequence[str], below: Sequence[Row], request: Request) -> Score:
+    required, optional = set(map(loosest, request.required)), set(map(loosest, (*request.optional, *request.labels)))
+    words = [cell for cell in cells if cell.strip() and not readings(cell)]
+    keys = set(map(loosest, words))
+    fit = not any("".join(other[len(cells) :]).strip() for _, other in below[:2])
+    no_numbers = len(words) == sum(bool(cell.strip()) for cell in cells)
+    named = [place for place, cell in enumerate(cells) if keys & required and loosest(cell) in required]
+    heads = all(any(readings(other[place]) for _, other in below if place < len(other)) for place in named)
+    return Score(len(keys & required), no_numbers, heads, len(keys & optional), fit, len(words))
 
 
-def header_scores(sample: Sequence[Row], request: Request) -> list[Score]:
-    required, optional = set(map(loosest, request.required)), set(map(loosest, request.optional))
-    scores = []
-    for index, (_, cells) in enumerate(sample):
-        words = [cell for cell in cells if cell.strip() and not readings(cell)]
-        keys = set(map(loosest, words))
-        below = sample[index + 1 : index + 1 + _ROWS_COMPARED]
-        fit = not any("".join(other[len(cells) :]).strip() for _, other in below)
-        no_numbers = len(words) == sum(bool(cell.strip()) for cell in cells)
-        named = [place for place, cell in enumerate(cells) if keys & required and loosest(cell) in required]
-        heads = all(any(readings(other[place]) for _, other in below if place < len(other)) for place in named)
-        scores.append(Score(len(keys & required), no_numbers, heads, len(keys & optional), fit, len(words)))
-    return scores
+def has_all_names(score: Score, request: Request) -> bool:
+    wanted = {loosest(name) for name in request.required if column_number(name) is None}
+    return score.required_names == len(wanted) and score.names_head_numbers
+
+
+def with_rows_below(sample: Sequence[Row]) -> Iterator[tuple[Row, Sequence[Row]]]:
+    return ((row, sample[index + 1 : index + 1 + _ROWS_COMPARED]) for index, row in enumerate(sample))
 
 
 def text_layout(lines: Iterator[str], request: Request) -> Layout:
     """Try each separator, and take the one that best brings out a header with the requested names."""
-    start = list(itertools.islice(lines, HEADER_SEARCH_ROWS))
-    declared = re.fullmatch(r'"?sep=([^"\r\n])"?\s*', start[0]) if start else None
-    if declared:
-        start[0] = "\n"
-    samples = {delimiter: _sample(start, delimiter) for delimiter in (declared[1] if declared else ",;\t| ")}
-    if not any(samples[delimiter] for delimiter in samples if delimiter != _SPACES or declared):
-        raise SymnetValueError("there is no data in it. Give a table with a header row")
+    start = list(itertools.islice(lines, HEADER_SEARCH_ROWS[0]))
+    delimiters = ",;\t|" + SPACES
+    if declared := re.fullmatch(r'"?sep=([^"\r\n])"?\s*', start[0]):
+        start[0], delimiters = "\n", declared[1]
     if request.header:
+        samples = {delimiter: sample_rows(start, delimiter) for delimiter in delimiters}
         width = len(request.header)
         delimiter = max(samples, key=lambda one: sum(len(cells) == width for _, cells in samples[one]))
-        return Layout((1, list(request.header)), _split(itertools.chain(start, lines), delimiter, 1), delimiter)
+        line = first_row_of_numbers(samples[delimiter])
+        above = [row for row in samples[delimiter] if row[0] < line]
+        rows = split_rows(itertools.chain(start[line - 1 :], lines), delimiter, line)
+        return Layout((line, list(request.header)), rows, delimiter, above)
+    best = _best_header(start, delimiters, request)
+    if not (best and has_all_names(best.score, request)):
+        start += itertools.islice(lines, HEADER_SEARCH_ROWS[1] - len(start))
+        best = _best_header(start, delimiters, request)
+    if best is None:
+        raise SymnetValueError(NO_DATA)
+    line, delimiter = best.row[0], best.delimiter
+    padded = delimiter + " " in start[line - 1] or any(
+        re.search(rf'(^|{re.escape(delimiter)}) +"', text) for text in start[line - 1 :]
+    )
+    rows = split_rows(itertools.chain(start[line - 1 :], lines), delimiter, line, padded)
+    next(rows)
+    return Layout(best.row, rows, delimiter, sample_rows(start[: line - 1], delimiter), best.has_row_names)
+
+
+def first_row_of_numbers(sample: Sequence[Row]) -> int:
+    """The line where a table with no header starts: the first that has numbers wherever most of the rows do."""
+    shapes = [
+        (line, frozenset(place for place, cell in enumerate(cells) if readings(cell) or is_missing(cell)))
+        for line, cells in sample
+        if _has_number(cells)
+    ]
+    usual = Counter(shape for _, shape in reversed(shapes)).most_common(1)
+    # A row that starts with a number is data, whatever else is wrong with it.
+    return next((line for line, shape in shapes if 0 in shape or shape >= usual[0][0]), 1)
+
+
+def _has_number(cells: Sequence[str]) -> bool:
+    return any(map(readings, cells))
+
+
+class _Candidate(NamedTuple):
+    score: Score
+    row: Row
+    delimiter: str
+    has_row_names: bool
+
+
+def _best_header(lines: Sequence[str], delimiters: str, request: Request) -> _Candidate | None:
     candidates = []
-    for delimiter, sample in samples.items():
-        scored = list(zip(header_scores(sample, request), sample, strict=True))
-        if delimiter == _SPACES and not declared:
-            # Any title splits at its spaces, so here a header must be as wide as the numbers, and nearest to them.
-            last = sample[-1][1] if sample else []
-            tabular = any(map(readings, last)) and not any(re.search("[;|]|,$", cell) for cell in last)
-            scored = [(score, row) for score, row in reversed(scored) if tabular and len(row[1]) == len(last)]
-        candidates += [(score, delimiter, row[0]) for score, row in scored]
-    _, delimiter, line = max(candidates, key=lambda candidate: candidate[0])
-    rows = _split(itertools.chain(start[line - 1 :], lines), delimiter, line)
-    return Layout(next(rows), rows, delimiter)
+    for delimiter in delimiters:
+        for (line, cells), below in with_rows_below(sample_rows(lines, delimiter)):
+            if candidates and not re.search(r"[^-+\d.,;|eE\s]|(?<![\d.,])[eE]", lines[line - 1]):
+                continue
+            for headings in spaced_headings(lines[line - 1]) if delimiter == SPACES else [cells]:
+                named = _has_row_names((line, headings), below, lines, delimiter)
+                headings = [""] * named + headings
+                if delimiter == SPACES and len(delimiters) > 1 and not _heads_columns(headings, below):
+                    continue
+                found = _Candidate(header_score(headings, below, request), (line, headings), delimiter, named)
+                # Any title splits at its spaces, so there the row that is nearer to the numbers wins a tie.
+                if delimiter == SPACES and candidates and _is_title_of(candidates[-1], found, lines):
+                    candidates.pop()
+                candidates.append(found)
+    return max(candidates, key=lambda candidate: candidate.score, default=None)
 
 
-def _sample(lines: Sequence[str], delimiter: str) -> list[Row]:
-    rows: list[Row] = []
-    first_line = 1
-    # A title may open a quote that it never closes, so after a failure go on from the next line.
-    while first_line <= len(lines):
-        with contextlib.suppress(SymnetValueError):
-            for row in _split(lines[first_line - 1 :], delimiter, first_line):
-                rows.append(row)
-                first_line = row[0] + 1
-        first_line += 1
-    return list(filled(rows))
+def _is_title_of(upper: _Candidate, lower: _Candidate, lines: Sequence[str]) -> bool:
+    between = " ".join(lines[upper.row[0] : lower.row[0] - 1]).split()
+    tied = upper.delimiter == SPACES and upper.score == lower.score
+    return tied and lower.score.required_names > 0 and not _has_number(between)
 
 
-def _split(lines: Iterable[str], delimiter: str, first_line: int) -> Iterator[Row]:
-    if delimiter == _SPACES:
-        yield from enumerate(map(_words, lines), first_line)
-        return
-    latest = ""
-    reader = csv.reader((latest := text for text in lines), delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = first_line
-    while True:
-        try:
-            for cells in reader:
-                yield line, cells
-                line = first_line + reader.line_num
-            return
-        except csv.Error as error:
-            # Text after a closing quote does no harm within one line. A quote left open would swallow rows.
-            one_line = line + 1 == first_line + reader.line_num and len(latest) < csv.field_size_limit()
-            if not one_line or latest.count('"') % 2:
-                raise SymnetValueError(
-                    f'line {line}: a cell cannot be read ({error}). Close its quotes, and write a quote inside it as ""'
-                ) from error
-            yield line, next(csv.reader([latest], delimiter=delimiter, skipinitialspace=True))
-            line += 1
+def _heads_columns(headings: Sequence[str], below: Sequence[Row]) -> bool:
+    """Whether rows that split at spaces, and at nothing else, are as wide as these headings."""
+    return any(
+        len(cells) == len(headings) and _has_number(cells) and not any(re.search("[;|]|,$", cell) for cell in cells)
+        for _, cells in below
+    )
 
 
-def _words(line: str) -> list[str]:
-    # numpy.savetxt and gnuplot put the header behind a comment sign.
-    line = line.lstrip().removeprefix("#") if not re.search(r"\s\d", line) else line
-    with contextlib.suppress(ValueError):
-        return shlex.split(line) if '"' in line else line.split()
-    return line.split()
+def _has_row_names(header: Row, below: Sequence[Row], lines: Sequence[str], delimiter: str) -> bool:
+    """Whether the header lacks its first cell, as R's write.table writes it, and not some other one."""
+    line, headings = header
+    rows = [cells for offset, (number, cells) in enumerate(below, 1) if number == line + offset]
+    if not rows or any(len(cells) != len(headings) + 1 for cells in rows):
+        return False
+    if _has_number(headings) or not _has_number(rows[0][1:]) or not any(cells[-1].strip() for cells in rows):
+        return False
+    names = [cells[0].strip() for cells in rows]
+    if delimiter == SPACES and all(re.match(r"\d\d?:\d\d", cells[1]) for cells in rows):
+        # A date and a time, under one heading.
+        return True
+    if len(set(names)) < len(names):
+        return False
+    if lines[line].startswith('"') and lines[line - 1].startswith('"'):
+        return not readings(names[0]) or (names[0].isdigit() and lines[line].rstrip()[-1:] != '"') or names[0] == "1"
+    if all(name[:1].isalpha() and not readings(name) for name in names):
+        return True
+    # Between commas, 1,5 may be one number. A printed data frame indents its header, and may count from 0.
+    is_plain = delimiter != "," or any("." in cell for cell in rows[0])
+    is_printed = delimiter == SPACES and lines[line - 1][0] == " " and lines[line][0] != " "
+    counts = names == [str(count) for count in range(1, len(names) + 1)] and len(names) > 1
+    return is_plain and (counts or (is_printed and all(map(str.isdigit, names))))

@@ -24,9 +24,15 @@ def loosest(name: str) -> str:
     return _bare(name).casefold()
 
 
+def column_number(name: str) -> int | None:
+    """The index that a name such as #3 stands for."""
+    return int(name[1:]) - 1 if re.fullmatch(r"#[1-9][0-9]{0,5}", name) else None
+
+
 def match_columns(names: Collection[str], header: Sequence[str], line: int) -> dict[str, int]:
     """The index of each name's column. Closer matches are made first; a name with no column is left out."""
-    matched: dict[str, int] = {}
+    numbered = {name: column_number(name) for name in names if name not in header}
+    matched = {name: index for name, index in numbered.items() if index is not None and index < len(header)}
     for key in (tidy, _bare, lambda name: tidy(name).casefold(), loosest):
         free: dict[str, list[int]] = {}
         for index in sorted(set(range(len(header))) - set(matched.values())):
@@ -36,7 +42,10 @@ def match_columns(names: Collection[str], header: Sequence[str], line: int) -> d
             indices = [] if name in matched else free.get(key(name), [])
             if len(indices) > 1:
                 both = " and ".join(column_label(header, index) for index in indices[:2])
-                raise SymnetValueError(f"line {line}: {both} both match {name!r}. Rename one of them")
+                raise SymnetValueError(
+                    f"line {line}: {both} both match {name!r}. "
+                    f"Rename one, or pick it by number, as in --column '{name}=#{indices[0] + 1}'"
+                )
             if indices and claims.setdefault(indices[0], name) != name:
                 raise SymnetValueError(
                     f"line {line}: {column_label(header, indices[0])} matches both {claims[indices[0]]!r} and "
@@ -63,4 +72,5 @@ def missing_column(names: Sequence[str], header: Sequence[str], line: int) -> Sy
         f"no column named {' or '.join(map(repr, names[:12]))}: the header on line {line} has {listed}. "
         + (f"Did you mean {guess!r}? " if guess else "")
         + "Correct the name, pick a column with --column NAME=HEADING, or give a value as NAME=NUMBER"
+        + ("" if listed.isascii() else ". If the headings look garbled, give --encoding")
     )

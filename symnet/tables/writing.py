@@ -5,16 +5,17 @@ import json
 import math
 import re
 from collections.abc import Iterable, Sequence
+from types import SimpleNamespace
 from typing import TextIO
 
 import numpy as np
 from numpy.typing import NDArray
 
+from symnet.tables.cells import readings
 from symnet.tables.reading import Block, Table
 
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 _POINT_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
-_COMMA_NUMBER = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
 
 
 def number_text(value: float) -> str:
@@ -33,23 +34,27 @@ def json_number(value: float) -> float | str:
 
 def spreadsheet_text(cell: str) -> str:
     """The cell, behind an apostrophe if a spreadsheet would run it as a formula."""
-    return "'" + cell if cell.startswith(_FORMULA_STARTS) and not _POINT_NUMBER.fullmatch(cell) else cell
+    runs = cell.lstrip().startswith(_FORMULA_STARTS) and not readings(cell) and cell.strip(" +-")
+    return "'" + cell if runs else cell
 
 
 class TableWriter:
-    """Writes blocks of `table`, each followed by its results. Requested columns are written as they were read."""
+    """Writes blocks of `table`, each followed by its results. Cells that were not read as numbers are copied."""
 
     def __init__(self, stream: TextIO, table: Table, result_names: Sequence[str], as_json: bool) -> None:
         self.stream, self.table, self.as_json = stream, table, as_json
-        self.read_as = {index: name for name, index in table.columns.items()}
+        self.read_as = {index: name for name, index in table.columns.items() if name not in table.labels}
         headings = [table.header[index] for index in table.occupied]
         self.names = _distinct([*headings, *result_names])
-        self.writer = csv.writer(stream, lineterminator="\n")
+        if not as_json:
+            self.names[: len(headings)] = headings
+        # The csv module quotes a cell with a carriage return only if its own line end has one.
+        self.writer = csv.writer(SimpleNamespace(write=lambda row: stream.write(row[:-2] + "\n")))
         self.started = False
 
     def write(self, block: Block, results: Sequence[NDArray[np.float64]]) -> None:
         columns = [
-            self._numbers(block.numbers[self.read_as[index]])
+            self._read(block.cells[index], block.numbers[self.read_as[index]])
             if index in self.read_as
             else self._copied(block.cells[index])
             for index in self.table.occupied
@@ -70,11 +75,16 @@ class TableWriter:
     def _numbers(self, values: NDArray[np.float64]) -> Iterable[float | str]:
         return map(json_number if self.as_json else number_text, values.tolist())
 
+    def _read(self, cells: Sequence[str], values: NDArray[np.float64]) -> Iterable[float | str]:
+        """A plain number keeps its digits, even those that a float lacks. Any other is spelt as it was understood."""
+        if self.as_json:
+            return self._numbers(values)
+        return (
+            cell if _POINT_NUMBER.fullmatch(cell) and float(cell) == value else number_text(value)
+            for cell, value in zip(cells, values.tolist(), strict=True)
+        )
+
     def _copied(self, cells: Iterable[str]) -> Iterable[str]:
-        # The csv module does not quote a lone carriage return, which would start a row in a spreadsheet.
-        cells = (cell.strip().replace("\r\n", "\n").replace("\r", "\n") for cell in cells)
-        if self.table.decimal == ",":
-            cells = (cell.replace(",", ".") if _COMMA_NUMBER.fullmatch(cell) else cell for cell in cells)
         return cells if self.as_json else map(spreadsheet_text, cells)
 
 

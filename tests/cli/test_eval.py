@@ -44,7 +44,7 @@ def test_json_is_strict(run):
 
 def test_a_table_gains_a_result_and_its_derivatives(run):
     result = run("eval", "e = m*g*h", "g=10", "--grad", data="Drops\nname;M; h ;w\na;1,5;2;-0,5\nb;;4;\n")
-    assert result.lines == ["name,M,h,w,e,de/dg,de/dh,de/dm", "a,1.5,2,-0.5,30,3,15,20", "b,nan,4,,nan,nan,nan,40"]
+    assert result.lines == ["name,M,h,w,e,de/dg,de/dh,de/dm", 'a,1.5,2,"-0,5",30,3,15,20', "b,nan,4,,nan,nan,nan,40"]
 
 
 @pytest.mark.parametrize("words", [["k=2"], ["k=2", "--data", "-"]])
@@ -78,7 +78,25 @@ def test_shapes_of_table(run, words, data, lines):
 def test_copied_text_stays_text_in_a_spreadsheet(run):
     data = 'x,=head\n1,=1+1\n2,"\t@SUM(A1)"\n3,-2+3\n4,-2.5\n5,"a\r=b"\n'
     rows = csv.reader(io.StringIO(run("eval", "x", data=data).out, newline=""))
-    assert [row[1] for row in rows] == ["'=head", "'=1+1", "'@SUM(A1)", "'-2+3", "-2.5", "a\n=b"]
+    assert [row[1] for row in rows] == ["'=head", "'=1+1", "'\t@SUM(A1)", "'-2+3", "-2.5", "a\r=b"]
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_unused_columns_are_copied_unchanged(run, delimiter):
+    cells = ["1,10", "9007199254740993", "007", " padded ", "-1,50", "1.10", "-", "a\r\nb", 'a "b"', "NA", "1e5", ""]
+    csv.writer(data := io.StringIO(), delimiter=delimiter).writerows([["x", "k", "k"], *(["1,5", c, c] for c in cells)])
+    rows = list(csv.reader(io.StringIO(run("eval", "2*x", data=data.getvalue()).out, newline="")))
+    assert rows == [["x", "k", "k", "result"], *(["1.5", cell, cell, "3"] for cell in cells)]
+
+
+def test_a_used_column_keeps_its_digits_and_its_empty_rows(run):
+    lines = run("eval", "sign(x)", data="x\n9007199254740993\n\n1.50\n").lines
+    assert lines == ["x,result", "9007199254740993,1", "nan,nan", "1.50,1"]
+
+
+def test_bad_rows_can_be_skipped(run):
+    result = run("eval", "2*x", "--skip-bad-rows", data="x\n1\nOVRFLW\n2\n")
+    assert result.lines == ["x,result", "1,2", "2,4"] and "skipped 1 of 3 rows" in result.err
 
 
 def test_out_is_written_whole_or_not_at_all(run, monkeypatch):

@@ -1,9 +1,7 @@
 import datetime
-import io
 import math
 
 import numpy as np
-import openpyxl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,35 +10,11 @@ from symnet import SymnetError
 from symnet.tables import reading
 from symnet.tables.layout import Request
 from symnet.tables.reading import open_table
+from tests.tables.workbooks import with_stored_values, workbook
 
 CLEAN = "name,x,höhe\nZoë,-1.5,1234.5\nb,2,0.125\n"
 VALUES = {"x": [-1.5, 2], "höhe": [1234.5, 0.125]}
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
-
-
-@pytest.fixture(scope="module")
-def read(tmp_path_factory):
-    path = tmp_path_factory.mktemp("tables") / "data"
-
-    def read(content, names=("x", "höhe"), **request):
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        read.notes = []
-        with open_table(str(path), Request(names, **request), read.notes.append) as table:
-            read.blocks = list(table.blocks())
-        return {name: [value for block in read.blocks for value in block.numbers[name]] for name in names}
-
-    return read
-
-
-def workbook(**sheets):
-    book = openpyxl.Workbook()
-    book.remove(book.active)
-    for title, rows in sheets.items():
-        sheet = book.create_sheet(title)
-        for row in rows:
-            sheet.append(row)
-    book.save(saved := io.BytesIO())
-    return saved.getvalue()
 
 
 SAME_TABLE = {
@@ -92,7 +66,7 @@ def test_same_numbers_however_the_table_was_saved(read, kind):
 @pytest.mark.parametrize(
     ("name", "encoding"), [("масса", "cp1251"), ("質量", "cp932"), ("质量", "gbk"), ("μάζα", "cp1253")]
 )
-def test_the_names_choose_the_code_page(read, name, encoding):
+def test_headings_in_another_code_page(read, name, encoding):
     assert read(f"{name};t\n1,5;2\n".encode(encoding), [name]) == {name: [1.5]}
 
 
@@ -101,13 +75,69 @@ def test_text_in_another_code_page_is_detected(read):
     assert read.blocks[0].cells[1][0] == "Первое измерение скорости"
 
 
-def test_an_accent_long_after_the_start(read):
-    read(("x,note\n" + "1,plain text here\n" * 5000 + "2,café\n").encode("cp1252"), ["x"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+def test_an_accent_long_after_the_start(read, encoding):
+    read(("x,note\n" + "1,plain text here\n" * 5000 + "2,café\n").encode(encoding), ["x"])
     assert read.blocks[-1].cells[1][-1] == "café"
 
 
+@pytest.mark.parametrize("heading", ["T (°C)", "I (µA)", "Länge", "durée"])
+def test_one_accent_above_many_numbers(read, heading):
+    read((f"x,{heading}\n" + "".join(f"{row},{row / 8}\n" for row in range(300))).encode("cp1252"), ["x"])
+    assert read.table.header == ["x", heading]
+
+
+@pytest.mark.parametrize("shift", range(3))
+def test_a_character_that_is_cut_where_the_sample_ends(read, shift):
+    read("x,n" + "n" * shift + "\n" + ("1," + "温度" * 500 + "\n") * 50, ["x"])
+    assert set(read.blocks[0].cells[1]) == {"温度" * 500} and not read.notes
+
+
+def test_a_named_encoding_wins(read):
+    assert read("ř\n1\n".encode("cp852"), ["ř"], encoding="cp852") == {"ř": [1]}
+    with pytest.raises(SymnetError, match="--encoding"):
+        read("ř\n1\n".encode("cp852"), ["ř"], encoding="utf-8")
+
+
 def test_one_column_of_decimal_commas(read):
-    assert read("x\n1,5\n\n-2,25\n", ["x"]) == {"x": [1.5, -2.25]}
+    assert read("x\n1,5\n2,25\n3,5\n", ["x"]) == {"x": [1.5, 2.25, 3.5]}
+
+
+@pytest.mark.parametrize(
+    ("content", "values"),
+    [
+        ("x\n1,5\n\n-2,25\n\n\n", [1.5, math.nan, -2.25]),
+        ('x\n""\n1\n""\n', [math.nan, 1, math.nan]),
+        ("x\r\r\n1\r\r\n2\r\r\n", [1, 2]),
+        (workbook(data=[["x"], [1], [], [2]]), [1, math.nan, 2]),
+    ],
+    ids=range(4),
+)
+def test_an_empty_line_of_one_column_is_a_missing_value(read, content, values):
+    np.testing.assert_equal(read(content, ["x"])["x"], values)
+
+
+def test_a_workbook_that_was_never_calculated(read):
+    book = workbook(data=[["x", "y"], [0, "=A2*2"]])
+    with pytest.raises(SymnetError, match=r"line 2, column 2.*never calculated"):
+        read(with_stored_values(book, 0, recalculates=True), ["y"], skip_bad_rows=True)
+    assert read(with_stored_values(book, 0, recalculates=True), ["x"]) == {"x": [0]}
+    assert read(with_stored_values(book, 0, recalculates=False), ["y"]) == {"y": [0]}
+    assert read(with_stored_values(book, 5, recalculates=True), ["y"]) == {"y": [5]}
+
+
+def test_bad_rows_are_skipped_on_request_and_counted(read):
+    content = "x,y,state\n1,2,ok\n2,OVRFLW,ok\nOVRFLW,OVRFLW,ok\n3,4,ERR\n4,5,6,7\n5,,ok\n"
+    with pytest.raises(SymnetError, match="--skip-bad-rows"):
+        read(content, ["x", "y"])
+    np.testing.assert_equal(read(content, ["x", "y"], skip_bad_rows=True), {"x": [1, 3, 5], "y": [2, 4, math.nan]})
+    assert read.table.skipped == 3 and "skipped 3 of 6 rows" in read.notes[0] and "line 3, column 2" in read.notes[0]
+    with pytest.raises(SymnetError, match="no row can be read"):
+        read(content, ["state"], skip_bad_rows=True)
+
+
+def test_a_column_can_be_picked_by_number(read):
+    assert read("t,y,y\n1,2,3", ["t", "#3"]) == {"t": [1], "#3": [3]}
 
 
 @pytest.mark.parametrize("cell", ["", " ", "NaN", "n/a", "#N/A", "#DIV/0!"])
@@ -178,7 +208,7 @@ def test_sheets(read):
         ("1,2\n3,4", "--header"),
         ("\n\n", "no data"),
         (b"\xd0\xcf\x11\xe0" + bytes(100), "xls"),
-        (bytes(range(256)), "not a text table"),
+        (bytes(range(256)), "not a text table.*--encoding"),
         (CLEAN.encode("utf-16")[:-1], "not valid utf-16"),
         (workbook(data=[["x", "yy"], [1, 2]])[:500], "xlsx workbook"),
         (workbook(data=[["x", "yy"], [1, "=A2*2"]]), "line 2, column 2.*no stored value"),

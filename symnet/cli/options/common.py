@@ -32,12 +32,13 @@ def add_data(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("data file")
     group.add_argument("--data", metavar="FILE", help="a CSV-like or xlsx table with a header; - is standard input")
     group.add_argument(
-        "--column", action="append", default=[], metavar="NAME=HEADING", help="the column that holds a variable"
+        "--column", action="append", default=[], metavar="NAME=HEADING", help="a variable's column; #3 is the third"
     )
     group.add_argument("--header", metavar="NAMES", help="the columns' names, such as x,y, if the file has none")
     group.add_argument("--decimal", choices=["point", "comma"], help="the decimal mark, where 1,500 is ambiguous")
     group.add_argument("--encoding", help="such as cp1251; default: detected")
     group.add_argument("--sheet", help="a workbook's sheet; default: the first with the columns")
+    group.add_argument("--skip-bad-rows", action="store_true", help="leave out rows with cells such as OVRFLW")
 
 
 def integer(word: str) -> int:
