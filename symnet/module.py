@@ -1,6 +1,7 @@
 """The module that `symnet.compile` gives."""
 
-from typing import Any, NoReturn, Self
+from collections.abc import Callable
+from typing import Any, ClassVar, NoReturn, Self
 
 import torch
 from torch import nn
@@ -9,9 +10,10 @@ from symnet.compiler.compiled import Compiled
 from symnet.compiler.lower.passes.tuning import new_tuned_unit
 from symnet.compiler.runtime.containers import Functions, Parameters
 from symnet.compiler.runtime.garbage_collection import collector_paused
-from symnet.compiler.targets.selection import BACKENDS, fused_forward
+from symnet.compiler.targets.selection import BACKENDS, Methods, fused_methods
 from symnet.compiler.targets.torch.forward import build_forward
 from symnet.errors import SymnetTypeError, SymnetValueError
+from symnet.numpy_function import NumpyFunction
 from symnet.state import folded_graph, present_values, program_of, trained_ops
 from symnet.summary import summary
 from symnet.trained_ops.library import Library
@@ -28,6 +30,7 @@ class Net(nn.Module):
 
     compiled: Compiled
     _dag: Any
+    _methods: ClassVar[Methods]
 
     def __init__(
         self,
@@ -142,15 +145,28 @@ class Net(nn.Module):
         fused.training = self.training
         return fused
 
+    def numpy(self) -> Callable[..., Any]:
+        """The same call as a plain function: NumPy's arrays and numbers in, NumPy's out, with the live parameters.
+
+        A frozen module of units is fused for it. With inputs `[t, [x, y]]` it is a right-hand side for `solve_ivp`.
+
+        >>> import symnet
+        >>> symnet.compile(["k*y", "-x"], ["t", ["x", "y"]], parameters={"k": 2.0}).numpy()(0, [1, 3])
+        array([ 6., -1.])
+        """
+        net = self if self.fusion or not self.compiled.frozen else self.fuse()
+        return NumpyFunction.of(net, [slot.name for slot in net.compiled.formula.inputs], net._methods.call_on_arrays)
+
     @collector_paused()
     def _build(self, compiled: Compiled) -> None:
         self.compiled, self._dag = compiled, None
         if self.fusion:
-            forward, self._backend = fused_forward(program_of(self, folded_graph(self)), self.fusion)
+            methods, self._backend = fused_methods(program_of(self, folded_graph(self)), self.fusion)
         else:
-            forward, self._backend = build_forward(program_of(self, compiled.unit_graph)), "units"
+            methods, self._backend = Methods(build_forward(program_of(self, compiled.unit_graph))), "units"
         # A class of its own, as torch.fx does it: torch.compile allows each `forward` only a few variants.
-        self.__class__ = type("Net", (Net,), {"forward": forward, "__module__": __name__})
+        members = {"forward": methods.forward, "_methods": methods, "__module__": __name__}
+        self.__class__ = type("Net", (Net,), members | ({"__call__": methods.call} if methods.call else {}))
 
     def __prepare_scriptable__(self) -> NoReturn:
         raise SymnetTypeError("torch.jit.script cannot read a generated forward. Use torch.export or torch.jit.trace")

@@ -1,5 +1,12 @@
 """The compiler's uses of private torch API: mostly, whether torch is computing plainly, or tracing or transforming."""
 
+import ctypes
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
 from torch import Tensor
 from torch._C import (
     _are_functorch_transforms_active,
@@ -10,11 +17,33 @@ from torch._C import (
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 from torch.nn import Parameter
+from torch.nn.modules import module as _module
 
 _PLAIN_TYPES = (Tensor, Parameter)
 transforms_active = _are_functorch_transforms_active
 below_autograd = _AutoDispatchBelowAutograd
 forward_mode_enabled = forward_ad._set_fwd_grad_enabled
+# While all of these are empty, in a module's `__dict__` and for all modules, calling a module is calling its `forward`.
+MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+GLOBAL_HOOKS = tuple(getattr(_module, f"_global{name}") for name in MODULE_HOOKS)
+# Either, in a module's `__dict__`, takes the place of its class's `forward`.
+CALL_OVERRIDES = ("forward", "_compiled_call_impl")
+# torch.compile wraps a generated `__call__` of any other name in one shared function, which may recompile only 8 times.
+CALL_NAME = "_wrapped_call_impl"
+# In the order of `struct Libtorch` in the native driver.
+_LIBTORCH_SYMBOLS = (
+    "_ZN5torch3jit6tracer15getTracingStateEv",
+    "_ZN2at6native6is_negERKNS_6TensorE",
+    "_ZN2at6native7is_conjERKNS_6TensorE",
+    "_ZNK3c1010TensorImpl13requires_gradEv",
+    "_ZN3c108GradMode10is_enabledEv",
+    "_ZN3c104impl20TorchDispatchModeTLS9stack_lenEv",
+    "_ZN2at4impl27torch_function_mode_enabledEv",
+    *(f"aoti_torch_get_{name}" for name in ("device_type", "dtype", "dim", "sizes", "strides", "data_ptr")),
+    *(f"aoti_torch_{name}" for name in ("empty_strided", "delete_tensor_object", "device_type_cpu")),
+    *(f"aoti_torch_dtype_{name}" for name in ("float32", "float64", "complex64", "complex128", "int32", "int64")),
+    "_Z16THPVariable_WrapRKN2at10TensorBaseE",
+)
 
 
 def in_forward_mode() -> bool:
@@ -34,3 +63,69 @@ def is_eager(like: Tensor) -> bool:
 def may_branch_on(x: Tensor) -> bool:
     """Whether an eager tensor's values can be read without waiting for a device, or misleading a recorder."""
     return x.is_cpu and not _len_torch_dispatch_stack()
+
+
+def child_code(container: str, key: str) -> str:
+    """Code for a grandchild of `self`. It reads the dicts, since Module.__getattr__ costs as much as a small kernel."""
+    return f"self._modules[{container!r}]._modules[{key!r}]"
+
+
+def parameters_code(container: str) -> str:
+    """Code for the dict of parameters of a child of `self`, which is also where `functional_call` puts its tensors."""
+    return f"self._modules[{container!r}]._parameters"
+
+
+def outside_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, which torch.compile then never traces. Unlike torch.compiler.disable, this does not import dynamo."""
+    disabled = torch._disable_dynamo(function)
+
+    def call(*args: Any) -> Any:
+        return (disabled if is_compiling() or "torch._dynamo" in sys.modules else function)(*args)
+
+    return call
+
+
+def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """`function.apply` without its search for torch.func's transforms and wrappers, which the caller has ruled out."""
+    # The class made for the graph's nodes would look `backward` up anew on every call.
+    function._backward_cls.apply = function.backward  # type: ignore[attr-defined, unused-ignore]
+    apply: Callable[..., Any] = super(torch.autograd.Function, function).apply
+    return apply
+
+
+def materialized(tensor: Tensor) -> Tensor:
+    """`tensor` with its values in memory: torch negates, conjugates and makes zero gradients lazily."""
+    if tensor._is_zerotensor():
+        return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+    return tensor.resolve_conj().resolve_neg()
+
+
+def library_symbol(name: str) -> int | None:
+    """The address of a function of libtorch, or of a library that it has loaded."""
+    return ctypes.cast(getattr(ctypes.CDLL(torch._C.__file__), name, None), ctypes.c_void_p).value
+
+
+@functools.cache
+def libtorch_entries() -> ctypes.Array[ctypes.c_void_p] | None:
+    """The native driver's `struct Libtorch`, or None if this torch lacks a symbol or has another layout of tensors."""
+    addresses = [library_symbol(name) for name in _LIBTORCH_SYMBOLS]
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        tensor, offset = torch.empty(0, device="cpu"), object.__basicsize__
+        if ctypes.c_void_p.from_address(id(tensor) + offset).value != tensor._cdata or not all(addresses):
+            return None
+        virtual_table = ctypes.c_void_p.from_address(tensor._cdata).value
+    return (ctypes.c_void_p * (2 + len(addresses)))(offset, virtual_table, *addresses)
+
+
+@functools.cache
+def driver_objects() -> tuple[Any, ...]:
+    """The native driver's `torch` struct. Raises AttributeError if this torch lacks one of them."""
+    return (
+        *(Tensor, Parameter, torch._C._to_dlpack),
+        *(Tensor.is_neg, Tensor.is_conj, "requires_grad", torch.is_grad_enabled),
+        torch._C._autograd._top_saved_tensors_default_hooks,
+        *(transforms_active, _is_tracing, _len_torch_dispatch_stack, torch._C._is_torch_function_mode_enabled),
+        *(vars(forward_ad), "_current_level", torch.empty, ("dtype", "device")),
+        *((torch.float32, torch.float64, torch.complex64, torch.complex128), torch.device("cpu")),
+        torch.get_num_threads,
+    )

@@ -8,7 +8,8 @@ import sympy as sp
 import torch
 
 import symnet
-from symnet.compiler.targets.c import cache, driver, toolchain
+from symnet.compiler.runtime import torch_internals
+from symnet.compiler.targets.c import cache, toolchain
 from tests.native.agreement import both, random, values_and_gradients
 
 SOURCE = "int answer(void) { return 42; }"
@@ -118,6 +119,35 @@ def test_without_a_working_compiler(monkeypatch, variable, value):
     assert restored.backend == "torch"
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        "echo junk > library.so",
+        "cp source.c library.so",
+        ": > library.so",
+        'echo "int other;" > source.c; {cc} "$@"',
+        '{cc} "$@"; head -c 5000 library.so > cut; mv cut library.so',
+    ],
+)
+def test_junk_from_a_broken_compiler_is_refused_and_not_kept(folder, tmp_path, monkeypatch, script):
+    real, inner = toolchain.find_compiler()[0], tmp_path / "inner"
+    # The wrapper never changes, so the key does not either.
+    monkeypatch.setenv("CC", f"sh {inner}")
+    inner.write_text(script.format(cc=real))
+    source = f"{SOURCE} /* {len(script)} */"
+    with pytest.raises(toolchain.BuildError):
+        cache.load(source)
+    assert not list(folder.iterdir())
+    inner.write_text(f'{real} "$@"')
+    assert cache.load(source).answer() == 42
+
+
+def test_the_compiler_need_not_know_the_vector_maths_library(builds):
+    native, reference = both("sin(x) + 4321")
+    torch.testing.assert_close(native(random(9)), reference(random(9)))
+    assert builds and not any("mvec" in word for command, _ in builds for word in command)
+
+
 def test_options_in_cc_hide_no_kernel(folder, monkeypatch):
     monkeypatch.setenv("CC", shlex.join((*toolchain.find_compiler(), "-fvisibility=hidden")))
     assert cache.load(SOURCE).answer() == 42
@@ -132,5 +162,5 @@ def test_a_compiler_that_goes_away_after_fusing(monkeypatch):
 
 
 def test_a_torch_that_lacks_what_the_driver_asks_of_it(monkeypatch):
-    monkeypatch.setattr(driver, "_torch_objects", lambda: torch._C.no_such_function)
+    monkeypatch.setattr(torch_internals, "driver_objects", lambda: torch._C.no_such_function)
     assert symnet.compile("x + 1").fuse().backend == "torch"

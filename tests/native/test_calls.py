@@ -4,6 +4,7 @@ import concurrent.futures
 import gc
 import math
 import multiprocessing
+import signal
 import sys
 
 import numpy as np
@@ -14,7 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import symnet
-from symnet.compiler.targets.c import driver
+from symnet.compiler.runtime import torch_internals
+from symnet.compiler.targets.c import driver, forward
 from tests.native.agreement import assert_agree, both, ran_natively, random
 
 x, y, z, k = sp.symbols("x y z k")
@@ -97,6 +99,7 @@ def test_bad_calls_raise_what_the_torch_code_raises(nets, grouped):
         (nets, (a, 1j * a), {}),
         (nets, (a, "text"), {}),
         (nets, (a, 10**400), {}),
+        (nets, (a, a.to_sparse()), {}),
         (grouped, (1.0, a), {}),
         (grouped, (random(5, 4), a), {}),
         (grouped, (a[0], a), {}),
@@ -194,12 +197,56 @@ def test_calls_leak_no_references(nets):
     assert after[0] == before[0] and after[1] - before[1] < 1000
 
 
-def test_a_torch_without_the_dlpack_exchange_api(nets, monkeypatch):
-    objects = driver._torch_objects()
+def test_a_torch_without_the_direct_entries(nets, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(driver, "_torch_objects", lambda: (*objects[:3], None, *objects[4:]))
+        patch.setattr(torch_internals, "libtorch_entries", lambda: None)
         driver.load_driver()
     try:
         assert_agree(nets, random(6, 1), random(14)[::2])
+        assert torch.equal(nets[0](random(5)._neg_view(), 2), nets[0](-random(5), 2))
     finally:
         driver.load_driver()
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
+def test_entries_that_lie_side_by_side_in_any_number(dtype):
+    members = sp.symbols("m:11")
+    used = [*members[:2], *members[3:9], members[10]]
+    nets = both({n: sp.Array([a * used[0] for a in used[:n]]) for n in (2, 4, 7, 9)}, [members])
+    for rows in (1, 2, 4, 5, 67, 300):
+        assert_agree(nets, random(rows, 11, dtype=dtype))
+    assert_agree(nets, random(11, dtype=dtype))
+
+
+def test_this_torch_has_the_direct_entries():
+    assert torch_internals.libtorch_entries() or sys.platform != "linux"
+
+
+def test_numbers_and_integers_need_no_conversion(nets, monkeypatch):
+    whole = torch.arange(-3, 40)
+    calls = [(2.5, random(43)), (whole, 3), (whole.int()[::2, None], random(3)), (whole, random(43).float())]
+    nets[0](*calls[-1])
+    monkeypatch.setattr(forward._Runner, "converted", None)
+    for args in calls:
+        results = [net(*args) for net in nets]
+        assert ran_natively(results[0])
+        torch.testing.assert_close(*((r, torch.autograd.grad(r.sum(), nets[0].params["k"])[0].to(r)) for r in results))
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_ctrl_c_ends_a_long_call(threads, two_threads):
+    torch.set_num_threads(threads)
+    native, _ = both(k * sum(sp.sin(n * x) for n in range(1, 9)), parameters={k: 1.0})
+    # The gradient alone is computed, and takes no memory: a hundred billion rows, and an hour of work.
+    one = torch.ones((), dtype=torch.float64)
+    rows = one.expand(10**11)
+    pullback = native(one).grad_fn.pullback
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        pullback.gradients((one, native.params["k"]), [one])
+        signal.setitimer(signal.ITIMER_REAL, 0.1)
+        with pytest.raises(KeyboardInterrupt):
+            pullback.gradients((rows, native.params["k"]), [rows])
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+    assert native(one * 0) == 0

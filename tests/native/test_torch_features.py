@@ -194,3 +194,58 @@ def test_an_interrupt_while_auto_weighs_a_call_is_not_lost(monkeypatch):
     monkeypatch.setattr(forward.CostModel, "__call__", interrupted)
     with pytest.raises(KeyboardInterrupt):
         fast(random(1000, 1), random(1000))
+
+
+def test_hooks_and_replaced_forwards_are_honoured():
+    native, _ = both("x + 1")
+    hooks = torch.nn.modules.module
+    for register, hook, expected in (
+        (native.register_forward_hook, lambda _, inputs, result: 2 * result, 2 * (A + 1)),
+        (native.register_forward_pre_hook, lambda _, inputs: 2 * inputs[0], 2 * A + 1),
+        (hooks.register_module_forward_hook, lambda _, inputs, result: 2 * result, 2 * (A + 1)),
+    ):
+        with register(hook):
+            assert torch.equal(native(A), expected)
+        assert torch.equal(native(A), A + 1)
+    with native.register_full_backward_hook(lambda _, gradients, seeds: (3 * gradients[0],)):
+        assert torch.autograd.grad(native(a := tracked(A)).sum(), a)[0].tolist() == [3] * 6
+    native.forward = torch.neg
+    assert torch.equal(native(A), -A)
+
+
+def residual_and_gradients(net, *inputs):
+    """A physics-informed loss: derivatives by the inputs, then the gradient of what is made of them."""
+    a, b = map(tracked, inputs)
+    value = net(a, b)
+    by_a, by_b = torch.autograd.grad(value, (a, b), torch.ones_like(value), create_graph=True)
+    (twice,) = torch.autograd.grad(by_a.abs().sum(), a, create_graph=True)
+    loss = (by_b.abs() ** 2).sum() + (twice.abs() ** 2).sum()
+    return twice, torch.autograd.grad(loss, (a, b, net.params["k"]))
+
+
+@pytest.mark.parametrize("inputs", [(A, B), (A[:, None], B), (A, B[0]), (A.float(), B.float())])
+def test_higher_derivatives_stay_native(inputs, no_torch_backward):
+    branches = sp.Piecewise((sp.sqrt(x) ** 5 * k, x > 0), (sp.tanh(k * x) * y, True))
+    nets = both(branches * sp.exp(-y * x), parameters={k: 1.5})
+    for _ in range(2):
+        native, reference = (residual_and_gradients(net, *inputs) for net in nets)
+        torch.testing.assert_close(native[0], reference[0])
+        torch.testing.assert_close(
+            native[1], reference[1], **{"rtol": 1e-5, "atol": 0} if inputs[0].itemsize == 4 else {}
+        )
+
+
+def test_a_flat_slope_has_the_derivative_zero(no_torch_backward):
+    native, _ = both("abs(x)")
+    (slope,) = torch.autograd.grad(native(a := tracked(A)).sum(), a, create_graph=True)
+    assert torch.autograd.grad(slope.sum(), a)[0].tolist() == [0] * 6
+
+
+def test_batched_second_derivatives(nets):
+    def hessian(net):
+        def total(a, value):
+            return torch.func.functional_call(net, {"params.k": value}, (a, 0.5)).square().sum()
+
+        return torch.autograd.functional.hessian(total, (A, B[0]), vectorize=True)
+
+    torch.testing.assert_close(*map(hessian, nets))

@@ -6,17 +6,22 @@ import hashlib
 import os
 import platform
 import stat
+import struct
 import sys
 import tempfile
 from pathlib import Path
 
+import platformdirs
+
 from symnet.trained_ops.files import replacing
 
-from .toolchain import BuildError, build, build_command
+from .toolchain import BuildError, build, build_command, compiler_failure
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 # Past this many entries, the older half goes. A small formula's entry is about 16 kB.
 _MOST_ENTRIES = 4096
+# A function that is added to every source, to tell a library that was built from it.
+_MARK = "symnet_was_built"
 # Never unloaded: a plan holds its kernel's bare address.
 _loaded: dict[str, ctypes.PyDLL] = {}
 
@@ -24,10 +29,7 @@ _loaded: dict[str, ctypes.PyDLL] = {}
 def cache_root() -> Path:
     if chosen := os.environ.get("SYMNET_CACHE_DIR"):
         return Path(chosen).expanduser()
-    if sys.platform == "darwin":
-        return Path.home() / "Library" / "Caches" / "symnet"
-    base = os.environ.get("XDG_CACHE_HOME", "")
-    return (Path(base) if os.path.isabs(base) else Path.home() / ".cache") / "symnet"
+    return platformdirs.user_cache_path("symnet", appauthor=False)
 
 
 def _private_folder() -> Path | None:
@@ -79,8 +81,18 @@ def _store(path: Path, key: str, library: bytes) -> None:
                 os.unlink(entry)
 
 
-def _open(library: bytes, key: str, folder: Path | None) -> ctypes.PyDLL:
+def _is_cut_short(library: bytes) -> bool:
+    """Whether a 64-bit ELF file ends before its table of sections does. Loading it would kill the process."""
+    if not library.startswith(b"\x7fELF\x02") or len(library) < 64:
+        return False
+    start, size, count = struct.unpack_from("=Q10xHH", library, 40)
+    return bool(start + size * count > len(library))
+
+
+def _open(library: bytes, key: str, folder: Path | None, command: tuple[str, ...]) -> ctypes.PyDLL:
     """Load a private copy of the checked bytes, so that no later change to the cache can reach this process."""
+    if _MARK.encode() not in library or _is_cut_short(library):
+        raise compiler_failure(command, "what it wrote is not the library that was asked for")
     # Either place may be read-only, or forbid running code.
     for place in (None, folder):
         try:
@@ -91,23 +103,27 @@ def _open(library: bytes, key: str, folder: Path | None) -> ctypes.PyDLL:
         except OSError as error:
             cause = error
     raise BuildError(
-        f"a native kernel cannot be loaded ({cause}). "
-        'Set SYMNET_CACHE_DIR to a folder from which code may run, or use fuse("torch")'
+        f"a native kernel cannot be loaded ({cause}). Check that {command[0]} builds for this machine, "
+        'set SYMNET_CACHE_DIR to a folder from which code may run, or use fuse("torch")'
     )
 
 
 def load(source: str) -> ctypes.PyDLL:
     """The library built from `source`: from the cache if it is there and whole, and otherwise built and stored."""
     command, folder = build_command(), _private_folder()
+    source = f"{source}\nvoid {_MARK}(void) {{}}\n"
     try:
         key = _key(command, source)
     except OSError as error:
         raise BuildError(f'the C compiler cannot be read ({error}). Mend it, or use fuse("torch")') from error
     if folder is None and key in _loaded:
         return _loaded[key]
-    library = _read(folder / f"{key}.so", key) if folder else None
-    if library is None:
-        library = build(command, source)
-        if folder:
-            _store(folder / f"{key}.so", key, library)
-    return _loaded.get(key) or _loaded.setdefault(key, _open(library, key, folder))
+    cached = _read(folder / f"{key}.so", key) if folder else None
+    if cached and key in _loaded:
+        return _loaded[key]
+    library = cached or build(command, source)
+    loaded = _loaded.setdefault(key, _open(library, key, folder, command))
+    # Only now, since what a broken compiler wrote would otherwise outlast its repair.
+    if folder and not cached:
+        _store(folder / f"{key}.so", key, library)
+    return loaded

@@ -1,8 +1,8 @@
-"""The `forward` of a native module: one call into C where the arguments allow it, and the torch code where not."""
+"""The methods of a native module: one call into C where the arguments allow it, and the torch code where not."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,10 +10,18 @@ from torch import Tensor, nn
 from ...ir.formula import Layout
 from ...runtime import tensors
 from ...runtime.arguments import COMPLEX_OF, MISSING, Signature
+from ...runtime.torch_internals import (
+    CALL_NAME,
+    CALL_OVERRIDES,
+    GLOBAL_HOOKS,
+    MODULE_HOOKS,
+    child_code,
+    parameters_code,
+)
 from ..torch.code_writer import CodeWriter
 from ..torch.forward import Program
 from .cost_model import CostModel
-from .driver import Flag, Plan, Plans, load_driver
+from .driver import Flag, Launch, Plan, Plans, load_driver
 from .gradients import Differentiable
 from .kernel import Kernel
 from .routine import NoKernel, routine_of
@@ -22,6 +30,16 @@ from .toolchain import BuildError
 # The largest kernels that are built: the compiler needs a minute or so for the one, and seconds for the other.
 _MOST_STEPS, _MOST_STEPS_UNASKED = 250_000, 15_000
 _VARIANTS = ((8, False), (4, False), (8, True), (4, True))
+
+
+class Methods(NamedTuple):
+    """What a module's class is given."""
+
+    forward: Callable[..., Any]
+    # A `__call__` that goes straight to the kernel while no hook is set.
+    call: Callable[..., Any] | None = None
+    # `(module, otherwise, *inputs)`: the result for NumPy's arrays, by `otherwise(*inputs)` if no kernel takes them.
+    call_on_arrays: Callable[..., Any] | None = None
 
 
 class _Runner:
@@ -35,7 +53,7 @@ class _Runner:
         self._routine, self.held = routine_of(program)
         self.signature = Signature(program.formula, is_complex=program.is_complex)
         kernel = Kernel(self._routine, 8, self._most_steps)
-        self.launch = load_driver()
+        self.launch, self.launch_arrays, _ = load_driver()
         self.plans: Plans = (self._plan(kernel),)
         # By the width of a float, and whether any parameter has batch axes.
         self._variants: dict[tuple[int, bool], Plans] = {(8, False): self.plans}
@@ -78,7 +96,7 @@ class _Runner:
         # A parameter's batch axes widen only those results that depend on it.
         if batched and len(self._routine.results) > 1:
             return False
-        results = self.launch(self._variant(like.element_size(), batched), *operands)
+        results = self.launch(self._variant(like.element_size(), batched), tuple(operands))
         return [result.to(dtype) for result in results] if results and dtype else results
 
 
@@ -106,7 +124,7 @@ def _binding(writer: CodeWriter, program: Program, signature: Signature, listed:
     ]
 
 
-def native_forward(program: Program, torch_forward: Callable[..., Any], *, insists: bool) -> Callable[..., Any]:
+def native_methods(program: Program, torch_forward: Callable[..., Any], *, insists: bool) -> Methods:
     """Raises NoKernel for a graph that C cannot compute, and BuildError if its kernel cannot be built.
 
     Unless the caller `insists`, the torch code also keeps very large graphs, and calls that it does with less work.
@@ -115,24 +133,53 @@ def native_forward(program: Program, torch_forward: Callable[..., Any], *, insis
     writer = CodeWriter(lambda *_: "")
     inputs = [f"x{slot}" for slot in range(len(program.formula.inputs))]
     listed, by_torch = "".join(f"{name}, " for name in inputs), writer.refer(torch_forward)
-    # Straight from the dicts, which is also where `functional_call` puts its tensors.
-    held = [
-        f"self._modules['tuned']._modules[{slot!r}].weights()"
+    held = "".join(
+        f"{child_code('tuned', slot)}.weights(), "
         if kind == "weight"
-        else f"parameters.get({program.parameter_keys[slot]!r})"
+        else f"parameters.get({program.parameter_keys[slot]!r}), "
         for kind, slot in runner.held
-    ]
+    )
     # With no inputs, nothing tells the launch which dtype to compute in.
     plans = f"{writer.refer(runner)}.plans" if inputs else "()"
+    is_compiling = f"{writer.refer(torch.compiler.is_dynamo_compiling)}()"
+    result = _arranged(writer, program.formula.layout, itertools.count())
+
+    def launching(launch: Launch, arguments: str) -> list[str]:
+        lookup = [f"parameters = {parameters_code('params')}"] * bool(held)
+        return [*lookup, f"results = {writer.refer(launch)}({plans}, {arguments}, {held})"]
+
+    def shortcut(launch: Launch, unless: str) -> list[str]:
+        body = (*launching(launch, "inputs"), f"if results: return {result}")
+        return [f"if not ({unless}):", *(f"    {line}" for line in body)]
+
     statements = [
-        f"if {writer.refer(torch.compiler.is_dynamo_compiling)}(): return {by_torch}(self, {listed}*extra, **named)",
+        f"if {is_compiling}: return {by_torch}(self, {listed}*extra, **named)",
         *_binding(writer, program, runner.signature, listed),
-        *["parameters = self._modules['params']._parameters"] * bool(held),
-        f"results = {writer.refer(runner.launch)}({plans}, {listed}{', '.join(held)})",
+        *launching(runner.launch, f"({listed})"),
         "if not results:",
         f"    if results is None: results = {writer.refer(runner)}.converted(self, ({listed}))",
         f"    if not results: return {by_torch}(self, {listed})",
     ]
     parameters = f"self, {''.join(f'{name}={writer.refer(MISSING)}, ' for name in inputs)}/, *extra, **named"
-    result = _arranged(writer, program.formula.layout, itertools.count())
-    return writer.function("forward", parameters, statements, result)
+    # Module.__call__ would be a third of a small call's cost.
+    detours = (
+        f"{is_compiling} or named or (own := self.__dict__)[{MODULE_HOOKS[0]!r}]",
+        *(f"own[{name!r}]" for name in MODULE_HOOKS[1:]),
+        *(f"{name!r} in own" for name in CALL_OVERRIDES),
+        *map(writer.refer, GLOBAL_HOOKS),
+    )
+    return Methods(
+        writer.function("forward", parameters, statements, result),
+        writer.function(
+            CALL_NAME,
+            "self, /, *inputs, **named",
+            shortcut(runner.launch, " or ".join(detours)),
+            f"{writer.refer(nn.Module)}.__call__(self, *inputs, **named)",
+        ),
+        writer.function(
+            "call_on_arrays",
+            "self, otherwise, /, *inputs, **named",
+            shortcut(runner.launch_arrays, "named"),
+            "otherwise(*inputs, **named)",
+        ),
+    )

@@ -1,4 +1,4 @@
-"""Autograd for a native call: an adjoint kernel for first derivatives, and the torch code for all else."""
+"""Autograd for a native call: adjoint kernels, which are differentiable in turn, and the torch code for all else."""
 
 import functools
 import operator
@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...runtime.torch_internals import bare_apply, materialized, outside_dynamo
 from ..torch.code_writer import CodeWriter
 from .adjoint import adjoint_of, varying_nodes
-from .driver import Column, Launch, Plan, Plans
+from .driver import Column, Launch, Need, Plan, Plans
 from .kernel import Kernel
 from .routine import NoKernel, Routine
 from .toolchain import BuildError
@@ -36,8 +37,12 @@ class Differentiable:
     """What records the calls of one kernel for autograd."""
 
     def __init__(self, routine: Routine, width: int, most_steps: int, launch: Launch) -> None:
+        self.is_adjoint = any(result.gradient_of >= 0 for result in routine.results)
+        if self.is_adjoint:
+            # What comes back to a gradient is laid out as its operand is.
+            routine = routine._replace(results=tuple(routine.operands[port.gradient_of] for port in routine.results))
         self.routine, self.width, self.launch = routine, width, launch
-        self.most_steps = _ADJOINT_GROWTH * most_steps
+        self.most_steps = most_steps if self.is_adjoint else _ADJOINT_GROWTH * most_steps
         self._pullbacks: dict[bytes, _Pullback | None] = {}
 
     def attach(self, needs: bytes, results: tuple[Tensor, ...], operands: tuple[Tensor, ...]) -> Any:
@@ -49,14 +54,14 @@ class Differentiable:
             return _apply((pullback, results), *operands)
         except RuntimeError:
             # These cannot be saved, and the torch code may not need to.
-            if any(operand.is_inference() for operand in operands):
+            if any(isinstance(operand, Tensor) and operand.is_inference() for operand in operands):
                 return False
             raise
 
     def _derive(self, needs: bytes) -> "_Pullback | None":
         if needs not in self._pullbacks and len(self._pullbacks) < _MOST_CHOICES:
             try:
-                self._pullbacks[needs] = _Pullback(self, frozenset(port for port, need in enumerate(needs) if need))
+                self._pullbacks[needs] = _Pullback(self, needs)
             except NoKernel:
                 self._pullbacks[needs] = None
         return self._pullbacks.get(needs)
@@ -75,7 +80,8 @@ class Differentiable:
 class _Pullback:
     """The backward pass to one choice of operands."""
 
-    def __init__(self, owner: Differentiable, wanted: frozenset[int]) -> None:
+    def __init__(self, owner: Differentiable, needs: bytes) -> None:
+        wanted = frozenset(port for port, need in enumerate(needs) if need == Need.VARYING)
         self._owner, self._wanted, self.launch = owner, wanted, owner.launch
         # For a single result, once built: its plans, and what arranges `(None, *gradients)` for autograd.
         self.usual: tuple[Plans, Callable[[Gradients], Gradients]] | None = None
@@ -84,12 +90,19 @@ class _Pullback:
         outputs = zip(routine.writes, routine.graph.outputs, strict=True)
         live = tuple(sorted({column.port for column, output in outputs if output in varying}))
         self.constant_results = [result for result in range(len(routine.results)) if result not in live]
+        # As in torch, the derivative of a slope that is flat, such as that of abs, is 0 and not an error.
+        self._never_none: set[int] = set()
+        if owner.is_adjoint:
+            self.constant_results = []
+            self._never_none = {
+                node.attr.port for node in routine.graph.ordered() if type(node.attr) is Column
+            } & wanted
         self._kernels: dict[tuple[int, ...], tuple[Kernel, list[int]]] = {}
         self._built: dict[tuple[int, ...], tuple[Plans, list[int]]] = {}
         read = {column.port for column in self._kernel(live)[0].reads}
-        # Operands whose values no gradient depends on. As in torch, they may be changed before the backward pass.
-        self.unread = [port for port in range(len(routine.operands)) if port not in read]
-        self.read = [port for port in range(len(routine.operands)) if port in read]
+        self.saved = [port for port, need in enumerate(needs) if port in read and need != Need.NUMBER]
+        # Numbers, and operands whose values no gradient depends on. As in torch, those may be changed meanwhile.
+        self.unsaved = sorted(set(range(len(needs))).difference(self.saved))
 
     def _kernel(self, seeded: tuple[int, ...]) -> tuple[Kernel, list[int]]:
         if seeded not in self._kernels:
@@ -104,45 +117,54 @@ class _Pullback:
             return (), []
         try:
             kernel, ports = self._kernel(seeded)
-            self._built[seeded] = (Plan(kernel.build()),), ports
+            owner = self._owner
+            attach = Differentiable(kernel.routine, owner.width, owner.most_steps, self.launch).attach
+            self._built[seeded] = (Plan(kernel.build(), attach),), ports
         except (BuildError, NoKernel):
             self._built[seeded] = (), []
         return self._built[seeded]
 
-    def gradients(self, operands: Sequence[Tensor], seeds: Gradients) -> Gradients:
+    @outside_dynamo
+    def gradients(self, operands: tuple[Any, ...], seeds: Gradients) -> Gradients:
         """A gradient or None for each operand."""
         # A result that was not used must not send a zero back: it could meet an infinite slope.
         seeded = tuple([result for result, seed in enumerate(seeds) if seed is not None])
-        computed = None
-        if seeded and not torch.is_grad_enabled() and not _is_dynamo_compiling():
-            plans, ports = self._built.get(seeded) or self._build(seeded)
-            computed = self.launch(
-                plans, *operands, *[seed.resolve_conj().resolve_neg() for seed in seeds if seed is not None]
-            )
-            if computed and len(seeds) == 1:
-                places = [1 + ports.index(port) if port in ports else 0 for port in range(len(operands))]
-                self.usual = plans, operator.itemgetter(0, *places)
-        if not computed:
-            ports = sorted(self._wanted) if seeded else []
-            computed = self._by_torch(operands, seeds, ports) if seeded else ()
+        if not seeded:
+            return [None] * len(operands)
+        plans, ports = self._built.get(seeded) or self._build(seeded)
+        given = [materialized(seed) for seed in seeds if seed is not None]
+        computed = self.launch(plans, operands, *given)
+        if not isinstance(computed, tuple):
+            ports = sorted(self._wanted)
+            computed = self._by_torch(operands, seeds, ports)
+        elif len(seeds) == 1 and self._never_none.issubset(ports):
+            places = [1 + ports.index(port) if port in ports else 0 for port in range(len(operands))]
+            self.usual = plans, operator.itemgetter(0, *places)
         by_port = dict(zip(ports, computed, strict=True))
+        for port in self._never_none:
+            if by_port.get(port) is None:
+                by_port[port] = torch.zeros_like(operands[port])
         return [by_port.get(port) for port in range(len(operands))]
 
-    def _by_torch(self, operands: Sequence[Tensor], gradients: Gradients, ports: Sequence[int]) -> Gradients:
+    def _by_torch(self, operands: Sequence[Any], gradients: Gradients, ports: Sequence[int]) -> Gradients:
         keeps_graph = torch.is_grad_enabled()
         with torch.inference_mode(False), torch.enable_grad():
+            like = torch.empty((), dtype=torch.float64 if self._owner.width == 8 else torch.float32, device="cpu")
             # Views keep apart operands that are one tensor, or of which one was computed from another.
-            operands = [operand.view_as(operand) for operand in operands]
+            operands = [x.view_as(x) if isinstance(x, Tensor) else like.new_tensor(float(x)) for x in operands]
             for port in self._wanted:
                 # It was not saved, or has been frozen since the forward pass.
                 if not operands[port].requires_grad:
                     operands[port] = operands[port].detach().requires_grad_()
-            like = torch.empty((), dtype=torch.float64 if self._owner.width == 8 else torch.float32, device="cpu")
             outputs, seeds = [], []
             for column, output in zip(self._owner.routine.writes, self._owner.torch_code(like, operands), strict=True):
                 if output.requires_grad and (gradient := gradients[column.port]) is not None:
-                    seeds.append(_column(gradient, column))
-                    outputs.append(output if output.shape == seeds[-1].shape else output.expand(seeds[-1].shape))
+                    seed = _column(gradient, column)
+                    shape = torch.broadcast_shapes(output.shape, seed.shape)
+                    outputs.append(output.expand(shape))
+                    seeds.append(seed.expand(shape))
+            if not outputs:
+                return [None] * len(ports)
             wanted = [operands[port] for port in ports]
             return torch.autograd.grad(outputs, wanted, seeds, create_graph=keeps_graph, allow_unused=True)
 
@@ -151,14 +173,14 @@ class NativeKernel(torch.autograd.Function):
     """Ties results that are already computed to their operands. With `setup_context` a call would cost far more."""
 
     @staticmethod
-    def forward(ctx: Any, call: tuple[_Pullback, tuple[Tensor, ...]], *operands: Tensor) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, call: tuple[_Pullback, tuple[Tensor, ...]], *operands: Any) -> tuple[Tensor, ...]:
         pullback, results = call
         ctx.pullback = pullback
         # Attributes are set directly, which is all that `save_for_backward` and its like would do.
-        if pullback.unread:
+        if pullback.unsaved:
             # The adjoint still takes its shapes from these.
-            ctx.unread = [operands[port].detach() for port in pullback.unread]
-            ctx.to_save = tuple([operands[port] for port in pullback.read])
+            ctx.unsaved = [x.detach() if isinstance(x := operands[port], Tensor) else x for port in pullback.unsaved]
+            ctx.to_save = tuple([operands[port] for port in pullback.saved])
         else:
             ctx.to_save = operands
         ctx.materialize_grads = False
@@ -170,18 +192,16 @@ class NativeKernel(torch.autograd.Function):
     def backward(ctx: Any, *seeds: Tensor | None) -> Gradients:
         pullback: _Pullback = ctx.pullback
         operands = ctx.saved_tensors
-        if pullback.unread:
-            operands = list(operands)
-            for port, operand in zip(pullback.unread, ctx.unread, strict=True):
-                operands.insert(port, operand)
-        if not _is_dynamo_compiling() and pullback.usual and not torch.is_grad_enabled():
+        if pullback.unsaved:
+            every = list(operands)
+            for port, operand in zip(pullback.unsaved, ctx.unsaved, strict=True):
+                every.insert(port, operand)
+            operands = tuple(every)
+        if not _is_dynamo_compiling() and pullback.usual:
             plans, arrange = pullback.usual
-            if computed := pullback.launch(plans, *operands, *seeds):
+            if computed := pullback.launch(plans, operands, *seeds):
                 return arrange((None, *computed))
         return (None, *pullback.gradients(operands, seeds))
 
 
-# Function.apply first looks for torch.func's transforms and wrappers, which the launch has ruled out.
-_apply: Callable[..., Any] = super(torch.autograd.Function, NativeKernel).apply
-# The class made for the graph's nodes would look `backward` up anew on every call.
-NativeKernel._backward_cls.apply = NativeKernel.backward  # type: ignore[attr-defined, unused-ignore]
+_apply = bare_apply(NativeKernel)

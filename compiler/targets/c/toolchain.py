@@ -48,8 +48,9 @@ def processor() -> Processor:
 
 @functools.cache
 def _vector_library() -> ctypes.CDLL | None:
+    """Kernels find its functions in the process: the compiler may link against an older C library than runs here."""
     try:
-        return ctypes.CDLL("libmvec.so.1")
+        return ctypes.CDLL("libmvec.so.1", ctypes.RTLD_GLOBAL)
     except OSError:
         return None
 
@@ -83,9 +84,9 @@ def find_compiler() -> tuple[str, ...]:
 def build_command() -> tuple[str, ...]:
     """The whole command, which turns `source.c` into `library.so`."""
     linking = ("-undefined", "dynamic_lookup") if sys.platform == "darwin" else ("-lm",)
-    vector_maths = ("-l:libmvec.so.1",) if _vector_library() else ()
+    _vector_library()
     files = ("source.c", "-o", "library.so")
-    return (*find_compiler(), *_FLAGS, *_IEEE, *processor().flags, *files, *vector_maths, *linking)
+    return (*find_compiler(), *_FLAGS, *_IEEE, *processor().flags, *files, *linking)
 
 
 def build(command: tuple[str, ...], source: str) -> bytes:
@@ -101,7 +102,11 @@ def build(command: tuple[str, ...], source: str) -> bytes:
             cause = done.stderr.decode(errors="replace").strip()[:600] or f"exit status {done.returncode}"
     except (OSError, subprocess.TimeoutExpired) as error:
         cause = str(error)
-    raise BuildError(
+    raise compiler_failure(command, cause)
+
+
+def compiler_failure(command: tuple[str, ...], cause: str) -> BuildError:
+    return BuildError(
         f"the C compiler {command[0]} failed: {cause}\n"
         'Install gcc or clang with the C library\'s headers, point CC at one that works, or use fuse("torch")'
     )

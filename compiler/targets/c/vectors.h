@@ -13,6 +13,10 @@ typedef I M __attribute__((vector_size(BYTES)));
 #define v_fabs(x) ((V)((M)(x) & ~SIGN_BIT))
 #define v_copysign(x, sign) BLEND(SIGN_BIT, sign, x)
 
+/* Whether Ctrl-C has ended the call. A loop asks now and then; the driver answers, once `Kernel.build` has set this. */
+int (*symnet_interrupted)(void);
+#define INTERRUPTED() (symnet_interrupted && symnet_interrupted())
+
 #if defined __AVX2__ && BYTES >= 32
 #define ONE_INSTRUCTION(name, instruction, options) \
     INLINE V v_##name(V x) { \

@@ -1,0 +1,161 @@
+"""The driver, which runs any kernel on tensors or arrays: loading its C files, and the plans that they follow."""
+
+import array
+import ctypes
+import enum
+import functools
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ....runtime import torch_internals
+from ..cache import load
+from ..toolchain import BuildError
+
+MOST_TRAILING_AXES = 4
+_FIRST_PROCESS = os.getpid()
+_FILES = ("views.c", "batch.c", "python.h", "tensors.c", "arrays.c", "binding.c")
+_NUMPY_DTYPES = tuple(map(np.dtype, (np.float32, np.float64, np.complex64, np.complex128)))
+_NUMPY_OBJECTS = (np.ndarray, np.float64, np.empty, _NUMPY_DTYPES, (), object.__basicsize__)
+
+# (a `Need` per operand; the results; the operands) -> what the launch gives.
+Attach: TypeAlias = Callable[[bytes, tuple[Tensor, ...], tuple[Tensor, ...]], Any]
+
+
+class Plan(NamedTuple):
+    """`encoded` is batch.c's `Plan`. `accepts`, if there is one, is asked about the operands of each large call."""
+
+    encoded: bytes
+    attach: Attach | None = None
+    accepts: Callable[..., bool] | None = None
+
+
+# Those of one formula, which differ only in the operands that they take.
+Plans: TypeAlias = tuple[Plan, ...]
+# (plans, a tuple of operands, *more operands) -> the results by the first plan that fits; None if none does, though
+# one may once the operands are converted; False if the call has to go through torch.
+Launch: TypeAlias = Callable[..., Any]
+
+
+class Driver(NamedTuple):
+    launch: Launch
+    # The same for NumPy's arrays, with no autograd.
+    launch_arrays: Launch
+    # The address of the function that tells a kernel of Ctrl-C.
+    interrupted: int | None
+
+
+class Need(enum.IntEnum):
+    FIXED = 0
+    VARYING = 1
+    # A Python number, which autograd cannot save.
+    NUMBER = 2
+
+
+class Flag(enum.IntFlag):
+    NONE = 0
+    # The trailing axes may be longer than the port's shape.
+    OPEN_ENDED = 1
+    # An operand may be complex; a result is.
+    COMPLEX = 2
+    # float32 or float64, whichever the kernel computes in.
+    ANY_WIDTH = 4
+    # No batch axes, so that what depends on such operands alone is computed outside the loop.
+    UNBATCHED = 8
+    # A result of which the kernel may not write every entry. It starts as zeros.
+    SPARSE = 16
+    # A table that is read at computed positions, or the gradient of one.
+    GATHERED = 32
+
+
+class Role(enum.IntEnum):
+    ENTRY = 0
+    # Read from a table: the length of the axis that `entry` holds, and a handle for looking entries up.
+    AXIS_LENGTH = 1
+    TABLE = 2
+    # Written in pairs to a table's gradient: a position in it, and what to add there.
+    POSITION = 3
+    ADDEND = 4
+
+
+class Port(NamedTuple):
+    """A tensor that a kernel reads or writes, by its trailing axes. A gradient takes after its operand."""
+
+    shape: tuple[int, ...]
+    flags: Flag = Flag.NONE
+    gradient_of: int = -1
+
+
+class Column(NamedTuple):
+    """One real number per row: an entry of an operand or of a result, or the imaginary part of one."""
+
+    port: int
+    entry: tuple[int, ...]
+    imaginary: bool = False
+    role: Role = Role.ENTRY
+
+
+@functools.cache
+def c_file(name: str) -> str:
+    """A file of this target, by its path from the target's folder."""
+    return (Path(__file__).parent.parent / name).read_text(encoding="utf-8")
+
+
+def load_driver() -> Driver:
+    try:
+        objects, entries = torch_internals.driver_objects(), torch_internals.libtorch_entries()
+    except AttributeError as error:
+        raise BuildError(f'the native back end cannot work with this torch ({error}). Use fuse("torch")') from error
+    # The OpenMP runtime that torch has loaded. A second pool would fight it for the cores.
+    parallel = torch_internals.library_symbol("GOMP_parallel") if torch.backends.openmp.is_available() else None
+    library = load("".join(c_file(f"driver/{name}") for name in _FILES))
+    connect, pointer = library.symnet_connect, ctypes.c_void_p
+    connect.argtypes = (ctypes.py_object, pointer, ctypes.py_object, pointer, ctypes.c_int64)
+    connect.restype = ctypes.py_object
+    launch, launch_arrays = connect(objects, entries, _NUMPY_OBJECTS, parallel, _FIRST_PROCESS)
+    return Driver(launch, launch_arrays, ctypes.cast(library.symnet_interrupted, pointer).value)
+
+
+def _padded(numbers: tuple[int, ...]) -> tuple[int, ...]:
+    return numbers + (0,) * (MOST_TRAILING_AXES - len(numbers))
+
+
+def _runs(columns: Sequence[Column], ports: Sequence[Port], *, is_written: bool) -> list[int]:
+    """For each column, how many from it on would lie side by side in a contiguous tensor."""
+
+    def place(column: Column) -> int:
+        steps = zip(column.entry, ports[column.port].shape, strict=False)
+        return functools.reduce(lambda before, step: before * step[1] + step[0], steps, 0)
+
+    runs = [1] * len(columns)
+    for number in reversed(range(len(columns) - 1)):
+        first, second = columns[number : number + 2]
+        if first._replace(entry=second.entry) == second and first.role == Role.ENTRY:
+            # Only a result is known to be contiguous from one axis to the next.
+            is_dense = is_written and ports[first.port].gradient_of < 0
+            if place(first) + 1 == place(second) and (is_dense or first.entry[:-1] == second.entry[:-1]):
+                runs[number] += runs[number + 1]
+    return runs
+
+
+def encode_plan(
+    header: Sequence[int],
+    operands: Sequence[Port],
+    results: Sequence[Port],
+    reads: Sequence[Column],
+    writes: Sequence[Column],
+) -> bytes:
+    """batch.c's `Plan`. `header` is its fields up to `cost`."""
+    words = [*header, len(operands), len(results), len(reads), len(writes)]
+    for port in (*operands, *results):
+        words += (port.flags, port.gradient_of, len(port.shape), *_padded(port.shape))
+    fields: list[int] = []
+    for columns, ports, first_port in ((reads, operands, 0), (writes, results, len(operands))):
+        for column, run in zip(columns, _runs(columns, ports, is_written=columns is writes), strict=True):
+            fields += (first_port + column.port, column.imaginary, column.role, run, *_padded(column.entry))
+    return array.array("q", words).tobytes() + array.array("i", fields).tobytes()

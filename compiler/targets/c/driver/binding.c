@@ -1,0 +1,216 @@
+/* `launch(plans, operands, *more)`: checks a call's operands, allocates its results and runs a kernel. */
+#include <unistd.h>
+
+/* This much work takes some microseconds: enough to pay for a thread. */
+enum { WORK_PER_THREAD = 200000, WORK_TO_ASK_ABOUT = 25 * WORK_PER_THREAD };
+/* What autograd is told of each operand. It is `Need` in __init__.py. */
+enum { FIXED, VARYING, NUMBER };
+
+static Parallel *openmp_parallel;
+static int64_t first_process;
+
+/* A kernel finds a table's entries by their position, which it counts in its own floats. */
+static int is_usable_table(const Plan *plan, const View *view) {
+    return is_contiguous(view) && !view->is_integer && (plan->width == 8 || size_of(view) <= 1 << 24);
+}
+
+/* Numbers and integers take the dtype of the other inputs, or else float64. A tensor has to settle the device. */
+static int fits(const Plan *plan, const View *views, int needs_device) {
+    int has_number = 0, has_tensor = 0, has_integer = 0, has_float = 0;
+    for (int64_t k = 0; k < plan->operands; k++) {
+        const Port *port = plan->ports + k;
+        const View *view = views + k;
+        if (is_number(view)) has_number = 1;
+        else if (view->is_integer) has_integer = has_tensor = 1;
+        else if (!(port->flags & ANY_WIDTH)) {
+            if (view->width != plan->width) return 0;
+            has_float = has_tensor = 1;
+        }
+        if (view->is_complex && !(port->flags & COMPLEX)) return 0;
+        if (view->axes < port->rank || (port->flags & UNBATCHED && view->axes > port->rank)) return 0;
+        if (port->flags & GATHERED && !is_usable_table(plan, view)) return 0;
+        for (int axis = 0; axis < port->rank; axis++) {
+            int64_t size = view->shape[view->axes - port->rank + axis];
+            if (port->flags & OPEN_ENDED ? size < port->shape[axis] : size != port->shape[axis]) return 0;
+        }
+    }
+    if ((has_number || has_integer) && !has_float && plan->width != 8) return 0;
+    return has_tensor || !has_number || !needs_device;
+}
+
+typedef struct {
+    int axes;
+    int64_t rows, shape[MOST_AXES];
+} Batch;
+
+static int broadcast(const Plan *plan, const View *views, Batch *batch) {
+    batch->axes = 0;
+    for (int64_t k = 0; k < plan->operands; k++)
+        if (views[k].axes - plan->ports[k].rank > batch->axes) batch->axes = views[k].axes - (int)plan->ports[k].rank;
+    if (batch->axes > MOST_AXES - MOST_TRAILING_AXES) return 0;
+    batch->rows = 1;
+    for (int back = 1; back <= batch->axes; back++) {
+        int64_t size = 1;
+        for (int64_t k = 0; k < plan->operands; k++) {
+            int64_t axis = views[k].axes - plan->ports[k].rank - back;
+            if (axis < 0 || views[k].shape[axis] == 1) continue;
+            if (size != 1 && size != views[k].shape[axis]) return 0;
+            size = views[k].shape[axis];
+        }
+        batch->shape[batch->axes - back] = size;
+        if (__builtin_mul_overflow(batch->rows, size, &batch->rows)) return 0;
+    }
+    return 1;
+}
+
+/* Lays a result out densely. The gradient of an operand with a single row is summed; autograd sums the others. */
+static void lay_out(const Plan *plan, const Port *port, const View *views, const Batch *batch, View *result) {
+    const int64_t *leading = batch->shape, *trailing = port->shape;
+    int own_axes = batch->axes;
+    result->width = (int)plan->width, result->is_complex = !!(port->flags & COMPLEX), result->is_integer = result->is_sum = 0;
+    if (port->gradient_of >= 0) {
+        const View *operand = views + port->gradient_of;
+        int operand_axes = operand->axes - (int)port->rank;
+        result->width = operand->width, result->is_complex = operand->is_complex, result->is_sum = 1;
+        for (int axis = 0; axis < operand_axes; axis++) result->is_sum &= operand->shape[axis] == 1;
+        if (result->is_sum) leading = operand->shape, own_axes = operand_axes;
+        trailing = operand->shape + operand_axes;
+    }
+    result->axes = own_axes + (int)port->rank;
+    int64_t stride = result->width << result->is_complex;
+    for (int axis = result->axes; axis--; stride *= result->shape[axis]) {
+        result->shape[axis] = axis < own_axes ? leading[axis] : trailing[axis - own_axes];
+        result->stride[axis] = stride;
+    }
+}
+
+static int64_t threads_for(double work) {
+    /* OpenMP's threads do not survive a fork, and a child that waited for them would hang. */
+    if (work < 2 * WORK_PER_THREAD || !openmp_parallel || getpid() != first_process) return 1;
+    Object *answer = call(torch.thread_count, NULL);
+    if (!answer) return PyErr_Clear(), 1;
+    int64_t threads = PyLong_AsLongLong(answer);
+    Py_DecRef(answer);
+    return threads * WORK_PER_THREAD <= work ? threads : (int64_t)(work / WORK_PER_THREAD);
+}
+
+/* Runs Python's signal handlers, and says whether one raised. `*context` is the interpreter, if it was let go. */
+static int handler_raised(void *context) {
+    void **interpreter = context;
+    if (*interpreter) PyEval_RestoreThread(*interpreter);
+    int raised = PyErr_CheckSignals() < 0;
+    if (*interpreter) *interpreter = PyEval_SaveThread();
+    return raised;
+}
+
+static Object *compute(const Plan *plan, View *views, const Batch *batch, Object *(*allocate)(View *)) {
+    Object *results = PyTuple_New(plan->results);
+    for (int64_t k = plan->operands; results && k < plan->operands + plan->results; k++) {
+        View *view = views + k;
+        lay_out(plan, plan->ports + k, views, batch, view);
+        Object *result = allocate(view);
+        if (!result || result == &_Py_FalseStruct) return Py_DecRef(results), result;
+        PyTuple_SetItem(results, k - plan->operands, result);
+        if ((plan->ports[k].flags & SPARSE || !batch->rows) && size_of(view))
+            memset(view->data, 0, size_of(view) * (view->width << view->is_complex));
+    }
+    if (!results || !batch->rows) return results;
+    for (int64_t k = 0; k < plan->operands + plan->results; k++)
+        plan_walk(views + k, views[k].axes - (int)plan->ports[k].rank, batch->shape, batch->axes);
+    double work = (double)batch->rows * plan->cost;
+    void *interpreter = NULL;
+    Job job = {plan, batch->rows, threads_for(work), openmp_parallel, handler_raised, &interpreter};
+    if (work >= WORK_PER_THREAD) interpreter = PyEval_SaveThread();
+    Outcome outcome = run(&job, views);
+    if (interpreter) PyEval_RestoreThread(interpreter);
+    if (outcome == FINISHED) return results;
+    Py_DecRef(results);
+    /* It is the torch code that says which index is wrong. */
+    return outcome == BAD_INDEX ? owned(&_Py_FalseStruct) : outcome == NO_MEMORY ? PyErr_NoMemory() : NULL;
+}
+
+/* Gives `attach(needs, results, operands)`, and takes the reference to `results`. */
+static Object *attached(Object *attach, const char *needs, Object *results, Object *const *operands, int64_t count) {
+    Object *arguments[] = {PyBytes_FromStringAndSize(needs, count), results, PyTuple_New(count)}, *answer = NULL;
+    if (arguments[0] && arguments[2]) {
+        for (int64_t k = 0; k < count; k++) PyTuple_SetItem(arguments[2], k, owned(operands[k]));
+        answer = PyObject_Vectorcall(attach, arguments, 3, NULL);
+    }
+    for (int k = 0; k < 3; k++) Py_DecRef(arguments[k]);
+    return answer;
+}
+
+static Object *give_tensors(Object *entry, const Plan *plan, Object *const *operands, View *views, const Batch *batch) {
+    Object *attach = PyTuple_GetItem(entry, 1), *accepts = PyTuple_GetItem(entry, 2);
+    int64_t count = plan->operands;
+    if (accepts != &_Py_NoneStruct && (double)batch->rows * plan->cost >= WORK_TO_ASK_ABOUT) {
+        /* This is Python code, so Ctrl-C can arrive in it. */
+        Object *answer = PyObject_Vectorcall(accepts, operands, count, NULL);
+        if (!answer) return NULL;
+        if (is_nothing(answer)) return owned(&_Py_FalseStruct);
+    }
+    char needs[count + 1], needs_any = 0;
+    if (attach != &_Py_NoneStruct && ASK(is_grad_enabled)) {
+        for (int64_t k = 0; k < count; k++) {
+            needs[k] = is_number(views + k) ? NUMBER : requires_grad(operands[k]) ? VARYING : FIXED;
+            needs_any |= needs[k] == VARYING;
+        }
+    }
+    /* A checkpoint repeats the call, perhaps under a mode that needs the torch code, and both must save the same. */
+    if (needs_any && !is_nothing(call(torch.saving_hooks, &_Py_FalseStruct))) return owned(&_Py_FalseStruct);
+    Object *results = compute(plan, views, batch, new_tensor);
+    if (!needs_any || !results || results == &_Py_FalseStruct) return results;
+    return attached(attach, needs, results, operands, count);
+}
+
+static Object *give_arrays(Object *entry, const Plan *plan, Object *const *operands, View *views, const Batch *batch) {
+    Object *results = compute(plan, views, batch, new_array);
+    return !results || results == &_Py_FalseStruct ? results : with_scalars(results, views + plan->operands);
+}
+
+static Object *dispatch(Object *plans, Object *const *operands, int64_t count, View *views, int is_numpy) {
+    for (int64_t k = 0; k < count; k++) {
+        Verdict verdict = (is_numpy ? view_numpy_argument : view_torch_argument)(operands[k], views + k);
+        if (verdict != USABLE) return owned(verdict == FOREIGN ? &_Py_FalseStruct : &_Py_NoneStruct);
+    }
+    for (intptr_t k = 0; k < PyTuple_Size(plans); k++) {
+        Object *entry = PyTuple_GetItem(plans, k);
+        const Plan *plan = (const Plan *)PyBytes_AsString(PyTuple_GetItem(entry, 0));
+        Batch batch;
+        if (fits(plan, views, !is_numpy) && broadcast(plan, views, &batch))
+            return (is_numpy ? give_arrays : give_tensors)(entry, plan, operands, views, &batch);
+    }
+    return owned(&_Py_NoneStruct);
+}
+
+static Object *launch(Object *const *arguments, intptr_t count, int is_numpy) {
+    if (!PyTuple_Size(arguments[0])) return owned(&_Py_NoneStruct);
+    const Plan *first = (const Plan *)PyBytes_AsString(PyTuple_GetItem(PyTuple_GetItem(arguments[0], 0), 0));
+    intptr_t in_tuple = PyTuple_Size(arguments[1]), all = in_tuple + count - 2;
+    if (all != first->operands) return owned(&_Py_NoneStruct);
+    Object *operands[all + 1];
+    for (intptr_t k = 0; k < all; k++) operands[k] = k < in_tuple ? PyTuple_GetItem(arguments[1], k) : arguments[2 + k - in_tuple];
+    View few[24], *views = all + first->results <= 24 ? few : malloc((all + first->results) * sizeof(View));
+    if (!views) return PyErr_NoMemory();
+    Object *answer = dispatch(arguments[0], operands, all, views, is_numpy);
+    if (views != few) free(views);
+    return answer;
+}
+
+static Object *launch_tensors(Object *self, Object *const *arguments, intptr_t count) {
+    return is_intercepted() ? owned(&_Py_FalseStruct) : launch(arguments, count, 0);
+}
+
+static Object *launch_arrays(Object *self, Object *const *arguments, intptr_t count) { return launch(arguments, count, 1); }
+
+/* Gives the two launch functions. */
+Object *symnet_connect(Object *torch_objects, const struct Libtorch *entries, Object *numpy_objects, Parallel *parallel,
+                       int64_t process) {
+    static PyMethodDef methods[] = {{"launch", launch_tensors, METH_FASTCALL}, {"launch", launch_arrays, METH_FASTCALL}};
+    connect_to_torch(torch_objects, entries);
+    connect_to_numpy(numpy_objects);
+    openmp_parallel = parallel, first_process = process;
+    Object *functions = PyTuple_New(2);
+    for (int k = 0; functions && k < 2; k++) PyTuple_SetItem(functions, k, PyCFunction_NewEx(methods + k, NULL, NULL));
+    return functions;
+}
