@@ -34,6 +34,8 @@ from .leaves import ELEMENTS
 from .matrices import matrix_product
 from .naming import head, is_small, is_variable
 from .refusals import UNEVALUATED_BRANCH
+from .supplied import is_built_in
+from .vocabulary import is_built_in_name
 
 # After this many terms, the growth of the graph so far foretells its size.
 _SAMPLED_TERMS = 16
@@ -223,7 +225,7 @@ def _supplied(importer: Importer, expr: Any, scope: Scope) -> Steps[Value]:
         raise SymnetValueError(f"{head(expr)} has no arguments. Give it one, or use a parameter in its place")
     if inspect.isfunction(definition):
         _check_arity(definition, 1 if supplied.stacked else len(args), expr)
-    if isinstance(definition, sympy.FunctionClass):
+    if isinstance(definition, sympy.FunctionClass) or definition in (sympy.sqrt, sympy.cbrt):
         variables = sympy.symbols(f"x:{len(args)}", cls=sympy.Dummy)
         definition = sympy.Lambda(variables, definition(*variables))
     if not isinstance(definition, sympy.Lambda):
@@ -236,6 +238,8 @@ def _supplied(importer: Importer, expr: Any, scope: Scope) -> Steps[Value]:
         raise SymnetValueError(f"the Lambda for {head(expr)} calls itself. Write it out without recursion")
     functions.being_inlined.add(supplied.names)
     body = definition.expr[supplied.output] if supplied.stacked else definition.expr
-    value = yield from _import_at(importer, body, definition.variables, args, Scope())
+    replaces = is_built_in(func_of(expr)) or any(map(is_built_in_name, supplied.names))
+    inside = Scope(keeps_built_ins=replaces or scope.keeps_built_ins)
+    value = yield from _import_at(importer, body, definition.variables, args, inside)
     functions.being_inlined.remove(supplied.names)
     return value

@@ -169,7 +169,7 @@ def _defined(key: Any, importer: Importer, expr: Any, scope: Scope) -> Steps[Val
     if key in _ORDERS and all(is_whole(args[i]) and abs(args[i].attr) <= _HIGHEST_WRITTEN_OUT for i in _ORDERS[key]):
         return (yield from rewritten(importer, expr, scope))
     variables, formula = _formula(key, len(args))
-    value: Value = yield formula, Scope(dict(zip(variables, args, strict=True)))
+    value: Value = yield formula, Scope(dict(zip(variables, args, strict=True)), keeps_built_ins=True)
     return value
 
 

@@ -62,7 +62,7 @@ def import_closed_form(importer: Importer, form: Any, bindings: dict[Any, Value]
     """An expression that the user did not write, so that its Floats are not theirs to train."""
     fixed = {number: sympy.Dummy() for number in form.atoms(sympy.Float)}
     constants: dict[Any, Value] = {name: float_constant(importer.graph, number) for number, name in fixed.items()}
-    value: Value = yield form.xreplace(fixed), Scope(bindings | constants)
+    value: Value = yield form.xreplace(fixed), Scope(bindings | constants, keeps_built_ins=True)
     return value
 
 

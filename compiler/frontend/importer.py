@@ -19,11 +19,12 @@ from symnet.errors import SymnetError, SymnetValueError
 
 from ..ir.graph import Graph, Node
 from ..ir.record import OPERATORS
+from ..runtime.precision import precision_locked
 from .floats import FloatPromoter
 from .leaves import Leaves
 from .naming import head
 from .refusals import refusal
-from .supplied import SuppliedFunctions
+from .supplied import SuppliedFunctions, is_built_in
 
 # A matrix or an array imports as a NumPy array of nodes.
 Grid: TypeAlias = np.ndarray[Any, Any]
@@ -74,11 +75,14 @@ class Scope:
     bindings: dict[Any, Value] = field(default_factory=dict)
     # How many times the enclosing sums and products repeat this scope.
     repeats: int = 1
+    # Whether SymPy's functions mean what they do in SymPy, even those that `functions=` replaces. They do in a
+    # formula that the user did not write, and in the definition of a replacement.
+    keeps_built_ins: bool = False
     # By id, since comparing deep trees overflows the stack. Holding the expression keeps its id its own.
     memo: dict[int, tuple[Any, Value]] = field(default_factory=dict)
 
     def binding(self, bindings: dict[Any, Value], repeats: int = 1) -> "Scope":
-        return Scope(self.bindings | bindings, self.repeats * repeats)
+        return Scope(self.bindings | bindings, self.repeats * repeats, self.keeps_built_ins)
 
 
 class Importer:
@@ -102,6 +106,7 @@ class Importer:
         """A leaf unlike any other, to be substituted later."""
         return self.graph.add("placeholder", (), next(self._placeholders))
 
+    @precision_locked()
     def run(self, expr: Any, scope: Scope) -> Value:
         """Import one expression."""
         stack: list[tuple[Steps[Any], Any, Scope, Any]] = []
@@ -134,7 +139,8 @@ class Importer:
         func = func_of(expr)
         if self.leaves.may_be_opaque(func) and (leaf := self.leaves.opaque(expr, scope.bindings)):
             return leaf
-        handler = _HANDLERS[SUPPLIED] if self.functions.find(func) else handler_for(func) or _HANDLERS[UNKNOWN]
+        is_supplied = self.functions.find(func) and not (scope.keeps_built_ins and is_built_in(func))
+        handler = _HANDLERS[SUPPLIED] if is_supplied else handler_for(func) or _HANDLERS[UNKNOWN]
         value: Any = handler(self, expr, scope)
         if isinstance(value, GeneratorType):
             stack.append((value, expr, scope, itertools.count()))

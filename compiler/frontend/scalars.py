@@ -31,6 +31,8 @@ from .importer import (
 )
 from .naming import head
 from .polar import check_sheet, is_polar, polar_ei, polar_log, polar_power
+from .supplied import ROOTS
+from .text import Term
 from .vocabulary import rows_by_function
 
 _NOT_FINITE = {sympy.oo: math.inf, -sympy.oo: -math.inf, sympy.zoo: math.inf, sympy.nan: math.nan}
@@ -129,6 +131,10 @@ def _power(importer: Importer, base: Node, exponent: Node) -> Node:
 
 @handles(sympy.Pow)
 def _pow(importer: Importer, expr: Any, scope: Scope) -> Steps[Node]:
+    written = expr.args[1]
+    root = ROOTS.get(written.q) if isinstance(written, sympy.Rational) and not scope.keeps_built_ins else None
+    if root in importer.functions.by_name:
+        return importer.graph.product([as_number((yield Term(root, expr.args[:1]), scope), expr)], [written.p])
     base, exponent = yield from import_numbers(expr.args, scope, expr)
     if is_polar(importer, expr.args[0]) and not is_whole(exponent):
         return as_number((yield polar_power(*expr.args), scope), expr)

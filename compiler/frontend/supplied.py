@@ -9,6 +9,7 @@ from sympy.core.function import AppliedUndef
 from symnet.errors import SymnetTypeError, SymnetValueError
 
 from ..ir.formula import FunctionSlot
+from ..operators import OPERATORS
 from .naming import head
 
 
@@ -21,9 +22,17 @@ class Supplied(NamedTuple):
     output: int
 
 
+# SymPy has no class for these, and writes them as powers: the name by the exponent's denominator.
+ROOTS = {2: "sqrt", 3: "cbrt"}
+
+
+def is_built_in(func: Any) -> bool:
+    return isinstance(func, sympy.FunctionClass) and (func.__module__ or "").startswith("sympy.")
+
+
 def _function(key: Any) -> Any:
     function = key.func if isinstance(key, AppliedUndef) else key
-    if isinstance(function, str | sympy.FunctionClass):
+    if isinstance(function, str | sympy.FunctionClass) or function in (sympy.sqrt, sympy.cbrt):
         return function
     raise SymnetTypeError(
         f"the keys of functions= must be SymPy functions or names, or tuples of them, not {head(key)}"
@@ -50,12 +59,19 @@ class SuppliedFunctions:
                 if name in self.by_name:
                     raise SymnetValueError(f"functions= defines {name!r} twice. Keep one definition")
                 self.by_name[name] = Supplied(names, stacked, definition, output)
+        # SymPy's Abs is also abs, and its log also ln.
+        self._by_class = {
+            row.sympy: self.by_name[alias]
+            for row in (OPERATORS.values() if self.by_name else ())
+            for alias in row.aliases
+            if alias in self.by_name and isinstance(row.sympy, sympy.FunctionClass)
+        }
 
     def find(self, func: Any) -> Supplied | None:
         """The entry for a SymPy function, or for a name that the text parser met."""
         if not self.by_name or not isinstance(func, str | sympy.FunctionClass):
             return None
-        return self.by_name.get(getattr(func, "__name__", func))
+        return self.by_name.get(getattr(func, "__name__", func)) or self._by_class.get(func)
 
     def slot_of(self, supplied: Supplied) -> int:
         slot = FunctionSlot(supplied.names, supplied.stacked)

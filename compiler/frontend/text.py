@@ -6,8 +6,9 @@ The text is never evaluated or simplified, and nothing here recurses, so any dep
 import difflib
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from decimal import Decimal
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import sympy
 
@@ -29,9 +30,11 @@ _TRUTHS = {"True": sympy.true, "False": sympy.false}
 class Callee(NamedTuple):
     """What a name before `(` stands for. `max_args` is None where there is no limit."""
 
-    func: object
+    func: Any
     min_args: int
     max_args: int | None
+    # Whether `func` builds the term from the arguments, and is not itself its head.
+    expands: bool = False
 
 
 class Term:
@@ -50,14 +53,16 @@ class Term:
 Node: TypeAlias = Term | sympy.Basic
 
 
-class _Operand(NamedTuple):
+@dataclass(slots=True)
+class _Operand:
     node: Node
     start: int
     # The operator that made this node, for as long as no bracket has closed round it.
     chain: str = ""
 
 
-class _Pending(NamedTuple):
+@dataclass(slots=True)
+class _Pending:
     """An operator that waits for its right operand, or an open bracket."""
 
     token: Token
@@ -81,7 +86,7 @@ class _Parser:
         self.functions = functions
         self.operands: list[_Operand] = []
         self.pending: list[_Pending] = []
-        self.atoms: dict[str, sympy.Basic] = {"pi": sympy.pi}
+        self.atoms: dict[str, Node] = {"pi": sympy.pi}
 
     def run(self) -> Node:
         wants_operand = True
@@ -167,7 +172,8 @@ class _Parser:
         self.reduce()
         if not self.pending:
             raise error_at(self.text, token.start, f"unmatched '{token.value}'", "Remove it, or open it earlier")
-        opener, _, _, below = self.pending.pop()
+        bracket = self.pending.pop()
+        opener, below = bracket.token, bracket.operands_below
         if token.value != _closer(opener):
             raise error_at(self.text, token.start, f"unmatched '{token.value}'", f"Write '{_closer(opener)}'")
         items = self.operands[below:]
@@ -182,11 +188,14 @@ class _Parser:
         self.operands.append(_Operand(node, opener.start))
 
     def call(self, name: Token, items: list[_Operand]) -> Term:
-        func, least, most = self.functions[name.value]
+        func, least, most, expands = self.functions[name.value]
         if len(items) < least or (most is not None and len(items) > most):
             count = f"at least {least}" if most is None else f"{least}" if most == least else f"{least} to {most}"
             remedy = f"It takes {count}, not {len(items)}"
             raise error_at(self.text, name.start, f"wrong number of arguments for {head(name.value)}", remedy)
+        if expands:
+            expansion: Term = func(*(item.node for item in items))
+            return expansion
         return Term(func, tuple(self.branch(item) if func is sympy.Piecewise else item.node for item in items))
 
     def branch(self, item: _Operand) -> Term:
@@ -198,12 +207,14 @@ class _Parser:
             condition = _TRUTHS.get(condition.name, condition)
         return Term(sympy.Tuple, (value, condition))
 
-    def atom(self, token: Token) -> sympy.Basic:
+    def atom(self, token: Token) -> Node:
         if token.value not in self.atoms:
             self.atoms[token.value] = sympy.Symbol(token.value) if token.kind == "name" else self.number(token)
         return self.atoms[token.value]
 
-    def number(self, token: Token) -> sympy.Basic:
+    def number(self, token: Token) -> Node:
+        if token.value[-1] in "jJ":
+            return Term(sympy.Mul, (self.number(Token("number", token.value[:-1], token.start, token.end)), sympy.I))
         if token.value.isdigit():
             return self.integer(token)
         value = float(token.value)

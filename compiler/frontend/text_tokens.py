@@ -3,7 +3,8 @@
 import re
 import unicodedata
 from collections.abc import Iterator
-from typing import Literal, NamedTuple, cast
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from symnet.errors import LimitError, SymnetValueError
 
@@ -30,7 +31,7 @@ _DIGITS = r"[0-9]++(?:_[0-9]++)*+"
 # A name is first taken up to the next space or operator; `tokens` then checks its characters.
 _TOKEN = re.compile(
     rf"""[{_SPACE}]*+(?:
-        (?P<number>(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][-+−]?[0-9]+)?)
+        (?P<number>(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][-+−]?[0-9]+)?(?:[jJ](?!\w(?<![{_SUPERSCRIPTS}])))?)
       | (?P<superscript>[⁺⁻]?[{_SUPERSCRIPTS}]+)
       | (?P<symbol>\*\*|[<>=]=|!=(?!=)|!!|&&|\|\||//|[{_SIGNS}])
       | (?P<name>.[^{_SPACE}{_SIGNS}{_SUPERSCRIPTS}⁺⁻=]*+)(?P<call>[{_SPACE}]*+\()?
@@ -51,7 +52,8 @@ _REMEDIES = {
 }
 
 
-class Token(NamedTuple):
+@dataclass(slots=True)
+class Token:
     """A piece of the text. `value` is its plain spelling; a call is a name with its opening bracket."""
 
     kind: Kind
@@ -65,11 +67,12 @@ def tokens(text: str) -> Iterator[Token]:
     if len(text) > MAX_TEXT_BYTES or len(text.encode(errors="replace")) > MAX_TEXT_BYTES:
         raise LimitError("the formula is past the limit of 1 MB of text. Split it, or build it with SymPy")
     for match in _TOKEN.finditer(text):
-        kind = cast(Kind, match.lastgroup)
+        kind: Any = match.lastgroup
         group = "name" if kind == "call" else kind
         value, start = match[group], match.start(group)
         if group == "name":
-            _check_name(text, value, start)
+            if not value.isidentifier():
+                _check_name(text, value, start)
         elif kind == "number":
             value = value.replace("_", "").replace("−", "-")
         elif kind == "superscript":
@@ -80,8 +83,6 @@ def tokens(text: str) -> Iterator[Token]:
 
 
 def _check_name(text: str, name: str, start: int) -> None:
-    if name.isidentifier():
-        return
     for offset, character in enumerate(name.translate(_SUBSCRIPTS)):
         if not ("_" + character if offset else character).isidentifier():
             remedy = _REMEDIES.get(character, "Use numbers, names, brackets and + - * / ^")

@@ -8,6 +8,7 @@ import sympy
 from ..ir.record import OPERATORS, Operator
 from .supplied import SuppliedFunctions
 from .text import Callee
+from .text_aliases import ALIASES
 
 
 def rows_by_function() -> dict[Any, list[Operator]]:
@@ -27,6 +28,8 @@ def _built_in() -> dict[str, Callee]:
         most = None if rows[0].chains else max(row.arity for row in rows) + (function is sympy.log)
         callee = Callee(function, min(row.arity - len(row.defaults) for row in rows), most)
         names.update(dict.fromkeys((function.__name__, *(alias for row in rows for alias in row.aliases)), callee))
+    for name, expand in ALIASES.items():
+        names[name] = Callee(expand, expand.__code__.co_argcount, expand.__code__.co_argcount, expands=True)
     return names | {
         "sqrt": Callee(sympy.sqrt, 1, 1),
         "cbrt": Callee(sympy.cbrt, 1, 1),
@@ -35,6 +38,11 @@ def _built_in() -> dict[str, Callee]:
         "pow": Callee(sympy.Pow, 2, 2),
         "Piecewise": Callee(sympy.Piecewise, 1, None),
     }
+
+
+def is_built_in_name(name: str) -> bool:
+    """Whether SymPy or the table has a function of this name. One that only text knows does not count."""
+    return name in _built_in() and name not in ALIASES
 
 
 def callees(functions: SuppliedFunctions) -> dict[str, Callee]:

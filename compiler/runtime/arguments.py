@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from symnet.errors import SymnetTypeError, SymnetValueError
+from symnet.trained_ops.devices import has_float64
 
 from ..frontend.leaves import listing
 from ..frontend.naming import name_of
@@ -27,6 +28,7 @@ class _Missing:
 
 
 MISSING: Any = _Missing()
+_SELF = "<self>"
 # The tensors; one with the dtype and device to compute in; the batch shape; the dtype to cast results to, if any.
 Prepared = tuple[Sequence[Tensor], Tensor, tuple[int, ...], torch.dtype | None]
 
@@ -40,9 +42,18 @@ def as_tensor(value: Any, name: str) -> tuple[Tensor, bool]:
     if isinstance(value, float | complex):
         return torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else torch.complex128), False
     try:
+        if isinstance(value, np.ma.MaskedArray):
+            # A masked entry is a missing value.
+            is_inexact = value.dtype.kind in "fc"
+            plain = np.where(
+                np.ma.getmaskarray(value), np.full((), np.nan, value.dtype if is_inexact else float), value.data
+            )
+            return as_tensor(plain, name)[0], is_inexact
         if isinstance(value, int):
             return torch.tensor(float(value), dtype=torch.float64), False
-        if isinstance(value, list | tuple) and any(isinstance(item, Tensor | list | tuple) for item in value):
+        if isinstance(value, list | tuple) and any(
+            isinstance(item, Tensor | list | tuple | np.ma.MaskedArray) for item in value
+        ):
             items = [as_tensor(item, name) for item in value]
             typed = [item for item, has_dtype in items if has_dtype and not _is_whole(item)]
             stacked = torch.stack([item.to(typed[0].device) if typed else item for item, _ in items])
@@ -62,6 +73,11 @@ def as_tensor(value: Any, name: str) -> tuple[Tensor, bool]:
             f"{name!r} cannot be read as numbers ({error}). Give a tensor, array or number"
         ) from error
     raise SymnetTypeError(f"{name!r} is a {type(value).__name__}, not numbers. Give a tensor, an array or a number")
+
+
+def call_with_self(module: nn.Module, /, *args: Any, **named: Any) -> Any:
+    """The `__call__` of a module that has an input named `self`, which torch's own would take for the module."""
+    return nn.Module.__call__(module, *args, **{_SELF if key == "self" else key: named[key] for key in named})
 
 
 def _is_whole(tensor: Tensor) -> bool:
@@ -90,6 +106,8 @@ class Signature:
         self._takes_complex = [is_complex and not slot.is_real for slot in self._slots]
         counts = Counter(slot.name for slot in self._slots)
         self._by_name = {slot.name: i for i, slot in enumerate(self._slots) if counts[slot.name] == 1}
+        if "self" in self._by_name:
+            self._by_name[_SELF] = self._by_name["self"]
         self._by_leaf = {slot.leaf: i for i, slot in enumerate(self._slots)}
 
     def prepare(
@@ -160,11 +178,12 @@ class Signature:
         dtype = dtypes[0]
         for other in dtypes:
             dtype = dtype if other is dtype else torch.promote_types(dtype, other)
-        # Half precision is computed in float32 and rounded once.
-        working = dtype if dtype in COMPLEX_OF else torch.float32
         device = self._device(
             module, [t for t, value in zip(tensors, given, strict=True) if value is t or not t.is_cpu]
         )
+        dtype = torch.float32 if dtype is torch.float64 and not has_float64(device) else dtype
+        # Half precision is computed in float32 and rounded once.
+        working = dtype if dtype in COMPLEX_OF else torch.float32
         tensors = [tensor.to(device, COMPLEX_OF[working] if tensor.is_complex() else working) for tensor in tensors]
         like = torch.empty((), dtype=working, device=device)
         return tensors, like, self._batch_shape(tensors), None if working is dtype or self._is_complex else dtype

@@ -11,6 +11,7 @@ from symnet.trained_ops.trained_op import TrainedOp
 
 from ..ir.formula import FunctionSlot
 from .arguments import as_tensor
+from .calling_conventions import call_entrywise, call_stacked
 from .tensors import cast
 
 # An output's position, and how often it is differentiated by each argument.
@@ -55,12 +56,11 @@ class Invocation:
             dtypes = [weight.dtype for weight in function.parameters() if weight.is_floating_point()]
             args = [arg.to(dtypes[0]) if dtypes and not arg.is_complex() else arg for arg in args]
         if self._slot.stacked:
-            result = function(torch.stack(list(args), -1))
+            result = call_stacked(function, self._name, args)
             if isinstance(result, tuple | list) and result and all(isinstance(part, Tensor) for part in result):
                 result = torch.stack(torch.broadcast_tensors(*result), -1)
         else:
-            # Copies, since a function may work in place.
-            result = function(*(args if is_ours else [arg.clone() for arg in args]))
+            result = function(*args) if is_ours else call_entrywise(function, self._name, args)
         result = cast(as_tensor(result, f"the result of {self._name}")[0], like)
         if result.is_complex() and not self._is_complex:
             raise SymnetTypeError(f'{self._name} gave a complex result in the real domain. Use domain="complex"')

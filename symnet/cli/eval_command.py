@@ -22,7 +22,7 @@ def run(options: Namespace) -> ExitCode:
     if options.out and options.out.lower().endswith((".xlsx", ".xls", ".ods")):
         raise SymnetValueError(f"--out writes CSV, not a workbook such as {options.out}. End the name in .csv")
     net = compile_formula(options)
-    given = assigned_numbers(options.assignments, variables(net), options.domain)
+    given = assigned_numbers(options.assignments, variables(net), net.domain)
     missing = [name for name in variables(net) if name not in given]
     path = data_path(options, missing)
     with output(options.out) as stream:

@@ -2,13 +2,12 @@
 
 import contextlib
 import json
-import os
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, TextIO
 
 from symnet.tables.writing import json_number, number_text
-from symnet.trained_ops.files import replacing
+from symnet.trained_ops.files import is_pipe_or_device, replacing
 
 
 def note(text: str) -> None:
@@ -47,10 +46,8 @@ def output(path: str | None) -> Iterator[TextIO]:
         yield sys.stdout
         return
     assert path is not None
-    # A device or a named pipe must be written to, not replaced.
-    special = os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
     with (
-        contextlib.nullcontext(path) if special else replacing(path) as target,
+        contextlib.nullcontext(path) if is_pipe_or_device(path) else replacing(path) as target,
         open(target, "w", encoding="utf-8", errors="backslashreplace", newline="") as stream,
     ):
         yield stream

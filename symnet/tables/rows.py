@@ -194,7 +194,10 @@ class DataRows:
         words = [cell.strip() for cell in _at(cells, self._numeric) if not is_missing(cell)]
         if not self._has_numbers or any(map(readings, words)) or any(map(_FAULT.fullmatch, words)):
             return False
-        if not words or any(isinstance(cell, Uncalculated) for cell in cells):
+        if not words:
+            # A dash is how a quantity without a unit is marked.
+            return self._width > 1 and set(_texts(cells)) == {"-"}
+        if any(isinstance(cell, Uncalculated) for cell in cells):
             return False
         if self._units and not self._labelled:
             # Origin and Campbell loggers add rows of comments below the units.

@@ -1,6 +1,9 @@
 import contextlib
+import math
 
+import numpy as np
 import pytest
+import scipy.special
 import sympy as sp
 import torch
 from torch import nn
@@ -85,6 +88,83 @@ def test_lambdas_are_inlined_and_built_ins_can_be_replaced():
     assert symnet.compile(f(x), functions={f: sp.exp})(0).item() == 1
 
 
+PROTECTED = {
+    "sqrt": sp.Lambda(x, sp.sqrt(abs(x))),
+    "log": sp.Lambda(x, sp.Piecewise((sp.log(abs(x)), abs(x) > 0.001), (0, True))),
+}
+
+
+@pytest.mark.parametrize(
+    ("expr", "functions", "expected"),
+    [
+        (sp.sqrt(x), PROTECTED, 2),
+        (3 / sp.sqrt(x) + sp.sqrt(x) ** 3, PROTECTED, 9.5),
+        (sp.Derivative(sp.sqrt(x), x), PROTECTED, -0.25),
+        (sp.log(sp.sqrt(x)), PROTECTED, math.log(2)),
+        ("√x + sqrt(x) + log(log(x + 4) + x)", PROTECTED, 4 + math.log(4)),
+        (f(x), {f: sp.Lambda(x, sp.sqrt(x)), **PROTECTED}, 2),
+        (sp.sqrt(x), {sp.sqrt: torch.neg}, 4),
+        (sp.cbrt(2 * x + 7), {"cbrt": sp.Lambda(x, -sp.cbrt(-x))}, -1),
+        (sp.sin(x) + 2 * sp.cos(x), {sp.sin: sp.cos, sp.cos: sp.sin}, math.cos(-4) + 2 * math.sin(-4)),
+        (abs(x), {"abs": torch.square}, 16),
+        (f(-x), {f: sp.sqrt}, 2),
+        # symnet's own formula for a polynomial of any degree holds sqrt(pi).
+        (sp.hermite(x + 6, 1), {"sqrt": torch.neg}, 2),
+    ],
+)
+def test_a_replacement_holds_wherever_the_user_wrote_the_function(expr, functions, expected):
+    assert symnet.compile(expr, functions=functions)(-4).item() == pytest.approx(expected, rel=1e-14)
+
+
+@on_torch_backends
+@pytest.mark.parametrize("shape", [(), (1,), (5,), (5, 1), (2, 3)])
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_a_model_of_one_stacked_tensor_needs_no_tuple_key(backend, shape, count, wrapped):
+    class Wrapper(nn.Module):
+        def forward(self, points):
+            return mlp(points)
+
+    mlp = nn.Sequential(nn.Linear(count, 4), nn.Tanh(), nn.Linear(4, 1)).double()
+    call = u(*(x, y)[:count])
+    net = using(backend, symnet.compile([call, call.diff(x)], functions={u: Wrapper() if wrapped else mlp}))
+    points = torch.rand(*shape, count, dtype=torch.float64, requires_grad=True)
+    value = mlp(points)[..., 0]
+    (slopes,) = torch.autograd.grad(value.sum(), points)
+    torch.testing.assert_close(net(*points.detach().unbind(-1)), torch.stack([value, slopes[..., 0]], -1))
+
+
+@on_torch_backends
+def test_a_function_of_numpy_ufuncs_has_derivatives(backend):
+    net = symnet.compile(
+        f(x) + f(x).diff(x), functions={f: lambda a: np.exp(-np.float64(2) * a) + scipy.special.erf(a)}
+    )
+    exact = sp.exp(-2 * x) + sp.erf(x)
+    a = doubles(0.3, 1, grad=True)
+    result = using(backend, net)(a)
+    assert type(result) is torch.Tensor
+    assert_same(result.detach(), symnet.compile(exact + exact.diff(x))(a.detach()))
+    assert torch.autograd.gradcheck(using(backend, net), a)
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda a: np.interp(a, [0, 4], [0, 2]), [0.5, 1.5]),
+        (lambda a: a.astype(float) / 2, [0.5, 1.5]),
+        (lambda a: a / 2 if a > 2 else math.sqrt(a / 4), [0.5, 1.5]),
+    ],
+)
+def test_other_numpy_and_math_functions_give_values_and_refuse_derivatives(function, expected):
+    net = symnet.compile("k*f(x)", parameters={"k": 1.0}, functions={"f": function})
+    net(doubles(1, 3)).sum().backward()
+    assert net.params["k"].grad == sum(expected)
+    result = net(doubles(1, 3, grad=True))
+    assert_same(result.detach(), expected)
+    with pytest.raises(symnet.SymnetError, match="outside torch"):
+        result.sum().backward()
+
+
 def test_a_trained_operator_is_a_unit_and_fuses():
     op = symnet.train_op(lambda a, b: a**2 * b, 2, progress=False)
     net = symnet.compile(f(x, y) + 1, functions={f: op})
@@ -99,6 +179,9 @@ def test_a_trained_operator_is_a_unit_and_fuses():
     ("expr", "functions", "message"),
     [
         (u(x), {(u, v): nn.Linear(1, 3)}, r"shape \(2, 3\).*\(2, 2\)"),
+        (u(x, x), {u: nn.Linear(3, 1)}, r"function for u failed on arguments of shape \(2,\)"),
+        (u(x), {u: lambda a: a.no_such_method()}, "function for u failed.*no_such_method"),
+        (u(x).diff(x), {u: np.sinc}, "outside torch"),
         (u(x), {u: lambda a: a[:, None]}, r"shape \(2, 1\)"),
         (u(x), {u: lambda a: a * 1j}, 'domain="complex"'),
         (u(x).diff(x), {u: lambda a: a.detach().numpy()}, "autograd cannot"),

@@ -53,6 +53,7 @@ FILES = {
     "comments of many kinds": "x,y\n% a\n1,0.5\n! b\n#9,9\n2,-1.5\n// gain,10\n3,2.5\n",
     "a long preamble": "".join(f"Setting {number},{number}\n" for number in range(400)) + "[Data]\n" + PLAIN,
     "Origin": "x\ty\ns\tV\n\t300 K\n" + ROWS.replace(",", "\t"),
+    "no units": "x,y\n-,-\n" + ROWS,
     "one unit": "x,y\n,V\n" + ROWS,
     "Campbell TOA5": '"TOA5","CR1000"\n"time","x","y"\n"TS","m","Deg C"\n"","Smp","Avg"\n' + LOGGED[9:],
     "LabVIEW": f"LabVIEW Measurement\t\nWriter_Version\t2\n***End_of_Header***\t\n{SEGMENT}"

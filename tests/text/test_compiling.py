@@ -59,3 +59,34 @@ def test_text_is_never_run(tmp_path):
 
 def test_a_function_of_ones_own():
     assert symnet.compile("twice(x) + 1", functions={"twice": lambda x: 2 * x})(3.0) == 7
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("sub(add(-0.999, X1), mul(sub(X1, X0), div(X0, X1)))", -0.999 + 4 - (4 + 3) * -3 / 4),
+        ("max(neg(X0), inv(X1)) + sig(X0)", 3 + 1 / (1 + math.exp(3))),
+        ("(square(x₀) * 2.5) - cube(x₁ + -0.5)", 22.5 - 3.5**3),
+        ("plus(relu(x0), mult(cond(x1, x0), greater(x1, x0))) + cond(x0, x1)", -3),
+        ("logical_or(x0, x1) + 2*logical_and(x0, x1) + 4*less(x0, x1) + 8*less_equal(x1, x0)", 5),
+        ("sqrt_abs(x0*x1) + log_abs(x0) + pow_abs(x0, x1)", math.sqrt(12) + math.log(3) + 81),
+    ],
+)
+def test_programs_printed_by_gplearn_and_pysr(text, expected):
+    assert symnet.compile(text)(-3, 4).item() == pytest.approx(expected, rel=1e-14)
+
+
+def test_a_printed_name_is_still_free_for_a_variable_or_a_function():
+    assert symnet.compile("square(square) + div(1, 0)", functions={"div": torch.add})(3) == 10
+
+
+@pytest.mark.parametrize("text", ["R + 1/(1j*w*I)", "R - 2.5e-1J*4/w/I", "R + 2j²/4/(w*I)*1j", "R + 1j^3/w/I"])
+def test_an_imaginary_number_makes_the_domain_complex(text):
+    net = symnet.compile(text)
+    assert net.domain == "complex" and net(R=3, w=2, I=0.25).item() == pytest.approx(3 - 2j, rel=1e-15)
+
+
+@pytest.mark.parametrize(("text", "message"), [("2j0", r"2\*j0"), ("2jx", r"2\*jx"), ("1e999j", "overflows")])
+def test_what_only_starts_like_an_imaginary_number(text, message):
+    with pytest.raises(symnet.SymnetError, match=message):
+        symnet.compile(text)
