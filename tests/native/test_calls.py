@@ -17,6 +17,9 @@ from hypothesis import strategies as st
 import symnet
 from symnet.compiler.runtime import torch_internals
 from symnet.compiler.targets.c import driver, forward
+from symnet.compiler.targets.c.kernel import Kernel
+from symnet.compiler.targets.c.routine import routine_of
+from symnet.state import folded_graph, program_of
 from tests.native.agreement import assert_agree, both, ran_natively, random
 
 x, y, z, k = sp.symbols("x y z k")
@@ -250,3 +253,16 @@ def test_ctrl_c_ends_a_long_call(threads, two_threads):
     finally:
         signal.signal(signal.SIGALRM, previous)
     assert native(one * 0) == 0
+
+
+@pytest.mark.parametrize("rows", [1, 100_000])
+def test_a_plan_hears_of_steps_that_left_the_range(rows, two_threads):
+    net = symnet.compile("x*y", rewrite=False)
+    kernel = Kernel(routine_of(program_of(net, folded_graph(net)))[0], 8, 100)
+    launch, heard = driver.load_driver().launch, []
+    for last in (2.0, 1e200, 1e-200, 2.0):
+        a = torch.ones(rows, dtype=torch.float64)
+        a[-1] = last
+        plan = driver.Plan(kernel.build(), mend=lambda r, _: r[0].neg_() is None, alarms=driver.Alarm.OUT_OF_RANGE)
+        heard.append(launch((plan,), (a, a))[0][-1].signbit().item())
+    assert heard == [False, True, True, False]

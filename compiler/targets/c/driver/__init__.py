@@ -27,12 +27,28 @@ _NUMPY_OBJECTS = (np.ndarray, np.float64, np.empty, _NUMPY_DTYPES, (), object.__
 Attach: TypeAlias = Callable[[bytes, tuple[Tensor, ...], tuple[Tensor, ...]], Any]
 
 
+class Alarm(enum.IntFlag):
+    """What the processor's floating-point status flags say of a launch."""
+
+    NONE = 0
+    # Some step of some row overflowed or underflowed.
+    OUT_OF_RANGE = 1
+    # One made a NaN, or compared one.
+    INVALID = 2
+    ALWAYS = 4
+
+
 class Plan(NamedTuple):
-    """`encoded` is batch.c's `Plan`. `accepts`, if there is one, is asked about the operands of each large call."""
+    """`encoded` is batch.c's `Plan`. `accepts`, if there is one, is asked about the operands of each large call.
+
+    After a launch that raised one of `alarms`, `mend(results, operands)` may correct the results in place.
+    """
 
     encoded: bytes
     attach: Attach | None = None
     accepts: Callable[..., bool] | None = None
+    mend: Callable[[tuple[Tensor, ...], tuple[Any, ...]], None] | None = None
+    alarms: int = Alarm.NONE
 
 
 # Those of one formula, which differ only in the operands that they take.

@@ -2,6 +2,7 @@
 
    A kernel sees only dense columns of whole vectors. A column that is not dense in memory goes through a buffer, a
    block of rows at a time. So does the batch's tail, which gives every row the same instructions. */
+#include <fenv.h>
 #include <pthread.h>
 #include <time.h>
 
@@ -11,6 +12,7 @@ enum { LONG_WORK = 50000000, NANOSECONDS_BETWEEN_CHECKS = 50000000 };
 
 /* __init__.py names these and writes the three structs. */
 enum { OPEN_ENDED = 1, COMPLEX = 2, ANY_WIDTH = 4, UNBATCHED = 8, SPARSE = 16, GATHERED = 32 };
+enum { OUT_OF_RANGE = 1, INVALID = 2, ALWAYS = 4 };
 enum { ENTRY, AXIS_LENGTH, TABLE, POSITION, ADDEND };
 typedef struct {
     int64_t flags, gradient_of, rank, shape[MOST_TRAILING_AXES];
@@ -56,10 +58,28 @@ typedef struct {
     Sum *sums;
     int64_t block, span, chunk, chunks, sum_count, shares, next_share, finished_shares, checked_at;
     pthread_t caller;
-    int stopped, missed;
+    int stopped, missed, alarms;
 } Job;
 
 static __thread Job *current_job;
+
+/* The `Alarm`s that this thread's floating-point status flags have raised since it last asked. */
+static int take_alarms(void) {
+#ifdef __x86_64__
+    /* fenv.h would also do the x87 unit's flags, which takes longer than a small kernel. */
+    unsigned status = __builtin_ia32_stmxcsr(), range = 0x18, invalid = 0x01;
+    if (status & (range | invalid)) __builtin_ia32_ldmxcsr(status & ~(range | invalid));
+#else
+    int range = FE_OVERFLOW | FE_UNDERFLOW, invalid = FE_INVALID, status = fetestexcept(range | invalid);
+    if (status) feclearexcept(status);
+#endif
+    return (status & range ? OUT_OF_RANGE : 0) | (status & invalid ? INVALID : 0);
+}
+
+static void note_alarms(Job *job) {
+    int alarms = take_alarms();
+    if (alarms) __atomic_fetch_or(&job->alarms, alarms, __ATOMIC_RELAXED);
+}
 
 /* Whether to give the running job up. Kernels with loops ask too. */
 int symnet_interrupted(void) {
@@ -72,6 +92,7 @@ int symnet_interrupted(void) {
         if (!job->checked_at) job->checked_at = now;
         if (now - job->checked_at > NANOSECONDS_BETWEEN_CHECKS) {
             job->checked_at = now;
+            note_alarms(job);
             __atomic_store_n(&job->stopped, job->wants_stop(job->context), __ATOMIC_RELAXED);
         }
     }
@@ -170,6 +191,7 @@ static void run_shares(void *data) {
     int64_t needed = all * (sizeof(char *) + bytes) + (plan->scratch + 1) * 64;
     char *few[STACK_BYTES / sizeof(char *)], **columns = needed <= STACK_BYTES ? few : malloc(needed);
     if (!columns) return;
+    take_alarms();
     char *buffers = (char *)(((uintptr_t)(columns + all) + 63) & ~(uintptr_t)63);
     for (int64_t k = 0; k < all; k++) columns[k] = buffers + k * bytes;
     for (const Stream *stream = job->streams; stream < job->writes; stream++)
@@ -181,6 +203,7 @@ static void run_shares(void *data) {
         if (chunk < end) break;
         __atomic_fetch_add(&job->finished_shares, 1, __ATOMIC_RELAXED);
     }
+    note_alarms(job);
     current_job = outer;
     if (columns != few) free(columns);
 }

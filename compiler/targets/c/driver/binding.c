@@ -5,6 +5,8 @@
 enum { WORK_PER_THREAD = 200000, WORK_TO_ASK_ABOUT = 25 * WORK_PER_THREAD };
 /* What autograd is told of each operand. It is `Need` in __init__.py. */
 enum { FIXED, VARYING, NUMBER };
+/* The fields of Python's `Plan`. */
+enum { ENCODED, ATTACH, ACCEPTS, MEND, ALARMS };
 
 static Parallel *openmp_parallel;
 static int64_t first_process;
@@ -103,7 +105,7 @@ static int handler_raised(void *context) {
     return raised;
 }
 
-static Object *compute(const Plan *plan, View *views, const Batch *batch, Object *(*allocate)(View *)) {
+static Object *compute(const Plan *plan, View *views, const Batch *batch, Object *(*allocate)(View *), int *alarms) {
     Object *results = PyTuple_New(plan->results);
     for (int64_t k = plan->operands; results && k < plan->operands + plan->results; k++) {
         View *view = views + k;
@@ -123,25 +125,28 @@ static Object *compute(const Plan *plan, View *views, const Batch *batch, Object
     if (work >= WORK_PER_THREAD) interpreter = PyEval_SaveThread();
     Outcome outcome = run(&job, views);
     if (interpreter) PyEval_RestoreThread(interpreter);
+    *alarms = job.alarms | ALWAYS;
     if (outcome == FINISHED) return results;
     Py_DecRef(results);
     /* It is the torch code that says which index is wrong. */
     return outcome == BAD_INDEX ? owned(&_Py_FalseStruct) : outcome == NO_MEMORY ? PyErr_NoMemory() : NULL;
 }
 
-/* Gives `attach(needs, results, operands)`, and takes the reference to `results`. */
-static Object *attached(Object *attach, const char *needs, Object *results, Object *const *operands, int64_t count) {
-    Object *arguments[] = {PyBytes_FromStringAndSize(needs, count), results, PyTuple_New(count)}, *answer = NULL;
-    if (arguments[0] && arguments[2]) {
-        for (int64_t k = 0; k < count; k++) PyTuple_SetItem(arguments[2], k, owned(operands[k]));
-        answer = PyObject_Vectorcall(attach, arguments, 3, NULL);
-    }
-    for (int k = 0; k < 3; k++) Py_DecRef(arguments[k]);
-    return answer;
+static int wants_mending(Object *entry, int alarms) {
+    return alarms & PyLong_AsLongLong(PyTuple_GetItem(entry, ALARMS)) && PyTuple_GetItem(entry, MEND) != &_Py_NoneStruct;
+}
+
+/* `function(first, results, operands)`, or with no `first` `function(results, operands)`. */
+static Object *call_on_results(Object *function, Object *first, Object *results, Object *const *operands, int64_t count) {
+    Object *arguments[] = {first, results, PyTuple_New(count)};
+    if (!arguments[2]) return NULL;
+    for (int64_t k = 0; k < count; k++) PyTuple_SetItem(arguments[2], k, owned(operands[k]));
+    Object *answer = PyObject_Vectorcall(function, arguments + !first, 3 - !first, NULL);
+    return Py_DecRef(arguments[2]), answer;
 }
 
 static Object *give_tensors(Object *entry, const Plan *plan, Object *const *operands, View *views, const Batch *batch) {
-    Object *attach = PyTuple_GetItem(entry, 1), *accepts = PyTuple_GetItem(entry, 2);
+    Object *attach = PyTuple_GetItem(entry, ATTACH), *accepts = PyTuple_GetItem(entry, ACCEPTS);
     int64_t count = plan->operands;
     if (accepts != &_Py_NoneStruct && (double)batch->rows * plan->cost >= WORK_TO_ASK_ABOUT) {
         /* This is Python code, so Ctrl-C can arrive in it. */
@@ -158,14 +163,27 @@ static Object *give_tensors(Object *entry, const Plan *plan, Object *const *oper
     }
     /* A checkpoint repeats the call, perhaps under a mode that needs the torch code, and both must save the same. */
     if (needs_any && !is_nothing(call(torch.saving_hooks, &_Py_FalseStruct))) return owned(&_Py_FalseStruct);
-    Object *results = compute(plan, views, batch, new_tensor);
-    if (!needs_any || !results || results == &_Py_FalseStruct) return results;
-    return attached(attach, needs, results, operands, count);
+    int alarms = 0;
+    Object *results = compute(plan, views, batch, new_tensor, &alarms);
+    if (!results || results == &_Py_FalseStruct) return results;
+    if (wants_mending(entry, alarms)) {
+        Object *done = call_on_results(PyTuple_GetItem(entry, MEND), NULL, results, operands, count);
+        if (!done) return Py_DecRef(results), NULL;
+        Py_DecRef(done);
+    }
+    if (!needs_any) return results;
+    Object *bytes = PyBytes_FromStringAndSize(needs, count);
+    Object *attached = bytes ? call_on_results(attach, bytes, results, operands, count) : NULL;
+    return Py_DecRef(bytes), Py_DecRef(results), attached;
 }
 
 static Object *give_arrays(Object *entry, const Plan *plan, Object *const *operands, View *views, const Batch *batch) {
-    Object *results = compute(plan, views, batch, new_array);
-    return !results || results == &_Py_FalseStruct ? results : with_scalars(results, views + plan->operands);
+    int alarms = 0;
+    Object *results = compute(plan, views, batch, new_array, &alarms);
+    if (!results || results == &_Py_FalseStruct) return results;
+    /* Mending is done on tensors. */
+    if (wants_mending(entry, alarms)) return Py_DecRef(results), owned(&_Py_FalseStruct);
+    return with_scalars(results, views + plan->operands);
 }
 
 static Object *dispatch(Object *plans, Object *const *operands, int64_t count, View *views, int is_numpy) {
@@ -175,7 +193,7 @@ static Object *dispatch(Object *plans, Object *const *operands, int64_t count, V
     }
     for (intptr_t k = 0; k < PyTuple_Size(plans); k++) {
         Object *entry = PyTuple_GetItem(plans, k);
-        const Plan *plan = (const Plan *)PyBytes_AsString(PyTuple_GetItem(entry, 0));
+        const Plan *plan = (const Plan *)PyBytes_AsString(PyTuple_GetItem(entry, ENCODED));
         Batch batch;
         if (fits(plan, views, !is_numpy) && broadcast(plan, views, &batch))
             return (is_numpy ? give_arrays : give_tensors)(entry, plan, operands, views, &batch);
@@ -185,7 +203,7 @@ static Object *dispatch(Object *plans, Object *const *operands, int64_t count, V
 
 static Object *launch(Object *const *arguments, intptr_t count, int is_numpy) {
     if (!PyTuple_Size(arguments[0])) return owned(&_Py_NoneStruct);
-    const Plan *first = (const Plan *)PyBytes_AsString(PyTuple_GetItem(PyTuple_GetItem(arguments[0], 0), 0));
+    const Plan *first = (const Plan *)PyBytes_AsString(PyTuple_GetItem(PyTuple_GetItem(arguments[0], 0), ENCODED));
     intptr_t in_tuple = PyTuple_Size(arguments[1]), all = in_tuple + count - 2;
     if (all != first->operands) return owned(&_Py_NoneStruct);
     Object *operands[all + 1];
