@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, Self
 from symnet.trained_ops.library import Library
 
 from .frontend.exporter import Values, arrange, export_nodes
-from .ir.formula import Formula
+from .ir.formula import Formula, TunedNode
 from .ir.graph import Graph
 from .lower.passes.sign_propagation import insert_signs
-from .lower.passes.tuning import TunedNode, tune
+from .lower.passes.tuning import tune
 from .lower.pipeline import Settings, lower
 from .runtime.garbage_collection import collector_paused
 
@@ -52,7 +52,7 @@ class Compiled:
     ) -> "Compiled":
         with collector_paused():
             graph, tuned = lower(formula, settings, library, exact=exact, live_units=not frozen)
-        return cls(formula, settings, graph, tuned, exact, frozen, source)
+        return cls(formula, settings, graph, tuned | dict(formula.weights), exact, frozen, source)
 
     def lowered_for(self, library: Library, *, frozen: bool = True) -> "Compiled":
         """The same formula, for the library's present weights."""

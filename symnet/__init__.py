@@ -7,7 +7,7 @@ from symnet.errors import SymnetError
 
 if TYPE_CHECKING:
     from symnet import formulas, nn
-    from symnet.api import compile
+    from symnet.api import compile, to_dag
     from symnet.fitting.least_squares import fit
     from symnet.fitting.repairing import repair
     from symnet.inspection.draw.graphviz import draw
@@ -31,6 +31,7 @@ __all__ = [
     "repair",
     "roots",
     "save",
+    "to_dag",
     "train_op",
     "verify",
 ]
@@ -46,6 +47,7 @@ _HOMES = {
     "repair": "fitting.repairing",
     "roots": "polynomial.solver",
     "save": "storage",
+    "to_dag": "api",
     "train_op": "trained_ops.training.new_operator",
     "verify": "inspection.verify.check",
 }

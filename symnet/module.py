@@ -1,5 +1,6 @@
 """The module that `symnet.compile` gives."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, ClassVar, NoReturn, Self
 
@@ -7,6 +8,7 @@ import torch
 from torch import nn
 
 from symnet.compiler.compiled import Compiled
+from symnet.compiler.derivatives import derivative_formula, sparsity, variables_of
 from symnet.compiler.lower.passes.tuning import new_tuned_unit
 from symnet.compiler.runtime.containers import Functions, Parameters
 from symnet.compiler.runtime.garbage_collection import collector_paused
@@ -156,6 +158,45 @@ class Net(nn.Module):
         """
         net = self if self.fusion or not self.compiled.frozen else self.fuse()
         return NumpyFunction.of(net, [slot.name for slot in net.compiled.formula.inputs], net._methods.call_on_arrays)
+
+    def jacobian(self, wrt: Any = None) -> "Net":
+        """A module for the same call that gives the first derivatives, with shape `(*batch, *result, n)`.
+
+        `wrt` lists inputs or parameters, by symbol or name; by default all the inputs, with groups flattened.
+        The module has this one's back end, and shares its parameters.
+
+        >>> import symnet
+        >>> symnet.compile(["x*y", "k*x^2"], parameters={"k": 1.5}).jacobian(["x", "k"])(2, 3).tolist()
+        [[3.0, 0.0], [6.0, 4.0]]
+        """
+        return self._derivative(wrt, 1)
+
+    def hessian(self, wrt: Any = None) -> "Net":
+        """Like `jacobian`, for the second derivatives, with shape `(*batch, *result, n, n)`.
+
+        >>> import symnet
+        >>> symnet.compile("x^2*y").hessian()(2, 3).tolist()
+        [[6.0, 4.0], [4.0, 0.0]]
+        """
+        return self._derivative(wrt, 2)
+
+    def sparsity(self) -> Any:
+        """A Boolean array in the shape of one row's result: False where the entry is 0 whatever the inputs are.
+
+        >>> import symnet
+        >>> symnet.compile(["x*y", "y^2"]).jacobian().sparsity().tolist()
+        [[True, True], [False, True]]
+        """
+        return sparsity(self.compiled.formula.layout, self.compiled.formula.graph.outputs)
+
+    @collector_paused()
+    def _derivative(self, wrt: Any, order: int) -> "Net":
+        own = self.compiled
+        variables = variables_of(own.formula, wrt, [parameter.shape for parameter in self.params.values()])
+        formula, settings = derivative_formula(own, variables, order), dataclasses.replace(own.settings, tuned=False)
+        units = self.units.snapshot() if own.frozen else self.units
+        compiled = Compiled.from_formula(formula, settings, units, exact=own.exact, frozen=own.frozen)
+        return Net(compiled, units, self.params, self.functions, self.tuned, self.fusion)
 
     @collector_paused()
     def _build(self, compiled: Compiled) -> None:

@@ -16,6 +16,7 @@ from . import calculus, definitions, fallback, matrices, objects, polar, scalars
 from .floats import float_constant
 from .importer import SYMPY_FAILURES, Importer, Scope
 from .leaves import Leaves, Place, declared_inputs, listing
+from .networkx_import import is_networkx, lay_out_networkx
 from .refusals import refusal
 from .structure import lay_out
 from .supplied import SuppliedFunctions
@@ -41,7 +42,7 @@ def read_formula(
     promote_floats: bool = False,
     is_complex: bool = False,
 ) -> Imported:
-    """Import an expression, a text, or a container of them."""
+    """Import an expression, a text, a container of them, or a networkx graph."""
     if any(cls.__name__ == "Distribution" for cls in type(expr).__mro__) and isinstance(expr, sympy.Basic):
         expr = _density(expr)
     has_signature = isinstance(expr, sympy.Lambda) and inputs is None
@@ -53,7 +54,8 @@ def read_formula(
         leaves = Leaves(Graph(limited=True), declared, parameters)
         importer = Importer(leaves, SuppliedFunctions(functions), promote_floats=promote_floats, is_complex=is_complex)
         outputs: list[Node] = []
-        layout = lay_out(importer, expr, Scope(), outputs)
+        is_graph = is_networkx(expr)
+        layout = lay_out_networkx(importer, expr, outputs) if is_graph else lay_out(importer, expr, Scope(), outputs)
         importer.graph.outputs = tuple(outputs)
         return importer, layout
 

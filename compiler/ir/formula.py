@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .graph import Graph
+from .graph import Graph, Number
 
 
 class Slot(NamedTuple):
@@ -45,6 +45,14 @@ class FunctionSlot(NamedTuple):
     stacked: bool
 
 
+class TunedNode(NamedTuple):
+    """A tuned unit's place: the formula node that it computes, and the signs or exponents written there."""
+
+    origin: int
+    multiplicative: bool
+    written: tuple[Number, ...]
+
+
 class Layout(NamedTuple):
     """Where a part of the result lies among the graph's outputs.
 
@@ -58,6 +66,12 @@ class Layout(NamedTuple):
     parts: tuple["Layout", ...] = ()
     keys: tuple[Any, ...] = ()
 
+    def contain(self, parts: list[Any]) -> Any:
+        """A value for each of its parts, in a container of its kind."""
+        if self.kind == "dict":
+            return dict(zip(self.keys, parts, strict=True))
+        return tuple(parts) if self.kind == "tuple" else parts
+
 
 @dataclass(frozen=True)
 class Formula:
@@ -68,6 +82,8 @@ class Formula:
     inputs: tuple[Slot, ...]
     parameters: tuple[Slot, ...]
     functions: tuple[FunctionSlot, ...]
+    # In the derivative of a tuned formula: that formula's units, by name, whose weights this one reads.
+    weights: tuple[tuple[str, TunedNode], ...] = ()
 
     def slot(self, kind: str, number: int) -> Slot:
         """The slot that an `input`, `parameter` or `gather` node reads."""

@@ -7,7 +7,7 @@ from typing import Any
 import sympy
 
 from symnet.compiler.frontend.structure import DEEPEST_NESTING
-from symnet.compiler.ir.formula import Formula, FunctionSlot, Layout, Slot
+from symnet.compiler.ir.formula import Formula, FunctionSlot, Layout, Slot, TunedNode
 from symnet.compiler.ir.graph import Graph, Node
 from symnet.compiler.ir.limits import check_nodes
 from symnet.compiler.operators import OPERATORS
@@ -26,7 +26,7 @@ def formula_record(formula: Formula) -> dict[str, Any]:
         "inputs": encode(formula.inputs),
         "parameters": encode(formula.parameters),
         "functions": encode(formula.functions),
-    }
+    } | ({"weights": encode(formula.weights)} if formula.weights else {})
 
 
 def _are_counts(values: Any, below: Any = None) -> bool:
@@ -75,6 +75,8 @@ def _is_sound(formula: Formula, op: str, args: tuple[Node, ...], attr: Any) -> b
         return not args and {"constant": _is_number(attr), "number": is_named, "truth": type(attr) is bool}[op]
     if op in ("input", "parameter"):
         return not args and _are_counts(attr[:1]) and _are_counts(attr[1], formula.slot(op, attr[0]).shape)
+    if op == "weight":
+        return not args and _are_counts(attr.entry, [len(dict(formula.weights)[attr.slot].written)])
     if op == "gather":
         return (
             attr[0] in ("input", "parameter")
@@ -101,7 +103,8 @@ def formula_from(record: Any) -> Formula:
     functions = tuple(FunctionSlot(names, bool(stacked)) for names, stacked in decode(record["functions"]))
     require(all(isinstance(name, str) for slot in functions for name in slot.names), "a function's name is not text")
     inputs, parameters = (tuple(_slot(*slot) for slot in decode(record[kind])) for kind in ("inputs", "parameters"))
-    formula = Formula(Graph(), layout, inputs, parameters, functions)
+    weights = tuple((name, TunedNode(*place)) for name, place in decode(record.get("weights", [])))
+    formula = Formula(Graph(), layout, inputs, parameters, functions, weights)
     nodes: list[Node] = []
     for op, numbers, stored in record["nodes"]:
         require(_are_counts(numbers), "a node's arguments are malformed")

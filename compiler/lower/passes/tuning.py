@@ -1,22 +1,13 @@
 """`trainable="units"`: each sum and product that depends on the inputs becomes one wide unit of its own."""
 
-from typing import NamedTuple
-
 from symnet.errors import SymnetValueError
 from symnet.trained_ops.library import MEANINGS, Library
 from symnet.trained_ops.tuned import TunedUnit
 
 from ...ir.attributes import Element, UnitCall
+from ...ir.formula import TunedNode as TunedNode
 from ...ir.graph import Graph, Node, Number, as_float, users_of
 from ...ir.record import OPERATORS, flat
-
-
-class TunedNode(NamedTuple):
-    """A tuned unit's place: the formula node that it computes, and the signs or exponents written there."""
-
-    origin: int
-    multiplicative: bool
-    written: tuple[Number, ...]
 
 
 def reached_by_gradients(graph: Graph) -> set[Node]:
