@@ -21,7 +21,7 @@ from torch import Tensor
 import symnet
 from benchmarks.corpus import read_rows
 from symnet.errors import import_extra
-from symnet.polynomial import program
+from symnet.polynomial import kernels
 
 Solver = Callable[[Tensor], Tensor]
 EIGENVALUES, KORNIA = "torch.linalg.eigvals", "kornia solve_quartic"
@@ -37,7 +37,7 @@ def companion_roots(coefficients: Tensor) -> Tensor:
 
 def on_tensor_code(coefficients: Tensor) -> Tensor:
     """`symnet.roots` as it runs where there is no C compiler."""
-    with mock.patch.object(program, "BACKEND", "torch"):
+    with mock.patch.object(kernels, "BACKEND", "torch"):
         return symnet.roots(coefficients)
 
 

@@ -13,7 +13,7 @@ from symnet.compiler.lower.passes.tuning import new_tuned_unit
 from symnet.compiler.runtime.containers import Functions, Parameters
 from symnet.compiler.runtime.garbage_collection import collector_paused
 from symnet.compiler.targets.selection import BACKENDS, Methods, fused_methods
-from symnet.compiler.targets.torch.forward import build_forward
+from symnet.compiler.targets.torch.unit_calls import units_forward
 from symnet.errors import SymnetTypeError, SymnetValueError
 from symnet.numpy_function import NumpyFunction
 from symnet.state import folded_graph, present_values, program_of, trained_ops
@@ -204,7 +204,8 @@ class Net(nn.Module):
         if self.fusion:
             methods, self._backend = fused_methods(program_of(self, folded_graph(self)), self.fusion)
         else:
-            methods, self._backend = Methods(build_forward(program_of(self, compiled.unit_graph))), "units"
+            forward = units_forward(program_of(self, compiled.graph), self.units, frozen=compiled.frozen)
+            methods, self._backend = Methods(forward), "units"
         # A class of its own, as torch.fx does it: torch.compile allows each `forward` only a few variants.
         members = {"forward": methods.forward, "_methods": methods, "__module__": __name__}
         self.__class__ = type("Net", (Net,), members | ({"__call__": methods.call} if methods.call else {}))

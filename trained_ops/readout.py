@@ -14,6 +14,8 @@ from .layers import NALU, Layer, effective_weights, sigmoid
 
 LARGEST_DENOMINATOR = 12
 READ_OUT_TOLERANCE = 1e-14
+# This folder's one use of private torch API: it may not import the compiler's file of them.
+outside_transforms = torch._C._DisableFuncTorch
 
 Weight = Fraction | float
 Rows = tuple[tuple[float, ...], ...]
@@ -35,7 +37,7 @@ class LayerReadout:
 @contextlib.contextmanager
 def plain_tensors() -> Iterator[None]:
     """Make weights that outlive the caller's mode: those of inference mode or `torch.func` cannot be used after it."""
-    with torch.inference_mode(False), torch._C._DisableFuncTorch():
+    with torch.inference_mode(False), outside_transforms():
         yield
 
 

@@ -11,7 +11,7 @@ from symnet.errors import SymnetValueError
 
 from . import formulas
 from .layers import GNAC, GNALU, NALU, Layer, effective_weights
-from .readout import READ_OUT_TOLERANCE, LayerReadout, read_layer
+from .readout import READ_OUT_TOLERANCE, LayerReadout, outside_transforms, read_layer
 
 __all__ = ["GNACUnit", "GNALUUnit", "LayerReadout", "StackedUnit", "Unit"]
 
@@ -31,6 +31,8 @@ class Unit(nn.Module):
     """A fixed factor on a single layer's W, for weights beyond ±1."""
     tolerance: float = READ_OUT_TOLERANCE
     """How near to a small fraction a weight must be to read out as it."""
+    exponents: tuple[float, ...] | None = None
+    """The read-out weights, while the unit is frozen and is a plain product of powers."""
     _last_readout: tuple[LayerReadout, ...] = ()
 
     def layer_list(self) -> Sequence[Layer]:
@@ -46,7 +48,7 @@ class Unit(nn.Module):
         layers = self.layer_list()
         if any(layer.W_hat.is_meta or layer.M_hat.is_meta for layer in layers):
             return self._last_readout
-        with torch._C._DisableFuncTorch():
+        with outside_transforms():
             return tuple(read_layer(layer, self.scale, self.tolerance) for layer in layers)
 
     def freeze(self) -> Self:
@@ -184,6 +186,7 @@ class GNALUUnit(_SingleLayerUnit, GNALU):
         # Kept as ratios so that a gain rounds the exponent once: 5 · (1/3) is not the float nearest to 5/3.
         weights = self._last_readout[0].weights[0]
         self._ratios = tuple((w, 1) if isinstance(w, float) else (w.numerator, w.denominator) for w in weights)
+        self.exponents = self.last_weights if self.frozen and not self._share else None
 
     def _choose_kernel(self) -> formulas.Kernel:
         (self._share,) = self._last_readout[0].gate or (0.0,)

@@ -66,6 +66,9 @@ class Node:
     def __neg__(self) -> "Node":
         return self.graph.sum((self,), (-1,))
 
+    def __abs__(self) -> "Node":
+        return self.call("abs")
+
     def __mul__(self, other: Operand) -> "Node":
         return self.graph.product((self, other), (1, 1))
 
@@ -203,9 +206,13 @@ class Graph:
         graph.outputs = tuple(rewritten[output] for output in self.outputs)
         return graph
 
+    def unit_calls(self) -> set[UnitCall]:
+        """The distinct ways in which units are called."""
+        return {node.attr for node in self.ordered() if type(node.attr) is UnitCall}
+
     def library_units(self) -> set[str]:
         """The names of the library's units that are called."""
-        return {node.attr.name for node in self.ordered() if type(node.attr) is UnitCall and not node.attr.tuned}
+        return {call.name for call in self.unit_calls() if not call.tuned}
 
     def rows(self) -> list[tuple[str, tuple[int, ...], Any, int]]:
         """The nodes as flat `(op, argument ids, attr, origin)` rows."""

@@ -16,7 +16,7 @@ from torch._C import (
 )
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
-from torch.nn import Parameter
+from torch.nn import Module, Parameter
 from torch.nn.modules import module as _module
 
 _PLAIN_TYPES = (Tensor, Parameter)
@@ -129,3 +129,14 @@ def driver_objects() -> tuple[Any, ...]:
         *((torch.float32, torch.float64, torch.complex64, torch.complex128), torch.device("cpu")),
         torch.get_num_threads,
     )
+
+def has_hooks(module: Module) -> bool:
+    return bool(
+        module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
+    )
+
+
+def has_global_hooks() -> bool:
+    """Whether any hook watches all modules."""
+    forward = _module._global_forward_hooks or _module._global_forward_pre_hooks
+    return bool(forward or _module._global_backward_hooks or _module._global_backward_pre_hooks)

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from symnet.compiler.ir.graph import Node
 from symnet.polynomial.compensated import EPS, accurate_complex_value
-from symnet.polynomial.program import Value, derivative, horner, run
+from symnet.polynomial.kernels import derivative, horner, run
 
 # The slowest rows, with a double pair of complex roots, gain a factor of 3 a step and need about 40.
 _MOST_STEPS = 100
@@ -42,7 +43,7 @@ def aberth(coefficients: Tensor, starts: Tensor, fixed: Tensor) -> Tensor:
     return _conjugate_pairs(roots)
 
 
-def _step(coefficients: Sequence[Value], estimates: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+def _step(coefficients: Sequence[Node], estimates: Sequence[Node]) -> tuple[list[Node], list[Node]]:
     """Move the first estimate by p/(p' - p·Σ 1/(z - other)), and say whether it has settled."""
     x, y, *others = estimates
     value = accurate_complex_value(coefficients, x, y)
@@ -59,10 +60,10 @@ def _step(coefficients: Sequence[Value], estimates: Sequence[Value]) -> tuple[li
     residual, noise = abs(value[0]) + abs(value[1]), _NOISE * horner([abs(term) for term in coefficients], size)
     moves = (residual > noise) & (length < 2.0**200)
     settled = (residual <= noise) | (length <= 4 * EPS * size)
-    return [(x - dx).where(moves, x), (y - dy).where(moves, y)], [x.choose(settled, 1, 0)]
+    return [moves.select(x - dx, x), moves.select(y - dy, y)], [settled.select(1, 0)]
 
 
-def _quotient(top: tuple[Value, Value], bottom: tuple[Value, Value]) -> tuple[Value, Value]:
+def _quotient(top: tuple[Node, Node], bottom: tuple[Node, Node]) -> tuple[Node, Node]:
     norm = bottom[0] * bottom[0] + bottom[1] * bottom[1]
     real, imaginary = bottom[0] / norm, bottom[1] / norm
     return top[0] * real + top[1] * imaginary, top[1] * real - top[0] * imaginary

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from symnet.polynomial.program import Recipe, Value, compiled, derivative, horner
+from symnet.compiler.ir.graph import Node
+from symnet.polynomial.kernels import Recipe, compiled, derivative, horner
 
 # How each root is treated. Beyond the unit circle the rule is written in 1/z, where its powers cannot overflow.
 _CONSTANT, _INSIDE, _OUTSIDE = 0, 1, 2
@@ -32,14 +33,13 @@ def _at_each_root(rule: Recipe, coefficients: Tensor, roots: Tensor, seed: Tenso
     arguments = coefficients[..., None, :], roots[..., None], place[..., None], seed
     # Tensor code, because this is what gets differentiated again and batched by torch.func.
     graph = compiled(rule, tuple(x.shape[-1] for x in arguments), "torch", "complex" if roots.is_complex() else "real")
-    results: dict[str, Tensor] = graph(*arguments)
-    (result,) = results.values()
-    return result
+    results: list[Tensor] = graph(*arguments)
+    return results[0]
 
 
 def _forward_rule(
-    coefficients: Sequence[Value], root: Sequence[Value], place: Sequence[Value], tangent: Sequence[Value]
-) -> list[list[Value]]:
+    coefficients: Sequence[Node], root: Sequence[Node], place: Sequence[Node], tangent: Sequence[Node]
+) -> list[list[Node]]:
     (z,), (slope,) = root, derivative(coefficients)
     inside = -horner(tangent, z) / horner(slope, z)
     outside = -(tangent[0] * z + horner(tangent[:0:-1], 1 / z)) / horner(slope[::-1], 1 / z)
@@ -47,8 +47,8 @@ def _forward_rule(
 
 
 def _reverse_rule(
-    coefficients: Sequence[Value], root: Sequence[Value], place: Sequence[Value], gradient: Sequence[Value]
-) -> list[list[Value]]:
+    coefficients: Sequence[Node], root: Sequence[Node], place: Sequence[Node], gradient: Sequence[Node]
+) -> list[list[Node]]:
     (z,), (slope,) = root, derivative(coefficients)
     # The gradient comes in first, so that an unused root adds 0 even where its own derivative would overflow.
     inside = [-gradient[0] / horner(slope, z)]
@@ -61,5 +61,5 @@ def _reverse_rule(
     return [[_by_place(place[0], *pair) for pair in zip(inside, outside, strict=True)]]
 
 
-def _by_place(place: Value, inside: Value, outside: Value) -> Value:
-    return inside.where(place.equals(_INSIDE), outside.where(place.equals(_OUTSIDE), 0))
+def _by_place(place: Node, inside: Node, outside: Node) -> Node:
+    return place.call("eq", _INSIDE).select(inside, place.call("eq", _OUTSIDE).select(outside, 0))

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from symnet.compiler.runtime.arguments import as_tensor
+from symnet.compiler.runtime.torch_internals import below_autograd, forward_mode_enabled
 from symnet.errors import SymnetTypeError, SymnetValueError
 from symnet.polynomial.derivatives import pull_back, push_forward
 from symnet.polynomial.ordering import in_order, real_in_order
@@ -43,9 +44,7 @@ def _solved(coeffs: Any, *, real: bool) -> Tensor:
     dtype, device = coefficients.dtype, coefficients.device
     # Apple's GPUs have no float64.
     wide = (coefficients.cpu() if device.type == "mps" else coefficients).double()
-    # Which stages run depends on the data, so torch.compile has to call this and not trace it.
-    apply = torch.compiler.disable(_Roots.apply) if torch.compiler.is_compiling() else _Roots.apply
-    result: Tensor = apply(wide, dtype, real)
+    result: Tensor = torch.ops.symnet.roots(wide, dtype, real)
     # Autograd keeps `result`, and callers like to overwrite the padding in theirs.
     rounded = result.to(dtype if real else torch.promote_types(dtype, torch.complex64), copy=result.requires_grad)
     return rounded.to(device)
@@ -69,17 +68,29 @@ def _read(coeffs: Any) -> Tensor:
     return coefficients
 
 
+def _blank(coefficients: Tensor, dtype: torch.dtype, real: bool) -> Tensor:
+    *batch, width = coefficients.shape
+    return coefficients.new_empty((*batch, width - 1), dtype=torch.float64 if real else torch.complex128)
+
+
+def _sorted_roots(coefficients: Tensor, dtype: torch.dtype, real: bool) -> Tensor:
+    """The roots in double precision. `dtype` is what they will be rounded to."""
+    *batch, width = coefficients.shape
+    if not coefficients.numel():
+        return _blank(coefficients, dtype, real)
+    found = solve(coefficients.detach().reshape(-1, width))
+    # Autograd forbids editing a Function's result in place if it is a view; a detached one is not.
+    return (real_in_order if real else in_order)(found, dtype).reshape(*batch, width - 1).contiguous().detach()
+
+
 class _Roots(torch.autograd.Function):
-    """Sorted roots in double precision. `dtype` is what they will be rounded to."""
+    """The derivatives of `symnet::roots`."""
 
     @staticmethod
     def forward(coefficients: Tensor, dtype: torch.dtype, real: bool) -> Tensor:
-        *batch, width = coefficients.shape
-        if coefficients.is_meta or not coefficients.numel():
-            return coefficients.new_empty((*batch, width - 1), dtype=torch.float64 if real else torch.complex128)
-        found = solve(coefficients.detach().reshape(-1, width))
-        # Autograd forbids editing a Function's result in place if it is a view; a detached one is not.
-        return (real_in_order if real else in_order)(found, dtype).reshape(*batch, width - 1).detach()
+        with below_autograd():
+            result: Tensor = torch.ops.symnet.roots(coefficients, dtype, real)
+        return result
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -94,10 +105,18 @@ class _Roots(torch.autograd.Function):
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor) -> Tensor:
         # Torch turns forward mode off in here, which would make jacfwd(jacfwd(roots)) silently zero.
-        coefficients, found = (forward_ad.unpack_dual(saved).primal for saved in ctx.saved_tensors)
-        with forward_ad._set_fwd_grad_enabled(True):
+        coefficients, found = (forward_ad.unpack_dual(saved, level=0).primal for saved in ctx.saved_tensors)
+        with forward_mode_enabled(True):
             return push_forward(coefficients, found, tangents[0])
 
     @staticmethod
     def vmap(info: Any, in_dims: tuple[int, ...], coefficients: Tensor, *options: Any) -> tuple[Tensor, int]:
         return _Roots.apply(coefficients.movedim(in_dims[0], 0), *options), 0  # type: ignore[no-untyped-call]
+
+
+# Which stages run depends on the data, so tracers see one opaque operator.
+torch.library.define("symnet::roots", "(Tensor coefficients, ScalarType dtype, bool real) -> Tensor")
+torch.library.impl("symnet::roots", "CompositeExplicitAutograd", _sorted_roots)
+torch.library.impl("symnet::roots", "Autograd", _Roots.apply)
+torch.library.impl("symnet::roots", "FuncTorchDynamicLayerFrontMode", _Roots.apply)
+torch.library.register_fake("symnet::roots", _blank)

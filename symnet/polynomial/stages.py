@@ -12,11 +12,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from symnet.compiler.ir.graph import Node
 from symnet.polynomial.aberth import aberth, around_circle
 from symnet.polynomial.closed_form import closed_form, double_pair
 from symnet.polynomial.compensated import EPS, accurate_value
+from symnet.polynomial.kernels import Recipe, derivative, horner, run
 from symnet.polynomial.ordering import real_in_order
-from symnet.polynomial.program import Recipe, Value, derivative, horner, run
 
 # A stationary point is a repeated root if the polynomial there is within this share of its terms' magnitudes.
 _REPEATED = 2 * EPS
@@ -145,7 +146,7 @@ def _deflated(coefficients: Tensor, repeated: Tensor) -> Tensor:
     return aberth(coefficients, torch.where(fixed, roots, roots + around_circle(roots.abs() * 2.0**-26)), fixed)
 
 
-def _examined(coefficients: Sequence[Value], points: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+def _examined(coefficients: Sequence[Node], points: Sequence[Node]) -> tuple[list[Node], list[Node]]:
     """For each stationary point: the polynomial's size in units of what counts as zero, and a Newton step's result."""
     magnitudes = [abs(coefficient) for coefficient in coefficients]
     (slope,) = derivative(coefficients)
@@ -154,11 +155,11 @@ def _examined(coefficients: Sequence[Value], points: Sequence[Value]) -> tuple[l
     for x in points:
         nearness.append(abs(accurate_value(coefficients, x)) / (_REPEATED * horner(magnitudes, abs(x))))
         step = accurate_value(slope, x) / horner(curvature, x)
-        polished.append((x - step).where(abs(step) < 2.0**-30 * abs(x), x))
+        polished.append((abs(step) < 2.0**-30 * abs(x)).select(x - step, x))
     return nearness, polished
 
 
-def _divided(coefficients: Sequence[Value], root: Sequence[Value]) -> list[list[Value]]:
+def _divided(coefficients: Sequence[Node], root: Sequence[Node]) -> list[list[Node]]:
     """Divide out a root. Each coefficient is worked out from the top or the bottom, whichever has smaller terms."""
     (x,) = root
     quotient = [coefficients[0]]
@@ -168,5 +169,5 @@ def _divided(coefficients: Sequence[Value], root: Sequence[Value]) -> list[list[
         for coefficient in bottom[1:]:
             upwards, upwards_size = (upwards - coefficient) / x, (upwards_size + abs(coefficient)) / abs(x)
         downwards_size = horner([abs(coefficient) for coefficient in top], abs(x))
-        quotient.append(horner(top, x).where(downwards_size <= upwards_size, upwards))
+        quotient.append((downwards_size <= upwards_size).select(horner(top, x), upwards))
     return [quotient]

@@ -1,4 +1,4 @@
-"""Skipping the signs of positive batches, and overwriting dead values, change no result and no input."""
+"""Skipping sign nodes, and overwriting dead values, change no result and no input."""
 
 import math
 
@@ -44,15 +44,38 @@ def test_a_large_batch_gives_what_a_small_one_does(odd_one, row):
         assert_same(large[:16], small, rtol=0)
 
 
-def test_only_positive_batches_skip_their_signs():
-    net, (a, b) = symnet.compile(x * y), positive_columns(2)
-    assert "gt" not in kernels_run(lambda: net(a, b))
-    assert "gt" in kernels_run(lambda: net(a, b - 1))
+def watched(net):
+    for unit in net.units.children():
+        unit.register_forward_hook(lambda *_: None)
+    return net
 
 
-def test_a_recording_of_a_positive_batch_keeps_its_signs():
-    net, (a, b) = symnet.compile(x * y), positive_columns(2)
-    assert "aten.gt" in make_fx(lambda u, v: net(u, v))(a, b).code
+def test_sign_nodes_run_only_where_something_could_tell():
+    net, (a, b) = symnet.compile(x * y), positive_columns(2, 4)
+    assert "copysign" not in kernels_run(lambda: net(a, b - 1))
+    with torch.nn.modules.module.register_module_forward_hook(lambda *_: None):
+        assert "copysign" in kernels_run(lambda: net(a, b))
+    assert "aten.copysign" in make_fx(lambda u, v: watched(net)(u, v))(a, b).code
+
+
+def test_a_unit_that_is_changed_in_place_gets_its_sign_nodes_back():
+    net = symnet.compile(x * y)
+    weights = net.units["mul"].state_dict()
+    net.units["mul"].load_state_dict(weights | {"M_hat": torch.zeros_like(weights["M_hat"])})
+    assert net(-4, 9).item() == pytest.approx(-6)
+
+
+def test_hooks_are_traced_in_one_graph():
+    net = symnet.compile(x * y)
+    net.units["mul"].register_forward_hook(lambda unit, args, result: result + 1)
+    assert torch.compile(net, fullgraph=True, backend="eager")(doubles(-2), doubles(3)).item() == -7
+
+
+@given(strategies.formulas(strategies.ARITHMETIC), strategies.points(float, float, float))
+def test_sign_nodes_change_no_bit(expr, rows):
+    nets = [symnet.compile(expr, strategies.SYMBOLS, domain="real") for _ in range(2)]
+    columns = doubles(*rows).unbind(-1)
+    assert_same(nets[0](*columns), watched(nets[1])(*columns), rtol=0)
 
 
 def test_results_of_a_positive_batch_share_no_memory():

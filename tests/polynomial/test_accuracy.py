@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import symnet
 from symnet.polynomial.closed_form import closed_form
-from symnet.polynomial.program import run
+from symnet.polynomial.kernels import run
 from tests.polynomial.reference import exact_roots, from_roots, is_right
 
 signs = st.sampled_from([-1, 1])

@@ -5,7 +5,7 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.func import hessian, jacfwd, jacrev, vmap
 
 import symnet
-from symnet.polynomial import program
+from symnet.polynomial import kernels
 from tests.polynomial.reference import from_roots
 
 ROWS = [
@@ -106,12 +106,27 @@ def test_torch_compile_calls_the_solver():
     assert torch.autograd.grad(found.sum(), row)[0][1].item() == pytest.approx(-2)
 
 
+@pytest.mark.parametrize("solver", [symnet.roots, symnet.real_roots])
+def test_one_graph_under_torch_compile_and_export(solver):
+    class Model(torch.nn.Module):
+        def forward(self, rows):
+            return torch.real(solver(2 * rows))
+
+    rows = tensor([from_roots([1, 2, 4, 7]), from_roots([-3, 0.5, 5, 6]), from_roots([1, 2, 3, 4])])
+    expected = Model()(rows)
+    compiled = torch.compile(Model(), fullgraph=True, backend="aot_eager")(rows)
+    torch.testing.assert_close(compiled, expected, rtol=0, atol=0)
+    torch.testing.assert_close(*(torch.autograd.grad(found[:, 1].sum(), rows) for found in (compiled, expected)))
+    exported = torch.export.export(Model(), (rows[:2].detach(),), dynamic_shapes=[{0: torch.export.Dim("rows")}])
+    torch.testing.assert_close(exported.module()(rows), expected, rtol=0, atol=0)
+
+
 def test_graphs_first_built_under_other_modes_work_outside_them():
     def smaller(row):
         return symnet.real_roots(row)[0]
 
     row = tensor([1, -3, 2])
-    program.compiled.cache_clear()
+    kernels.compiled.cache_clear()
     with torch.inference_mode(), torch.device("meta"):
         smaller(row)
     expected = hessian(smaller)(row)

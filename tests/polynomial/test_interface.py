@@ -7,7 +7,7 @@ import sympy as sp
 import torch
 
 import symnet
-from symnet.polynomial import program
+from symnet.polynomial import kernels
 from tests.polynomial.reference import from_roots
 
 INF, NAN = math.inf, math.nan
@@ -99,7 +99,7 @@ def test_strides_batch_size_and_back_end_do_not_matter_and_the_input_is_kept(sol
     found = solver(columns.T)
     assert torch.equal(columns, before)
     torch.testing.assert_close(found[-50:], solver(columns.T[-50:].contiguous()), equal_nan=True)
-    monkeypatch.setattr(program, "BACKEND", "torch")
+    monkeypatch.setattr(kernels, "BACKEND", "torch")
     torch.testing.assert_close(solver(columns.T), found, rtol=1e-14, atol=1e-14, equal_nan=True)
 
 
@@ -132,5 +132,5 @@ def test_bad_input_is_a_clear_error(solver, coefficients, error, message):
 def test_a_first_call_from_a_thread_that_outlives_the_main_one(monkeypatch):
     # What Python sets when the main thread ends, before it waits for the others.
     monkeypatch.setattr("concurrent.futures.thread._shutdown", True)
-    monkeypatch.setattr(program, "compiled", program.compiled.__wrapped__)
+    monkeypatch.setattr(kernels, "compiled", kernels.compiled.__wrapped__)
     assert symnet.real_roots([2, -1]).tolist() == [0.5]

@@ -53,6 +53,12 @@ def test_formulas_in_the_form_given():
     assert counts["bounded"] > counts["unbounded"] / 2, counts
 
 
+def test_through_the_sign_nodes():
+    with torch.nn.modules.module.register_module_forward_hook(lambda *_: None):
+        counts = run_suite("real", BACK_ENDS["units"], 0.4)
+    assert counts["bounded"] > counts["unbounded"] / 2, counts
+
+
 def test_float32():
     counts = run_suite("real", BACK_ENDS["torch"], 0.4, dtype=torch.float32)
     assert counts["bounded"] > counts["unbounded"] / 2, counts

@@ -23,10 +23,6 @@ def _exponents(layer: LayerReadout, gain: float) -> list[Number]:
     return [weight * gain for weight in layer.weights[0]]
 
 
-def _is_plain_product(layers: Sequence[LayerReadout]) -> bool:
-    return len(layers) == 1 and layers[0].gate == (0.0,) and not layers[0].eps
-
-
 def _single_layer(layer: LayerReadout, gain: float, operands: Sequence[Node]) -> Node:
     """A constant gate and no epsilon: the formula of `trained_ops.formulas.gated_product`."""
     assert layer.gate is not None
@@ -73,19 +69,17 @@ def _trained_op(op: OpReadout, operands: Sequence[Node]) -> Node:
     return result if op.sign == 1 else -result
 
 
-def _signs_cancel(call: UnitCall, layers: Sequence[LayerReadout]) -> bool:
-    """Whether the unit's formula gives a signed operand the very sign that the sign nodes would."""
+def signs_cancel(call: UnitCall, exponents: Sequence[float] | None) -> bool:
+    """Whether a unit with these `Unit.exponents` gives a signed operand the very sign that the sign nodes would."""
     if not call.multiplicative or all(odd is None for odd in call.odd):
         return True
-    exponents = _exponents(layers[0], call.gain)
-    return _is_plain_product(layers) and all(e % 2 == odd for e, odd in zip(exponents, call.odd, strict=True))
+    return exponents is not None and all(e * call.gain % 2 == odd for e, odd in zip(exponents, call.odd, strict=True))
 
 
 def fold_weights(graph: Graph, library: Library, trained_ops: Mapping[int, OpReadout]) -> Graph:
     """`graph`, which has no sign nodes yet, with no units left. `trained_ops` are by function slot."""
-    calls = {node.attr for node in graph.ordered() if node.op == "unit" and not node.attr.tuned}
-    readouts = {name: library[name].read_out() for name in {call.name for call in calls}}
-    if not all(_signs_cancel(call, readouts[call.name]) for call in calls):
+    readouts = {name: library[name].read_out() for name in graph.library_units()}
+    if not all(call.tuned or signs_cancel(call, library[call.name].exponents) for call in graph.unit_calls()):
         graph = insert_signs(graph)
 
     def rule(new: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:

@@ -20,6 +20,8 @@ from .code_writer import CodeWriter
 # From this many entries on, one `unbind` costs less in the backward pass than a `select` for each.
 _MANY_ENTRIES = 3
 _FEW_INPUTS = 16
+# From a module to another `forward`, if the present call needs one.
+Detour = Callable[[Any], Callable[..., Any] | None]
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,9 @@ def _child(container: str, key: str) -> str:
 
 
 class _ModuleCode:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, *, direct: bool = False) -> None:
         self.program = program
+        self.unit_method = ".forward" * direct
         self.entries_read: dict[tuple[Any, ...], set[int]] = defaultdict(set)
         for node in program.graph.ordered():
             if OPERATORS[node.op].reads_tensor and not node.args:
@@ -56,7 +59,7 @@ class _ModuleCode:
     def __call__(self, writer: CodeWriter, node: Node, args: list[str]) -> str:
         program, attr = self.program, node.attr
         if node.op == "unit":
-            unit = writer.hoist(_child("tuned" if attr.tuned else "units", attr.name))
+            unit = writer.hoist(_child("tuned" if attr.tuned else "units", attr.name) + self.unit_method)
             return f"{unit}({', '.join(args)}{f', gain={attr.gain!r}' if attr.gain != 1 else ''})"
         if node.op == "invoke":
             invocation = Invocation(program.formula.functions[attr[0]], attr[1], is_complex=program.is_complex)
@@ -117,7 +120,7 @@ def _need_nothing(writer: CodeWriter, inputs: Sequence[str]) -> str:
     return " and ".join(tests)
 
 
-def _method(writer: CodeWriter, program: Program, result: str) -> Callable[..., Any]:
+def _method(writer: CodeWriter, program: Program, result: str, instead: Detour | None = None) -> Callable[..., Any]:
     inputs = [f"x{slot}" for slot in range(len(program.formula.inputs))]
     listed, missing = "".join(f"{name}, " for name in inputs), writer.refer(MISSING)
     signature = writer.refer(Signature(program.formula, is_complex=program.is_complex))
@@ -127,6 +130,8 @@ def _method(writer: CodeWriter, program: Program, result: str) -> Callable[..., 
             f"if {_need_nothing(writer, inputs)}: like, batch, dtype = x0, x0.shape, None",
             f"else: {opening[0]}",
         ]
+    if instead:
+        opening.insert(0, f"if other := {writer.refer(instead)}(self): return other(self, {listed}*extra, **named)")
     return writer.function(
         "forward",
         f"self, {''.join(f'{name}={missing}, ' for name in inputs)}/, *extra, **named",
@@ -135,8 +140,9 @@ def _method(writer: CodeWriter, program: Program, result: str) -> Callable[..., 
     )
 
 
-def build_forward(program: Program) -> Callable[..., Any]:
-    writer = CodeWriter(_ModuleCode(program))
+def build_forward(program: Program, instead: Detour | None = None) -> Callable[..., Any]:
+    """With `instead`, units are called past their hooks, since the calls that need those go elsewhere."""
+    writer = CodeWriter(_ModuleCode(program, direct=instead is not None))
     inputs = "".join(f"x{slot}, " for slot in range(len(program.formula.inputs)))
     call = f"{bool(program.has_weights)}, like, {inputs}"
     overwrites = inputs and "unit" not in program.graph.ops and not program.is_complex
@@ -149,7 +155,7 @@ def build_forward(program: Program) -> Callable[..., Any]:
         # Guards serve the backward pass alone, and can double the work of a branch.
         wanted = f"{writer.refer(tensors.may_need_gradients)}({call})"
         writer.return_early(body(drop_guards(program.graph)), f"not {wanted}")
-    return _method(writer, program, body(program.graph))
+    return _method(writer, program, body(program.graph), instead)
 
 
 def build_trace(program: Program) -> Callable[..., Any]:
