@@ -22,6 +22,8 @@ class Source(NamedTuple):
     expr: Any
     # The entries of `functions=` that SymPy defines, which the front end writes into the formula.
     definitions: Mapping[Any, Any]
+    # The starting values of the Floats that became parameters.
+    floats: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -62,7 +62,8 @@ def compile(
     with torch.inference_mode(False), collector_paused():
         formula, settings, values, callables, options = _read(expr, options)
         definitions = {key: f for key, f in (functions or {}).items() if isinstance(f, _SYMBOLIC)}
-        source = None if is_networkx(expr) else Source(_snapshot(expr), definitions)
+        floats = tuple(value.item() for value in values[len(options.parameters or ()) :])
+        source = None if is_networkx(expr) else Source(_snapshot(expr), definitions, floats)
         library = load_library(options.ops)
         compiled = Compiled.from_formula(formula, settings, library, exact=library.exact, source=source)
         return Net(compiled, library, Parameters.of(formula, values), Functions.of(formula, callables))

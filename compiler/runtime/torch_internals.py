@@ -130,6 +130,7 @@ def driver_objects() -> tuple[Any, ...]:
         torch.get_num_threads,
     )
 
+
 def has_hooks(module: Module) -> bool:
     return bool(
         module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks

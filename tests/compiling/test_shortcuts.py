@@ -74,7 +74,8 @@ def test_hooks_are_traced_in_one_graph():
 @given(strategies.formulas(strategies.ARITHMETIC), strategies.points(float, float, float))
 def test_sign_nodes_change_no_bit(expr, rows):
     nets = [symnet.compile(expr, strategies.SYMBOLS, domain="real") for _ in range(2)]
-    columns = doubles(*rows).unbind(-1)
+    # torch's pow rounds differently on strided tensors.
+    columns = doubles(*rows).T.contiguous()
     assert_same(nets[0](*columns), watched(nets[1])(*columns), rtol=0)
 
 
