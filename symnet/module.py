@@ -10,8 +10,10 @@ from torch import nn
 from symnet.compiler.compiled import Compiled
 from symnet.compiler.derivatives import derivative_formula, sparsity, variables_of
 from symnet.compiler.lower.passes.tuning import new_tuned_unit
+from symnet.compiler.runtime.arguments import call_with_self
 from symnet.compiler.runtime.containers import Functions, Parameters
 from symnet.compiler.runtime.garbage_collection import collector_paused
+from symnet.compiler.runtime.precision import precision_locked
 from symnet.compiler.targets.selection import BACKENDS, Methods, fused_methods
 from symnet.compiler.targets.torch.unit_calls import units_forward
 from symnet.errors import SymnetTypeError, SymnetValueError
@@ -70,7 +72,7 @@ class Net(nn.Module):
     @property
     def device(self) -> torch.device:
         """Where a call with no tensors among its inputs is computed."""
-        return self.units["add"].layer_list()[0].W_hat.device
+        return self.units["add"].device
 
     @property
     def dag(self) -> Any:
@@ -86,6 +88,7 @@ class Net(nn.Module):
             self._dag = to_networkx(self.compiled.formula, self.compiled.unit_graph, trained_ops(self))
         return self._dag
 
+    @precision_locked()
     def to_sympy(self, *, evaluate: bool = True, substitute: bool = True) -> Any:
         """The formula as it stands now, after any training.
 
@@ -208,7 +211,8 @@ class Net(nn.Module):
             methods, self._backend = Methods(forward), "units"
         # A class of its own, as torch.fx does it: torch.compile allows each `forward` only a few variants.
         members = {"forward": methods.forward, "_methods": methods, "__module__": __name__}
-        self.__class__ = type("Net", (Net,), members | ({"__call__": methods.call} if methods.call else {}))
+        call = call_with_self if any(slot.name == "self" for slot in compiled.formula.inputs) else methods.call
+        self.__class__ = type("Net", (Net,), members | ({"__call__": call} if call else {}))
 
     def __prepare_scriptable__(self) -> NoReturn:
         raise SymnetTypeError("torch.jit.script cannot read a generated forward. Use torch.export or torch.jit.trace")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from .devices import as_like
 from .kernels import power, sign_of
 from .layers import sigmoid
 from .readout import READ_OUT_TOLERANCE
@@ -69,14 +70,16 @@ def live_product(exponents: Tensor, anchors: Sequence[float], *operands: Tensor)
     near = [torch.where(anchored, operand, 1.0) for operand in operands]
     product = product_of_powers(anchors, *near)
     logs = [torch.log(torch.where(operand.isfinite() & (operand != 0), operand, 1.0).abs()) for operand in near]
-    log_residual = weighted_sum(drift.to(like).unbind(), *logs)
+    log_residual = weighted_sum(as_like(drift, like).unbind(), *logs)
     finite = product.isfinite()
     product = torch.where(finite, torch.where(finite, product, 0.0) * torch.exp(log_residual), product)
 
     far = [torch.where(anchored, 1.0, operand) for operand in operands]
     if len(far) > 1:
         far = [operand * sign_of(operand) for operand in far]
-    powers = [_live_power(base, exponent) for base, exponent in zip(far, exponents.to(like).unbind(), strict=True)]
+    powers = [
+        _live_power(base, exponent) for base, exponent in zip(far, as_like(exponents, like).unbind(), strict=True)
+    ]
     return torch.where(anchored, product, functools.reduce(torch.mul, powers))
 
 
@@ -89,5 +92,5 @@ def _live_power(base: Tensor, exponent: Tensor) -> Tensor:
 
 def live_gate(logit: Tensor, total: Tensor, product: Tensor) -> Tensor:
     """g·total + (1 - g)·product, where a path with no share adds nothing, even if it is infinite."""
-    share, rest = sigmoid(logit).to(total), sigmoid(-logit).to(total)
+    share, rest = as_like(sigmoid(logit), total), as_like(sigmoid(-logit), total)
     return share * torch.where(share == 0, -0.0, total) + rest * torch.where(rest == 0, -0.0, product)

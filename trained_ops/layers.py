@@ -10,6 +10,8 @@ from torch.nn import functional
 
 from symnet.errors import SymnetTypeError, SymnetValueError
 
+from .devices import as_like
+
 LOG_GOLDEN_RATIO = math.log((1 + math.sqrt(5)) / 2)
 
 
@@ -97,7 +99,7 @@ class NAC(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         x = self._checked(x)
-        return functional.linear(x, self.W.to(x.dtype))
+        return functional.linear(x, as_like(self.W, x))
 
 
 class NALU(Layer):
@@ -137,8 +139,8 @@ class NALU(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         x = self._checked(x)
-        weights = self.W.to(x.dtype)
-        logit = (self.G * self.log_base).to(x.dtype)
+        weights = as_like(self.W, x)
+        logit = as_like(self.G * self.log_base, x)
         if self.gate == "input":
             logit = functional.linear(x, logit)
         log_product = functional.linear(torch.log(x.abs() + self.eps), weights)

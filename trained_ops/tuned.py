@@ -7,6 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from .devices import as_like, keeping_float64, narrowing
 from .formulas import weighted_sum
 
 
@@ -38,7 +39,9 @@ class TunedUnit(nn.Module):
         self.residual = nn.Parameter(torch.zeros_like(self.start))
 
     def weights(self) -> Tensor:
-        return self.start + self.residual
+        # On a device with no float64, `start` has stayed on the CPU.
+        start = self.start if self.start.device == self.residual.device else as_like(self.start, self.residual)
+        return start + self.residual
 
     def forward(self, *operands: Tensor) -> Tensor:
         weights = self.weights().to(operands[0]).unbind(-1)
@@ -48,9 +51,9 @@ class TunedUnit(nn.Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         start = self.start
-        super()._apply(fn, recurse)  # type: ignore[no-untyped-call, unused-ignore]
+        super()._apply(narrowing(fn), recurse)  # type: ignore[no-untyped-call, unused-ignore]
         if self.start.dtype != torch.float64:
-            self.start = start.to(self.start.device)
+            self.start = keeping_float64(fn)(start)
         return self
 
     def extra_repr(self) -> str:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from symnet.errors import SymnetValueError
 
 from . import formulas
+from .devices import as_like, destination, has_float64, keeping_float64
 from .layers import GNAC, GNALU, NALU, Layer, effective_weights
 from .readout import READ_OUT_TOLERANCE, LayerReadout, outside_transforms, read_layer
 
@@ -34,6 +35,12 @@ class Unit(nn.Module):
     exponents: tuple[float, ...] | None = None
     """The read-out weights, while the unit is frozen and is a plain product of powers."""
     _last_readout: tuple[LayerReadout, ...] = ()
+    _device_without_float64: torch.device | None = None
+
+    @property
+    def device(self) -> torch.device:
+        """Where the unit was last moved to. If that has no float64, the raw weights are on the CPU."""
+        return self._device_without_float64 or self.layer_list()[0].W_hat.device
 
     def layer_list(self) -> Sequence[Layer]:
         """The layers, from input to output."""
@@ -86,12 +93,10 @@ class Unit(nn.Module):
         self._refresh()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        def keeping_float64(raw: Tensor) -> Tensor:
-            # In float32 the square root's exponent would be 0.499999997.
-            moved = fn(raw)
-            return moved if moved.dtype == torch.float64 else raw.to(moved.device)
-
-        super()._apply(keeping_float64, recurse)  # type: ignore[no-untyped-call]
+        device = destination(fn, self.device)
+        self._device_without_float64 = None if has_float64(device) else device
+        # In float32 the square root's exponent would be 0.499999997.
+        super()._apply(keeping_float64(fn), recurse)  # type: ignore[no-untyped-call]
         return self
 
 
@@ -146,7 +151,7 @@ class GNACUnit(_SingleLayerUnit, GNAC):
             raise _no_gain()
         if self._kernel is not None:
             return self._kernel(*operands)
-        return formulas.weighted_sum(self.W[0].to(operands[0]).unbind(), *operands)
+        return formulas.weighted_sum(as_like(self.W[0], operands[0]).unbind(), *operands)
 
     def _choose_kernel(self) -> formulas.Kernel:
         return formulas.sum_kernel(self.last_weights)
@@ -177,7 +182,7 @@ class GNALUUnit(_SingleLayerUnit, GNALU):
         if self.frozen:
             return formulas.gated_product(self.last_weights, exponents, self._share, *operands)
         weights = self.W[0]
-        total = formulas.weighted_sum(weights.to(operands[0]).unbind(), *operands)
+        total = formulas.weighted_sum(as_like(weights, operands[0]).unbind(), *operands)
         product = formulas.live_product(weights * gain, exponents, *operands)
         return formulas.live_gate(self.G[0] * self.log_base, total, product)
 

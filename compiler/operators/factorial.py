@@ -8,6 +8,8 @@ import sympy
 import torch
 from torch import Tensor
 
+from symnet.trained_ops.devices import has_float64
+
 from ..ir.graph import Graph, Node
 from ..ir.record import define, flat
 from .gamma import digamma
@@ -21,7 +23,7 @@ PLACE = sympy.Dummy("place", integer=True)
 
 def _factors(like: Tensor) -> Tensor:
     # In a narrower type most of the table would overflow, and put NaN into an unfrozen unit's gradient.
-    dtype = like.dtype if like.is_mps else torch.float64
+    dtype = torch.float64 if has_float64(like.device) else like.dtype
     return torch.arange(LARGEST + 1, dtype=dtype, device=like.device).clamp(min=1)
 
 

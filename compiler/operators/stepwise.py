@@ -11,6 +11,13 @@ from ..ir.record import define, flat
 from .pair import HALF, Pair, is_zero
 
 
+def _remainder(a: Tensor, b: Tensor) -> Tensor:
+    """torch's loop for long tensors gives NaN where a/b overflows, so multiples of b·2ᵏ are taken off first."""
+    step = 2.0**900 if b.dtype == torch.float64 else 2.0**100
+    large = b * step
+    return torch.remainder(torch.fmod(torch.fmod(a, large * step), large), b)
+
+
 def _share(chosen: Node, other: Node) -> Node:
     """The part of a maximum's gradient that goes to `chosen`. A tie is split, as in torch."""
     return (chosen < other).select(0, chosen.call("eq", other).select(HALF, 1))
@@ -45,7 +52,7 @@ define(
     sympy.Mod,
     2,
     aliases=("mod",),
-    kernel=torch.remainder,
+    kernel=_remainder,
     # (y - a)/b is whole, where floor(a/b) could round to the next step.
     partials=lambda y, a, b: (1, ((y - a) / b + HALF).call("floor")),
     c="fmod({0}, {1}) + ((fmod({0}, {1}) != 0) & ((fmod({0}, {1}) < 0) != ({1} < 0)) ? {1} : 0)",

@@ -124,6 +124,16 @@ def _leg(x: Node) -> Node:
     return (_magnitude(x) - 1) ** HALF * (_magnitude(x) + 1) ** HALF
 
 
+def _to_the_last_float(kernel: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """sinh or cosh. torch's loop for long tensors overflows where exp does, a little before the result."""
+
+    def in_two_factors(x: Tensor) -> Tensor:
+        near = x.clamp(-2 * _FAR, 2 * _FAR)
+        return kernel(near) * torch.exp((x - near).abs())
+
+    return in_two_factors
+
+
 def _over_argument(op: str, sign: int, x: Node) -> Node:
     """sin(x)/x (sign -1) or sinh(x)/x (sign 1). The quotient's derivatives cancel near 0; the series' do not."""
     *terms, last = (Fraction(sign**k, math.factorial(2 * k + 1)) for k in range(_SINC_TERMS))
@@ -175,7 +185,7 @@ define("sinhc", meaning=lambda x: sympy.sinc(sympy.I * x), expand=lambda x: _ove
 define(
     "sinh",
     sympy.sinh,
-    kernel=torch.sinh,
+    kernel=_to_the_last_float(torch.sinh),
     partials=lambda y, x: (x.call("cosh"),),
     complex=lambda z: Pair(z.re.call("sinh") * z.im.call("cos"), z.re.call("cosh") * z.im.call("sin")),
     c="sinh({0})",
@@ -183,7 +193,7 @@ define(
 define(
     "cosh",
     sympy.cosh,
-    kernel=torch.cosh,
+    kernel=_to_the_last_float(torch.cosh),
     partials=lambda y, x: (x.call("sinh"),),
     complex=lambda z: z.turned(1).call("cos"),
     c="cosh({0})",

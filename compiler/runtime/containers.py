@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from symnet.errors import SymnetKeyError, SymnetValueError
+from symnet.trained_ops.devices import narrowing
 
 from ..frontend.leaves import listing
 from ..ir.formula import Formula
@@ -71,8 +72,12 @@ class Parameters(_Named):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         def keeping_complex(value: Tensor) -> Tensor:
             # `.to(torch.float64)` would drop the imaginary part.
-            moved = fn(value)
-            return value.to(moved.device) if value.is_complex() and not moved.is_complex() else moved
+            moved = narrowing(fn)(value)
+            return (
+                narrowing(lambda whole: whole.to(moved.device))(value)
+                if value.is_complex() and not moved.is_complex()
+                else moved
+            )
 
         super()._apply(keeping_complex, recurse)  # type: ignore[no-untyped-call]
         return self

@@ -47,7 +47,7 @@ class Constants:
 
 
 def cast(parameter: Tensor, like: Tensor) -> Tensor:
-    return parameter.to(like.device, COMPLEX_OF[like.dtype] if parameter.is_complex() else like.dtype)
+    return parameter.to(COMPLEX_OF[like.dtype] if parameter.is_complex() else like.dtype).to(like.device)
 
 
 def held(parameter: Tensor, name: str, rank: int, like: Tensor, batch: Sequence[int]) -> Tensor:

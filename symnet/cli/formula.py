@@ -82,7 +82,8 @@ def number(text: str, role: str) -> float | complex:
     with contextlib.suppress(SymnetError):
         net = symnet.compile(text)
         if not net.inputs and net().ndim == 0:
-            return float(net())
+            value: float | complex = net().item()
+            return value
     raise SymnetValueError(f"{role}, {text[:40]!r}, is not a number. Write one such as -1.5, 2e-3, 1/3 or pi/4")
 
 
