@@ -7,6 +7,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+import networkx as nx
 import pytest
 import setuptools
 
@@ -45,6 +46,18 @@ def test_imports_point_one_way(folder, allowed):
     ours = [(m, name) for m in inside for name in imported_modules(m) if name.startswith(("symnet", "bench", "tests"))]
     assert ours and not [(module, name) for module, name in ours if not name.startswith(allowed)]
     assert not [module for module in inside if f"from symnet.{folder}" in SOURCES[module].read_text()]
+
+
+def test_there_is_no_import_circle():
+    imports = nx.DiGraph()
+    for module in SOURCES:
+        for name in imported_modules(module):
+            # `from a import b` names the module a.b if there is one, and else a.
+            homes = (f"{stem}{suffix}" for stem in (name, name.rpartition(".")[0]) for suffix in ("", ".__init__"))
+            if (home := next((home for home in homes if home in SOURCES), None)) and home != module:
+                imports.add_edge(module, home)
+    assert imports.has_edge("symnet.module", "symnet.compiler.compiled")
+    assert not [circle for circle in nx.strongly_connected_components(imports) if len(circle) > 1]
 
 
 def test_only_its_own_file_touches_the_private_names_of_the_module():
