@@ -37,7 +37,8 @@ def collect_repeats(graph: Graph) -> Graph:
         # √x·√x is not x where x is negative.
         if len(operands) > _LONG and all(kind is int for _, _, kind in operands):
             counted = Counter(reversed(operands))
-            if 2 * len(counted) <= len(operands):
+            # In x·y·x·y·…, the powers may overflow where the running product does not.
+            if len(counted) <= (len(operands) // 2 if last.op == "sum" else 1):
                 counts[last] = counted
     if not counts:
         return graph
