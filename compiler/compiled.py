@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from symnet.trained_ops.library import Library
 
+from . import solvers  # noqa: F401 (a loaded formula may name them)
 from .frontend.exporter import Values, arrange, export_nodes
 from .ir.formula import Formula, TunedNode
 from .ir.graph import Graph

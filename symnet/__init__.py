@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from symnet.inspection.explain.analysis import explain
     from symnet.inspection.verify.check import verify
     from symnet.polynomial.solver import real_roots, roots
+    from symnet.solvers.failures import why_nan
     from symnet.storage import load, save
     from symnet.trained_ops.training.new_operator import train_op
 
@@ -34,6 +35,7 @@ __all__ = [
     "to_dag",
     "train_op",
     "verify",
+    "why_nan",
 ]
 
 # Exports load on first use, so that `symnet --help` does not wait for torch.
@@ -50,6 +52,7 @@ _HOMES = {
     "to_dag": "api",
     "train_op": "trained_ops.training.new_operator",
     "verify": "inspection.verify.check",
+    "why_nan": "solvers.failures",
 }
 
 

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import sympy
 from sympy.core.operations import LatticeOp
+from sympy.core.parameters import global_parameters
 
 from symnet.trained_ops.library import MEANINGS
 
 from ..ir.attributes import UnitCall
+from ..ir.body import Problem
 from ..ir.formula import Formula, Layout
 from ..ir.graph import Graph, Node, Number
 from ..ir.record import OPERATORS
@@ -60,6 +62,20 @@ def _unit(call: UnitCall, args: Sequence[Any], values: Values) -> sympy.Expr:
     return sympy.Add(*(w * arg for arg, w in zip(args, learned, strict=True)))
 
 
+def _solver(formula: Formula, node: Node, args: Sequence[Any], values: Values) -> tuple[Any, ...]:
+    problem, rule = node.attr, OPERATORS[node.op].meaning
+    assert rule is not None
+    operands, captured = problem.split(args)
+    graph = problem.body.graph
+    # A bound variable is renamed where it would capture a free one.
+    taken = {symbol for value in captured for symbol in value.free_symbols}
+    bound = [variable.as_dummy() if variable in taken else variable for variable in problem.variables]
+    evaluate = global_parameters.evaluate
+    expressions = export_nodes(formula, graph, values, evaluate=evaluate, arguments=(*bound, *captured))
+    with sympy.evaluate(True):
+        return *rule(problem, operands, bound, [expressions[output] for output in graph.outputs]), sympy.S.Zero
+
+
 def meaning(formula: Formula, node: Node, args: Sequence[Any], values: Values) -> Any:
     """What `node` computes from the SymPy expressions `args`; a tuple where it has several results.
 
@@ -72,7 +88,8 @@ def meaning(formula: Formula, node: Node, args: Sequence[Any], values: Values) -
     if operator.reads_tensor:
         kind, slot, index = (attr.kind, attr.slot, tuple(args)) if args else (op, attr.slot, attr.entry)
         if kind == "parameter" and slot in values.parameters:
-            return values.parameters[slot][index] if index else values.parameters[slot]
+            with sympy.evaluate(True):
+                return values.parameters[slot][index] if index else values.parameters[slot]
         return formula.slot(kind, slot).element(index)
     if op == "function":
         return _function(formula.functions[attr.slot].names, attr.output, attr.orders, args)
@@ -81,6 +98,8 @@ def meaning(formula: Formula, node: Node, args: Sequence[Any], values: Values) -
         return tuple(_function(names, output, orders, args) for output, orders in attr.requests)
     if op == "unit":
         return _unit(attr, args, values)
+    if type(attr) is Problem:
+        return _solver(formula, node, args, values)
     return (operator.meaning or operator.sympy)(*args, *(() if attr is None else (attr,)))
 
 
@@ -124,15 +143,17 @@ def _graft(template: Any, operands: Mapping[Any, Any]) -> Any:
     return grafted
 
 
-def export_nodes(formula: Formula, graph: Graph, values: Values, *, evaluate: bool = True) -> dict[Node, Any]:
-    """An expression for each node of `graph`, which is the formula's or one derived from it."""
+def export_nodes(
+    formula: Formula, graph: Graph, values: Values, *, evaluate: bool = True, arguments: Sequence[Any] = ()
+) -> dict[Node, Any]:
+    """An expression for each node of `graph`, which is the formula's or one derived from it, or a body."""
     expressions: dict[Node, Any] = {}
     fits = _fits_evaluation(graph)
     with sympy.evaluate(evaluate and fits):
         for node in graph.ordered():
             args = [expressions[arg] for arg in node.args]
-            expression = None
-            if fits or node.op in ("item", "gather") or not args:
+            expression = arguments[node.attr] if node.op == "argument" else None
+            if expression is None and (fits or node.op in ("item", "gather") or not args):
                 # SymPy raises where the module gives NaN, as for Max(nan, x) and Mod(x, 0).
                 with contextlib.suppress(ArithmeticError, TypeError, ValueError):
                     expression = meaning(formula, node, args, values)

@@ -13,6 +13,7 @@ from sympy.tensor.array.expressions import ArrayElement, ArraySymbol
 from symnet.errors import SymnetTypeError, SymnetValueError
 
 from ..ir.attributes import Element, Table
+from ..ir.body import every_node
 from ..ir.formula import Slot
 from ..ir.graph import Graph, Node
 from .naming import head, is_small, name_of, natural_order
@@ -115,7 +116,7 @@ class Leaves:
 
     def read(self) -> list[Any]:
         """The leaves that the graph's outputs need."""
-        nodes = (node for node in self.graph.ordered() if node.op in ("symbol", "gather"))
+        nodes = (node for node in every_node(self.graph) if node.op in ("symbol", "gather"))
         return [self.met[number] for number in sorted({node.attr.slot for node in nodes})]
 
     def may_be_opaque(self, func: Any) -> bool:

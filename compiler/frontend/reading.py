@@ -8,11 +8,13 @@ import sympy
 
 from symnet.errors import SymnetValueError
 
+from .. import solvers
 from ..ir.attributes import Element, Table
+from ..ir.body import map_bodies
 from ..ir.formula import Formula, Layout, Slot
 from ..ir.graph import Graph, Node
 from ..lower.passes.constant_folding import holds_non_real_constant
-from . import calculus, definitions, fallback, matrices, objects, polar, scalars, sets
+from . import calculus, definitions, fallback, matrices, objects, polar, scalars, sets, sums
 from .floats import float_constant
 from .importer import SYMPY_FAILURES, Importer, Scope
 from .leaves import Leaves, Place, declared_inputs, listing
@@ -22,7 +24,7 @@ from .structure import lay_out
 from .supplied import SuppliedFunctions
 
 # Importing these registers their handlers.
-_HANDLER_MODULES = (scalars, calculus, matrices, sets, polar, definitions, objects, fallback)
+_HANDLER_MODULES = (solvers, sums, scalars, calculus, matrices, sets, polar, definitions, objects, fallback)
 
 
 class Imported(NamedTuple):
@@ -60,7 +62,8 @@ def read_formula(
         return importer, layout
 
     importer, layout = imported(is_complex=is_complex)
-    if importer.tangents and not is_complex and holds_non_real_constant(importer.graph):
+    depends_on_domain = importer.tangents or "Product" in importer.graph.ops
+    if depends_on_domain and not is_complex and holds_non_real_constant(importer.graph):
         # The derivatives of Abs, re and their kin depend on the domain, which a later constant has settled.
         importer, layout = imported(is_complex=True)
     leaves, supplied = importer.leaves, importer.functions
@@ -90,7 +93,10 @@ def read_formula(
             return args[0].call("live_power", args[1])
         return None
 
-    graph = importer.graph.rewrite(bind)
+    def bound(graph: Graph) -> Graph:
+        return map_bodies(graph, bound).rewrite(bind)
+
+    graph = bound(importer.graph)
     formula = Formula(graph, layout, tuple(input_slots), tuple(parameter_slots), tuple(supplied.slots))
     return Imported(formula, [float(floats[number]) for number in trained], supplied.callables)
 

@@ -6,7 +6,10 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from .graph import Node, substitute, walk
+from symnet.errors import UnsupportedError
+
+from .body import every_node
+from .graph import Graph, Node, substitute, walk
 from .record import OPERATORS, UNAVAILABLE, Partial, no_derivative
 
 
@@ -89,6 +92,14 @@ def _slopes(node: Node, wanted: Sequence[object]) -> Iterable[tuple[int, Node]]:
 
 def _tangent(node: Node, tangents: Sequence[Node | None], is_complex: bool) -> Node | None:
     record = OPERATORS[node.op]
+    if record.tangents:
+        if is_complex and any(OPERATORS[inner.op].complex_tangent for inner in every_node(*node.attr.graphs)):
+            raise UnsupportedError(
+                f"this {node.op} holds a function that is not holomorphic, so it has no symbolic derivative in the "
+                "complex domain. Take the gradient with autograd"
+            )
+        (results,) = record.tangents(node, [tangents])
+        return node.graph.call("tuple", *(result or 0 for result in results))
     if rule := (is_complex and record.complex_tangent) or record.tangent:
         return rule(node, tangents)
     terms = [_Gated.of(change).times(slope) for i, slope in _slopes(node, tangents) if (change := tangents[i])]
@@ -129,6 +140,22 @@ def push_forward(
     return [tangents[root] for root in roots]
 
 
+def inline_with_tangents(
+    closed: Graph, args: Sequence[Node], tangents: Sequence[Node | None]
+) -> tuple[list[Node], list[Node | None]]:
+    """Forward mode through a closed graph: its outputs at `args`, and their tangents, in the arguments' graph."""
+    values: dict[Node, Node] = {}
+    changes: dict[Node, Node | None] = {}
+    for node in closed.ordered():
+        if node.op == "argument":
+            values[node], changes[node] = args[node.attr], tangents[node.attr]
+            continue
+        values[node] = args[0].graph.rebuild(node, tuple(values[arg] for arg in node.args))
+        given = [changes[arg] for arg in node.args]
+        changes[node] = _tangent(values[node], given, False) if any(given) else None
+    return [values[output] for output in closed.outputs], [changes[output] for output in closed.outputs]
+
+
 def dependents(nodes: Iterable[Node], variables: Collection[Node]) -> set[Node]:
     """Those of `nodes`, each of which follows its arguments, that a gradient passes through to reach `variables`."""
     varying: set[Node] = set()
@@ -158,6 +185,12 @@ def pull_back(seeds: Sequence[tuple[Node, Node]], variables: Collection[Node]) -
             gradients[node] = _total(terms[node]).whole()
         elif node.args and OPERATORS[node.args[0].op].several_results:
             items[node.args[0]].append((node, _total(terms[node])))
+        elif rule := OPERATORS[node.op].tangents:
+            one, wanted = node.graph.constant(1), [i for i, arg in enumerate(node.args) if arg in varying]
+            directions = [[one if i == position else None for i in range(len(node.args))] for position in wanted]
+            for position, slopes in zip(wanted, rule(node, directions), strict=True):
+                if found := [change.times(slope) for item, change in items[node] if (slope := slopes[item.attr])]:
+                    terms[node.args[position]] += found
         else:
             changes = items.get(node) or [(node, _total(terms[node]))]
             for position, slope in _slopes(node, [arg in varying for arg in node.args]):

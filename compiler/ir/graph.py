@@ -207,8 +207,10 @@ class Graph:
         return graph
 
     def unit_calls(self) -> set[UnitCall]:
-        """The distinct ways in which units are called."""
-        return {node.attr for node in self.ordered() if type(node.attr) is UnitCall}
+        """The distinct ways in which units are called, in loops too."""
+        calls = {node.attr for node in self.ordered() if type(node.attr) is UnitCall}
+        bodies = (body for node in self.ordered() for body in getattr(node.attr, "graphs", ()))
+        return calls.union(*map(Graph.unit_calls, bodies))
 
     def library_units(self) -> set[str]:
         """The names of the library's units that are called."""

@@ -6,6 +6,7 @@ from symnet.errors import LimitError
 
 MAX_NODES = 1_000_000
 MAX_DIGITS = 10_000
+MAX_TERMS = 100_000_000
 _TOO_LONG = 10**MAX_DIGITS
 MAX_BITS = _TOO_LONG.bit_length()
 

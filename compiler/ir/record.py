@@ -15,6 +15,7 @@ UNAVAILABLE: Literal["unavailable"] = "unavailable"
 VARIADIC = -1
 Partial: TypeAlias = "Operand | Literal['unavailable'] | None"
 TangentRule: TypeAlias = Callable[[Node, Sequence[Node | None]], Node | None]
+TangentsRule: TypeAlias = Callable[[Node, Sequence[Sequence[Node | None]]], Sequence[Sequence[Node | None]]]
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,9 @@ class Operator:
     fixed_arguments: tuple[int, ...] = ()
     # (node, its arguments' tangents) -> its tangent, where partial derivatives will not do.
     tangent: TangentRule | None = None
-    # The same for the complex domain, where the operator is not holomorphic.
+    # For several results: (node, its arguments' tangents in each of some directions) -> its results' in each.
+    tangents: TangentsRule | None = None
+    # `tangent` for the complex domain, where the operator is not holomorphic.
     complex_tangent: TangentRule | None = None
     # Pairs -> Pair, or a condition. Default: `expand`, else NaN unless the arguments are real.
     complex: Callable[..., Any] | None = None
@@ -72,13 +75,21 @@ class Operator:
     may_alias: bool = False
     # It gives a tuple, whose parts `item` nodes take.
     several_results: bool = False
+    # Its `attr` holds closed graphs, and has `graphs`, `mapped` and `results`.
+    has_body: bool = False
+    # For a solver: its node -> its values and then its status, from loops and other operators.
+    build: Callable[[Node], Sequence[Operand]] | None = None
+    # Why a solver fails, for each status from 1 up.
+    failures: tuple[str, ...] = ()
+    # A solver has a value for each output of its body, and is linear in it, so a complex body is two real ones.
+    is_linear: bool = False
     # In the complex domain it is given complex tensors, not pairs of real ones.
     takes_complex_tensors: bool = False
     # It is no function of its arguments that users call by name: a leaf, a sum, a product, a call.
     is_structural: bool = False
     # It is a sum or a product, which the units compute.
     is_arithmetic: bool = False
-    # It reads an input, a parameter or a tuned unit's weights.
+    # It reads an input, a parameter, a tuned unit's weights, or an argument of its body.
     reads_tensor: bool = False
     # Whether the result is a truth value, and how many leading arguments are.
     is_condition: bool = False

@@ -1,7 +1,7 @@
 """The passes from a formula to its graph of units, in order."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from symnet.trained_ops.library import Library
@@ -17,6 +17,8 @@ from .passes.constant_folding import fold_constants
 from .passes.decomposition import decompose
 from .passes.expansion import expand_composites
 from .passes.masking import mask_branches
+from .passes.repeated_terms import collect_repeats
+from .passes.solvers import lower_solvers
 from .passes.tuning import TunedNode, open_tuned, tune
 
 
@@ -44,22 +46,40 @@ def _open_tuned(graph: Graph, node: Node, args: tuple[Node, ...]) -> Node | None
 
 def lower(formula: Formula, settings: Settings, library: Library, *, exact: bool, live_units: bool = False) -> Lowered:
     """Identities and regrouping hold only for `exact` units. `live_units` are unfrozen, and take gradients."""
-    regroup = settings.rewrite and exact
     graph, tuned = tune(formula.graph, is_complex=settings.is_complex) if settings.tuned else (formula.graph, {})
+    return Lowered(_passes(graph, formula, settings, library, exact=exact, live_units=live_units), tuned)
+
+
+def _passes(
+    graph: Graph,
+    formula: Formula,
+    settings: Settings,
+    library: Library,
+    *,
+    exact: bool,
+    live_units: bool,
+    in_subroutine: bool = False,
+) -> Graph:
+    regroup = settings.rewrite and exact
+    graph = collect_repeats(graph) if regroup else graph
     graph = fold_constants(graph, is_complex=settings.is_complex, regroup=regroup)
     graph = gather_calls(graph)
     if regroup:
         find_real = functools.partial(real_nodes, formula=formula, complex_parameters=settings.complex_parameters)
         graph = apply_identities(graph, find_real if settings.is_complex else None)
     if settings.is_complex:
-        graph = graph.rewrite(_open_tuned) if tuned else graph
+        graph = graph.rewrite(_open_tuned) if settings.tuned else graph
         graph = expand_composites(graph, keep_complex_forms=True)
         graph = split_complex(graph, formula, settings.complex_parameters)
     graph = lift_clamps(graph)
     graph = expand_composites(graph)
     graph = fold_constants(graph, is_complex=False, regroup=False)
+    real = replace(settings, is_complex=False)
+    lower_body = functools.partial(
+        _passes, formula=formula, settings=real, library=library, exact=exact, live_units=live_units
+    )
+    graph = lower_solvers(graph, lower_body, in_subroutine=in_subroutine)
     if regroup:
         graph = absorb_negations(share_pairs(graph))
     graph = decompose(graph, library)
-    graph = mask_branches(graph, live_units=live_units)
-    return Lowered(graph, tuned)
+    return mask_branches(graph, live_units=live_units)

@@ -92,6 +92,15 @@ def _function_partials(node: Node, *args: Node) -> list[Partial]:
     return [node.graph.add(node.op, args, node.attr._replace(orders=higher)) for higher in raised]
 
 
+def _item_tangent(node: Node, tangents: Sequence[Node | None]) -> Node | None:
+    (results,) = tangents
+    assert results is not None
+    if results.op != "tuple":
+        return node.graph.rebuild(node, (results,))
+    tangent: Node = results.args[node.attr]
+    return None if tangent.is_number(0) else tangent
+
+
 def _unit_is_nonnegative(node: Node, known: Sequence[bool]) -> bool:
     call = node.attr
     if not call.multiplicative:
@@ -154,7 +163,7 @@ _structural(
     attribute=int,
     meaning=lambda results, position: results[position],
     kernel=lambda results, position: results[position],
-    tangent=lambda node, tangents: node.graph.rebuild(node, tuple(tangents)),
+    tangent=_item_tangent,
     may_alias=True,
 )
 _structural("unit", arity=VARIADIC, attribute=UnitCall, sign_rule=_unit_is_nonnegative, kind="unit")

@@ -20,6 +20,7 @@ from torch.nn import Module, Parameter
 from torch.nn.modules import module as _module
 
 _PLAIN_TYPES = (Tensor, Parameter)
+_RECORDERS = (torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY)
 transforms_active = _are_functorch_transforms_active
 below_autograd = _AutoDispatchBelowAutograd
 forward_mode_enabled = forward_ad._set_fwd_grad_enabled
@@ -58,6 +59,18 @@ def is_eager(like: Tensor) -> bool:
         and not _are_functorch_transforms_active()
         and not _is_tracing()
     )
+
+
+def is_recorded() -> bool:
+    """Whether a tracer is writing down this call's operations, to repeat them on other values."""
+    return bool(torch.compiler.is_exporting() or _is_tracing() or any(map(torch._C._get_dispatch_mode, _RECORDERS)))
+
+
+def physical(x: Tensor) -> Tensor:
+    """`x` outside all of `torch.func`'s transforms, with an axis more for each `vmap`."""
+    while torch._C._functorch.is_functorch_wrapped_tensor(x):
+        x = torch._C._functorch.get_unwrapped(x)
+    return x
 
 
 def may_branch_on(x: Tensor) -> bool:

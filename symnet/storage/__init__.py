@@ -17,7 +17,7 @@ from symnet.compiler.targets.selection import BACKENDS
 from symnet.errors import DamagedFileError, LimitError, SymnetError, SymnetTypeError, SymnetValueError
 from symnet.module import Net
 from symnet.storage.container import read_container, write_container
-from symnet.storage.records import formula_from, formula_record
+from symnet.storage.records import format_for, formula_from, formula_record
 from symnet.trained_ops import library
 from symnet.trained_ops.descriptions import require
 from symnet.trained_ops.trained_op import TrainedOp
@@ -56,7 +56,7 @@ def save(net: Net, path: str | os.PathLike[str]) -> None:
     for slot, function in enumerate(net.functions.values()):
         if isinstance(function, nn.Module):
             tensors |= function.state_dict(prefix=f"functions.{slot}.")
-    write_container(path, description, tensors)
+    write_container(path, description, tensors, format_for(net.compiled.formula))
 
 
 def load(path: str | os.PathLike[str], *, functions: Mapping[Any, Any] | None = None) -> Net:

@@ -15,7 +15,8 @@ from torch import Tensor
 from symnet.errors import DamagedFileError, FileAccessError, MissingFileError, SymnetTypeError, SymnetValueError
 from symnet.trained_ops.files import replacing
 
-FORMAT = 1
+# The newest that can be read. A file has the oldest format that can hold it.
+FORMAT = 2
 _DESCRIPTION = "description"
 # safetensors has no complex128, so a complex tensor is stored as pairs under a name with this prefix.
 _COMPLEX = "complex:"
@@ -40,7 +41,9 @@ def _checksum(content: bytes) -> tuple[slice, bytes]:
     ).hexdigest().encode()
 
 
-def write_container(path: str | os.PathLike[str], description: Any, tensors: Mapping[str, Tensor]) -> None:
+def write_container(
+    path: str | os.PathLike[str], description: Any, tensors: Mapping[str, Tensor], version: int = 1
+) -> None:
     text = json.dumps(description, separators=(",", ":")).encode()
     stored = {_DESCRIPTION: torch.frombuffer(bytearray(text), dtype=torch.uint8)}
     for name, tensor in tensors.items():
@@ -48,7 +51,7 @@ def write_container(path: str | os.PathLike[str], description: Any, tensors: Map
             raise SymnetValueError(f"{name} holds no tensor values to save. Load or make the module's weights first")
         copy = tensor.detach().to("cpu", copy=True).contiguous()
         stored[_COMPLEX * copy.is_complex() + name] = torch.view_as_real(copy) if copy.is_complex() else copy
-    content = safetensors.torch.save(stored, {"symnet_format": str(FORMAT), "sha256": _BLANK_CHECKSUM})
+    content = safetensors.torch.save(stored, {"symnet_format": str(version), "sha256": _BLANK_CHECKSUM})
     place, checksum = _checksum(content)
     with replacing(_path(path)) as scratch:
         scratch.write_bytes(content[: place.start] + checksum + content[place.stop :])

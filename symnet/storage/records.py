@@ -7,6 +7,7 @@ from typing import Any
 import sympy
 
 from symnet.compiler.frontend.structure import DEEPEST_NESTING
+from symnet.compiler.ir.body import Body, Loop, Problem
 from symnet.compiler.ir.formula import Formula, FunctionSlot, Layout, Slot, TunedNode
 from symnet.compiler.ir.graph import Graph, Node
 from symnet.compiler.ir.limits import check_nodes
@@ -15,13 +16,36 @@ from symnet.compiler.operators.linear_algebra import System
 from symnet.storage.values import decode, encode
 from symnet.trained_ops.descriptions import require
 
+# What came after format 1, besides the operators with a body.
+_NEWER_OPS = ("lookup", "+", "-")
+_DEEPEST_BODY = 32
+
+
+def format_for(formula: Formula) -> int:
+    is_newer = any(OPERATORS[node.op].has_body or node.op in _NEWER_OPS for node in formula.graph.ordered())
+    return 2 if is_newer else 1
+
+
+def _attribute_record(node: Node) -> Any:
+    if not OPERATORS[node.op].has_body:
+        return encode(node.attr)
+    return [
+        {"arity": field.arity} | _graph_record(field.graph) if isinstance(field, Body) else encode(field)
+        for field in node.attr
+    ]
+
+
+def _graph_record(graph: Graph) -> dict[str, Any]:
+    numbers = {node: number for number, node in enumerate(graph.ordered())}
+    return {
+        "nodes": [[node.op, [numbers[arg] for arg in node.args], _attribute_record(node)] for node in numbers],
+        "outputs": [numbers[output] for output in graph.outputs],
+    }
+
 
 def formula_record(formula: Formula) -> dict[str, Any]:
-    nodes = formula.graph.ordered()
-    numbers = {node: number for number, node in enumerate(nodes)}
     return {
-        "nodes": [[node.op, [numbers[arg] for arg in node.args], encode(node.attr)] for node in nodes],
-        "outputs": [numbers[output] for output in formula.graph.outputs],
+        **_graph_record(formula.graph),
         "layout": encode(formula.layout),
         "inputs": encode(formula.inputs),
         "parameters": encode(formula.parameters),
@@ -65,11 +89,28 @@ def _layout(fields: Any, start: int, depth: int = 0) -> tuple[Layout, int]:
     return Layout(kind, start, shape, tuple(parts), keys), end
 
 
-def _is_sound(formula: Formula, op: str, args: tuple[Node, ...], attr: Any) -> bool:
+def _is_sound(formula: Formula, op: str, args: tuple[Node, ...], attr: Any, arity: int | None) -> bool:
+    """`arity` is that of the body in which the node stands, if it does."""
     if op == "item":
-        return len(args) == 1 and args[0].op == "solve" and _are_counts([attr], [math.prod(args[0].attr)])
-    if any(arg.op == "solve" for arg in args):
+        if len(args) != 1 or not OPERATORS[args[0].op].several_results:
+            return False
+        source = args[0].attr
+        return _are_counts([attr], [math.prod(source) if args[0].op == "solve" else source.results])
+    if any(OPERATORS[arg.op].several_results for arg in args):
         return False
+    if op == "argument":
+        return not args and _are_counts([attr], [arity or 0])
+    if arity is not None and op in ("input", "parameter", "weight"):
+        return False
+    if op in _NEWER_OPS:
+        is_table = isinstance(attr, bytes) and len(attr) > 0 and len(attr) % 8 == 0
+        return len(args) == OPERATORS[op].arity and (is_table if op == "lookup" else attr is None)
+    if isinstance(attr, Loop):
+        fits = len(args) == 1 + attr.body.arity and len(attr.body.graph.outputs) == 1 + attr.carried
+        return fits and _are_counts([attr.carried], [len(args)])
+    if isinstance(attr, Problem):
+        is_named = all(isinstance(variable, sympy.Symbol) for variable in attr.variables)
+        return is_named and _are_counts([attr.results]) and 0 <= attr.body.arity - len(attr.variables) <= len(args)
     if op in ("constant", "number", "truth"):
         is_named = isinstance(attr, sympy.Atom) and attr.is_number
         return not args and {"constant": _is_number(attr), "number": is_named, "truth": type(attr) is bool}[op]
@@ -97,22 +138,34 @@ def _is_sound(formula: Formula, op: str, args: tuple[Node, ...], attr: Any) -> b
     return not OPERATORS[op].is_structural and attr is None and len(args) == OPERATORS[op].arity
 
 
-def formula_from(record: Any) -> Formula:
+def _read_graph(formula: Formula, graph: Graph, record: Any, arity: int | None = None, depth: int = 0) -> Graph:
+    def field(stored: Any) -> Any:
+        if not (isinstance(stored, dict) and "nodes" in stored):
+            return decode(stored)
+        require(depth < _DEEPEST_BODY and _are_counts([stored["arity"]]), "a body is malformed")
+        return Body(_read_graph(formula, Graph(), stored, stored["arity"], depth + 1), stored["arity"])
+
     check_nodes(len(record["nodes"]))
+    nodes: list[Node] = []
+    for op, numbers, stored in record["nodes"]:
+        require(_are_counts(numbers), "a node's arguments are malformed")
+        args = tuple(nodes[number] for number in numbers)
+        attr = tuple(map(field, stored)) if OPERATORS[op].has_body else decode(stored)
+        kind = OPERATORS[op].attribute
+        attr = kind(*attr) if hasattr(kind, "_fields") else attr
+        require(_is_sound(formula, op, args, attr, arity), f"node {len(nodes)} is malformed")
+        nodes.append(graph.add(op, args, attr))
+    require(_are_counts(record["outputs"]), "the outputs are malformed")
+    graph.outputs = tuple(nodes[number] for number in record["outputs"])
+    return graph
+
+
+def formula_from(record: Any) -> Formula:
     layout, count = _layout(decode(record["layout"]), 0)
     functions = tuple(FunctionSlot(names, bool(stacked)) for names, stacked in decode(record["functions"]))
     require(all(isinstance(name, str) for slot in functions for name in slot.names), "a function's name is not text")
     inputs, parameters = (tuple(_slot(*slot) for slot in decode(record[kind])) for kind in ("inputs", "parameters"))
     weights = tuple((name, TunedNode(*place)) for name, place in decode(record.get("weights", [])))
     formula = Formula(Graph(), layout, inputs, parameters, functions, weights)
-    nodes: list[Node] = []
-    for op, numbers, stored in record["nodes"]:
-        require(_are_counts(numbers), "a node's arguments are malformed")
-        args, attr = tuple(nodes[number] for number in numbers), decode(stored)
-        kind = OPERATORS[op].attribute
-        attr = kind(*attr) if hasattr(kind, "_fields") else attr
-        require(_is_sound(formula, op, args, attr), f"node {len(nodes)} is malformed")
-        nodes.append(formula.graph.add(op, args, attr))
-    require(_are_counts(record["outputs"]) and len(record["outputs"]) == count, "the outputs do not fit the layout")
-    formula.graph.outputs = tuple(nodes[number] for number in record["outputs"])
+    require(len(_read_graph(formula, formula.graph, record).outputs) == count, "the outputs do not fit the layout")
     return formula

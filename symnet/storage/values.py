@@ -1,5 +1,6 @@
 """Numbers, names and SymPy leaves as JSON data. Reading builds only what is listed here, and evaluates nothing."""
 
+import base64
 from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
@@ -46,6 +47,8 @@ def encode(value: Any) -> Any:
         return [encode(item) for item in value]
     if isinstance(value, int):
         return value if abs(value) < 2**53 else {"int": [hex(value)]}
+    if isinstance(value, bytes):
+        return {"bytes": [base64.b64encode(value).decode()]}
     if isinstance(value, Fraction):
         return {"fraction": [encode(value.numerator), encode(value.denominator)]}
     if isinstance(value, float):
@@ -123,6 +126,7 @@ def _indexed_base(label: Any, shape: Any, facts: Any) -> sympy.Basic:
 
 _DECODERS: dict[str, Callable[..., Any]] = {
     "int": _big_int,
+    "bytes": base64.b64decode,
     "fraction": lambda p, q: Fraction(_whole(p), _whole(q)),
     "float": float.fromhex,
     "Rational": lambda p, q: sympy.Rational(_whole(p), _whole(q)),

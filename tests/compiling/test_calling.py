@@ -167,7 +167,6 @@ def test_a_bad_call_names_its_cause(backend, call, kind, message):
         (sp.mathieuc(x, y, k), {}, "mathieuc is not supported.*functions="),
         (sp.Integral(sp.sin(x), x), {}, r"Integral.*\.doit\(\)"),
         (sp.sin(x).series(x, 0, 4), {}, r"\.removeO\(\)"),
-        (sp.Sum(x**k, (k, 0, y)), {}, r"whole number.*\.doit\(\)"),
         (sp.Sum(x**k, (k, 0, sp.oo)), {}, r"\.doit\(\)"),
         (object(), {}, "cannot compile a object"),
         ("sin((x, y))", {}, "list"),

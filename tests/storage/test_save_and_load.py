@@ -127,7 +127,7 @@ def test_files_of_other_kinds(folder, monkeypatch):
         with pytest.raises(symnet.SymnetError, match=message):
             symnet.load(path)
     with monkeypatch.context() as patch:
-        patch.setattr(container, "FORMAT", 2)
+        patch.setattr(symnet.storage, "format_for", lambda formula: container.FORMAT + 1)
         symnet.save(symnet.compile(x), folder / "newer")
     with pytest.raises(symnet.SymnetError, match=r"newer.*Upgrade"):
         symnet.load(folder / "newer")

@@ -1,14 +1,18 @@
 """A complex graph becomes a real one, with a pair of nodes for each value."""
 
 import functools
+import math
 import operator
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from ...ir.body import close, items, variables
 from ...ir.formula import Formula
 from ...ir.graph import Graph, Node
 from ...ir.record import OPERATORS
-from ...operators.pair import Pair, choose, joined, split
+from ...operators.pair import Pair, choose, is_zero, joined, split
+from .constant_folding import fold_constants
+from .expansion import expand_composites
 from .nonnegative import Nonnegative
 
 
@@ -19,8 +23,8 @@ class _Splitter:
         self.complex_parameters = complex_parameters
         self.nonnegative = Nonnegative(self.graph)
 
-    def translate(self, node: Node, args: Sequence[Any]) -> Pair | Node:
-        """A Pair; or a node, for a condition and for several results."""
+    def translate(self, node: Node, args: Sequence[Any]) -> Any:
+        """A Pair; a node, for a condition and for several results; or for a solver, a list of Pairs."""
         op, record, graph = node.op, OPERATORS[node.op], self.graph
         if op == "constant":
             value = node.attr
@@ -37,6 +41,12 @@ class _Splitter:
             return choose(*args)
         if op == "truth" or record.conditions:
             return graph.rebuild(node, tuple(args))
+        if record.has_body:
+            return self._solver(node, args)
+        if op == "item" and isinstance(args[0], list):
+            return args[0][node.attr]
+        if op == "lookup":
+            return Pair(graph.rebuild(node, (args[0].re,)))
         if record.takes_complex_tensors:
             whole = graph.rebuild(node, tuple(map(joined, args)))
             if record.several_results:
@@ -48,6 +58,32 @@ class _Splitter:
             return Pair(graph.rebuild(node, tuple(arg.re for arg in args)))
         result: Pair | Node = args[0].call(op, *args[1:])
         return result
+
+    def _solver(self, node: Node, args: Sequence[Pair]) -> list[Pair]:
+        """A sum or an integral may have a complex body. All else has to be real, or the result is NaN."""
+        if not OPERATORS[node.op].is_linear:
+            real, results = args, [*map(Pair, items(self.graph.rebuild(node, tuple(arg.re for arg in args))))]
+        else:
+            problem = node.attr
+            real, captured = problem.split(args)
+            bound = variables(self.graph, len(problem.variables))
+            given, values = [*map(Pair, bound), *captured], {}
+            folded = fold_constants(problem.body.graph, is_complex=True, regroup=False)
+            graph = expand_composites(folded, keep_complex_forms=True)
+            for inner in graph.ordered():
+                is_argument = inner.op == "argument"
+                values[inner] = (
+                    given[inner.attr] if is_argument else self.translate(inner, [*map(values.get, inner.args)])
+                )
+            pairs = [values[output] for output in graph.outputs]
+            body, outside = close([part for pair in pairs for part in pair.parts if part], bound)
+            problem = problem._replace(body=body, results=len(body.graph.outputs) + 1)
+            parts = iter(items(self.graph.add(node.op, (*(arg.re for arg in real), *outside), problem)))
+            results = [*(Pair(*(part and next(parts) for part in pair.parts)) for pair in pairs), Pair(next(parts))]
+        for arg in real:
+            if not arg.is_real:
+                results = [choose(is_zero(arg.im), result, Pair(self.graph.constant(math.nan))) for result in results]
+        return results
 
     def _leaf(self, leaf: Node) -> Pair:
         kind, slot = leaf.attr if leaf.op == "gather" else (leaf.op, leaf.attr[0])

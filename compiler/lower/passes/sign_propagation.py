@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from ...ir.body import map_bodies
 from ...ir.graph import Graph, Node
 from .nonnegative import Nonnegative
 
@@ -72,6 +73,7 @@ class _Propagator:
 
 
 def insert_signs(graph: Graph) -> Graph:
+    graph = map_bodies(graph, insert_signs)
     propagator = _Propagator(graph)
     for node in graph.ordered():
         propagator.visit(node)

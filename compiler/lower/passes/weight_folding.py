@@ -1,5 +1,6 @@
 """For fusing: each unit's read-out weights are folded into plain sums and products."""
 
+import functools
 from collections.abc import Mapping, Sequence
 
 from symnet.trained_ops.library import Library
@@ -7,6 +8,7 @@ from symnet.trained_ops.readout import LayerReadout
 from symnet.trained_ops.trained_op import OpReadout
 
 from ...ir.attributes import UnitCall
+from ...ir.body import map_bodies
 from ...ir.graph import Graph, Node, Number
 from .expansion import expand_composites
 from .sign_propagation import insert_signs
@@ -78,6 +80,7 @@ def signs_cancel(call: UnitCall, exponents: Sequence[float] | None) -> bool:
 
 def fold_weights(graph: Graph, library: Library, trained_ops: Mapping[int, OpReadout]) -> Graph:
     """`graph`, which has no sign nodes yet, with no units left. `trained_ops` are by function slot."""
+    graph = map_bodies(graph, functools.partial(fold_weights, library=library, trained_ops=trained_ops))
     readouts = {name: library[name].read_out() for name in graph.library_units()}
     if not all(call.tuned or signs_cancel(call, library[call.name].exponents) for call in graph.unit_calls()):
         graph = insert_signs(graph)

@@ -6,28 +6,21 @@ import operator
 from collections.abc import Sequence
 from fractions import Fraction
 
+from ...ir.body import map_bodies
 from ...ir.graph import Graph, Node, Number, as_float
 from ...ir.record import OPERATORS
+from ...ir.subroutine import inline_subroutines
 from ...lower.passes.decomposition import LONGEST_CHAIN
 from ...lower.passes.expansion import expand_composites
 from .elimination import eliminate
 from .routine import NoKernel
 
-# What sums and products turn into.
-_STEPS = {
-    "+": "{0} + {1}",
-    "-": "{0} - {1}",
-    "*": "{0} * {1}",
-    "/": "{0} / {1}",
-    "square root": "sqrt({0})",
-    "cube root": "cbrt({0})",
-}
 # Up to here, multiplying is about as accurate as pow().
 _HIGHEST_MULTIPLIED_POWER = 4
 
 
 def template_of(op: str) -> str:
-    template = _STEPS.get(op) or (OPERATORS[op].c if op in OPERATORS else None)
+    template = OPERATORS[op].c
     if template is None:
         raise NoKernel(op)
     return template
@@ -77,7 +70,7 @@ def _step(graph: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
         )
         numerator = _times(*above) if above else graph.constant(1.0)
         return numerator.call("/", _times(*below)) if below else numerator
-    if node.op in ("input", "truth"):
+    if node.op in ("input", "truth", "argument", "loop", "item", "lookup"):
         return None
     # An operator that only steers gradients, such as `guard`, has done its work by now.
     template = template_of(node.op)
@@ -85,4 +78,6 @@ def _step(graph: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
 
 
 def in_steps(graph: Graph) -> Graph:
+    """Besides leaves and operators with a C template, it leaves `lookup`s, and `loop`s with their `item`s."""
+    graph = map_bodies(inline_subroutines(graph), in_steps)
     return expand_composites(eliminate(eliminate(graph, "solve"), "det")).rewrite(_step)

@@ -1,17 +1,16 @@
 """A routine as C. The source holds numbers, numbered variables and the operator table's text, and no names."""
 
 import ctypes
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ...ir.graph import Node, as_float
-from ...ir.record import OPERATORS
-from .arithmetic import in_steps, template_of
+from ...ir.body import every_node
+from ...ir.graph import Node
+from .arithmetic import in_steps
 from .cache import load
-from .driver import Column, Flag, c_file, encode_plan
+from .driver import Column, Flag, c_file, encode_plan, load_driver
 from .routine import NoKernel, Routine
-from .templates import vector_form
+from .statements import Statements, leaf, type_of
 from .toolchain import processor
 
 # A compiler's time grows faster than a function's length, so a long loop body is cut into functions.
@@ -20,14 +19,15 @@ _PARAMETERS = "Unaligned *const *restrict c, V *restrict s, long i"
 _COST_OF_COLUMN = 3
 
 
-def _literal(value: float) -> str:
-    if math.isfinite(value):
-        return value.hex()
-    return '__builtin_nan("")' if math.isnan(value) else f"{'-' * (value < 0)}__builtin_inf()"
-
-
-def _type(node: Node) -> str:
-    return "M" if node.op in OPERATORS and OPERATORS[node.op].is_condition else "V"
+def _cut(steps: Sequence[Node]) -> list[list[Node]]:
+    """Parts of a function's length. A loop's results are taken at once, in the loop's own part."""
+    results = defaultdict(list)
+    for node in steps:
+        if node.op == "item":
+            results[node.args[0]].append(node)
+    groups = [[node, *results.get(node, ())] for node in steps if node.op != "item"]
+    starts = range(0, len(groups), _STEPS_PER_FUNCTION)
+    return [[node for group in groups[start : start + _STEPS_PER_FUNCTION] for node in group] for start in starts]
 
 
 class Kernel:
@@ -37,14 +37,14 @@ class Kernel:
         self.routine, self.width = routine, width
         self._graph = in_steps(routine.graph)
         nodes = self._graph.ordered()
-        if len(nodes) > most_steps:
-            raise NoKernel(f"{len(nodes):,} steps")
+        if (steps := sum(1 for _ in every_node(self._graph))) > most_steps:
+            raise NoKernel(f"{steps:,} steps")
         self.reads: list[Column] = sorted(node.attr for node in nodes if node.op == "input")
         self._read_numbers = {column: number for number, column in enumerate(self.reads)}
         self._write_numbers: dict[Node, list[int]] = defaultdict(list)
         for number, output in enumerate(self._graph.outputs, len(self.reads)):
             self._write_numbers[output].append(number)
-        self._declarations: dict[str, None] = {}
+        self._statements = Statements(width)
         self._scratch: dict[Node, int] = {}
         # The nodes that differ from row to row, with a bit for each operand that makes them.
         self._batched: dict[Node, int] = {}
@@ -61,8 +61,7 @@ class Kernel:
 
     def _source(self, steps: Sequence[Node]) -> str:
         before, inside = (
-            [chosen[start : start + _STEPS_PER_FUNCTION] for start in range(0, len(chosen), _STEPS_PER_FUNCTION)]
-            for chosen in ([node for node in steps if (node in self._batched) == looped] for looped in (False, True))
+            _cut([node for node in steps if (node in self._batched) == looped]) for looped in (False, True)
         )
         parts = [*before, *(inside or [[]])]
         # An output that is a leaf, or the same in every row, still has to be written in the loop.
@@ -83,7 +82,7 @@ class Kernel:
             (
                 f"#define T {real}\n#define I {integer}\n#define BYTES {processor().vector_bytes}",
                 c_file("vectors.h"),
-                *self._declarations,
+                *self._statements.declarations,
                 *functions,
                 "void kernel(long long vectors, Unaligned *const *restrict c, V *restrict s) {",
                 f"long i = 0; {' '.join(calls[: len(before)])}",
@@ -97,7 +96,7 @@ class Kernel:
 
         def define(node: Node, expression: str) -> str:
             names[node] = name = f"v{len(names)}"
-            lines.append(f"{_type(node)} {name} = ({_type(node)})({expression});\n")
+            lines.append(f"{type_of(node)} {name} = ({type_of(node)})({expression});\n")
             return name
 
         def name_of(node: Node) -> str:
@@ -107,30 +106,29 @@ class Kernel:
             lines.extend([f"c[{number}][i] = {name_of(node)};\n" for number in self._write_numbers.get(node, ())])
 
         for node in part:
-            form = vector_form(template_of(node.op), len(node.args), self.width)
-            self._declarations.update(dict.fromkeys(form.declarations))
-            name = define(node, form.expression.format(*map(name_of, node.args)))
+            args, name = [*map(name_of, node.args)], f"v{len(names)}"
+            statement, costs = self._statements.write(node, name, args)
+            names[node] = name
+            lines.append(statement)
             if node in self._scratch:
                 lines.append(f"s[{self._scratch[node]}] = (V){name};\n")
             if node in self._batched:
-                self.step_costs.append((self._batched[node], form.cost))
+                self.step_costs += [(self._batched[node], cost) for cost in costs]
                 write(node)
         for node in copied:
             write(node)
         return "".join(lines)
 
     def _fetch(self, node: Node) -> str:
-        if node.op == "constant":
-            return f"ALL({_literal(as_float(node.attr))})"
-        if node.op == "truth":
-            return f"(M){{0}} - {int(bool(node.attr))}"
         if node.op == "input":
             return f"c[{self._read_numbers[node.attr]}][{'i' if node in self._batched else 0}]"
-        return f"s[{self._scratch[node]}]"
+        return f"s[{self._scratch[node]}]" if node.args else leaf(node)
 
     def build(self) -> bytes:
         """Build the kernel, or take it from the cache, and give the plan that launches it."""
-        address = ctypes.cast(load(self.source).kernel, ctypes.c_void_p).value
+        library = load(self.source)
+        ctypes.c_void_p.in_dll(library, "symnet_interrupted").value = load_driver().interrupted
+        address = ctypes.cast(library.kernel, ctypes.c_void_p).value
         assert address is not None
         header = (address, self.width, processor().vector_bytes // self.width, len(self._scratch), self.cost)
         routine = self.routine

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ...ir.body import every_node
 from ...ir.formula import Formula, Layout
 from ...ir.graph import Graph, Node
 from ...ir.record import OPERATORS
@@ -16,6 +17,7 @@ from ...runtime import tensors
 from ...runtime.arguments import COMPLEX_OF, MISSING, Signature
 from ...runtime.user_functions import Invocation
 from .code_writer import CodeWriter
+from .loops import subroutine_call
 
 # From this many entries on, one `unbind` costs less in the backward pass than a `select` for each.
 _MANY_ENTRIES = 3
@@ -65,6 +67,16 @@ class _ModuleCode:
             invocation = Invocation(program.formula.functions[attr[0]], attr[1], is_complex=program.is_complex)
             function = f"getattr(self.functions, {program.function_keys[attr[0]]!r})"
             return f"{writer.refer(invocation)}({function}, like, {', '.join(args)})"
+        if node.op == "subroutine":
+            read = {
+                inner.attr: program.formula.slot(*inner.attr)
+                for inner in every_node(attr.graph)
+                if inner.op == "gather"
+            }
+            tables = {
+                key: f"({self._tensor(writer, *key)}, {slot.name!r}, {len(slot.shape)})" for key, slot in read.items()
+            }
+            return subroutine_call(writer, node, args, self, "self", tables, has_weights=program.has_weights)
         if node.op == "gather":
             name = program.formula.slot(*attr).name
             return f"{writer.refer(tensors.gather)}({self._tensor(writer, *attr)}, {name!r}, {', '.join(args)})"

@@ -1,0 +1,168 @@
+"""Closed subgraphs, which loops and solvers carry as their bodies."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import sympy
+
+from .graph import Graph, Node, walk
+from .record import OPERATORS
+
+Transform: TypeAlias = Callable[[Graph], Graph]
+
+
+def _typed(attr: Any) -> Any:
+    """Python holds 2 equal to 2.0 and 0.0 equal to -0.0; a formula does not."""
+    return tuple(map(_typed, attr)) if type(attr) is tuple else attr.hex() if type(attr) is float else attr
+
+
+class Body:
+    """A function of `arity` numbers: a graph whose `argument` leaves carry their positions. It compares by value."""
+
+    def __init__(self, graph: Graph, arity: int) -> None:
+        self.graph, self.arity = graph, arity
+        numbers = {node: number for number, node in enumerate(graph.ordered())}
+        rows = tuple((node.op, tuple(numbers[arg] for arg in node.args), _typed(node.attr)) for node in numbers)
+        self._key = arity, rows, tuple(numbers[output] for output in graph.outputs)
+        self._hash = hash(self._key)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Body) and self._key == other._key
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Body, (self.graph, self.arity)
+
+    def __repr__(self) -> str:
+        return f"<body of {len(self.graph.ordered())} nodes>"
+
+    def mapped(self, transform: Transform) -> "Body":
+        return Body(transform(self.graph), self.arity)
+
+
+class Loop(NamedTuple):
+    """What a `loop` node carries. Its arguments are a number that is 0 in the rows that make no trip, the `carried`
+    values' first values, and the captured values. Its results are the carried values after each row's last trip.
+
+    `body` maps (*carried, *captured) to (the condition for one more trip, *carried).
+
+    With `merge`, trips are independent: the first carried value counts from 0, in steps of the first captured value,
+    up to the second. A target may then run interleaved copies, and `merge` the other carried values of two into one.
+    """
+
+    body: Body
+    carried: int
+    merge: Body | None = None
+
+    @property
+    def results(self) -> int:
+        return self.carried
+
+    @property
+    def graphs(self) -> tuple[Graph, ...]:
+        return (self.body.graph, self.merge.graph) if self.merge else (self.body.graph,)
+
+    def mapped(self, transform: Transform) -> "Loop":
+        return Loop(self.body.mapped(transform), self.carried, self.merge and self.merge.mapped(transform))
+
+
+class Problem(NamedTuple):
+    """What a solver's node carries. Its arguments are its own operands, such as limits, then the captured values.
+
+    `body` is a function of (*variables, *captured). The last of the `results` is the status, 0 for success.
+    """
+
+    body: Body
+    # The bound variables, as SymPy is to call them.
+    variables: tuple[sympy.Symbol, ...]
+    results: int
+    options: tuple[Any, ...] = ()
+
+    @property
+    def graphs(self) -> tuple[Graph, ...]:
+        return (self.body.graph,)
+
+    def mapped(self, transform: Transform) -> "Problem":
+        return self._replace(body=self.body.mapped(transform))
+
+    def split(self, args: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
+        """The operands and the captured values, from anything that has an entry per argument of the node."""
+        operands = len(args) - (self.body.arity - len(self.variables))
+        return args[:operands], args[operands:]
+
+
+def variables(graph: Graph, count: int) -> list[Node]:
+    """Leaves unlike any other, for `close` to bind."""
+    return [graph.add("placeholder", (), object()) for _ in range(count)]
+
+
+def items(node: Node) -> list[Node]:
+    """The results of a loop, a solver or a subroutine."""
+    return [node.graph.add("item", (node,), position) for position in range(node.attr.results)]
+
+
+def _is_copied(node: Node, *, in_branch: bool) -> bool:
+    """Whether a value that is the same on every trip is still computed inside the body."""
+    if not node.args:
+        # I stays outside, where it decides the domain.
+        return node.op in ("constant", "truth") or (node.op == "number" and node.attr is not sympy.I)
+    record = OPERATORS[node.op]
+    return record.is_condition or (in_branch and (record.is_arithmetic or not record.is_structural))
+
+
+def close(outputs: Sequence[Node], bound: Sequence[Node], *, hoist_branches: bool = False) -> tuple[Body, list[Node]]:
+    """`outputs` as a function of the leaves `bound` and of the largest parts that do not hold them; and those parts.
+
+    A part that only a branch needs stays in that branch, unless `hoist_branches`: its slope may be NaN elsewhere.
+    """
+    order = walk(outputs)
+    varying = set(bound)
+    for node in order:
+        if not varying.isdisjoint(node.args):
+            varying.add(node)
+    always = set(outputs)
+    for node in reversed(order):
+        if node in always:
+            always.update(node.args[:1] if node.op == "select" and not hoist_branches else node.args)
+    outside = {node for node in order if node not in varying and not _is_copied(node, in_branch=node not in always)}
+    inside = walk(outputs, outside.union(bound))
+    read = (*(arg for node in inside for arg in node.args), *outputs)
+    captured = list(dict.fromkeys(node for node in read if node in outside))
+    graph = Graph()
+    copies = {node: graph.add("argument", (), position) for position, node in enumerate((*bound, *captured))}
+    for node in inside:
+        copies[node] = graph.rebuild(node, tuple(copies[arg] for arg in node.args))
+    graph.outputs = tuple(copies[output] for output in outputs)
+    return Body(graph, len(bound) + len(captured)), captured
+
+
+def inline(closed: Graph, graph: Graph, args: Sequence[Node]) -> list[Node]:
+    """The outputs of a closed graph at `args`, built in `graph`."""
+    copies: dict[Node, Node] = {}
+    for node in closed.ordered():
+        is_argument = node.op == "argument"
+        copies[node] = args[node.attr] if is_argument else graph.rebuild(node, tuple(copies[arg] for arg in node.args))
+    return [copies[output] for output in closed.outputs]
+
+
+def every_node(*graphs: Graph) -> Iterator[Node]:
+    """The needed nodes of some graphs, and of the bodies in them at any depth."""
+    waiting = list(graphs)
+    while waiting:
+        for node in waiting.pop().ordered():
+            yield node
+            if OPERATORS[node.op].has_body:
+                waiting += node.attr.graphs
+
+
+def map_bodies(graph: Graph, transform: Transform) -> Graph:
+    """`graph` with `transform` applied to the graphs that its nodes carry. Going deeper is up to `transform`."""
+    if not any(OPERATORS[op].has_body for op in graph.ops):
+        return graph
+    return graph.rewrite(
+        lambda new, node, args: (
+            new.add(node.op, args, node.attr.mapped(transform)) if OPERATORS[node.op].has_body else None
+        )
+    )

@@ -1,0 +1,18 @@
+"""Single machine operations: what the C target makes of sums and products, and what a loop counts with."""
+
+import functools
+import operator
+
+import sympy
+import torch
+
+from ..ir.record import define
+
+_instruction = functools.partial(define, is_structural=True, ulps=0.5)
+
+_instruction("+", arity=2, meaning=operator.add, kernel=torch.add, partials=lambda y, a, b: (1, 1), c="{0} + {1}")
+_instruction("-", arity=2, meaning=operator.sub, kernel=torch.sub, partials=lambda y, a, b: (1, -1), c="{0} - {1}")
+_instruction("*", arity=2, meaning=operator.mul, c="{0} * {1}")
+_instruction("/", arity=2, meaning=operator.truediv, c="{0} / {1}")
+_instruction("square root", meaning=sympy.sqrt, c="sqrt({0})")
+_instruction("cube root", meaning=sympy.cbrt, c="cbrt({0})")

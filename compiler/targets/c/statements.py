@@ -1,0 +1,101 @@
+"""Steps as C statements on vectors, with the functions and tables that loops and lookups need."""
+
+import math
+from collections.abc import Sequence
+
+from ...ir.body import Loop
+from ...ir.graph import Node, as_float
+from ...ir.record import OPERATORS
+from ...operators.loops import entries
+from .arithmetic import template_of
+from .templates import vector_form
+
+# For the cost model: a loop counts as this many trips, and as no more steps than the second number.
+_TRIPS, _MOST_COSTS = 30, 20_000
+_COST_OF_LOOKUP = 8
+_ALL_LANES = "(M){0} - 1"
+_ANY = "INLINE int any(M m) { I bits = 0; EACH_LANE bits |= m[lane]; return bits != 0; }"
+_LOOKUP = """INLINE V lookup(const T *table, long last, V at) {
+    V y;
+    at = BLEND(at > ALL(0), BLEND(at < ALL(last + 1), at, ALL(last + 1)), ALL(0));
+    EACH_LANE y[lane] = table[(long)at[lane] < last ? (long)at[lane] : last];
+    return y;
+}"""
+# `x` holds the carried values, then the captured ones. A lane that has finished keeps its values while others go on.
+# Nested loops share `trips`, so that Ctrl-C is noticed however the trips are spread among them.
+_LOOP = """APART void {name}(M go, V *restrict x, long *trips) {{
+while (any(go)) {{
+if (!(++*trips & 255) && INTERRUPTED()) {{ --*trips; return; }}
+{steps}}}
+}}"""
+
+
+def _literal(value: float) -> str:
+    if math.isfinite(value):
+        return value.hex()
+    return '__builtin_nan("")' if math.isnan(value) else f"{'-' * (value < 0)}__builtin_inf()"
+
+
+def type_of(node: Node) -> str:
+    return "M" if OPERATORS[node.op].is_condition else "V"
+
+
+def leaf(node: Node) -> str:
+    """A constant, a truth value, or an argument of a loop's body."""
+    if node.op == "argument":
+        return f"x[{int(node.attr)}]"
+    return f"(M){{0}} - {int(bool(node.attr))}" if node.op == "truth" else f"ALL({_literal(as_float(node.attr))})"
+
+
+class Statements:
+    """Writes steps for floats of `width` bytes. `declarations` has to come before them."""
+
+    def __init__(self, width: int) -> None:
+        self._width = width
+        self.declarations: dict[str, None] = {}
+        self._loops: dict[Loop, tuple[str, list[int]]] = {}
+        self._tables: dict[bytes, str] = {}
+
+    def write(self, node: Node, name: str, args: Sequence[str], *, in_loop: bool = False) -> tuple[str, list[int]]:
+        """The statement that defines `name`, and the cost of each step that it takes."""
+        if node.op == "loop":
+            function, costs = self._loop(node.attr)
+            active, trips = ("go", "trips") if in_loop else (_ALL_LANES, "&(long){0}")
+            call = f"{function}(({active}) & (M)({args[0]} != ALL(0)), {name}, {trips});"
+            return f"V {name}[] = {{{', '.join(args[1:])}}};\n{call}\n", costs
+        if not node.args:
+            expression, costs = leaf(node), []
+        elif node.op == "item":
+            expression, costs = f"{args[0]}[{int(node.attr)}]", []
+        elif node.op == "lookup":
+            expression, costs = f"lookup({self._table(node.attr)}, {args[0]})", [_COST_OF_LOOKUP]
+        else:
+            form = vector_form(template_of(node.op), len(args), self._width)
+            self.declarations.update(dict.fromkeys(form.declarations))
+            expression, costs = form.expression.format(*args), [form.cost]
+        return f"{type_of(node)} {name} = ({type_of(node)})({expression});\n", costs
+
+    def _table(self, table: bytes) -> str:
+        if table not in self._tables:
+            name, values = f"table{len(self._tables)}", entries(table)
+            self.declarations[_LOOKUP] = None
+            self.declarations[f"static const T {name}[] = {{{', '.join(map(_literal, values))}}};"] = None
+            self._tables[table] = f"{name}, {len(values) - 1}L"
+        return self._tables[table]
+
+    def _loop(self, loop: Loop) -> tuple[str, list[int]]:
+        if loop not in self._loops:
+            graph, lines, costs = loop.body.graph, [], []
+            names = {node: f"v{number}" for number, node in enumerate(graph.ordered())}
+            for node, name in names.items():
+                statement, own = self.write(node, name, [names[arg] for arg in node.args], in_loop=True)
+                lines.append(statement)
+                costs += own
+            again, *after = (names[output] for output in graph.outputs)
+            lines += [f"x[{position}] = BLEND(go, {name}, x[{position}]);\n" for position, name in enumerate(after)]
+            function = f"loop{len(self._loops)}"
+            self.declarations[_ANY] = None
+            lines.append(f"go &= {again};\n")
+            self.declarations[_LOOP.format(name=function, steps="".join(lines))] = None
+            self._loops[loop] = function, (costs * _TRIPS)[:_MOST_COSTS]
+        return self._loops[loop]

@@ -1,0 +1,78 @@
+"""The code for subroutines and the loops in them: a Python function for each closed graph."""
+
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from ...ir.graph import Graph, Node
+from ...ir.subroutine import Subroutine
+from ...lower.passes.masking import drop_guards
+from ...runtime.loops import Function, TensorLoop, call_subroutine, solve
+from .code_writer import CodeWriter
+
+External: TypeAlias = Callable[[CodeWriter, Node, list[str]], str]
+
+
+def _function(graph: Graph, arity: int, external: External, has_weights: bool) -> Function:
+    def inside(writer: CodeWriter, node: Node, args: list[str]) -> str:
+        attr, listed = node.attr, ", ".join(("frame", *args))
+        if node.op == "argument":
+            return f"a{int(attr)}"
+        if node.op == "truth":
+            return f"like.new_full((), {bool(attr)}, dtype=torch.bool)"
+        if node.op == "gather":
+            return f"frame.gather({writer.refer(attr)}, {', '.join(args)})"
+        if node.op == "subroutine":
+            return f"{writer.refer(solve)}({writer.refer(_Code(attr, external, has_weights))}, {listed})"
+        if node.op == "loop":
+            body, merge = (
+                part and _body(part.graph, part.arity, external, has_weights) for part in (attr.body, attr.merge)
+            )
+            return f"{writer.refer(TensorLoop(body, attr.carried, merge))}({listed})"
+        return external(writer, node, args)
+
+    writer = CodeWriter(inside)
+    result = f"({''.join(f'{name}, ' for name in writer.write(graph))})"
+    parameters = "".join(f", a{position}" for position in range(arity))
+    return writer.function("body", f"frame{parameters}", ["self, like = frame.module, frame.like"], result)
+
+
+def _body(graph: Graph, arity: int, external: External, has_weights: bool) -> Function:
+    """Autograd enters a body only for the sake of weights that it reads. Without any, it needs no guards."""
+    return _function(graph if has_weights else drop_guards(graph), arity, external, has_weights)
+
+
+class _Code:
+    def __init__(self, subroutine: Subroutine, external: External, has_weights: bool) -> None:
+        self._subroutine, self._external, self._has_weights = subroutine, external, has_weights
+        self.value = _body(subroutine.graph, len(subroutine.constants), external, has_weights)
+        self._slopes: dict[Any, tuple[Function, list[tuple[int, int]]]] = {}
+
+    def slopes(self, positions: tuple[int, ...], results: tuple[int, ...]) -> tuple[Function, list[tuple[int, int]]]:
+        if (positions, results) not in self._slopes:
+            subroutine = self._subroutine
+            # A copy, since its outputs are changed.
+            graph = subroutine.slopes(positions).rewrite(lambda *_: None)
+            slopes = zip(itertools.product(positions, range(subroutine.results)), graph.outputs, strict=True)
+            wanted = {pair: slope for pair, slope in slopes if pair[1] in results and not slope.is_number(0)}
+            graph.outputs = tuple(wanted.values())
+            arity = len(subroutine.constants) + subroutine.results
+            self._slopes[positions, results] = _function(graph, arity, self._external, self._has_weights), list(wanted)
+        return self._slopes[positions, results]
+
+
+def subroutine_call(
+    writer: CodeWriter,
+    node: Node,
+    args: list[str],
+    external: External,
+    module: str = "None",
+    tables: Mapping[Any, str] | None = None,
+    *,
+    has_weights: bool = False,
+) -> str:
+    """The code for a `subroutine` node. `external` writes its calls of units and functions, which find `module`
+    as `self`. `tables` has, for each table that it gathers from, the code of `(tensor, name, rank)`."""
+    listed = ", ".join(f"{writer.refer(key)}: {code}" for key, code in (tables or {}).items())
+    code = writer.refer(_Code(node.attr, external, has_weights or bool(tables)))
+    return f"{writer.refer(call_subroutine)}({code}, {module}, like, {{{listed}}}, {', '.join(args)})"

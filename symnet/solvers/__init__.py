@@ -1,0 +1,1 @@
+"""Equations, integrals and tables inside formulas."""
