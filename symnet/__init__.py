@@ -8,6 +8,7 @@ from symnet.errors import SymnetError
 if TYPE_CHECKING:
     from symnet import formulas, nn
     from symnet.api import compile, to_dag
+    from symnet.discovery.api import discover
     from symnet.fitting.least_squares import fit
     from symnet.fitting.repairing import repair
     from symnet.inspection.draw.graphviz import draw
@@ -22,6 +23,7 @@ __version__ = "0.1.0"
 __all__ = [
     "SymnetError",
     "compile",
+    "discover",
     "draw",
     "explain",
     "fit",
@@ -41,6 +43,7 @@ __all__ = [
 # Exports load on first use, so that `symnet --help` does not wait for torch.
 _HOMES = {
     "compile": "api",
+    "discover": "discovery.api",
     "draw": "inspection.draw.graphviz",
     "explain": "inspection.explain.analysis",
     "fit": "fitting.least_squares",

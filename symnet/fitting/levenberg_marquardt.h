@@ -39,9 +39,12 @@ typedef struct {
 typedef double lm_vector __attribute__((vector_size(8 * LM_LANES), aligned(8), may_alias));
 
 static inline double lm_dot(const double *a, const double *b, int count) {
-    lm_vector sums = {0};
+    const lm_vector *u = (const lm_vector *)a, *v = (const lm_vector *)b;
+    lm_vector sums = {0}, others = {0};
     int i = 0;
-    for (; i + LM_LANES <= count; i += LM_LANES) sums += *(const lm_vector *)(a + i) * *(const lm_vector *)(b + i);
+    for (; i + 4 * LM_LANES <= count; i += 4 * LM_LANES, u += 4, v += 4)
+        sums += u[0] * v[0] + u[1] * v[1], others += u[2] * v[2] + u[3] * v[3];
+    for (sums += others; i + LM_LANES <= count; i += LM_LANES) sums += *u++ * *v++;
 #if LM_LANES == 8
     double sum = ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]));
 #elif LM_LANES == 4

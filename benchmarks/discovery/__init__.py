@@ -1,0 +1,1 @@
+"""How often a search recovers a known law from data."""

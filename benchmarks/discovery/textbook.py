@@ -1,0 +1,16 @@
+"""The laws of textbook.txt."""
+
+from pathlib import Path
+from typing import Literal
+
+from benchmarks.discovery.laws import Law, Range
+
+
+def read_textbook(part: Literal["development", "held_out"]) -> list[Law]:
+    laws = []
+    for line in Path(__file__).with_suffix(".txt").read_text(encoding="utf-8").splitlines():
+        if line and not line.startswith("#"):
+            name, text, variables = line.split(" | ")
+            fields = [variable.split(":") for variable in variables.split()]
+            laws.append(Law(name, text, {x: Range(float(low), float(high), *rest) for x, low, high, *rest in fields}))
+    return [law for position, law in enumerate(laws) if (position % 3 == 2) == (part == "held_out")]

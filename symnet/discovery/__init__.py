@@ -1,0 +1,1 @@
+"""Symbolic regression: a search over small networks of products, sums and functions."""

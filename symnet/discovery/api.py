@@ -1,0 +1,129 @@
+"""`symnet.discover`."""
+
+import math
+import numbers
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from symnet.compiler.frontend.naming import head, name_of
+from symnet.discovery.archive import Entry, Problem
+from symnet.discovery.conclusion import Frame, conclude, sample
+from symnet.discovery.dimensions import dimensionless_groups
+from symnet.discovery.functions import FUNCTIONS
+from symnet.discovery.reading import Data, read_data
+from symnet.discovery.results import DiscoveryResult, short
+from symnet.discovery.running import Budget, available_trainer, run
+from symnet.discovery.search import Search
+from symnet.discovery.table import Table
+from symnet.errors import SymnetTypeError, SymnetValueError
+
+_DEFAULT_SECONDS = 30.0
+_ROWS_TO_SEARCH = 1000
+_ALWAYS = frozenset(("+", "-", "*", "/", "^", "**", "sqrt", "square", "cube", "pow", "inv", "abs"))
+
+
+def discover(
+    data: Any,
+    target: Any,
+    *,
+    inputs: Any = None,
+    functions: Iterable[Any] | None = None,
+    max_size: int = 60,
+    weights: Any = None,
+    sigma: Any = None,
+    units: Mapping[Any, Any] | None = None,
+    max_time: float | None = None,
+    max_evaluations: int | None = None,
+    seed: int = 0,
+    n_jobs: int | None = None,
+    progress: bool = True,
+) -> DiscoveryResult:
+    """Find the formula that describes the target most briefly. Ctrl-C returns the best so far.
+
+    Args:
+        data: Columns by name (a dict or a DataFrame), or an `(n, features)` array, whose columns are `x0`, `x1`, ...
+        target: A column's name, or an array.
+        inputs: The columns that the formula may read, or names for an array's. By default, all others.
+        functions: Which of exp, log, sin, cos, tan, tanh, sinh, cosh, asin, acos, atan and erf it may use. By default,
+            all. Sums, products, powers and roots are always allowed.
+        max_size: The largest complexity: the number of columns, numbers and operators in the formula.
+        weights: What multiplies each squared error: a column's name, or an array. With neither this nor `sigma`, the
+            search finds out whether the noise is absolute or relative.
+        sigma: The target's standard deviation: a number, a column's name or an array.
+        units: Text such as `"kg*m/s^2"` for each input and for the target, which is `"target"` if it is an array.
+            The formula's numbers then have no units.
+        max_time: Seconds after which the search stops, if it has not settled. 30, unless `max_evaluations` is given.
+        max_evaluations: How many networks to train. With `seed` and `n_jobs`, it reproduces a run.
+        seed: Decides the random moves.
+        n_jobs: How many joblib workers search at once. -1 is one for each core.
+        progress: Whether to show the best formula so far, once the search has taken a second.
+
+    >>> import numpy as np, symnet
+    >>> m, v = np.random.default_rng(0).uniform(1, 9, (2, 100))
+    >>> symnet.discover({"m": m, "v": v, "E": m * v**2 / 2}, "E")
+    E = m*v**2/2
+    exact: it matches the data to rounding error
+    """
+    _check_numbers(max_size=max_size, max_time=max_time, max_evaluations=max_evaluations, seed=seed, n_jobs=n_jobs)
+    allowed = _functions(functions)
+    frame = read_frame(read_data(data, target, inputs, weights, sigma), units)
+    searched = frame.groups.table(frame.table) if frame.groups else frame.table
+    is_weighted = frame.data.weights is not None
+    problem = Problem(sample(searched, _ROWS_TO_SEARCH, seed), available_trainer(), allowed, max_size, is_weighted)
+    budget = Budget(max_time or (math.inf if max_evaluations else _DEFAULT_SECONDS), max_evaluations or math.inf)
+    if len(searched) < (needed := 5 + len(searched.columns)) and np.ptp(searched.target):
+        warnings.warn(
+            f"{len(searched)} rows are too few to tell a law from a coincidence: many formulas pass through so few "
+            f"points. Give at least {needed}",
+            stacklevel=2,
+        )
+
+    def show(entry: Entry) -> str:
+        return short(frame.expression(entry)[1], 4)[:200]
+
+    with np.errstate(all="ignore"):
+        search = Search(problem, int(seed))
+        stopped = run(search, budget, n_jobs, show if progress else None)
+        return conclude(frame, searched, search, stopped)
+
+
+def read_frame(data: Data, units: Mapping[Any, Any] | None) -> Frame:
+    rows = np.arange(len(data.target)) if data.weights is None else np.flatnonzero(data.weights)
+    # A constant column is only a number, unless it brings a unit.
+    columns = [k for k, column in enumerate(data.columns) if units is not None or np.ptp(column[rows])]
+    weights = None if data.weights is None else data.weights[rows]
+    table = Table.of(data.columns[np.ix_(columns, rows)], data.target[rows], weights)
+    if units is None:
+        return Frame(data, rows, columns, table, None)
+    if not isinstance(units, Mapping):
+        raise SymnetTypeError(f"units must be a dict such as {{'m': 'kg'}}, not {head(units)}")
+    by_name, names = {name_of(key): unit for key, unit in units.items()}, [symbol.name for symbol in data.symbols]
+    return Frame(data, rows, columns, table, dimensionless_groups(by_name, names, data.target_name, table))
+
+
+def _functions(given: Iterable[Any] | None) -> frozenset[str]:
+    known = [name for name in FUNCTIONS if name != "sum"]
+    if given is None:
+        return frozenset(known)
+    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    names = {str(getattr(each, "__name__", each)).lower().replace("arc", "a") for each in listed} - _ALWAYS
+    if unknown := sorted(names.difference(known)):
+        raise SymnetValueError(
+            f"discover has no function {unknown[0][:40]!r}. Choose from {', '.join(known)}, or add it as a column"
+        )
+    return frozenset(names)
+
+
+def _check_numbers(**options: Any) -> None:
+    for name, value in options.items():
+        if value is None and name not in ("max_size", "seed"):
+            continue
+        kind, noun = (numbers.Real, "number of seconds") if name == "max_time" else (numbers.Integral, "whole number")
+        if not isinstance(value, kind) or isinstance(value, bool):
+            raise SymnetTypeError(f"{name} must be a {noun}, not {head(value)}")
+        limit = {"seed": "0 or more", "n_jobs": "other than 0"}.get(name, "above 0")
+        if not {"seed": value >= 0, "n_jobs": value != 0}.get(name, value > 0):  # type: ignore[operator]
+            raise SymnetValueError(f"{name} must be a {noun} {limit}, not {value}")

@@ -1,0 +1,131 @@
+"""The best networks so far, judged on all the search's rows by description length."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from symnet.discovery.description_length import Description, describe
+from symnet.discovery.evaluation import Evaluation
+from symnet.discovery.network import FREE, LOOSE, Node, columns_of, shape
+from symnet.discovery.noise import Noise, NoiseModels, knees
+from symnet.discovery.simplify import simplify
+from symnet.discovery.table import Table
+from symnet.discovery.training import PRECISION, Candidate, Trainer
+
+_MOST_RUNNERS_UP = 24
+
+
+class Problem(NamedTuple):
+    """What is searched for.
+
+    `price` gives a network's cost in nats in place of its description length.
+    """
+
+    table: Table
+    trainer: type[Trainer]
+    functions: frozenset[str]
+    max_size: int = 60
+    weighted: bool = False
+    starts: tuple[Node, ...] = ()
+    price: Callable[[Node], float] | None = None
+
+    def describe(self, net: Node) -> Description | None:
+        """None for a network that is not allowed."""
+        found = describe(net, self.table.column_signs)
+        if found.size > self.max_size or found.parameters > max(1, len(self.table) - 2):
+            return None
+        return found._replace(nats=self.price(net)) if self.price else found
+
+
+class Entry(NamedTuple):
+    """`length` is the nats that it takes to state the network and then the residuals."""
+
+    length: float
+    net: Node
+    description: Description
+    noise: Noise
+
+    @property
+    def is_exact(self) -> bool:
+        return self.noise.sigma <= 30 * PRECISION
+
+
+class Archive:
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self.models = NoiseModels(problem.table, [math.inf] if problem.weighted else knees(problem.table.target))
+        self._entries: dict[object, Entry] = {}
+        self._tried: dict[object, float] = {}
+
+    @property
+    def entries(self) -> list[Entry]:
+        """Shortest first."""
+        return sorted(self._entries.values(), key=lambda entry: entry.length)
+
+    @property
+    def best(self) -> Entry:
+        return min(self._entries.values(), key=lambda entry: entry.length)
+
+    def front(self) -> list[Entry]:
+        """By size, each entry that leaves less unexplained than all smaller ones."""
+        found: list[Entry] = []
+        for entry in sorted(self._entries.values(), key=lambda entry: (entry.description.size, entry.length)):
+            if not found or (
+                entry.description.size > found[-1].description.size and entry.noise.nats < found[-1].noise.nats
+            ):
+                found.append(entry)
+        return found
+
+    def add(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            old = self._entries.get(key := shape(entry.net))
+            if old is None or entry.length < old.length:
+                self._entries[key] = entry
+        if len(self._entries) > 4 * _MOST_RUNNERS_UP:
+            kept = {id(entry) for entry in self.entries[:_MOST_RUNNERS_UP] + self.front()}
+            self._entries = {key: entry for key, entry in self._entries.items() if id(entry) in kept}
+
+    def remove(self, entry: Entry) -> None:
+        del self._entries[shape(entry.net)]
+
+    def judge(self, net: Node, knee: float | None = None) -> Entry | None:
+        """The network as it stands, under the noise model that suits it or under the given one."""
+        if not (description := self._problem.describe(net)):
+            return None
+        values, count = Evaluation(net, self._problem.table).value, description.parameters
+        noise = self.models.under(knee, values, count) if knee else self.models.best(values, count)
+        return Entry(description.nats + noise.nats, net, description, noise) if noise.nats < math.inf else None
+
+    def table_for(self, noise: Noise) -> Table:
+        table = self.models.tables[noise.knee]
+        return table.take(np.delete(np.arange(len(table)), noise.outliers)) if noise.outliers else table
+
+    def submit(self, net: Node) -> None:
+        """Train a network on all rows, as it is and with its numbers set free, and keep what comes of it."""
+        if not (entry := self.judge(net)):
+            return
+        key = shape(net)
+        if entry.length > self._tried.get(key, math.inf) - 1:
+            return
+        self._tried[key] = entry.length
+        self.add([entry])
+        table = self._problem.table
+        columns = [column for column in sorted(columns_of(net)) if not table.has_zero[column]]
+        loose = FREE | LOOSE
+        for attempt in range(4):
+            candidates = [Candidate(entry.net)] + [Candidate(entry.net, loose, loose)] * (attempt < 2)
+            trainer = self._problem.trainer(rows := self.table_for(entry.noise), columns)
+            trained = trainer.train(candidates, max(len(rows) - entry.description.parameters, 1))
+            nets = {shape(net): net for raw, _ in trained if (net := simplify(raw, table.column_signs))}
+            self.add(found := [judged for net in nets.values() if (judged := self.judge(net))])
+            if not found:
+                return
+            before, entry = entry, min(found, key=lambda entry: entry.length)
+            self._tried[key] = min(self._tried[key], entry.length)
+            # Training under one noise model may reveal that another suits better.
+            if (entry.noise.knee, entry.noise.outliers) == (before.noise.knee, before.noise.outliers):
+                return
+            if entry.length > self.best.length + len(table) / 2:
+                return

@@ -1,0 +1,85 @@
+"""What it costs to write a network down, in nats: about the logarithm of how many others are as simple."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from symnet.discovery.functions import FUNCTIONS
+from symnet.discovery.network import FREE, Node
+
+TERM = 1.5
+# A trained number, known to two or three digits.
+REAL = 7.0
+REAL_POWER = REAL + 2.5
+ABSOLUTE_VALUE = 7.0
+_REUSE = 2.5
+# Beside a trained weight, a simple one is more likely a coincidence.
+_COINCIDENCE = 3.0
+
+_RARER_POWERS = {
+    3.6: (4.0,),
+    4.2: (1.5,),
+    4.8: (5.0, 6.0),
+    5.5: (1 / 3, 2 / 3, 0.25, 0.75, 2.5),
+    7.0: (7.0, 8.0, 9.0, 10.0, 12.0, 4 / 3, 5 / 3, 3.5),
+}
+POWERS = {0.0: 0.0, 1.0: 0.5, -1.0: 0.8, 2.0: 1.5, -2.0: 2.0, 0.5: 2.2, -0.5: 2.5, 3.0: 3.0, -3.0: 3.3} | {
+    sign * value: cost for cost, values in _RARER_POWERS.items() for value in values for sign in (1, -1)
+}
+WEIGHTS = {1.0: 0.0, 2.0: 2.5, 0.5: 2.5, 3.0: 4.5, 4.0: 4.5, 0.25: 4.5, 1 / 3: 4.5, math.pi: 4.5, 2 * math.pi: 4.5}
+
+
+class Description(NamedTuple):
+    """`size` counts the columns, numbers and operators of the formula as it is written out."""
+
+    nats: float
+    size: int
+    parameters: int
+
+
+def column_cost(columns: int) -> float:
+    return 0.7 + 0.7 * math.log(max(columns, 1))
+
+
+def describe(root: Node, column_signs: Sequence[int]) -> Description:
+    sizes: dict[Node, int] = {}
+    column = column_cost(len(column_signs))
+    nats, parameters = 0.0, 0
+
+    def visit(node: Node) -> int:
+        nonlocal nats, parameters
+        nats += FUNCTIONS[node.function].cost
+        size = (node.function != "sum") - 1
+        modes = [term.mode for term in node.terms]
+        doubtful = modes.count(0) * (FREE in modes)
+        nats, parameters = nats + _COINCIDENCE * doubtful, parameters + doubtful
+        for weight, factors, mode in node.terms:
+            nats += TERM + (REAL if mode & FREE else WEIGHTS.get(abs(weight), REAL))
+            parameters += mode & FREE
+            size += 2 if mode & FREE or abs(weight) != 1 or not factors else 0
+            for base, power, odd, free in factors:
+                if isinstance(base, int):
+                    nats += column
+                    size += 2
+                    sign = column_signs[base]
+                else:
+                    if base in sizes:
+                        nats += _REUSE
+                    else:
+                        sizes[base] = visit(base)
+                    size += 1 + sizes[base]
+                    sign = base.sign
+                    if node.function == "exp" and base.function == "log" and power == 1:
+                        # Together they are one power.
+                        nats -= 2.5
+                        size -= 2
+                nats += REAL_POWER + abs(power) / 2 if free else POWERS.get(power, REAL_POWER)
+                parameters += free
+                size += 0 if abs(power) == 1 else 1 if abs(power) == 0.5 else 2
+                if sign != 1 and power % 2 != odd:
+                    nats += ABSOLUTE_VALUE * (1 + odd)
+                    size += 1 + 3 * odd
+        return size
+
+    size = visit(root)
+    return Description(nats, max(size, 1), parameters)

@@ -1,0 +1,64 @@
+"""The networks that a round begins with when it begins afresh."""
+
+import itertools
+import math
+
+import numpy as np
+
+from symnet.discovery.network import FREE, TYPICAL, WIDE, Factor, Node, Term, power, total
+from symnet.discovery.parent import Setting
+from symnet.discovery.table import logarithm, mean_logarithm
+from symnet.discovery.training import Candidate
+
+
+def _odd_columns(setting: Setting) -> set[int]:
+    """The columns whose signs, multiplied, agree or disagree best with the target's."""
+    table = setting.table
+    signed = [column for column in setting.columns if table.column_signs[column] == 0]
+    subsets = np.array(list(itertools.product((0, 1), repeat=len(signed))), int)
+    signs = 1 - 2 * (subsets @ (table.columns[signed] < 0) % 2)
+    agreement = abs(signs @ np.sign(table.target * table.multiplier)) - subsets.sum(1)
+    return set(itertools.compress(signed, subsets[agreement.argmax()]))
+
+
+def power_law(setting: Setting) -> Node:
+    """One product, with exponents from a regression of logarithms."""
+    table, columns = setting.table, list(setting.columns)
+    values = table.target / table.multiplier
+    rows = np.isfinite(values) & (values != 0) & table.columns[columns].all(0)
+    design = np.vstack([table.logs[columns] - table.centres[columns, None], np.ones(len(table))])[:, rows]
+    exponents = np.linalg.lstsq(design.T, np.log(abs(values[rows])), rcond=1e-8)[0].clip(-8, 8).tolist()
+    odd = _odd_columns(setting)
+    factors = [
+        Factor(column, exponent, column in odd, True)
+        for column, exponent in zip(columns, exponents, strict=False)
+        if exponent > 0.1 or not table.has_zero[column]
+    ]
+    return total(Term(math.exp(mean_logarithm(logarithm(values[rows]))), tuple(factors), FREE | TYPICAL))
+
+
+def fresh_starts(setting: Setting) -> list[Candidate]:
+    table, rng = setting.table, setting.rng
+    law = power_law(setting)
+    size = law.terms[0].weight
+    constant = Term(size, (), FREE | TYPICAL)
+    choice = rng.random()
+    if choice < 0.6:
+        return [Candidate(law)]
+    if choice < 0.7:
+        return [Candidate(total(constant))]
+    if choice < 0.8:
+        linear = [Term(size / 3, (Factor(column),), FREE | TYPICAL) for column in setting.columns]
+        return [Candidate(total(constant, *linear))]
+    if choice < 0.87 and "log" in setting.functions:
+        positive = [c for c in setting.columns if table.column_signs[c] == 1 and not table.has_zero[c]]
+        logs = [Term(size / 3, (Factor(Node("log", (Term(1.0, (Factor(c),), 0),))),), FREE | TYPICAL) for c in positive]
+        return [Candidate(total(constant, *logs))]
+    starts = []
+    for _ in range(8):
+        terms = []
+        for _ in range(rng.choice((2, 2, 3))):
+            factors = tuple(power(c, p) for c in setting.columns if (p := rng.choice((0.0, 0.0, 0.0, 1.0, 1.0, -1.0))))
+            terms.append(Term(size * rng.choice((1, -1)), factors, FREE | TYPICAL | WIDE))
+        starts.append(Candidate(total(*terms)))
+    return starts
