@@ -22,7 +22,6 @@ from symnet.module import Net
 from symnet.trained_ops.library import load_library
 
 _TRAINABLE = ("floats", "units")
-_SYMBOLIC = (sympy.Lambda, sympy.FunctionClass)
 
 
 def compile(
@@ -61,7 +60,7 @@ def compile(
     # Parameters made in inference mode could never be trained.
     with torch.inference_mode(False), collector_paused():
         formula, settings, values, callables, options = _read(expr, options)
-        definitions = {key: f for key, f in (functions or {}).items() if isinstance(f, _SYMBOLIC)}
+        definitions = {key: f for key, f in (functions or {}).items() if _is_symbolic(f)}
         floats = tuple(value.item() for value in values[len(options.parameters or ()) :])
         source = None if is_networkx(expr) else Source(_snapshot(expr), definitions, floats)
         library = load_library(options.ops)
@@ -162,6 +161,10 @@ def _read(expr: Any, options: _Options) -> tuple[Formula, Settings, list[torch.T
         callables,
         options,
     )
+
+
+def _is_symbolic(function: Any) -> bool:
+    return isinstance(function, sympy.Lambda | sympy.FunctionClass) or function in (sympy.sqrt, sympy.cbrt)
 
 
 def _snapshot(expr: Any) -> Any:

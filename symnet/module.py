@@ -229,7 +229,7 @@ class Net(nn.Module):
     def __repr__(self) -> str:
         return summary(self)
 
-    def _repr_svg_(self) -> str:
+    def _repr_svg_(self) -> str | None:
         from symnet.inspection.draw.graphviz import svg
 
         return svg(self)

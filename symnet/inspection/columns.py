@@ -1,16 +1,25 @@
 """A compiled module seen as a function of scalar columns, which is how the oracle sees its formula."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from symnet.compiler.frontend.importer import SYMPY_FAILURES
 from symnet.compiler.frontend.naming import name_of
 from symnet.errors import UnsupportedError
 from symnet.inspection.oracle import Oracle
+from symnet.inspection.source import definitions_of, parameter_values, scalars_of, why_no_source
 from symnet.module import Net
+
+
+class Basis(NamedTuple):
+    """Which formula a module is compared with, and for `"module"`, its own, why not the source."""
+
+    kind: Literal["source", "expr", "module"]
+    reason: str = ""
 
 
 class ColumnFunction:
@@ -30,9 +39,31 @@ class ColumnFunction:
         self.names = [name_of(leaf) for leaf in self.leaves]
 
     def oracle(self, dtype: torch.dtype, *, gradients: bool, expr: Any = None) -> Oracle:
-        """The oracle for the formula as it was written, with the present values of what can be trained."""
-        expr = self.net.to_sympy(evaluate=False) if expr is None else expr
-        return Oracle(expr, self.leaves, domain=self.net.domain, dtype=dtype, gradients=gradients)
+        """The oracle for `expr`, or else for the module's own formula, with the parameters' present values."""
+        if expr is None:
+            formula, definitions = self.net.to_sympy(evaluate=False, substitute=False), {}
+        else:
+            definitions = definitions_of(self.net)
+            formula = scalars_of(expr, definitions, self.leaves)
+        return Oracle(
+            formula,
+            self.leaves,
+            domain=self.net.domain,
+            dtype=dtype,
+            gradients=gradients,
+            constants=parameter_values(self.net),
+            definitions=definitions,
+        )
+
+    def best_oracle(self, dtype: torch.dtype, *, gradients: bool) -> tuple[Oracle, Basis]:
+        """That of the source if it will serve, since a fault in the front end is in the module's own formula too."""
+        reason = why_no_source(self.net)
+        if not reason and (source := self.net.compiled.source):
+            try:
+                return self.oracle(dtype, gradients=gradients, expr=source.expr), Basis("source")
+            except (UnsupportedError, *SYMPY_FAILURES):
+                reason = "the source holds something that only the front end can write out"
+        return self.oracle(dtype, gradients=gradients), Basis("module", reason or "")
 
     def arguments(self, columns: Sequence[Tensor]) -> list[Tensor]:
         """The module's positional arguments, from a column for each leaf."""

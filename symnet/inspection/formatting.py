@@ -5,10 +5,10 @@ from collections.abc import Mapping
 _LONGEST_NAME = 40
 
 
-def printable(name: str) -> str:
+def printable(name: str, longest: int = _LONGEST_NAME) -> str:
     """A name on one line, with no control characters, and cut if it is very long."""
-    text = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in name[: _LONGEST_NAME + 1])
-    return text if len(name) <= _LONGEST_NAME else text[:-1] + "…"
+    text = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in name[: longest + 1])
+    return text if len(name) <= longest else text[:-1] + "…"
 
 
 def number_text(value: complex | None, digits: int | None = None) -> str:

@@ -22,7 +22,6 @@ _INFIX = {"lt": "<", "le": "≤", "eq": "==", "ne": "≠", "and": "and", "or": "
 _SHORT_NAMES = {"sign_of": "sgn", "real_part": "re", "imaginary_part": "im"}
 # Where it counts, each of these has the value of one operand.
 _PASSED_ON = {"guard": 1, "nan_if_negative": 0, "detach": 0}
-LEAVES = ("input", "parameter", "weight", "constant", "number")
 
 
 class Text(NamedTuple):
@@ -39,6 +38,11 @@ class Label(NamedTuple):
     subexpression: str  # in terms of the inputs, as far as that is short
 
 
+def is_leaf(node: Node) -> bool:
+    """An input, a parameter, a weight or a number."""
+    return OPERATORS[node.op].is_structural and not OPERATORS[node.op].arity
+
+
 def label_nodes(formula: Formula, graph: Graph) -> dict[Node, Label]:
     """A label for each node of a graph that was derived from `formula`."""
     labels: dict[Node, Label] = {}
@@ -48,11 +52,11 @@ def label_nodes(formula: Formula, graph: Graph) -> dict[Node, Label]:
     signed: dict[Node, Text] = {}
     counts: Counter[str] = Counter()
     for node in graph.ordered():
-        if node.op in LEAVES:
+        if is_leaf(node):
             names[node] = written[node] = signed[node] = _leaf(formula, node)
             labels[node] = Label(names[node].text, "", names[node].text)
             continue
-        letter = "S" if node.op in OPERATORS and OPERATORS[node.op].kind == "sign" else "T"
+        letter = "S" if OPERATORS[node.op].kind == "sign" else "T"
         counts[letter] += 1
         names[node] = Text(f"{letter}{counts[letter]}")
         step = _combine(formula, node, [names[arg] for arg in node.args])
@@ -88,7 +92,7 @@ def label_parts(formula: Formula) -> tuple[dict[Node, Label], dict[Node, Node]]:
         texts[node] = Text(labels[node].name)
 
     for node in formula.graph.ordered():
-        if node.op in LEAVES:
+        if is_leaf(node):
             texts[node] = _leaf(formula, node)
             labels[node] = Label(texts[node].text, "", texts[node].text)
             continue
@@ -146,7 +150,7 @@ def _combine(formula: Formula, node: Node, operands: Sequence[Text]) -> Text:
         multiplicative, weights = MEANINGS[attr.name]
         gain = int(attr.gain) if attr.gain % 1 == 0 else attr.gain
         return _product(operands, [weight * gain for weight in weights]) if multiplicative else _sum(operands, weights)
-    if op in ("sum", "product"):
+    if OPERATORS[op].is_arithmetic:
         start = (_sum if op == "sum" else _product)(operands[:_MOST_OPERANDS], attr[:_MOST_OPERANDS])
         more = f" {'+' if op == 'sum' else '*'} {len(operands) - _MOST_OPERANDS:,} more"
         return Text(start.text + more, _SUM) if len(operands) > _MOST_OPERANDS else start

@@ -1,3 +1,4 @@
+import sys
 from xml.etree import ElementTree
 
 import pygraphviz
@@ -81,3 +82,22 @@ def test_a_very_large_graph_is_summarised():
 @pytest.mark.parametrize("formula", ["2", [], [x, x, 1]])
 def test_graphs_with_no_operations(formula):
     assert "no operations" in texts(svg(symnet.compile(formula)))
+
+
+@pytest.mark.parametrize(("terms", "most_nodes"), [(3000, 100), (200, 10**6)])
+def test_arrows_too_long_to_lay_out_are_summarised_except_as_dot(terms, most_nodes, tmp_path):
+    net = symnet.compile("+".join(f"sin({k}*x)" for k in range(terms)))
+    symnet.draw(net, tmp_path / "graph.svg", most_nodes=most_nodes)
+    assert any("grouped by" in text for text in texts((tmp_path / "graph.svg").read_text()))
+    symnet.draw(net, tmp_path / "graph.dot", most_nodes=most_nodes)
+    assert (tmp_path / "graph.dot").read_text().count("->") > min(most_nodes, 3 * terms)
+
+
+def test_without_graphviz(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    net = symnet.compile("x/y")
+    symnet.draw(net, tmp_path / "graph.dot")
+    assert net._repr_svg_() is None
+    with pytest.raises(symnet.SymnetError, match="'draw' extra"):
+        symnet.draw(net, tmp_path / "graph.svg")
+    assert [path.name for path in tmp_path.iterdir()] == ["graph.dot"]

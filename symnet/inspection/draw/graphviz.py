@@ -1,18 +1,22 @@
-"""`symnet.draw`. Graphviz, which comes inside the pygraphviz wheel, does the layout."""
+"""`symnet.draw`. Graphviz, which comes inside the pygraphviz wheel, does the layout; DOT needs none."""
 
 import contextlib
 import html
+import math
+import numbers
 import os
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from symnet.errors import SymnetValueError
+from symnet.errors import MissingExtraError, SymnetValueError, import_extra
 from symnet.inspection.draw.grouping import Box, Sketch, sketch
 from symnet.state import ModuleState, require_net
 from symnet.trained_ops.files import replacing
 
 MOST_NODES = 100
+# Graphviz lays out a point for each row of boxes that an arrow crosses: 1,500 take it a second, and 5,000 take seven.
+MOST_ROWS_CROSSED = 1500
 _FORMATS = {".svg": "svg", ".png": "png", ".pdf": "pdf", ".dot": "dot", ".gv": "dot"}
 _GREY = "#59636e"
 # These have the same widths, so text stays centred on a machine that has only one of them.
@@ -34,7 +38,8 @@ def draw(net: ModuleState, path: str | os.PathLike[str], *, most_nodes: int = MO
     """Save a picture of `net.dag` as SVG, PNG, PDF or DOT, by the suffix of `path`.
 
     A graph of more than `most_nodes` nodes is drawn with a box for each part of the formula; if those are still
-    too many, with a box for each stage.
+    too many, with a box for each stage. So is one whose arrows are too long to lay out in a second or two,
+    except as DOT.
 
     >>> import symnet, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -45,22 +50,29 @@ def draw(net: ModuleState, path: str | os.PathLike[str], *, most_nodes: int = MO
     suffix = Path(path).suffix.lower() if isinstance(path, str | os.PathLike) else None
     if suffix not in _FORMATS:
         raise SymnetValueError(f"cannot tell a picture format from {str(path)!r}. End it in .svg, .png, .pdf or .dot")
-    source = dot(net, most_nodes=most_nodes)
-    picture = source.encode() if _FORMATS[suffix] == "dot" else _render(source, _FORMATS[suffix])
+    if not isinstance(most_nodes, numbers.Real):
+        raise SymnetValueError(f"most_nodes must be a number, not {most_nodes!r}")
+    if _FORMATS[suffix] == "dot":
+        picture = dot(net, most_nodes=most_nodes, most_crossed=math.inf).encode()
+    else:
+        picture = _render(dot(net, most_nodes=most_nodes), _FORMATS[suffix])
     with replacing(path) as scratch:
         scratch.write_bytes(picture)
 
 
-def svg(net: ModuleState) -> str:
-    """The picture as an `<svg>` element."""
-    text = _render(dot(net), "svg").decode()
+def svg(net: ModuleState) -> str | None:
+    """The picture as an `<svg>` element. Without Graphviz it is None, for which Jupyter shows the text."""
+    try:
+        text = _render(dot(net), "svg").decode()
+    except MissingExtraError:
+        return None
     return text[text.index("<svg") :]
 
 
-def dot(net: ModuleState, *, most_nodes: int = MOST_NODES) -> str:
+def dot(net: ModuleState, *, most_nodes: int = MOST_NODES, most_crossed: float = MOST_ROWS_CROSSED) -> str:
     """The picture in Graphviz's language."""
     require_net(net, "draw")
-    drawn = sketch(net, most_nodes)
+    drawn = sketch(net, most_nodes, most_crossed)
     lines = [
         f'graph [fontname="{_FONTS}", fontsize=10, nodesep=0.22, ranksep=0.3, pad=0.15, label=<{_legend(drawn)}>]',
         f'node [fontname="{_FONTS}", fontsize=12, height=0.32, width=0.4, margin="0.1,0.04"]',
@@ -103,8 +115,7 @@ def _legend(drawn: Sketch) -> str:
 
 
 def _render(source: str, form: str) -> bytes:
-    import pygraphviz
-
+    pygraphviz = import_extra("pygraphviz", "draw")
     with _without_font_warnings():
         graph = pygraphviz.AGraph(string=source)
         picture: bytes = graph.draw(format=form, prog="dot")

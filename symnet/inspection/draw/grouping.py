@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import networkx as nx
 import numpy as np
 
 from symnet.compiler.frontend.naming import natural_order
 from symnet.compiler.ir.formula import Layout
 from symnet.compiler.ir.graph import Graph, Node
 from symnet.inspection.formatting import printable
-from symnet.inspection.labels import LEAVES, computed_by, label_nodes, label_parts
+from symnet.inspection.labels import computed_by, is_leaf, label_nodes, label_parts
 from symnet.state import ModuleState
 
 _STAGES = 8
@@ -33,17 +34,27 @@ class Sketch:
     arrows: list[tuple[str, str]] = field(default_factory=list)
 
 
-def sketch(net: ModuleState, most_nodes: int) -> Sketch:
+def sketch(net: ModuleState, most_nodes: int, most_crossed: float) -> Sketch:
     """Every node if there are few, else the formula's parts, else stages."""
     census = _census(Counter(kind for _, kind in net.dag.nodes(data="kind"))) or "no operations"
-    if sum(node.op != "constant" for node in net.compiled.unit_graph.ordered()) <= most_nodes:
-        drawn = _every_node(net, Sketch(census))
-    else:
-        drawn = _by_part(net, Sketch(f"{census}, grouped by the formula's parts"))
-    # Layout takes time by the arrow.
-    if sum(box.kind != "result" for box in drawn.boxes.values()) <= most_nodes and len(drawn.arrows) <= 3 * most_nodes:
+
+    def fits(drawn: Sketch) -> bool:
+        boxes = sum(box.kind != "result" for box in drawn.boxes.values())
+        return boxes <= most_nodes and len(drawn.arrows) <= 3 * most_nodes and _rows_crossed(drawn) <= most_crossed
+
+    is_small = sum(kind != "constant" for _, kind in net.dag.nodes(data="kind")) <= most_nodes
+    if is_small and fits(drawn := _every_node(net, Sketch(census))):
+        return drawn
+    if fits(drawn := _by_part(net, Sketch(f"{census}, grouped by the formula's parts"))):
         return drawn
     return _by_stage(net, Sketch(f"{census}, grouped by their distance from the inputs"))
+
+
+def _rows_crossed(drawn: Sketch) -> int:
+    """The arrows' lengths in rows of boxes, if each box stands as near to the results as it can."""
+    generations = nx.topological_generations(nx.DiGraph(drawn.arrows).reverse())
+    rows = {key: row for row, keys in enumerate(generations) for key in keys}
+    return sum(rows[source] - rows[target] for source, target in drawn.arrows)
 
 
 def _census(kinds: Counter[str]) -> str:
@@ -91,7 +102,7 @@ def _by_part(net: ModuleState, drawn: Sketch) -> Sketch:
         made_of[homes.get(net.compiled.formula.graph.nodes[attributes["origin"]])][attributes["kind"]] += 1
     boxes = {}
     for node, label in labels.items():
-        if node.op in LEAVES:
+        if is_leaf(node):
             boxes[node] = Box(node.op if node.op in ("input", "parameter") else "constant", label.name)
         else:
             census = _census(made_of[node])

@@ -11,18 +11,22 @@ from torch import Tensor
 from symnet.compiler.ir.graph import Node
 from symnet.errors import SymnetIndexError, UnsupportedError
 from symnet.inspection.columns import ColumnFunction
-from symnet.inspection.explain.findings import Trouble, find_trouble, operands_of, read_rows
+from symnet.inspection.explain.findings import Trouble, call_of, find_trouble, operands_of, read_rows
 from symnet.inspection.explain.local_errors import Row
 from symnet.inspection.explain.report import Explanation, Finding, NodeRecord, Result
 from symnet.inspection.formatting import number_text
 from symnet.inspection.labels import Label, computed_by, label_nodes
-from symnet.inspection.oracle.comparison import Reference, Sample
+from symnet.inspection.oracle import Oracle
+from symnet.inspection.oracle.comparison import Reference, Sample, Tally
 from symnet.inspection.oracle.error_bounds import Reason
+from symnet.inspection.oracle.out_of_range import judge_out_of_range
 from symnet.module import Net
 from symnet.state import require_net, trace
 
 # The rows compared with SymPy, in search of the worst, times the formula's nodes stay under this.
 _WORK = 2_000
+_NAMES = {"nan": "NaN", "infinity": "Infinity", "underflow": "Underflow"}
+_FEW_ROWS = 3
 _MOST_FINDINGS = 20
 
 
@@ -48,9 +52,10 @@ def explain(net: Net, data: Any, *, row: int | None = None) -> Explanation:
     rows = len(arguments[0]) if arguments else 1
     if row is not None and not (isinstance(row, int | np.integer) and -rows <= row < rows):
         raise SymnetIndexError(f"there is no row {row!r} among {rows:,}. Give a whole number that counts from 0")
-    troubles = find_trouble(function, arguments, rows)
+    oracle = _oracle(function, arguments)
+    troubles = _confirmed(function, oracle, arguments, find_trouble(function, arguments, rows))
     shown, result = _worst_result(
-        function, arguments, _candidates(net, troubles, rows) if row is None else [int(row) % rows]
+        function, oracle, arguments, _candidates(net, troubles, rows) if row is None else [int(row) % rows]
     )
 
     traces = {shown: Row(net, [argument[shown] for argument in arguments])}
@@ -71,27 +76,69 @@ def _candidates(net: Net, troubles: list[Trouble], rows: int) -> list[int]:
     return list(dict.fromkeys([trouble.row for trouble in troubles[:count]] + spread))
 
 
-def _worst_result(
-    function: ColumnFunction, arguments: list[Tensor], candidates: list[int]
-) -> tuple[int, Result | None]:
-    """The row and the entry with the largest error in ulps."""
-    net = function.net
-    columns = function.columns([argument[candidates] for argument in arguments])
+def _oracle(function: ColumnFunction, arguments: list[Tensor]) -> Oracle | None:
+    if not function.net.compiled.unit_graph.outputs:
+        return None
     try:
-        oracle = function.oracle(columns[0].dtype.to_real() if columns else torch.float64, gradients=False)
+        return function.best_oracle(arguments[0].dtype.to_real() if arguments else torch.float64, gradients=False)[0]
     except UnsupportedError:
-        return candidates[0], None
+        return None
+
+
+def _judged(
+    function: ColumnFunction, oracle: Oracle, arguments: list[Tensor], rows: list[int]
+) -> tuple[Reference, list[Sample]]:
+    """The results that the units give in some rows, against the oracle's."""
+    chosen = [argument[rows] for argument in arguments]
 
     def by_units(*_: Tensor) -> Tensor:
-        traced = trace(net, *(argument[candidates] for argument in arguments))[1]
-        return torch.stack([traced[output].expand(len(candidates)) for output in net.compiled.unit_graph.outputs], -1)
+        traced = trace(function.net, *chosen)[1]
+        return torch.stack(
+            [traced[output].expand(len(rows)) for output in function.net.compiled.unit_graph.outputs], -1
+        )
+
+    reference = Reference(oracle, function.columns(chosen))
+    return reference, reference.judge(by_units)[0].samples
+
+
+def _confirmed(
+    function: ColumnFunction, oracle: Oracle | None, arguments: list[Tensor], troubles: list[Trouble]
+) -> list[Trouble]:
+    """The troubles, marked where leaving the floats' range spoils an ordinary result. Other underflows are dropped."""
+    suspects = (trouble.row for trouble in troubles if trouble.kind in ("infinity", "underflow"))
+    rows = list(dict.fromkeys(suspects))[:_MOST_FINDINGS]
+    spoilt: dict[int, complex | None] = {}
+    if oracle and rows:
+        reference, samples = _judged(function, oracle, arguments, rows)
+        for sample in judge_out_of_range(oracle, reference, [Tally(samples)], range(len(rows)), len(rows)):
+            spoilt[rows[sample.row]] = sample.expected
+    kept = [
+        trouble._replace(harmful=True, true_value=spoilt[trouble.row])
+        if trouble.row in spoilt and trouble.kind in ("infinity", "underflow")
+        else trouble
+        for trouble in troubles
+        if trouble.kind != "underflow" or (trouble.row in spoilt and _underflows(function.net, arguments, trouble))
+    ]
+    return sorted(kept, key=lambda trouble: (not trouble.harmful, trouble.digits and 1 / trouble.digits))
+
+
+def _underflows(net: Net, arguments: list[Tensor], trouble: Trouble) -> bool:
+    exact = Row(net, [argument[trouble.row] for argument in arguments]).exact(trouble.node)
+    return exact is not None and exact.reason is Reason.UNDERFLOW
+
+
+def _worst_result(
+    function: ColumnFunction, oracle: Oracle | None, arguments: list[Tensor], candidates: list[int]
+) -> tuple[int, Result | None]:
+    """The row and the entry with the largest error in ulps."""
+    if oracle is None:
+        return candidates[0], None
 
     def badness(sample: Sample) -> tuple[bool, float]:
         return not cmath.isfinite(sample.computed), sample.ulps if sample.ulps >= 0 else -1
 
-    if not net.compiled.unit_graph.outputs:
-        return candidates[0], None
-    worst = max(Reference(oracle, columns).judge(by_units)[0].samples, key=badness)
+    candidates = candidates[: _FEW_ROWS if oracle.is_numerical else None]
+    worst = max(_judged(function, oracle, arguments, candidates)[1], key=badness)
     return candidates[worst.row], Result(worst.entry, worst.computed, worst.expected, worst.ulps)
 
 
@@ -123,9 +170,11 @@ def _finding(net: Net, trouble: Trouble, labels: dict[Node, Label], trace: Row, 
     if trouble.kind == "cancellation":
         what = f"{trouble.digits:.0f} digits cancel"
     else:
-        what = f"{'NaN' if trouble.kind == 'nan' else 'Infinity'} first appears"
+        what = f"{_NAMES[trouble.kind]} first appears"
     message = f"{what} at {place}, in {where}{f', where {given}' * bool(given)}."
     message += " The results there are finite." * (not trouble.harmful)
+    if trouble.true_value is not None:
+        message += f" The result there is wrong: its true value is {number_text(trouble.true_value)}."
     return Finding(trouble.kind, label.name, trouble.row, trouble.rows, message, _remedy(net, trouble, trace))
 
 
@@ -141,10 +190,14 @@ def _remedy(net: Net, trouble: Trouble, trace: Row) -> str:
         return "Set it to a finite value."
     if node.op == "select":
         return "No branch of a Piecewise applies, or the one that does is not finite. End it with (value, True)."
-    if node.op == "item" and node.args[0].op == "invoke":
-        return "It comes from a function that was given in functions=."
-    if node.op == "item":
-        return "The matrix is singular there. Keep the inputs away from that point."
+    if call := call_of(node):
+        if call.op == "invoke":
+            return "It comes from a function that was given in functions=."
+        if call.op == "solve":
+            return "The matrix is singular there. Keep the inputs away from that point."
+        return f"The {call.op} has no finite result there. If it is a solver's, check its guess, limits and tolerance."
+    if trouble.kind == "underflow":
+        return f"The value is too small for a float. Rescale the inputs, or rearrange the formula{wider}."
     if any(math.isinf(abs(trace.values.get(arg, 0))) for arg in node.args):
         return "An operand is infinite: mend that first."
     exact = trace.exact(node)

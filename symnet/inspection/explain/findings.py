@@ -10,17 +10,18 @@ from torch import Tensor
 
 from symnet.compiler.frontend.naming import name_of
 from symnet.compiler.ir.graph import Graph, Node
+from symnet.compiler.ir.record import OPERATORS
 from symnet.compiler.runtime.arguments import MISSING, Signature, as_tensor
 from symnet.errors import SymnetValueError
 from symnet.inspection.columns import ColumnFunction
-from symnet.inspection.labels import LEAVES
+from symnet.inspection.labels import is_leaf
 from symnet.state import trace
 
 _FEWEST_DIGITS_REPORTED = 3
 
 
 class Trouble(NamedTuple):
-    """`kind` is `nan`, `infinity` or `cancellation`. `row` is the first of the `rows`, or the worst cancellation."""
+    """`kind` is as in `Finding`. `row` is the first of the `rows`, or the worst cancellation."""
 
     kind: str
     node: Node
@@ -28,6 +29,7 @@ class Trouble(NamedTuple):
     rows: int
     harmful: bool = True  # False where the results are finite all the same
     digits: float = 0
+    true_value: complex | None = None  # of a result that leaving the floats' range has spoilt
 
 
 def read_rows(function: ColumnFunction, data: Any) -> list[Tensor]:
@@ -63,8 +65,7 @@ def find_trouble(function: ColumnFunction, arguments: list[Tensor], rows: int) -
     values = {node: np.broadcast_to(tensor.numpy(force=True), rows) for node, tensor in row_wise(graph, traced).items()}
     spoilt = ~np.all([np.isfinite(values[output]) for output in graph.outputs], axis=0)
     used = rows_in_use(graph, values, np.ones(rows, dtype=bool))
-    found = [trouble for node in values for trouble in _at(node, values, used[node], spoilt)]
-    return sorted(found, key=lambda trouble: (not trouble.harmful, trouble.digits and 1 / trouble.digits))
+    return [trouble for node in values for trouble in _at(node, values, used[node], spoilt)]
 
 
 def row_wise(graph: Graph, traced: Mapping[Node, Any]) -> dict[Node, Tensor]:
@@ -94,7 +95,13 @@ def rows_in_use(graph: Graph, values: Mapping[Node, Any], every_row: Any) -> dic
 
 def operands_of(node: Node) -> tuple[Node, ...]:
     """For one result of a call that has several, the call's operands."""
-    return node.args[0].args if node.op == "item" else node.args
+    call = call_of(node)
+    return call.args if call else node.args
+
+
+def call_of(node: Node) -> Node | None:
+    """The node with several results, such as a linear system or a loop, of which this takes one."""
+    return node.args[0] if len(node.args) == 1 and OPERATORS[node.args[0].op].several_results else None
 
 
 def _at(node: Node, values: dict[Node, Any], used: Any, spoilt: Any) -> Iterator[Trouble]:
@@ -114,10 +121,23 @@ def _at(node: Node, values: dict[Node, Any], used: Any, spoilt: Any) -> Iterator
                 yield Trouble(
                     kind, node, int((harmful if harmful.any() else new).argmax()), int(new.sum()), bool(harmful.any())
                 )
+    if operands and value.dtype.kind == "f" and not OPERATORS[node.op].is_condition and not _is_sum(node):
+        tiny = np.finfo(value.dtype).tiny
+        vanishes = (
+            used
+            & (np.abs(value) < tiny)
+            & np.all([np.isfinite(each) & (np.abs(each) >= tiny) for each in operands], axis=0)
+        )
+        if vanishes.any():  # only a suspect, until the oracle says that the true value is no zero
+            yield Trouble("underflow", node, int(vanishes.argmax()), int(vanishes.sum()), harmful=False)
     # The difference of two inputs is exact: only an operand that was rounded has digits to lose.
-    if node.op == "unit" and not node.attr.multiplicative and any(arg.op not in LEAVES for arg in node.args):
+    if _is_sum(node) and any(not is_leaf(arg) for arg in node.args):
         with np.errstate(all="ignore"):
             digits = np.log10(np.max(np.abs(operands), axis=0) / np.abs(value))
         digits = np.where(used & ~np.isnan(digits), np.minimum(digits, -np.log10(np.finfo(value.dtype).eps)), 0)
         if count := int((digits >= _FEWEST_DIGITS_REPORTED).sum()):
             yield Trouble("cancellation", node, int(digits.argmax()), count, digits=float(digits.max()))
+
+
+def _is_sum(node: Node) -> bool:
+    return node.op == "unit" and not node.attr.multiplicative

@@ -6,15 +6,16 @@ from typing import Any
 
 import sympy as sp
 import torch
-from mpmath import mp
 from torch import Tensor
 
 from symnet.compiler.frontend.exporter import meaning
 from symnet.compiler.ir.graph import Node
+from symnet.compiler.ir.record import OPERATORS
 from symnet.errors import UnsupportedError
-from symnet.inspection.explain.findings import operands_of, row_wise, rows_in_use
+from symnet.inspection.explain.findings import call_of, operands_of, row_wise, rows_in_use
 from symnet.inspection.oracle import Exact, Oracle, format_of
 from symnet.inspection.oracle.comparison import distance
+from symnet.inspection.oracle.precision import working_precision
 from symnet.module import Net
 from symnet.state import present_values, trace
 
@@ -36,11 +37,14 @@ class Row:
     def exact(self, node: Node) -> Exact | None:
         """What the node should have made of the operands that it was given. None if SymPy cannot say."""
         operands = operands_of(node)
-        if not node.args or node.op == "gather":
+        if not node.args or OPERATORS[node.op].reads_tensor:
             return None
         if not all(isinstance(self.values.get(each), float | bool) for each in (node, *operands)):
             return None
-        inner = node.args[0] if node.op == "item" else None
+        inner = call_of(node)
+        record = OPERATORS[(inner or node).op]
+        if record.kind != "unit" and not (record.meaning or record.sympy):
+            return None  # a user's function, or a loop
         key = (node.op, node.attr, len(operands), inner and (inner.op, inner.attr))
         if key not in self._oracles:
             dummies = [sp.Dummy() for _ in operands]
@@ -62,7 +66,7 @@ class Row:
         exact = self.exact(node)
         if exact is None or exact.value is None:
             return None
-        with mp.workprec(128):
+        with working_precision(128):
             error = distance(self.values[node], exact.value)
             return float(error), format_of(self.dtype).in_ulps(error, exact.value)
 

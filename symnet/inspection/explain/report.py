@@ -32,7 +32,7 @@ class NodeRecord:
 
 @dataclass(frozen=True)
 class Finding:
-    """`kind` is `nan`, `infinity` or `cancellation`. It happens at `node` in a number of `rows`, one being `row`."""
+    """`kind` is `nan`, `infinity`, `underflow` or `cancellation`, at `node` in some `rows`, one being `row`."""
 
     kind: str
     node: str

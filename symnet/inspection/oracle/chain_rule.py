@@ -4,22 +4,23 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import sympy as sp
-from mpmath import mp, mpf
 
 from symnet.inspection.oracle.error_bounds import (
     FALSE,
+    LEAST,
     NAN,
     ONE,
-    TOLERANCE,
     TRUE,
-    ZERO,
     Estimate,
+    Magnitude,
     NoBound,
     Number,
     Reason,
+    product_error,
 )
 from symnet.inspection.oracle.forward import Evaluation, Outcome
-from symnet.inspection.oracle.steps import Kind, Step, Steps
+from symnet.inspection.oracle.reader import Reader
+from symnet.inspection.oracle.steps import Kind, Step
 
 
 class Adjoint(NamedTuple):
@@ -27,32 +28,32 @@ class Adjoint(NamedTuple):
 
     by_value: Number
     by_conjugate: Number
-    paths: mpf
-    error: mpf
+    paths: Magnitude
+    error: Magnitude
 
 
 class ChainRule:
     """Adds a step for each partial derivative, so that those are bounded in the same way as the values."""
 
-    def __init__(self, steps: Steps) -> None:
+    def __init__(self, steps: Reader) -> None:
         self._steps = steps
         self._partials = {
             (place, position): self._differentiate(step, position)
             for place, step in enumerate(list(steps.all))
-            if step.kind in (Kind.POWER, Kind.FUNCTION)
+            if step.kind in (Kind.POWER, Kind.FUNCTION, Kind.NUMERICAL)
             for position, operand in enumerate(step.operands)
             if steps.varies[operand]
         }
 
     def _differentiate(self, step: Step, position: int) -> Sequence[int]:
         steps = self._steps
-        if step.kind is Kind.FUNCTION:
+        if step.kind is not Kind.POWER:
             formulas = step.detail.partials(position)
             if formulas:
                 return steps.read(formulas, dict(zip(step.detail.operands, step.operands, strict=True)))
-            return steps.add(Kind.SLOPE, step.operands, (step.detail, position)), steps.add(
-                Kind.CONSTANT, (), sp.S.Zero
-            )
+            if step.kind is Kind.NUMERICAL:
+                return steps.add(step.kind, step.operands, step.detail.slope(position)), steps.constant(0)
+            return steps.add(Kind.SLOPE, step.operands, (step.detail, position)), steps.constant(0)
         base, exponent = sp.Dummy(), sp.Dummy()
         leaves = {base: step.operands[0], exponent: step.operands[1]}
         fixed = steps.all[step.operands[1]]
@@ -64,7 +65,7 @@ class ChainRule:
 
     def sweep(self, run: Evaluation, output: int) -> dict[int, Adjoint | Reason]:
         """The derivatives of one output by every step that it depends on."""
-        adjoints: dict[int, Adjoint | Reason] = {output: Adjoint(ONE, ZERO, ONE, ZERO)}
+        adjoints: dict[int, Adjoint | Reason] = {output: Adjoint(ONE, 0, 1, 0)}
         for place in range(output, -1, -1):
             adjoint = adjoints.get(place)
             if adjoint is None:
@@ -143,12 +144,13 @@ def _accumulate(
     by_value, by_conjugate, paths, error = adjoint
     if partial is not TRUE:
         size, spread = partial.size + conjugate.size, partial.error + conjugate.error
-        by_value, by_conjugate = by_value * partial.value, by_conjugate * mp.conj(partial.value)
+        by_value, by_conjugate = by_value * partial.value, by_conjugate and by_conjugate * partial.value.conjugate()
         if conjugate.size:
-            by_value += adjoint.by_conjugate * mp.conj(conjugate.value)
+            by_value += adjoint.by_conjugate * conjugate.value.conjugate()
             by_conjugate += adjoint.by_value * conjugate.value
-        error = error * size + (paths + TOLERANCE * error) * spread + eps * paths * size
-        paths *= size
+        error = product_error(paths, error, size, spread)
+        paths = paths * size or (LEAST if paths and size else 0)
+        error += eps * paths
     try:
         run.arithmetic.check_range(paths + error)
         if isinstance(total, Adjoint):

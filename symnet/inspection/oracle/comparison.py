@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from mpmath import mp
 from torch import Tensor
 
 from symnet.errors import SymnetValueError
 from symnet.inspection.oracle.error_bounds import TOLERANCE, Number, Reason
 from symnet.inspection.oracle.oracle import Answer, Exact, Oracle, Refine
+from symnet.inspection.oracle.precision import mp, working_precision
 
 
 class Sample(NamedTuple):
@@ -34,6 +34,11 @@ class Sample(NamedTuple):
             return None
         is_complex = isinstance(self.computed, complex) or self.exact.value.imag
         return complex(self.exact.value) if is_complex else float(self.exact.value.real)
+
+    def counterpart(self, answers: Sequence[Answer]) -> Exact:
+        """The same number among other answers for this row. A NaN stands for its own gradient."""
+        value, gradient = answers[self.entry]
+        return value if self.direction is None or not gradient else gradient[self.direction]
 
 
 @dataclass
@@ -90,7 +95,7 @@ class Reference:
                 )
             gradients = [_gradient(output, columns) if self._gradients else [] for output in outputs.unbind(1)]
         values, derivatives = Tally(), Tally()
-        with mp.workprec(2 * self._format.bits + 20):
+        with working_precision(2 * self._format.bits + 20):
             for row, (computed, answers) in enumerate(zip(outputs.tolist(), self.answers, strict=True)):
                 for entry, answer in enumerate(answers):
                     values.samples.append(self._sample(row, entry, None, computed[entry], answer.value))
@@ -99,6 +104,11 @@ class Reference:
                         for direction, exact in enumerate(answer.gradient)
                     )
         return values, derivatives
+
+    def rejudged(self, sample: Sample, exact: Exact) -> Sample:
+        """The same computed number against another answer."""
+        with working_precision(2 * self._format.bits + 20):
+            return self._sample(sample.row, sample.entry, sample.direction, sample.computed, exact)
 
     def _sample(self, row: int, entry: int, direction: int | None, computed: complex, exact: Exact) -> Sample:
         bounds = ulps = math.nan

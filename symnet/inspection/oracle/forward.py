@@ -1,14 +1,15 @@
 """One run of the oracle's steps at one point, in one floating-point format."""
 
+import math
 import operator
 from collections.abc import Sequence
 
 import sympy as sp
-from mpmath import mp
 
 from symnet.inspection.oracle.error_bounds import (
     FALSE,
     NAN,
+    TOLERANCE,
     TRUE,
     Arithmetic,
     Estimate,
@@ -17,14 +18,20 @@ from symnet.inspection.oracle.error_bounds import (
     Number,
     Reason,
     compare,
-    exactly,
 )
 from symnet.inspection.oracle.functions import Function, stated_accuracy, to_mpmath
-from symnet.inspection.oracle.steps import Kind, Step
+from symnet.inspection.oracle.precision import mp
+from symnet.inspection.oracle.steps import Kind, Step, Steps
 
 Outcome = Estimate | Reason
 
-_SIGNS = [Step(Kind.CONSTANT, (), sp.Integer(sign)) for sign in (1, -1)]
+# |f'(x)| times a small error, from the sizes of x and f(x). It saves two more calls of the commonest functions.
+_SLOPES: dict[type, Kernel] = {
+    sp.exp: lambda _, value, error: error * value,
+    sp.log: lambda x, _, error: error / x,
+    sp.sin: lambda _, value, error: error * abs(1 - value**2) ** 0.5,
+    sp.cos: lambda _, value, error: error * abs(1 - value**2) ** 0.5,
+}
 _RELATIONS = {
     "==": operator.eq,
     "!=": operator.ne,
@@ -38,16 +45,22 @@ _RELATIONS = {
 class Evaluation:
     """The outcome of each step, and for a selection the operand that it took (None at a tie)."""
 
-    def __init__(self, steps: Sequence[Step], point: Sequence[Number], arithmetic: Arithmetic) -> None:
-        self._steps = steps
+    def __init__(self, steps: Steps, point: Sequence[Number], arithmetic: Arithmetic) -> None:
+        self._signs = steps.signs
+        self._constants = steps.constants.setdefault(arithmetic, {})
         self.arithmetic = arithmetic
         self.outcomes: list[Outcome] = []
         self.taken: dict[int, int | None] = {}
-        for step in steps:
-            try:
-                self.outcomes.append(exactly(point[step.detail]) if step.kind is Kind.INPUT else self._run(step))
-            except NoBound as failure:
-                self.outcomes.append(failure.reason)
+        for place, step in enumerate(steps.all):
+            outcome = self._constants.get(place)
+            if outcome is None:
+                try:
+                    outcome = arithmetic.exactly(point[step.detail]) if step.kind is Kind.INPUT else self._run(step)
+                except NoBound as failure:
+                    outcome = failure.reason
+                if not steps.varies[place]:
+                    self._constants[place] = outcome
+            self.outcomes.append(outcome)
 
     def known(self, place: int) -> Estimate:
         outcome = self.outcomes[place]
@@ -71,7 +84,7 @@ class Evaluation:
             return NAN
         if step.kind is Kind.EXTREMUM:
             return self._extremum(step, operands)
-        if any(operand.size == mp.inf for operand in operands):
+        if any(operand.size == math.inf for operand in operands):
             raise NoBound(Reason.INFINITY)
         if step.kind is Kind.PIVOTED:
             self.taken[len(self.outcomes)] = step.operands[0]
@@ -80,18 +93,31 @@ class Evaluation:
         if step.kind is Kind.SUM:
             return self.arithmetic.add(operands)
         if step.kind is Kind.PRODUCT:
-            return self.arithmetic.multiply(operands, sum(self._steps[place] in _SIGNS for place in step.operands))
+            return self.arithmetic.multiply(operands, sum(place in self._signs for place in step.operands))
         if step.kind is Kind.POWER:
             return self.arithmetic.power(*operands)
+        if step.kind is Kind.NUMERICAL:
+            return self._numerical(step.detail, operands)
         if step.kind is Kind.SLOPE:
             function, position = step.detail
             return self._apply(function, function.slope(position), operands)
         return self._function(step.detail, operands)
 
+    def _numerical(self, solve: Kernel, operands: list[Estimate]) -> Estimate:
+        value, tolerance = solve(*(operand.value for operand in operands))
+        if mp.isnan(value):
+            return NAN
+        return self.arithmetic.apply(lambda *values: solve(*values)[0], operands, 1, tolerance / TOLERANCE)
+
     def _function(self, function: Function, operands: list[Estimate]) -> Estimate:
         if function.template.func is sp.Abs:  # its kink moves the value by no more than the operand moved
-            size, error = operands[0].size, operands[0].error
-            return Estimate(size, size, error if operands[0].axis else error + self.arithmetic.eps * size, 1)
+            value, size, error, axis = operands[0]
+            return Estimate(abs(value), size, error if axis else error + self.arithmetic.eps * size, 1)
+        if (slope := _SLOPES.get(function.template.func)) and len(operands) == 1 and not function.is_complex:
+            ulps, rounded = stated_accuracy(function)
+            scale = operands[0].size if function.template.func is sp.log else 1
+            if not rounded and TOLERANCE * operands[0].error < self.arithmetic.small * scale:
+                return self.arithmetic.apply_smooth(function, operands[0], ulps, slope)
         result = self._apply(function, function, operands)
         return result._replace(axis=1) if function.always_real and result is not NAN else result
 

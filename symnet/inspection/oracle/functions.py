@@ -6,16 +6,18 @@ from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 import sympy as sp
-from mpmath import mp
 from mpmath.libmp import NoConvergence
 from sympy.codegen import cfunctions
 
 from symnet.compiler.operators import OPERATORS
 from symnet.inspection.oracle.error_bounds import LARGEST_ARGUMENT_BITS, Kernel, NoBound, Number, Reason
+from symnet.inspection.oracle.precision import lambdify, mp
 
 _NOT_HOLOMORPHIC = (sp.Abs, sp.arg, sp.conjugate, sp.im, sp.re, sp.sign)
 # mpmath walks up to these from a negative argument, one step at a time.
 _BY_RECURRENCE = (sp.polygamma, sp.zeta)
+# lambdify writes these in a form that holds only for a whole second argument.
+_MISPRINTED = (sp.RisingFactorial, sp.FallingFactorial)
 _LONGEST_RECURRENCE = 10_000
 # For a function with no row of its own, such as one that turns up only in SymPy's formula for a derivative.
 _DEFAULT_ULPS = 4
@@ -35,8 +37,10 @@ class Function:
             raise NoBound(Reason.OVERFLOW)
         if self.template.func in _BY_RECURRENCE and any(value.real < -_LONGEST_RECURRENCE for value in values):
             raise NoBound(Reason.REACH)
+        if not self.is_complex:
+            return self._evaluate(*values)
         # mpmath's complex inverse functions subtract nearly equal logarithms at very small and very large arguments.
-        parts = [part for value in values for part in (value.real, value.imag) if part] if self.is_complex else []
+        parts = [part for value in values for part in (value.real, value.imag) if part]
         with mp.extraprec(2 * min(max((abs(mp.mag(part)) for part in parts), default=0), LARGEST_ARGUMENT_BITS)):
             return self._evaluate(*values)
 
@@ -66,12 +70,12 @@ class Function:
     @cached_property
     def _mpmath_kernel(self) -> Kernel | None:
         """The same function at a tenth of the cost, if SymPy can print one that agrees with its own evaluation."""
-        if not type(self.template).__module__.startswith("sympy."):
+        if not type(self.template).__module__.startswith("sympy.") or self.template.func in _MISPRINTED:
             return None
         trial = [mp.mpf(3 + 2 * position) / 8 for position in range(len(self.operands))]
         for form in (self.template, without_c99(self.template)):
             try:
-                kernel: Kernel = sp.lambdify(self.operands, form, "mpmath")
+                kernel = lambdify(self.operands, form)
                 if mp.almosteq(kernel(*trial), self._by_sympy(*trial), 2.0**-80):
                     return kernel
             except (*_REFUSALS, NameError, NoBound):
@@ -110,7 +114,10 @@ def function_of(head: type[sp.Function], arguments: tuple[sp.Basic | None, ...],
     """The function `head(*arguments)`, with an operand wherever an argument is None."""
     filled = [sp.Dummy(real=None if is_complex else True) if fixed is None else fixed for fixed in arguments]
     operands = tuple(dummy for dummy, fixed in zip(filled, arguments, strict=True) if fixed is None)
-    return Function(head(*filled), operands, is_complex)
+    try:
+        return Function(head(*filled), operands, is_complex)
+    except _REFUSALS:  # SymPy raises where it has no value, as for Mod(x, 0)
+        return Function(sp.nan, operands, is_complex)
 
 
 @lru_cache(maxsize=4096)
@@ -141,7 +148,7 @@ def to_mpmath(number: sp.Expr) -> Number:
     if value is sp.zoo:
         raise NoBound(Reason.POLE)
     try:
-        return value._to_mpmath(mp.prec)
+        return mp.convert(value._to_mpmath(mp.prec))
     except ValueError:
         raise NoBound(Reason.UNDEFINED) from None
 

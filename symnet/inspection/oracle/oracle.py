@@ -4,23 +4,27 @@ The tests, the benchmarks, `verify` and `explain` all take their reference and t
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import sympy as sp
 import torch
-from mpmath import mp, mpf
 
+from symnet.compiler.runtime.precision import precision_locked
 from symnet.inspection.oracle.chain_rule import Adjoint, ChainRule
-from symnet.inspection.oracle.error_bounds import NAN, ZERO, Arithmetic, Number, Reason
+from symnet.inspection.oracle.error_bounds import NAN, ZERO, Arithmetic, Magnitude, Number, Reason
 from symnet.inspection.oracle.forward import Evaluation
-from symnet.inspection.oracle.steps import Kind, Steps, entries
+from symnet.inspection.oracle.precision import mp, working_precision
+from symnet.inspection.oracle.reader import Reader, entries
+from symnet.inspection.oracle.steps import Kind
 
 # Working this many bits beyond a format leaves the oracle's own error at 2**-75 of that format's bound.
 _GUARD_BITS = 75
 # Wider formats to try in turn, where cancellation has eaten the guard bits or float64's range is too small.
 _WIDER_BITS = (256, 1200, 3400)
 _NEGLIGIBLE = mp.ldexp(1, -1100)
+
+OUT_OF_RANGE = (Reason.OVERFLOW, Reason.UNDERFLOW)
 
 Refine = bool | Literal["bounded"]
 
@@ -32,7 +36,7 @@ class Exact(NamedTuple):
     """
 
     value: Number | None
-    bound: mpf
+    bound: Magnitude
     reason: Reason | None = None
 
 
@@ -49,12 +53,15 @@ class Answer(NamedTuple):
 class Oracle:
     """Evaluates a formula (an expression, list, dict, matrix or array) for `inputs`, which are leaves or their names.
 
+    `constants` gives other leaves a value, and `definitions` gives functions a `Lambda`, by their names.
+
     >>> x = sp.Symbol("x")
     >>> [answer] = Oracle(sp.sqrt(x + 1) - sp.sqrt(x), [x]).at([1e100])
     >>> float(answer.value.value), float(answer.gradient[0].value), float(answer.value.bound) > 1e34
     (5e-51, -2.5e-151, True)
     """
 
+    @precision_locked()
     def __init__(
         self,
         expr: Any,
@@ -63,14 +70,34 @@ class Oracle:
         domain: str = "real",
         dtype: torch.dtype = torch.float64,
         gradients: bool = True,
+        constants: Mapping[Any, sp.Expr] | None = None,
+        definitions: Mapping[str, Any] | None = None,
     ) -> None:
         self.format = format_of(dtype, domain)
         self.gradients = gradients
-        self._steps = Steps(self.format.is_complex)
-        self._inputs = [self._steps.add(Kind.INPUT, (), position) for position in range(len(inputs))]
-        self._outputs = self._steps.read(entries(expr), dict(zip(inputs, self._inputs, strict=True)))
+        self._steps = steps = Reader(self.format, definitions)
+        self._inputs = [steps.add(Kind.INPUT, (), position) for position in range(len(inputs))]
+        self._names = list(map(str, inputs))
+        leaves = {leaf: steps.constant(value) for leaf, value in (constants or {}).items()}
+        self._outputs = steps.read_formula(entries(expr), leaves | dict(zip(inputs, self._inputs, strict=True)))
         self._chain_rule = ChainRule(self._steps) if gradients else None
 
+    @property
+    def size(self) -> int:
+        """The number of steps at each point, with those of the derivatives."""
+        return len(self._steps.all)
+
+    @property
+    def is_numerical(self) -> bool:
+        """Whether it holds an integral, a long sum or the like, which is slow to evaluate."""
+        return any(step.kind is Kind.NUMERICAL for step in self._steps.all)
+
+    @property
+    def indices(self) -> set[int]:
+        """The positions of the inputs that index a table or limit a sum."""
+        return self._steps.inputs_of(self._steps.indices)
+
+    @precision_locked()
     def at(self, point: Sequence[complex], *, refine: Refine = True) -> list[Answer]:
         """An answer for each entry of the formula.
 
@@ -100,6 +127,33 @@ class Oracle:
             pending = unsettled
         return [Answer(row[0], tuple(row[1:])) for row in rows]
 
+    def without_overflow(self, point: Sequence[complex]) -> list[Answer]:
+        """The answers in a format with the same precision and no limit to its range."""
+        rows = self._run(point, Arithmetic(self.format.bits, math.inf, self.format.is_complex))
+        return [Answer(row[0], tuple(row[1:])) for row in rows]
+
+    def step_out_of_range(self, point: Sequence[complex], entry: int) -> str | None:
+        """The part of the formula at which an entry's value, or else its gradient, overflows or underflows."""
+        place = self._outputs[entry]
+        with working_precision(self.format.bits + _GUARD_BITS):
+            run = Evaluation(self._steps, point, self.format)
+            outcome = run.outcomes[place]
+            if outcome in OUT_OF_RANGE:
+                while True:
+                    taken = run.taken.get(place)
+                    operands = self._steps.all[place].operands if taken is None else [taken]
+                    if not (failed := [operand for operand in operands if run.outcomes[operand] is outcome]):
+                        return f"{self._steps.written(place, self._names)} {outcome!s}s"
+                    place = failed[0]
+            if self._chain_rule is None or isinstance(outcome, Reason):
+                return None
+            adjoints = self._chain_rule.sweep(run, place)
+        for place in sorted(adjoints, reverse=True):
+            for operand in self._steps.all[place].operands:
+                if (reason := adjoints.get(operand)) in OUT_OF_RANGE:
+                    return f"the derivative of {self._steps.written(place, self._names)} {reason}s"
+        return None
+
     def _run(self, point: Sequence[complex], arithmetic: Arithmetic) -> list[list[Exact]]:
         """For each entry, its value and then its gradient."""
         directions = [(place, 1) for place in self._inputs]
@@ -107,8 +161,8 @@ class Oracle:
             (place, -1) for place, number in zip(self._inputs, point, strict=True) if isinstance(number, complex)
         ]
         rows = []
-        with mp.workprec(arithmetic.bits + _GUARD_BITS):
-            run = Evaluation(self._steps.all, [mp.convert(number) for number in point], arithmetic)
+        with working_precision(arithmetic.bits + _GUARD_BITS):
+            run = Evaluation(self._steps, point, arithmetic)
             for output in self._outputs:
                 outcome = run.outcomes[output]
                 value = _unbounded(outcome) if isinstance(outcome, Reason) else Exact(outcome.value, outcome.error)
@@ -133,12 +187,12 @@ def _along(adjoint: Adjoint | Reason | None, sign: int) -> Exact:
         return Exact(ZERO, ZERO)
     if isinstance(adjoint, Reason):
         return _unbounded(adjoint)
-    derivative = adjoint.by_value + sign * adjoint.by_conjugate
+    derivative = adjoint.by_value + sign * adjoint.by_conjugate if adjoint.by_conjugate else adjoint.by_value
     return Exact(derivative if sign == 1 else derivative * 1j, adjoint.error)
 
 
 def _unbounded(reason: Reason) -> Exact:
-    return Exact(None, mp.inf, reason)
+    return Exact(None, math.inf, reason)
 
 
 def _is_settled(exact: Exact) -> bool:

@@ -1,142 +1,29 @@
 """`symnet.verify`."""
 
-import os
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from collections import defaultdict
+from functools import cache
 from typing import Any
 
-import numpy as np
 import torch
-from mpmath import mp
 
-from symnet.errors import SymnetValueError, import_extra
-from symnet.inspection.columns import ColumnFunction
-from symnet.inspection.formatting import aligned, number_text, point_text, printable
+from symnet.errors import SymnetValueError
+from symnet.inspection.columns import Basis, ColumnFunction
+from symnet.inspection.formatting import printable
+from symnet.inspection.oracle import Exact, Oracle
 from symnet.inspection.oracle.comparison import Reference, Sample, Tally
-from symnet.inspection.oracle.error_bounds import TOLERANCE
-from symnet.inspection.verify.points import choose_points, read_ranges
+from symnet.inspection.oracle.error_bounds import TOLERANCE, Reason
+from symnet.inspection.oracle.oracle import OUT_OF_RANGE
+from symnet.inspection.oracle.out_of_range import judge_out_of_range
+from symnet.inspection.oracle.precision import mp
+from symnet.inspection.verify.points import Trial, choose_points, read_ranges
+from symnet.inspection.verify.report import QUANTILES, Errors, OutOfRange, Verification, Worst
 from symnet.module import Net
 from symnet.state import require_net
-from symnet.trained_ops.files import replacing
 
-_QUANTILES = {"median": 0.5, "90%": 0.9, "99%": 0.99, "max": 1.0}
-# By default the number of samples times the formula's nodes stays under this.
-_WORK = 50_000
-
-
-@dataclass(frozen=True)
-class Worst:
-    """The number that is furthest from the exact one, in running error bounds."""
-
-    inputs: dict[str, complex]
-    entry: int  # among the flattened results
-    by: str | None  # for a derivative, the input
-    computed: complex
-    exact: complex | None
-    ulps: float
-    bounds: float
-
-
-@dataclass(frozen=True)
-class Errors:
-    """How the values, or the derivatives, compare. `ulps` holds quantiles of the error within the ranges."""
-
-    checked: int
-    failed: int
-    nan: int  # of those checked: where SymPy's value is not in the domain
-    unbounded: dict[str, int]  # not checked, by reason
-    ulps: dict[str, float]
-    worst: Worst | None
-
-
-@dataclass(frozen=True, repr=False)
-class Verification:
-    """What `verify` found. It is true if `ok`."""
-
-    ok: bool
-    points: int
-    values: Errors
-    gradients: Errors
-    _tallies: tuple[Tally, Tally] = field(compare=False)
-
-    @property
-    def worst(self) -> Worst | None:
-        """The worst value, unless only derivatives fail."""
-        return self.gradients.worst if self.gradients.failed and not self.values.failed else self.values.worst
-
-    def __bool__(self) -> bool:
-        return self.ok
-
-    def to_dict(self) -> dict[str, Any]:
-        """The findings as plain dicts and numbers."""
-        return {
-            "ok": self.ok,
-            "points": self.points,
-            "values": asdict(self.values),
-            "gradients": asdict(self.gradients),
-        }
-
-    def __repr__(self) -> str:
-        kinds = {"values": self.values, "derivatives": self.gradients}
-        failed = self.values.failed + self.gradients.failed
-        if self.ok:
-            verdict = f"OK: within {TOLERANCE} running error bounds of SymPy"
-        elif failed:
-            verdict = f"FAILED: {failed:,} numbers are more than {TOLERANCE} running error bounds from SymPy"
-        else:
-            verdict = "NOT VERIFIED: no value within the ranges has a finite error bound"
-        table = [["", "checked", "failed", "no bound", *(f"{name} ulps" for name in _QUANTILES)]]
-        notes = []
-        for kind, errors in kinds.items():
-            counts = (errors.checked, errors.failed, sum(errors.unbounded.values()))
-            table.append(
-                [kind, *(f"{n:,}" for n in counts), *(f"{u:.3g}" if u == u else "-" for u in errors.ulps.values())]
-            )
-            if (worst := errors.worst) and worst.bounds:
-                what = "value" if worst.by is None else f"derivative by {printable(worst.by)}"
-                notes += [
-                    f"Worst {what}{f' (entry {worst.entry})' * bool(worst.entry)}, at {point_text(worst.inputs)}:",
-                    f"  {number_text(worst.computed)} for {number_text(worst.exact)}: "
-                    f"{worst.ulps:.3g} ulps, {worst.bounds:.3g} bounds",
-                ]
-        if self.values.nan:
-            notes.append(f"{self.values.nan:,} values are not in the formula's domain, and have to be NaN.")
-        for kind, errors in kinds.items():
-            if errors.unbounded:
-                notes.append(
-                    f"No finite bound for {kind}: {', '.join(f'{why} {n:,}' for why, n in errors.unbounded.items())}."
-                )
-        return "\n".join([f"{verdict}, at {self.points:,} points", "", *aligned(table, 1), "", *notes]).rstrip()
-
-    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
-        """A matplotlib figure of the errors, in ulps and against the tolerance, which is saved if `path` is given."""
-        figure = import_extra("matplotlib.figure", "plot").Figure(figsize=(9, 3.6), layout="constrained")
-        by_ulps, by_bounds = figure.subplots(1, 2, sharey=True)
-        for panel, measure in ((by_ulps, "ulps"), (by_bounds, "bounds")):
-            errors = [
-                np.log10(np.clip([getattr(sample, measure) for sample in tally.nonzero], 1e-3, 1e20))
-                for tally in self._tallies
-            ]
-            top = max([2.0, *(each.max() for each in errors if each.size)])
-            for each, label in zip(errors, ("values", "derivatives"), strict=True):
-                panel.hist(
-                    10**each, np.logspace(-3.01, top + 0.01, 40), histtype="step", linewidth=1.5, log=True, label=label
-                )
-            panel.set_xscale("log")
-        by_ulps.set(xlabel="error in ulps (exact results at the far left)", ylabel="count")
-        by_bounds.set(xlabel="error in running error bounds")
-        by_bounds.axvline(TOLERANCE, color="crimson", linestyle="--", label="tolerance")
-        figure.legend(*by_bounds.get_legend_handles_labels(), loc="outside right center")
-        figure.suptitle(repr(self).partition("\n")[0], fontsize="medium")
-        if path is not None:
-            suffix = Path(path).suffix.lower().lstrip(".")
-            if suffix not in figure.canvas.get_supported_filetypes():
-                raise SymnetValueError(
-                    f"cannot tell a picture format from {os.fspath(path)!r}. End it in .png, .svg or .pdf"
-                )
-            with replacing(path) as scratch:
-                figure.savefig(scratch, format=suffix)
-        return figure
+# By default the number of samples times the oracle's steps stays under this.
+_WORK = 10_000
+_BY_ROUNDING = (*OUT_OF_RANGE, Reason.SINGULARITY, Reason.CONDITION)
+_FEWEST_SAMPLES, _MOST_SAMPLES = 6, 200
 
 
 def verify(
@@ -158,7 +45,7 @@ def verify(
             More are added: by exponent, at the ranges' ends, at zero, and at extreme magnitudes.
         beyond: False leaves out the zeros and extreme magnitudes that lie outside the ranges.
         dtype: `torch.float64` or `torch.float32`.
-        expr: The SymPy formula to compare with, by default the module's own. Needed if that calls `functions=`.
+        expr: The formula to compare with, by default the one that was compiled. Needed if that calls torch code.
         seed: For the choice of points.
 
     >>> import symnet
@@ -169,38 +56,123 @@ def verify(
     """
     require_net(net, "verify")
     function = ColumnFunction(net)
-    if samples is None:
-        samples = min(200, max(4, _WORK // len(net.compiled.formula.graph.nodes)))
-    if not isinstance(samples, int) or samples < 1:
+    if samples is not None and (not isinstance(samples, int) or samples < 1):
         raise SymnetValueError(f"samples must be a whole number of at least 1, not {samples!r}")
     if dtype not in (torch.float64, torch.float32):
         raise SymnetValueError(f"dtype must be torch.float64 or torch.float32, not {dtype!r}")
-    oracle = function.oracle(dtype, gradients=True, expr=expr)
-    with torch.inference_mode(False):
-        columns, inside = choose_points(function, read_ranges(function, ranges), samples, dtype, seed, beyond=beyond)
-        reference = Reference(oracle, columns, refine="bounded")
-        tallies = reference.judge(function)
-    directions = function.names + [
-        f"im({name})" for name, column in zip(function.names, columns, strict=True) if column.is_complex()
-    ]
+    spans = read_ranges(function, ranges)
 
-    def describe(sample: Sample) -> Worst:
-        inputs = dict(zip(function.names, reference.points[sample.row], strict=True))
-        by = None if sample.direction is None else directions[sample.direction]
+    def compare(oracle: Oracle, basis: Basis) -> Verification:
+        affordable = 0 if oracle.is_numerical else _WORK // oracle.size
+        count = samples or min(_MOST_SAMPLES, max(_FEWEST_SAMPLES, affordable))
+        with torch.inference_mode(False):
+            trial = choose_points(function, oracle, spans, count, dtype, seed, beyond=beyond)
+            return _Comparison(function, oracle, basis, trial, dtype).report()
+
+    if expr is not None:
+        return compare(function.oracle(dtype, gradients=True, expr=expr), Basis("expr"))
+    report = compare(*function.best_oracle(dtype, gradients=True))
+    if report.reference == "source" and not report.values.checked and Reason.UNDEFINED in report.values.unbounded:
+        return compare(function.oracle(dtype, gradients=True), Basis("module", "SymPy leaves the source undefined"))
+    return report
+
+
+class _Comparison:
+    """A module's numbers against an oracle's, at the points of one trial."""
+
+    def __init__(
+        self, function: ColumnFunction, oracle: Oracle, basis: Basis, trial: Trial, dtype: torch.dtype
+    ) -> None:
+        self.function, self.oracle, self.basis, self.trial = function, oracle, basis, trial
+        self.own = cache(lambda: function.oracle(dtype, gradients=True) if basis.kind == "source" else oracle)
+        self.reference = Reference(oracle, trial.columns, refine="bounded")
+        self.tallies = self.reference.judge(function)
+        if basis.kind == "source":
+            self._allow_for_expansion()
+        columns = zip(function.names, trial.columns, strict=True)
+        self.directions = function.names + [f"im({name})" for name, column in columns if column.is_complex()]
+
+    def report(self) -> Verification:
+        lost = self._out_of_range()
+        within = [Tally([each for each in tally.samples if each.row < self.trial.inside]) for tally in self.tallies]
+        values, gradients = map(self._summary, self.tallies, within)
+        smooth = [place for place in range(len(self.directions)) if place not in self.trial.whole]
+        checked = {sample.direction for sample in within[1].checked}
+        unchecked = [printable(self.directions[place]) for place in smooth if place not in checked]
+        remarks = []
+        if failed := values.failed + gradients.failed:
+            verdict = f"FAILED: {failed:,} numbers are more than {TOLERANCE} running error bounds from SymPy"
+        elif lost and lost[0].typical:
+            verdict = f"FAILED: results are wrong where {lost[0].step}"
+        elif not within[0].checked:
+            verdict = "NOT VERIFIED: no value within the ranges has a finite error bound"
+        elif smooth and len(unchecked) == len(smooth):
+            verdict = "NOT VERIFIED: the values are right, but no derivative within the ranges could be checked"
+        else:
+            verdict = f"OK: within {TOLERANCE} running error bounds of SymPy"
+            verdict += " (values only: there is no derivative to check)" * (not smooth)
+            verdict += " (but see what is out of range)" * bool(lost)
+            remarks = [f"No derivative by {', '.join(unchecked[:12])} could be checked within the ranges."] * bool(
+                unchecked
+            )
+        return Verification(
+            ok=verdict.startswith("OK"),
+            points=len(self.reference.points),
+            values=values,
+            gradients=gradients,
+            reference=self.basis.kind,
+            out_of_range=lost,
+            verdict=verdict,
+            _remarks=tuple(remarks),
+            _reference_reason=self.basis.reason,
+            _tallies=self.tallies,
+        )
+
+    def _allow_for_expansion(self) -> None:
+        """The source gives the right answer, but a derivative or a polynomial may round as it was written out."""
+        answers = cache(lambda row: self.own().at(self.reference.points[row], refine=False))
+        for tally in self.tallies:
+            for place, sample in enumerate(tally.samples):
+                if sample.bounds > TOLERANCE:
+                    _, bound, reason = sample.counterpart(answers(sample.row))
+                    if reason in _BY_ROUNDING or (reason is None and bound > sample.exact.bound):
+                        tally.samples[place] = self.reference.rejudged(sample, Exact(sample.exact.value, bound, reason))
+
+    def _out_of_range(self) -> tuple[OutOfRange, ...]:
+        points, evenly = self.reference.points, self.trial.evenly
+        wrong = [
+            sample
+            for rows in (range(evenly), range(evenly, len(points)))
+            for sample in judge_out_of_range(self.oracle, self.reference, self.tallies, rows, max(4, evenly // 8))
+        ]
+
+        @cache
+        def step(row: int, entry: int) -> str:
+            found = self.oracle.step_out_of_range(points[row], entry) or self.own().step_out_of_range(
+                points[row], entry
+            )
+            return printable(found, 200) if found else "another entry overflows or underflows"
+
+        by_step = defaultdict(list)
+        for sample in wrong:
+            by_step[step(sample.row, sample.entry)].append(sample)
+        return tuple(
+            OutOfRange(name, len(found), found[0].row < evenly, self._describe(found[0]))
+            for name, found in by_step.items()
+        )
+
+    def _describe(self, sample: Sample) -> Worst:
+        inputs = dict(zip(self.function.names, self.reference.points[sample.row], strict=True))
+        by = None if sample.direction is None else self.directions[sample.direction]
         return Worst(inputs, sample.entry, by, sample.computed, sample.expected, sample.ulps, sample.bounds)
 
-    def summarise(tally: Tally, within: Tally) -> Errors:
+    def _summary(self, tally: Tally, within: Tally) -> Errors:
         worst = (tally if tally.failures and not within.failures else within).worst
         return Errors(
             checked=len(tally.checked),
             failed=len(tally.failures),
             nan=sum(mp.isnan(sample.exact.value) for sample in tally.checked),
             unbounded=dict(tally.unbounded.most_common()),
-            ulps=dict(zip(_QUANTILES, within.ulps_at(list(_QUANTILES.values())), strict=True)),
-            worst=describe(worst) if worst else None,
+            ulps=dict(zip(QUANTILES, within.ulps_at(list(QUANTILES.values())), strict=True)),
+            worst=self._describe(worst) if worst else None,
         )
-
-    within = [Tally([sample for sample in tally.samples if sample.row < inside]) for tally in tallies]
-    values, gradients = map(summarise, tallies, within)
-    ok = bool(within[0].checked) and not values.failed and not gradients.failed
-    return Verification(ok, len(reference.points), values, gradients, tallies)

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,9 +12,9 @@ from torch import Tensor
 
 from symnet.compiler.frontend.leaves import listing
 from symnet.compiler.frontend.naming import name_of
-from symnet.compiler.ir.graph import walk
 from symnet.errors import SymnetTypeError, SymnetValueError
 from symnet.inspection.columns import ColumnFunction
+from symnet.inspection.oracle import Oracle
 from symnet.inspection.verify.sampling import Spacing, spread
 
 Range = tuple[complex, complex]
@@ -22,6 +22,15 @@ Points = NDArray[np.complex128]  # (rows, leaves)
 
 # Extreme magnitudes, as powers of the largest number: 1e9, 1e31, 1e139 and 1e299 in float64, and their reciprocals.
 _EXTREMES = (0.03, 0.1, 0.45, 0.97)
+
+
+class Trial(NamedTuple):
+    """A column for each leaf. The first rows lie `inside` the ranges, and the first of those are spread `evenly`."""
+
+    columns: list[Tensor]
+    inside: int
+    evenly: int
+    whole: list[int]  # the leaves that take whole numbers only
 
 
 def read_ranges(function: ColumnFunction, ranges: Any) -> list[Range]:
@@ -56,12 +65,20 @@ def _range(name: str, given: Any) -> Range:
 
 
 def choose_points(
-    function: ColumnFunction, ranges: list[Range], count: int, dtype: torch.dtype, seed: int, *, beyond: bool
-) -> tuple[list[Tensor], int]:
-    """A column for each leaf, and how many of the first rows lie within the ranges."""
+    function: ColumnFunction,
+    oracle: Oracle,
+    ranges: list[Range],
+    count: int,
+    dtype: torch.dtype,
+    seed: int,
+    *,
+    beyond: bool,
+) -> Trial:
     generator = np.random.default_rng(seed)
     lows, highs = np.array(ranges, dtype=np.complex128).reshape(-1, 2).T
-    whole, indices = _whole_leaves(function)
+    # An index or the limit of a sum must not leave its range.
+    indices = oracle.indices
+    whole = [place for place, leaf in enumerate(function.leaves) if place in indices or leaf.is_integer]
 
     def drawn(rows: int, spacing: Spacing = "value") -> Points:
         points = np.zeros((rows, len(ranges)), dtype=np.complex128)
@@ -85,9 +102,15 @@ def choose_points(
         corners = np.vstack([lows, highs, np.where(generator.random((count // 3, len(ranges))) < 0.5, lows, highs)])
     sizes = [torch.finfo(dtype).max ** power for power in _EXTREMES]
     extremes = [sign * size for magnitude in sizes for size in (magnitude, 1 / magnitude) for sign in (1, -1)]
-    points = np.vstack(
-        [drawn(count), drawn(math.ceil(count / 4), "exponent"), corners, with_each([0.0, -0.0]), with_each(extremes)]
-    )
+    groups = [
+        drawn(count),
+        drawn(math.ceil(count / 4), "exponent"),
+        corners,
+        with_each([0.0, -0.0]),
+        with_each(extremes),
+    ]
+    # A numerical reference cannot be trusted at extreme magnitudes.
+    points = np.vstack([groups[0], *groups[2:4]] if oracle.is_numerical else groups)
     points[:, whole] = np.round(points[:, whole])
     inside = (
         (lows.real <= points.real)
@@ -104,13 +127,4 @@ def choose_points(
         else torch.tensor(column.real, dtype=dtype)
         for column, (low, high) in zip(points.T, ranges, strict=True)
     ]
-    return columns, int(inside.sum())
-
-
-def _whole_leaves(function: ColumnFunction) -> tuple[list[int], set[int]]:
-    """The leaves that take whole numbers, and among them those that index a table, which must not leave their range."""
-    formula = function.net.compiled.formula
-    reads = walk(index for node in formula.graph.ordered() if node.op == "gather" for index in node.args)
-    indexing = {formula.inputs[node.attr[0]].element(node.attr[1]) for node in reads if node.op == "input"}
-    indices = {place for place, leaf in enumerate(function.leaves) if leaf in indexing}
-    return [place for place, leaf in enumerate(function.leaves) if place in indices or leaf.is_integer], indices
+    return Trial(columns, int(inside.sum()), int(inside[:count].sum()), whole)

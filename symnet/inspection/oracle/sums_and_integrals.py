@@ -1,0 +1,132 @@
+"""The reference methods of definite integrals, and of sums and products that are too long to unroll."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import sympy as sp
+
+from symnet.errors import UnsupportedError
+from symnet.inspection.oracle.error_bounds import NAN, TOLERANCE, Arithmetic, Estimate, Kernel, NoBound, Number, Reason
+from symnet.inspection.oracle.forward import Evaluation
+from symnet.inspection.oracle.numerical import Solve, reference_method
+from symnet.inspection.oracle.precision import mp
+from symnet.inspection.oracle.reader import Reader
+from symnet.inspection.oracle.steps import Kind
+
+MOST_TERMS = 1_000_000
+# What a compiled integral may be off by, as a part of the integral of |f|.
+INTEGRAL_RTOL = 1e-9
+_MOST_BISECTIONS = 60
+_DEGREE = 3
+
+
+def values_of(expr: sp.Expr, variables: Sequence[sp.Symbol], arithmetic: Arithmetic) -> Kernel:
+    """`expr` as an mpmath function. It gives NaN outside the format's domain, and raises `NoBound` at a pole."""
+    estimate = _estimates_of(expr, variables, arithmetic, Arithmetic(0, math.inf, arithmetic.is_complex))
+    return lambda *values: estimate(*values).value
+
+
+def _estimates_of(
+    expr: sp.Expr, variables: Sequence[sp.Symbol], tested: Arithmetic, arithmetic: Arithmetic
+) -> Callable[..., Estimate]:
+    steps = Reader(tested)
+    [output] = steps.read([expr], {name: steps.add(Kind.INPUT, (), at) for at, name in enumerate(variables)})
+    return lambda *values: Evaluation(steps, values, arithmetic).known(output)
+
+
+def _outermost(expr: Any) -> tuple[sp.Expr, sp.Symbol, sp.Expr, sp.Expr]:
+    *inner, (variable, low, high) = expr.limits
+    return expr.func(expr.function, *inner) if inner else expr.function, variable, low, high
+
+
+@reference_method(sp.Sum, sp.Product)
+def _series(expr: Any, operands: tuple[sp.Dummy, ...], arithmetic: Arithmetic) -> Solve:
+    """Term by term, with each term's own error bound."""
+    body, index, *limits = _outermost(expr)
+    if any(limit.is_infinite for limit in limits):
+        raise UnsupportedError(
+            "an infinite sum or product has no reference value. Give verify its closed form, as expr="
+        )
+    ends = [values_of(limit, operands, arithmetic) for limit in limits]
+    term_at = _estimates_of(body, [*operands, index], arithmetic, arithmetic)
+    is_sum = isinstance(expr, sp.Sum)
+
+    def solve(*values: Number) -> tuple[Number, Number]:
+        first, last = (end(*values) for end in ends)
+        if not (mp.isint(first) and mp.isint(last)):
+            raise NoBound(Reason.UNDEFINED)
+        if abs(last - first) > MOST_TERMS:
+            raise NoBound(Reason.REACH)
+        indices = range(int(first), int(last) + 1) if last >= first else range(int(last) + 1, int(first))
+        total, size, error = arithmetic.exactly(not is_sum), 0, 0
+        value = total.value
+        for at in indices:
+            term = term_at(*values, at)
+            if term is NAN:
+                return mp.nan, 0
+            if is_sum:
+                value, size, error = value + term.value, size + term.size, error + term.error
+            else:
+                total = arithmetic.multiply([total, term])
+        if is_sum:  # added one by one, the roundings grow like a random walk
+            error += arithmetic.eps * size * (1 + math.sqrt(len(indices)) / TOLERANCE)
+            return value if last >= first else -value, TOLERANCE * error
+        total = total if last >= first else arithmetic.power(total, arithmetic.exactly(-1))
+        return total.value, TOLERANCE * total.error
+
+    return solve
+
+
+@reference_method(sp.Integral)
+def _integral(expr: Any, operands: tuple[sp.Dummy, ...], arithmetic: Arithmetic) -> Solve:
+    body, variable, *limits = _outermost(expr)
+    ends = [values_of(limit, operands, arithmetic) for limit in limits]
+    integrand = values_of(body, [*operands, variable], arithmetic)
+    rtol = max(INTEGRAL_RTOL, 100 * arithmetic.eps)
+
+    def solve(*values: Number) -> tuple[Number, Number]:
+        low, high = (end(*values) for end in ends)
+        if mp.isnan(low) or mp.isnan(high):
+            return mp.nan, 0
+        value, size = _quadrature(lambda at: integrand(*values, at), low, high, rtol / 100)
+        return value, rtol * size
+
+    return solve
+
+
+def _quadrature(function: Kernel, low: Number, high: Number, rtol: float) -> tuple[Number, Number]:
+    """The integrals of f and |f| by the tanh-sinh rule, splitting the worst piece until its parts agree with it."""
+
+    @cache
+    def rule(low: Number, high: Number) -> tuple[Number, Number]:
+        # mpmath stops at an absolute error, so the integrand is scaled to make the integral about 1.
+        remembered = cache(lambda at: function(at) if at != low and at != high else 0)
+        size = abs(mp.quad(lambda at: abs(remembered(at)), [low, high], maxdegree=2))
+        if not mp.isfinite(size):
+            return mp.nan, mp.nan
+        scale = size or 1
+        return scale * mp.quad(lambda at: remembered(at) / scale, [low, high], maxdegree=_DEGREE), size
+
+    def piece(low: Number, high: Number) -> tuple[Number, Number, Number, Number, Number, Number]:
+        middle = _split_point(low, high)
+        (left, left_size), (right, right_size) = rule(low, middle), rule(middle, high)
+        return -abs(left + right - rule(low, high)[0]), low, middle, high, left + right, left_size + right_size
+
+    pieces = [piece(low, high)]
+    for _ in range(_MOST_BISECTIONS):
+        error, value, size = (mp.fsum(each[part] for each in pieces) for part in (0, 4, 5))
+        if mp.isnan(value) or -error <= rtol * size:
+            return value, size
+        _, low, middle, high, _, _ = pieces.pop(min(range(len(pieces)), key=lambda at: pieces[at][0]))
+        pieces += [piece(low, middle), piece(middle, high)]
+    raise NoBound(Reason.REACH)
+
+
+def _split_point(low: Number, high: Number) -> Number:
+    """Off centre, so that a symmetric integrand cannot fool both parts alike."""
+    if mp.isfinite(low) and mp.isfinite(high):
+        return low + (high - low) * 0.47
+    end, infinity = (low, high) if mp.isfinite(low) else (high, low) if mp.isfinite(high) else (0, 0.3)
+    return end + mp.sign(infinity) * (1.1 + 2 * abs(end))
