@@ -27,6 +27,7 @@ POWERS = {0.0: 0.0, 1.0: 0.5, -1.0: 0.8, 2.0: 1.5, -2.0: 2.0, 0.5: 2.2, -0.5: 2.
     sign * value: cost for cost, values in _RARER_POWERS.items() for value in values for sign in (1, -1)
 }
 WEIGHTS = {1.0: 0.0, 2.0: 2.5, 0.5: 2.5, 3.0: 4.5, 4.0: 4.5, 0.25: 4.5, 1 / 3: 4.5, math.pi: 4.5, 2 * math.pi: 4.5}
+WEIGHTS[math.pi / 180] = 4.5
 
 
 class Description(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from symnet.discovery.description_length import ABSOLUTE_VALUE, POWERS, REAL, REAL_POWER, WEIGHTS, column_cost
+from symnet.discovery.description_length import ABSOLUTE_VALUE, POWERS, REAL, REAL_POWER, TERM, WEIGHTS, column_cost
 from symnet.discovery.evaluation import Evaluation
 from symnet.discovery.functions import Array
 from symnet.discovery.network import FREE, LOOSE, PIVOT, TYPICAL, WIDE, Factor, Node, Term, nodes, total
@@ -83,7 +83,8 @@ class _Fit:
         term, x = built[n].terms[t], self.numbers[place]
         if f is None:
             near = [w for w in WEIGHTS if abs(abs(term.weight) - w) < 0.3 * w and not any(f.free for f in term.factors)]
-            return [(x * w / abs(term.weight), REAL - WEIGHTS[w]) for w in near]
+            may_go = sum(other.weight != 0 for other in built[n].terms) > 1
+            return [(x * w / abs(term.weight), REAL - WEIGHTS[w]) for w in near] + [(0.0, REAL + TERM)] * may_go
         base, _, odd, _ = term.factors[f]
         is_mixed = np.ptp(found.signs[base]) > 0
         mention = REAL if isinstance(base, Node) else column_cost(len(self._table.columns))

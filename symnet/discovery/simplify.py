@@ -71,7 +71,8 @@ class _Simplifier:
         return Node(node.function, tuple(terms), node.sign)
 
     def _term(self, term: Term) -> Term:
-        weight, free = term.weight, term.mode & FREE
+        # A pivot's weight was trained before it became one.
+        weight, free = term.weight, term.mode & FREE or (term.mode & PIVOT and abs(term.weight) != 1)
         factors: list[Factor] = []
         brackets: list[Factor] = []
         for factor in term.factors:
