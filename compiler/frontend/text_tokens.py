@@ -1,10 +1,11 @@
 """Cutting a written formula into tokens, and pointing at a place in it."""
 
 import re
-import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
+
+from wcwidth import wcswidth
 
 from symnet.errors import LimitError, SymnetValueError
 
@@ -101,7 +102,7 @@ def error_at(
     before = text[line_start:offset]
     after = text[offset:].partition("\n")[0]
     before = _printable("…" + before[-_WINDOW:] if len(before) > _WINDOW else before)
-    caret = " " * sum(map(_width, before)) + "^"
+    caret = " " * wcswidth(before) + "^"
     return kind(f"{cause} at {place} of the formula. {remedy}\n  {before}{head(after, _WINDOW)}\n  {caret}")
 
 
@@ -112,9 +113,3 @@ def head(text: str, length: int = 20) -> str:
 
 def _printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
-
-
-def _width(character: str) -> int:
-    if unicodedata.category(character) in ("Mn", "Me"):
-        return 0
-    return 2 if unicodedata.east_asian_width(character) in ("W", "F") else 1

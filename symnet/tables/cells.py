@@ -15,6 +15,7 @@ _MISSING = {"", "nan", "-nan", "na", "n/a", "<na>", "null", "none"}
 _MISSING |= {"#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"}
 # Origin writes --, SAS and Stata a point, and Microsoft's C library the rest.
 _MISSING |= {"-", "--", "---", "—", ".", "-nan(ind)", "nan(ind)", "1.#qnan", "-1.#qnan", "1.#ind", "-1.#ind"}
+_WHOLE = re.compile(r"-?[0-9]+")
 _INFINITE = re.compile(r"[-+]?inf(inity)?")
 _PLAIN = str.maketrans({"−": "-", "–": "-", "’": "'", "∞": "inf"})
 _OTHER_MARK = {".": ",", ",": "."}
@@ -51,6 +52,8 @@ def is_missing(cell: str) -> bool:
 def readings(cell: str) -> dict[str, float]:
     """The cell's value under each decimal mark that can read it."""
     if isinstance(cell, StoredNumber):
+        return dict.fromkeys(_OTHER_MARK, float(cell))
+    if _WHOLE.fullmatch(cell):
         return dict.fromkeys(_OTHER_MARK, float(cell))
     text = _plain(cell)
     if _INFINITE.fullmatch(text):

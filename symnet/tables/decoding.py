@@ -14,7 +14,8 @@ from symnet.errors import SymnetValueError
 
 CHUNK_BYTES = 1 << 16
 # Numbers look alike in every code page, and would drown the few words that tell them apart.
-_NUMBERS = re.compile(rb"[-+\d.,;:\s]{8,}")
+# A logger that loses power leaves a run of null bytes.
+_NUMBERS = re.compile(rb"[-+\d.,;:\s]{8,}|\0{6,}")
 _REMEDY = "Name its encoding with --encoding, or save it as UTF-8 CSV or xlsx"
 
 

@@ -2,8 +2,9 @@
 
 import itertools
 import re
+import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from symnet.tables.splitting import SPACES, Row, sample_rows, spaced_headings, s
 # The second is tried only where the first does not reach a header with the requested names.
 HEADER_SEARCH_ROWS = (200, 5000)
 _ROWS_COMPARED = 10
+_ONLY_NUMBERS = re.compile(r"([-+\d.,;|\s]|(?<=[\d.,])[eE])*+")
 NO_DATA = "there is no data in it. Give a table with a header row"
 
 
@@ -65,6 +67,8 @@ def header_score(cells: Sequence[str], below: Sequence[Row], request: Request) -
     no_numbers = len(words) == sum(bool(cell.strip()) for cell in cells)
     named = [place for place, cell in enumerate(cells) if keys & required and loosest(cell) in required]
     heads = all(any(readings(other[place]) for _, other in below if place < len(other)) for place in named)
+    numbered = [place for place in map(column_number, request.required) if place is not None]
+    heads &= all(any(readings(other[place]) for _, other in below[:2] if place < len(other)) for place in numbered)
     return Score(len(keys & required), no_numbers, heads, len(keys & optional), fit, len(words))
 
 
@@ -94,7 +98,8 @@ def text_layout(lines: Iterator[str], request: Request) -> Layout:
     best = _best_header(start, delimiters, request)
     if not (best and has_all_names(best.score, request)):
         start += itertools.islice(lines, HEADER_SEARCH_ROWS[1] - len(start))
-        best = _best_header(start, delimiters, request)
+        further = _best_header(start, delimiters, request, _lines_naming(start, request))
+        best = max(filter(None, [best, further]), key=lambda candidate: candidate.score, default=None)
     if best is None:
         raise SymnetValueError(NO_DATA)
     line, delimiter = best.row[0], best.delimiter
@@ -129,11 +134,13 @@ class _Candidate(NamedTuple):
     has_row_names: bool
 
 
-def _best_header(lines: Sequence[str], delimiters: str, request: Request) -> _Candidate | None:
-    candidates = []
-    for delimiter in delimiters:
+def _best_header(
+    lines: Sequence[str], delimiters: str, request: Request, among: Collection[int] | None = None
+) -> _Candidate | None:
+    candidates: list[_Candidate] = []
+    for delimiter in delimiters if among is None or among else "":
         for (line, cells), below in with_rows_below(sample_rows(lines, delimiter)):
-            if candidates and not re.search(r"[^-+\d.,;|eE\s]|(?<![\d.,])[eE]", lines[line - 1]):
+            if (among is not None and line not in among) or (candidates and _ONLY_NUMBERS.fullmatch(lines[line - 1])):
                 continue
             for headings in spaced_headings(lines[line - 1]) if delimiter == SPACES else [cells]:
                 named = _has_row_names((line, headings), below, lines, delimiter)
@@ -146,6 +153,13 @@ def _best_header(lines: Sequence[str], delimiters: str, request: Request) -> _Ca
                     candidates.pop()
                 candidates.append(found)
     return max(candidates, key=lambda candidate: candidate.score, default=None)
+
+
+def _lines_naming(lines: Sequence[str], request: Request) -> set[int]:
+    """The lines that could hold every required name. Scoring all the others would take seconds."""
+    words = [word for name in request.required if column_number(name) is None for word in loosest(name).split("_")]
+    folded = (unicodedata.normalize("NFKC", text).casefold() for text in lines)
+    return {line for line, text in enumerate(folded, 1) if all(word in text for word in words)}
 
 
 def _is_title_of(upper: _Candidate, lower: _Candidate, lines: Sequence[str]) -> bool:
@@ -166,6 +180,9 @@ def _has_row_names(header: Row, below: Sequence[Row], lines: Sequence[str], deli
     """Whether the header lacks its first cell, as R's write.table writes it, and not some other one."""
     line, headings = header
     rows = [cells for offset, (number, cells) in enumerate(below, 1) if number == line + offset]
+    is_quoted = bool(rows) and lines[line].startswith('"') and lines[line - 1].startswith('"')
+    if is_quoted:
+        rows = [cells for cells, text in zip(rows, lines[line : line + len(rows)], strict=False) if text[:1] == '"']
     if not rows or any(len(cells) != len(headings) + 1 for cells in rows):
         return False
     if _has_number(headings) or not _has_number(rows[0][1:]) or not any(cells[-1].strip() for cells in rows):
@@ -176,8 +193,9 @@ def _has_row_names(header: Row, below: Sequence[Row], lines: Sequence[str], deli
         return True
     if len(set(names)) < len(names):
         return False
-    if lines[line].startswith('"') and lines[line - 1].startswith('"'):
-        return not readings(names[0]) or (names[0].isdigit() and lines[line].rstrip()[-1:] != '"') or names[0] == "1"
+    if is_quoted:
+        # Where numbers are bare, one in quotes is a name.
+        return not readings(names[0]) or lines[line].count('"') < 2 * len(rows[0]) or names[0] == "1"
     if all(name[:1].isalpha() and not readings(name) for name in names):
         return True
     # Between commas, 1,5 may be one number. A printed data frame indents its header, and may count from 0.

@@ -1,17 +1,19 @@
 """A data file as a stream of blocks of rows, with the requested columns as numbers."""
 
 import contextlib
+import gzip
 import itertools
 import shutil
 import sys
 import tempfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from symnet.errors import FileAccessError, MissingFileError, SymnetValueError
+from symnet.errors import DamagedFileError, FileAccessError, MissingFileError, SymnetValueError
 from symnet.tables.cells import Evidence, NumberColumn, certain_mark, is_unreadable, readings
 from symnet.tables.curves import stack_curves
 from symnet.tables.decoding import CHUNK_BYTES, decoded_lines
@@ -22,6 +24,8 @@ from symnet.tables.splitting import SPACES, Row
 
 BLOCK_CELLS = 50_000
 _SAMPLE_ROWS = 1000
+# A zip archive (xlsx, xlsb, ods), and the older container of xls.
+_WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # A label that needs no column: it counts the curves of a file that repeats its headings.
 CURVE = "curve"
 
@@ -58,6 +62,8 @@ class Table:
         start, rows = _peek(layout.rows)
         if layout.delimiter is None:
             self.header += [""] * (max((len(cells) for _, cells in start), default=0) - len(headings))
+        if request.header and layout.above:
+            note(f"the numbers start on line {self.header_line}, and what stands above is left out")
         if layout.has_row_names:
             note(f"line {self.header_line} is one heading short, so the first column is taken for row names")
         self._width = len(self.header)
@@ -144,24 +150,24 @@ def _peek(rows: Iterator[Row]) -> tuple[list[Row], Iterator[Row]]:
 
 @contextlib.contextmanager
 def open_table(path: str, request: Request, note: Callable[[str], None]) -> Iterator[Table]:
-    """Open a CSV-like or xlsx file, or standard input for "-". `note` hears of each choice made for the user."""
+    """Open a CSV-like file or a workbook, or standard input for "-". `note` hears of each choice made for the user."""
     source = "standard input" if path == "-" else path
+
+    opener: Any = gzip.open if path.lower().endswith(".gz") else open
 
     def remark(text: str) -> None:
         note(f"{source}: {text}")
 
     with contextlib.ExitStack() as stack:
         with _naming(source):
-            stream = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))
+            stream = sys.stdin.buffer if path == "-" else stack.enter_context(opener(path, "rb"))
             table = Table(_layout(stream, request, remark, stack), request, source, remark)
         yield table
 
 
 def _layout(stream: IO[bytes], request: Request, note: Callable[[str], None], stack: contextlib.ExitStack) -> Layout:
     head = stream.read(CHUNK_BYTES)
-    if head.startswith(b"\xd0\xcf\x11\xe0"):
-        raise SymnetValueError("this is an old xls workbook, or one with a password. Save it as plain xlsx or CSV")
-    if not head.startswith(b"PK\x03\x04"):
+    if not head.startswith(_WORKBOOK_MARKS):
         return text_layout(decoded_lines(head, stream, request.encoding, note), request)
     from symnet.tables.workbook import workbook_layout
 
@@ -180,6 +186,8 @@ def _naming(source: str) -> Iterator[None]:
         yield
     except SymnetValueError as error:
         raise type(error)(f"{source}: {error}") from error
+    except (EOFError, zlib.error) as error:
+        raise DamagedFileError(f"{source} is cut short or damaged ({error}). Pack it again") from error
     except OSError as error:
         kind = MissingFileError if isinstance(error, FileNotFoundError) else FileAccessError
         raise kind(f"cannot read {source}: {error.strerror or error}. Give --data the path of a table") from error

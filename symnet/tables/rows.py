@@ -8,26 +8,15 @@ from typing import Literal
 from symnet.errors import SymnetValueError
 from symnet.tables.cells import Uncalculated, is_missing, is_unreadable, readings
 from symnet.tables.layout import Layout
+from symnet.tables.markers import COMMENT, FAULT, FIGURE, NO_LABEL, RULE, SECTION, SETTING, STATISTIC, TOTAL
 from symnet.tables.names import loosest, tidy
 from symnet.tables.splitting import SPACES, Row, filled
 
 _ROWS_PROFILED = 5
 _LONGEST_FOOTER = 10_000
+_LOOKAHEAD = 30
 _RANGES_LISTED = 3
 _LONGEST_UNIT = 5
-
-# A number, a date or a time; not the unit 1/s.
-_FIGURE = re.compile(r"\s*[-+−(<>]?[.,]?\d(?!/[^\d])")
-_COMMENT = re.compile(r"\s*([#%!;\x1a]|//|```)")
-_RULE = re.compile(r"[-=_*:+|\s]*([-=_]{3}|:-|-:)[-=_*:+|\s]*")
-# What instruments write in place of a reading. Such a row is bad data, and never a title or a unit.
-_FAULT = re.compile(
-    r"[-+]?(ove?r\w*([ -]\w+)?|und(e?r\w*)?|o\.?l|ovf|err(or)?\b.*|fail(ed)?|invalid|timeout|n\.?d\.?|[*#?]+)", re.I
-)
-_TOTAL = re.compile(r"((grand )?totals?|sum|mean|average|avg|summe|gesamt|mittelwert|итого|合计|合計):?", re.I)
-_STATISTIC = re.compile(r"(min(imum)?|max(imum)?|median|count|n|sem?|sd|std?\.? ?(dev|err)?\w*\.?|variance):?", re.I)
-_SETTING = re.compile(r"[^\W\d][^:=]*(:$|: | ?=)|\W*(end|eof)(\b|_)", re.I)
-_SECTION = re.compile(r"\[.+\]|.*\b(settings|parameters|metadata|statistics|summary)\W*", re.I)
 
 # What comes after a run of doubtful rows.
 _Next = Literal["data", "header", "end"]
@@ -52,14 +41,15 @@ class DataRows:
         self._above = {_first_word(cells) for _, cells in layout.above} - {""}
         numeric = self._used or range(self._width)
         from_first = itertools.dropwhile(lambda row: not any(map(readings, _at(row[1], numeric))), sample)
-        first = [cells for _, cells in itertools.takewhile(lambda row: _texts(row[1]), from_first)][:_ROWS_PROFILED]
+        top = itertools.islice(itertools.takewhile(lambda row: _texts(row[1]), from_first), _ROWS_PROFILED)
+        first = [cells for _, cells in top if any(map(readings, _at(cells, numeric)))]
         self._has_numbers = bool(first)
         tops = [
             next((cell for cell in column if not is_missing(cell)), "")
             for column in itertools.zip_longest(*first, fillvalue="")
         ][: self._width]
         self._numeric = sorted({*used, *(index for index, cell in enumerate(tops) if readings(cell))})
-        self._text = {index for index, cell in enumerate(tops) if cell and not _FIGURE.match(cell)} - {*self._numeric}
+        self._text = {index for index, cell in enumerate(tops) if cell and not FIGURE.match(cell)} - {*self._numeric}
         self._labelled = 0 in self._text or (not first and 0 not in used)
         # Counts from 1, and goes up where the header is repeated.
         self.curve = 1
@@ -72,13 +62,17 @@ class DataRows:
         self._left_out: list[list[int]] = []
         self._example = ""
         self._empty_rows = 0
+        self._doubtful: Row | None = None
 
     def __iter__(self) -> Iterator[Row]:
         waiting: list[Row] = []
-        width, heading, is_figure = self._width, self._header[0], _FIGURE.match
+        width, heading, is_figure = self._width, self._header[0], FIGURE.match
+        key = self._numeric[0] if self._labelled and self._numeric else 0
         for row in self._layout.rows:
             cells = row[1]
-            is_usual = self._started and len(cells) == width and is_figure(cells[0]) and cells[0] != heading
+            is_usual = self._started and len(cells) == width and is_figure(cells[key]) and cells[0] != heading
+            if key and is_usual:
+                is_usual = not waiting and not NO_LABEL.fullmatch(cells[0])
             if not is_usual and self._is_header(row):
                 yield from self._settle(waiting, "header")
                 self.curve += self._started
@@ -103,6 +97,8 @@ class DataRows:
 
     def _is_header(self, row: Row) -> bool:
         line, cells = row
+        if not any(cells):
+            return False
         if self._is_comment(cells) and self._layout.delimiter == SPACES:
             cells = [cells[0].lstrip("#%"), *cells[1:]]
         if any(map(readings, _at(cells, self._used))) and not self._layout.has_row_names:
@@ -122,19 +118,18 @@ class DataRows:
         return False
 
     def _is_data(self, cells: Sequence[str]) -> bool:
-        if not cells or self._is_comment(cells):
+        if not any(cells) or self._is_comment(cells):
             return False
         first, values = cells[0].strip(), _at(cells, self._numeric)
         if self._labelled:
-            is_label = not (_TOTAL.fullmatch(first) or _STATISTIC.fullmatch(first) or first.endswith(":"))
-            return is_label and all(map(readings, values))
-        if not (is_missing(first) or readings(first) or (_FIGURE.match(first) and len(_texts(cells)) > 1)):
+            return not NO_LABEL.fullmatch(first) and all(map(readings, values))
+        if not (is_missing(first) or readings(first) or (FIGURE.match(first) and len(_texts(cells)) > 1)):
             return False
         label = next(iter(_texts(cells)), "")
-        return any(map(readings, values)) and not (_TOTAL.fullmatch(label) or _STATISTIC.fullmatch(label))
+        return any(map(readings, values)) and not (TOTAL.fullmatch(label) or STATISTIC.fullmatch(label))
 
     def _is_comment(self, cells: Sequence[str]) -> bool:
-        if not cells or not _COMMENT.match(cells[0]) or is_missing(cells[0]):
+        if not cells or not COMMENT.match(cells[0]) or is_missing(cells[0]):
             return False
         if self._width > 1 and len(cells) == self._width and re.fullmatch("###+", cells[0]):
             # A spreadsheet's sign for a cell that is too narrow.
@@ -162,16 +157,22 @@ class DataRows:
                 self._leave_out(row)
             elif texts and (self._are_units(cells) if not self._started else _squeezed(cells) in self._units):
                 self._take_units(row)
-            elif texts and (in_text or self._starts_text(cells, rows[index:], after_gap, following)):
+            elif texts and (
+                in_text or self._starts_text(cells, rows[index : index + _LOOKAHEAD], after_gap, following)
+            ):
                 in_text = True
-                if following == "data" and (is_missing(texts[0]) or _FAULT.fullmatch(texts[0])):
+                if following == "data" and (is_missing(texts[0]) or FAULT.fullmatch(texts[0])):
                     yield row
                     continue
-                self._in_other_table = following == "data" and self._starts_other_table(texts, rows[index + 1 :])
+                self._in_other_table = following == "data" and self._starts_other_table(
+                    texts, rows[index + 1 : index + _LOOKAHEAD]
+                )
                 self._leave_out(row)
             else:
                 yield from self._empty(blanks)
-                self._met_total |= bool(texts and _TOTAL.fullmatch(texts[0]))
+                if following == "end" and {0} <= {*self._numeric} - {*self._used} and is_unreadable(cells[0]):
+                    self._doubtful = self._doubtful or row
+                self._met_total |= bool(texts and TOTAL.fullmatch(texts[0]))
                 self._started, self._last_data_line = True, line
                 yield row
             blanks = []
@@ -187,12 +188,12 @@ class DataRows:
 
     def _is_rule(self, texts: Sequence[str]) -> bool:
         is_gap = self._started and all(map(is_missing, texts))
-        return not is_gap and all(_RULE.fullmatch(text) for text in texts)
+        return not is_gap and all(RULE.fullmatch(text) for text in texts)
 
     def _are_units(self, cells: Sequence[str]) -> bool:
         """Whether this row, above the first of data, has words over the columns of numbers."""
         words = [cell.strip() for cell in _at(cells, self._numeric) if not is_missing(cell)]
-        if not self._has_numbers or any(map(readings, words)) or any(map(_FAULT.fullmatch, words)):
+        if not self._has_numbers or any(map(readings, words)) or any(map(FAULT.fullmatch, words)):
             return False
         if not words:
             # A dash is how a quantity without a unit is marked.
@@ -202,7 +203,7 @@ class DataRows:
         if self._units and not self._labelled:
             # Origin and Campbell loggers add rows of comments below the units.
             return True
-        if any(map(_FIGURE.match, [*words, cells[0]])):
+        if any(map(FIGURE.match, [*words, cells[0]])):
             return False
         if len(words) > 1 or re.search(r"^[(\[]|[/°%]", words[0]):
             return True
@@ -226,26 +227,28 @@ class DataRows:
         """Whether this row begins a title, totals or settings, and is not a row of data with a flaw."""
         texts = _texts(cells)
         label, is_last = texts[0], following != "data"
-        if readings(label) or is_missing(label) or any(map(_FAULT.fullmatch, texts)):
+        if readings(label) or is_missing(label) or any(map(FAULT.fullmatch, texts)):
             return False
-        if any(isinstance(cell, Uncalculated) for cell in _at(cells, self._used)) and not _TOTAL.fullmatch(label):
+        if any(isinstance(cell, Uncalculated) for cell in _at(cells, self._used)) and not TOTAL.fullmatch(label):
             return False
         if not self._started:
             return self._has_numbers and not self._labelled and len(texts) == 1 < self._width
-        is_statistic = _TOTAL.fullmatch(label) or _STATISTIC.fullmatch(label)
+        is_statistic = TOTAL.fullmatch(label) or STATISTIC.fullmatch(label)
         if is_statistic and not self._met_total and (is_last or not self._labelled):
             labels = (_texts(other)[0] for _, other in filled(rest))
-            if not self._labelled or any(map(_TOTAL.fullmatch, labels)):
+            if not self._labelled or any(map(TOTAL.fullmatch, labels)):
                 return True
         is_complete = self._could_be_data(cells)
         if is_complete and len(texts) > 2:
             return False
-        if (_SECTION.fullmatch(" ".join(texts)) or _SETTING.match(label)) and not (self._labelled and is_complete):
+        phrase = " ".join(texts) if self._layout.delimiter == SPACES else label
+        is_section = SECTION.fullmatch(phrase) and (len(texts) == 1 or phrase != label)
+        if (is_section or SETTING.match(phrase)) and not (self._labelled and is_complete):
             return True
         if self._labelled:
             is_sentence = len(cells) == 1 < self._width and " " in label
             return is_sentence or (is_last and after_gap and (len(texts) <= 2 or len(cells) != self._width))
-        if _FIGURE.match(label) and len(cells) == self._width:
+        if FIGURE.match(label) and len(cells) == self._width:
             return False
         if after_gap and (self._width > 1 or is_last):
             return True
@@ -267,10 +270,10 @@ class DataRows:
         """Whether the numbers that follow belong to a section or to headings of their own."""
         if _first_word(texts) in self._above:
             return False
-        are_headings = len(texts) > 1 and not any(map(_FIGURE.match, texts)) and not _SETTING.match(texts[0])
+        are_headings = len(texts) > 1 and not any(map(FIGURE.match, texts)) and not SETTING.match(texts[0])
         if self._layout.delimiter == SPACES:
             are_headings = are_headings and len(texts) == self._width
-        return bool(_SECTION.fullmatch(" ".join(texts))) or (are_headings and not any(filled(rest[2:])))
+        return bool(SECTION.fullmatch(" ".join(texts))) or (are_headings and not any(filled(rest[2:])))
 
     def _leave_out(self, row: Row) -> None:
         line, cells = row
@@ -285,6 +288,11 @@ class DataRows:
             lines = ", ".join(ranges[:_RANGES_LISTED]) + " and more" * (len(ranges) > _RANGES_LISTED)
             subject = f"line {lines} is" if lines.isdigit() else f"lines {lines} are"
             self._note(f"{subject} left out, as no part of the table ({self._example!r})")
+        if self._doubtful:
+            line, cells = self._doubtful
+            self._note(
+                f"line {line} is read as data, though it starts with {cells[0][:40]!r}. If it is none, put # before it"
+            )
         if self._empty_rows:
             self._note(f"left out {self._empty_rows:,} row{'s' * (self._empty_rows > 1)} with every cell empty")
 

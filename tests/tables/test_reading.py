@@ -1,4 +1,5 @@
 import datetime
+import gzip
 import math
 
 import numpy as np
@@ -10,7 +11,7 @@ from symnet import SymnetError
 from symnet.tables import reading
 from symnet.tables.layout import Request
 from symnet.tables.reading import open_table
-from tests.tables.workbooks import with_stored_values, workbook
+from tests.tables.workbooks import open_document, with_stored_values, workbook
 
 CLEAN = "name,x,höhe\nZoë,-1.5,1234.5\nb,2,0.125\n"
 VALUES = {"x": [-1.5, 2], "höhe": [1234.5, 0.125]}
@@ -219,6 +220,21 @@ def test_sheets(read):
 def test_what_cannot_be_read_is_named(read, content, message):
     with pytest.raises(SymnetError, match=message):
         read(content, ["x", "yy"])
+
+
+def test_an_opendocument_sheet(read):
+    pytest.importorskip("python_calamine")
+    assert read(open_document([["Drops"], [], ["x", "höhe"], [-1.5, 1234.5], [2, 0.125]])) == VALUES
+    assert list(read.blocks[0].lines) == [4, 5]
+
+
+def test_a_gzipped_file(tmp_path):
+    (path := tmp_path / "log.csv.gz").write_bytes(packed := gzip.compress(CLEAN.encode()))
+    with open_table(str(path), Request(["x"]), print) as table:
+        assert next(table.blocks()).numbers["x"].tolist() == VALUES["x"]
+    path.write_bytes(packed[:-12])
+    with pytest.raises(SymnetError, match="cut short"), open_table(str(path), Request(["x"]), print):
+        pass
 
 
 def test_a_missing_file(tmp_path):

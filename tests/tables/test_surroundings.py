@@ -58,6 +58,10 @@ FILES = {
     "Campbell TOA5": '"TOA5","CR1000"\n"time","x","y"\n"TS","m","Deg C"\n"","Smp","Avg"\n' + LOGGED[9:],
     "LabVIEW": f"LabVIEW Measurement\t\nWriter_Version\t2\n***End_of_Header***\t\n{SEGMENT}"
     f"\t1,000000\t0,500000\n\t2,000000\t-1,500000\tvalve\n{SEGMENT}\t3,000000\t2,500000\n",
+    "Gamry": "CURVE1\tTABLE\n\tPt\tx\ty\n\t#\ts\tV\n\t0\t1\t0.5\n\t1\t2\t-1.5\n"
+    "CURVE2\tTABLE\n\tPt\tx\ty\n\t#\ts\tV\n\t2\t3\t2.5\nABORTED\tTOGGLE\tT\n",
+    "a logger that lost power": PLAIN + "\0" * 100,
+    "R, with text and a note": '"x" "y" "g"\n"51" 1 0.5 "a b"\n"7" 2 -1.5 "c"\n"9" 3 2.5 "d"\nGain: 10\n',
     "COMSOL": "% Model: beam\n% Nodes: 3\n% x    y (m)\n" + ROWS.replace(",", "    "),
     "units after spaces": "x (s) y [V]\n" + ROWS.replace(",", " "),
     "words after spaces": "x  flow rate  y\n1  7  0.5\n2  7  -1.5\n3  7  2.5\n",
@@ -103,6 +107,7 @@ def test_curves_are_counted(read, kind):
         (PLAIN + "4,high\n", "line 5, column 2"),
         (PLAIN + "low,high\n4,5\n", "line 5, column 1"),
         (PLAIN + "OVRFLW,3\n" + PLAIN, "line 5, column 1"),
+        ("name,x,y\na,BDL,BDL\nb,1,2\n", "line 2, column 2"),
         ("x,y\nOVRFLW,OVRFLW\n" + ROWS, "line 2, column 1"),
         (NAMED + "d,4,high\n", "line 5, column 3"),
         (PLAIN + "\ny,x\n1,2\n", "line 6: the headings come again"),
@@ -130,5 +135,15 @@ def test_an_unusual_label_is_still_data(read, content):
     assert read(content, ["y"]) == {"y": [1, 2, 3]}
 
 
+def test_a_labelled_row_with_gaps_is_still_data(read):
+    read("name,x,y,note\nstart,1,2,\nb,,,valve: open\nc,3,4,\nend,5,,\n", ["x", "y"])
+    assert read.blocks[0].cells[0] == ("start", "b", "c", "end") and not read.notes
+
+
 def test_a_supplied_header_replaces_a_title_and_headings(read):
     assert read("Drops, 2024\ntime,height\n" + ROWS, ["x", "y"], header=["x", "y"]) == VALUES
+    assert "start on line 3" in read.notes[0]
+
+
+def test_a_last_row_that_may_be_a_setting_gets_a_remark(read):
+    assert read(PLAIN + "Gain,10\n", ["y"])["y"][-1] == 10 and "'Gain'" in read.notes[0]

@@ -30,7 +30,7 @@ def add_formula(parser: argparse.ArgumentParser, assignments: str | None = None,
 
 def add_data(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("data file")
-    group.add_argument("--data", metavar="FILE", help="a CSV-like or xlsx table with a header; - is standard input")
+    group.add_argument("--data", metavar="FILE", help="a CSV-like table or a workbook; - is standard input")
     group.add_argument(
         "--column", action="append", default=[], metavar="NAME=HEADING", help="a variable's column; #3 is the third"
     )
