@@ -127,6 +127,8 @@ def computed_by(net: ModuleState, node: Node) -> str:
 
 
 def _has_one_result(call: Node) -> bool:
+    if OPERATORS[call.op].has_body:
+        return bool(call.attr.results == 2)  # a value and a status
     return call.op == "invoke" and len(call.attr[1]) == 1 and not any(call.attr[1][0][1])
 
 
@@ -171,6 +173,8 @@ def _combine(formula: Formula, node: Node, operands: Sequence[Text]) -> Text:
     listed = ", ".join(
         [operand.text for operand in operands[:_MOST_OPERANDS]] + ["…"] * (len(operands) > _MOST_OPERANDS)
     )
+    if OPERATORS[op].has_body:  # by the name that it has in the formula: Sum, Integral
+        return Text(f"{formula.graph.nodes[node.origin].op}({listed})")
     if op == "gather":
         return Text(f"{printable(formula.slot(*attr).name)}[{listed}]")
     if op in ("function", "invoke"):

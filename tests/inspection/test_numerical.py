@@ -6,6 +6,7 @@ import pytest
 import sympy as sp
 import torch
 
+import symnet
 from symnet.inspection.oracle import Oracle, reference_method, values_of
 from symnet.inspection.oracle.error_bounds import Reason
 from symnet.inspection.oracle.precision import mp
@@ -52,16 +53,17 @@ def test_a_variable_limit_means_what_sympy_means(last):
     assert Oracle(series, [x, n]).indices == {1}
 
 
-def test_a_long_sum_finds_a_missing_term():
-    series = sp.Sum(sp.sin(k * x) / k**2, (k, 1, 1000))
+@pytest.mark.parametrize("count", [600, 100_000])
+def test_a_long_sum_finds_a_missing_term(count):
+    series = sp.Sum(sp.sin(k * x) / k**2, (k, 1, count))
 
     def up_to(last):
         terms = torch.arange(1, last + 1, dtype=torch.float64)
         return lambda column: ((terms * column[:, None]).sin() / terms**2).sum(-1)
 
-    assert_matches_sympy(up_to(1000), series, [0.3], inputs=[x])
+    assert_matches_sympy(up_to(count), series, [0.3], inputs=[x])
     with pytest.raises(AssertionError, match="off by more"):
-        assert_matches_sympy(up_to(999), series, [0.3], inputs=[x])
+        assert_matches_sympy(up_to(count - 1), series, [0.3], inputs=[x])
 
 
 class FixedPoint(sp.Expr):
@@ -88,3 +90,12 @@ def test_a_solver_is_held_to_its_tolerance():
         16 * value.bound, 2e-10, rel_tol=0.01
     )
     assert abs(slope.value - 2 * omega / (1 + omega)) <= 16 * slope.bound < 1e-7
+
+
+def test_a_loop_is_verified_explained_and_drawn():
+    net = symnet.compile(sp.Sum(x**k / k**2, (k, 1, n)))
+    report = symnet.verify(net, {x: (0.1, 0.9), n: (1, 100_000)}, samples=2, beyond=False)
+    assert report.ok and report.values.checked == report.points and report.reference == "source"
+    [finding] = symnet.explain(net, {"x": 0.5, "n": [5, 2.5]}).findings
+    assert finding.row == 1 and "Sum(" in finding.message and "why_nan" in finding.remedy
+    assert "1 loop" in net._repr_svg_()

@@ -29,6 +29,7 @@ _LOOKS = {
     "unit": ("trained unit", "box", "filled,rounded", "#d6e8fc", "#1f6feb"),
     "sign": ("sign node", "hexagon", "filled", "#fff3cd", "#bf8700"),
     "torch": ("plain torch function", "box", "filled", "#daf5df", "#1a7f37"),
+    "loop": ("loop, with units inside", "box", "filled,bold", "#ffe4d1", "#bc4c00"),
     "group": ("several nodes", "box3d", "filled", "#eef1f4", _GREY),
     "result": ("", "plain", "solid", "#ffffff", "#ffffff"),
 }

@@ -17,7 +17,7 @@ from symnet.state import ModuleState
 
 _STAGES = 8
 _MOST_NAMES = 8
-_COUNTED = {"unit": "unit", "sign": "sign node", "torch": "torch node"}
+_COUNTED = {"unit": "unit", "sign": "sign node", "torch": "torch node", "loop": "loop"}
 
 
 class Box(NamedTuple):
@@ -106,7 +106,7 @@ def _by_part(net: ModuleState, drawn: Sketch) -> Sketch:
             boxes[node] = Box(node.op if node.op in ("input", "parameter") else "constant", label.name)
         else:
             census = _census(made_of[node])
-            kind = next((kind for kind in ("unit", "torch") if made_of[node][kind]), "group")
+            kind = next((kind for kind in ("loop", "unit", "torch") if made_of[node][kind]), "group")
             boxes[node] = Box(kind, f"{label.name} = {label.step}", (census,) * bool(census))
     _connect(net, drawn, net.compiled.formula.graph, boxes, homes)
     # Each part names the inputs that it reads, so one box for them all saves a sheaf of arrows.

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from symnet.compiler.ir.graph import Node
+from symnet.compiler.ir.record import OPERATORS
 from symnet.errors import SymnetIndexError, UnsupportedError
 from symnet.inspection.columns import ColumnFunction
 from symnet.inspection.explain.findings import Trouble, call_of, find_trouble, operands_of, read_rows
@@ -191,11 +192,11 @@ def _remedy(net: Net, trouble: Trouble, trace: Row) -> str:
     if node.op == "select":
         return "No branch of a Piecewise applies, or the one that does is not finite. End it with (value, True)."
     if call := call_of(node):
+        if OPERATORS[call.op].has_body:
+            return "The loop has no finite result there. symnet.why_nan gives the reason."
         if call.op == "invoke":
             return "It comes from a function that was given in functions=."
-        if call.op == "solve":
-            return "The matrix is singular there. Keep the inputs away from that point."
-        return f"The {call.op} has no finite result there. If it is a solver's, check its guess, limits and tolerance."
+        return "The matrix is singular there. Keep the inputs away from that point."
     if trouble.kind == "underflow":
         return f"The value is too small for a float. Rescale the inputs, or rearrange the formula{wider}."
     if any(math.isinf(abs(trace.values.get(arg, 0))) for arg in node.args):

@@ -43,7 +43,7 @@ class Row:
             return None
         inner = call_of(node)
         record = OPERATORS[(inner or node).op]
-        if record.kind != "unit" and not (record.meaning or record.sympy):
+        if record.has_body or not (record.kind == "unit" or record.meaning or record.sympy):
             return None  # a user's function, or a loop
         key = (node.op, node.attr, len(operands), inner and (inner.op, inner.attr))
         if key not in self._oracles:

@@ -1,16 +1,31 @@
 """The reference methods of definite integrals, and of sums and products that are too long to unroll."""
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
+import numpy as np
 import sympy as sp
 
 from symnet.errors import UnsupportedError
-from symnet.inspection.oracle.error_bounds import NAN, TOLERANCE, Arithmetic, Estimate, Kernel, NoBound, Number, Reason
+from symnet.inspection.oracle.error_bounds import (
+    NAN,
+    TOLERANCE,
+    TRUE,
+    Arithmetic,
+    Estimate,
+    Kernel,
+    Magnitude,
+    NoBound,
+    Number,
+    Reason,
+)
 from symnet.inspection.oracle.forward import Evaluation
 from symnet.inspection.oracle.numerical import Solve, reference_method
+from symnet.inspection.oracle.oracle import OUT_OF_RANGE
 from symnet.inspection.oracle.precision import mp
 from symnet.inspection.oracle.reader import Reader
 from symnet.inspection.oracle.steps import Kind
@@ -18,6 +33,8 @@ from symnet.inspection.oracle.steps import Kind
 MOST_TERMS = 1_000_000
 # What a compiled integral may be off by, as a part of the integral of |f|.
 INTEGRAL_RTOL = 1e-9
+_MOST_BY_MPMATH = 2000
+_SAMPLED = 64
 _MOST_BISECTIONS = 60
 _DEGREE = 3
 
@@ -50,8 +67,21 @@ def _series(expr: Any, operands: tuple[sp.Dummy, ...], arithmetic: Arithmetic) -
             "an infinite sum or product has no reference value. Give verify its closed form, as expr="
         )
     ends = [values_of(limit, operands, arithmetic) for limit in limits]
-    term_at = _estimates_of(body, [*operands, index], arithmetic, arithmetic)
-    is_sum = isinstance(expr, sp.Sum)
+    variables, is_sum = [*operands, index], isinstance(expr, sp.Sum)
+    in_range = _estimates_of(body, variables, arithmetic, arithmetic)
+    in_any_range = _estimates_of(body, variables, arithmetic, replace(arithmetic, exponents=math.inf))
+    on_arrays = cache(lambda: sp.lambdify(variables, body, ["scipy", "numpy"]))
+
+    def term_at(*values: Number) -> Estimate:
+        try:
+            return in_range(*values)
+        except NoBound as failure:
+            if failure.reason not in OUT_OF_RANGE:
+                raise
+        # The late terms of most series leave the range. One that is computed by its logarithm has that one's rounding.
+        term = in_any_range(*values)
+        error = arithmetic.magnitude(term.error + 64 * arithmetic.eps * term.size)
+        return term if term is NAN else term._replace(size=arithmetic.magnitude(term.value), error=error)
 
     def solve(*values: Number) -> tuple[Number, Number]:
         first, last = (end(*values) for end in ends)
@@ -60,23 +90,45 @@ def _series(expr: Any, operands: tuple[sp.Dummy, ...], arithmetic: Arithmetic) -
         if abs(last - first) > MOST_TERMS:
             raise NoBound(Reason.REACH)
         indices = range(int(first), int(last) + 1) if last >= first else range(int(last) + 1, int(first))
-        total, size, error = arithmetic.exactly(not is_sum), 0, 0
-        value = total.value
-        for at in indices:
-            term = term_at(*values, at)
-            if term is NAN:
-                return mp.nan, 0
-            if is_sum:
-                value, size, error = value + term.value, size + term.size, error + term.error
-            else:
-                total = arithmetic.multiply([total, term])
-        if is_sum:  # added one by one, the roundings grow like a random walk
+        if is_sum:
+            value, size, error = _add_up(term_at, on_arrays, values, indices)
+            # Added one by one, the roundings grow like a random walk.
             error += arithmetic.eps * size * (1 + math.sqrt(len(indices)) / TOLERANCE)
             return value if last >= first else -value, TOLERANCE * error
+        total = TRUE
+        for at in indices:
+            if (term := term_at(*values, at)) is NAN:
+                return mp.nan, 0
+            total = arithmetic.multiply([total, term])
         total = total if last >= first else arithmetic.power(total, arithmetic.exactly(-1))
         return total.value, TOLERANCE * total.error
 
     return solve
+
+
+def _add_up(
+    term_at: Callable[..., Estimate], on_arrays: Callable[[], Kernel], values: Sequence[Number], indices: range
+) -> tuple[Number, Magnitude, Magnitude]:
+    """The sums of the terms' values, sizes and error bounds.
+
+    Many terms are taken from NumPy, if it agrees with mpmath at a sample of them, which also gives the bounds.
+    """
+    if len(indices) > _MOST_BY_MPMATH:
+        count = len(indices)
+        places = np.unique(np.r_[np.geomspace(1, count, _SAMPLED) - 1, np.linspace(0, count - 1, _SAMPLED)].astype(int))
+        sample = [term_at(*values, indices[place]) for place in places]
+        with (
+            np.errstate(all="ignore"),
+            contextlib.suppress(ArithmeticError, NameError, NotImplementedError, TypeError, ValueError),
+        ):
+            fast = on_arrays()(*map(np.longdouble, map(float, values)), np.array(indices, dtype=np.longdouble))
+            fast = np.broadcast_to(fast, count)
+            exact, errors = np.array([(float(term.value), term.error) for term in sample]).T
+            if np.isfinite(fast).all() and (abs(fast[places] - exact) <= errors + abs(np.spacing(exact))).all():
+                bounds = np.diff(places) @ np.maximum(errors[1:], errors[:-1])
+                return mp.convert(float(fast.sum())), float(abs(fast).sum()), float(bounds)
+    terms = [term_at(*values, at) for at in indices]
+    return mp.fsum(term.value for term in terms), sum(term.size for term in terms), sum(term.error for term in terms)
 
 
 @reference_method(sp.Integral)
