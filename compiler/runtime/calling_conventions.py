@@ -1,5 +1,6 @@
 """Calling a user's function in the way that it was written for: tensors, one stacked tensor, arrays or numbers."""
 
+import dis
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from .arguments import as_tensor
 
 # What torch, NumPy and math raise for an argument of the wrong kind or shape. A user's own errors pass through.
 _MISFITS = (AttributeError, IndexError, RuntimeError, TypeError, ValueError)
+_LIBRARIES = ("numpy", "scipy", "symnet", "torch")
 _WRAPPERS = {RuntimeError: SymnetRuntimeError, ValueError: SymnetValueError}
 # NumPy's and SciPy's ufuncs that mean the same in torch.
 _SAME_IN_TORCH = """add subtract multiply divide negative absolute square sqrt reciprocal sign floor ceil exp exp2
@@ -50,7 +52,7 @@ def _first_fitting(ways: Sequence[Function], function: Function, name: str, args
         try:
             return way(function, name, args)
         except _MISFITS as error:
-            if type(error) not in _MISFITS:
+            if type(error) not in _MISFITS or _is_users_own(error):
                 raise
             errors.append(error)
     raise _WRAPPERS.get(type(errors[0]), SymnetTypeError)(
@@ -58,6 +60,16 @@ def _first_fitting(ways: Sequence[Function], function: Function, name: str, args
         "It must take a tensor for each argument and work entry by entry, or be a module from (*batch, n_args) "
         "to (*batch, 1)"
     ) from errors[0]
+
+
+def _is_users_own(error: BaseException) -> bool:
+    """Whether it comes from a `raise` in the user's code, and not from a library that refused its arguments."""
+    last = error.__traceback__
+    while last is not None and last.tb_next is not None:
+        last = last.tb_next
+    assert last is not None
+    package = last.tb_frame.f_globals.get("__name__", "").partition(".")[0]
+    return package not in _LIBRARIES and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
 
 
 def _takes_rows(module: nn.Module, count: int) -> bool:

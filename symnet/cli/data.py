@@ -72,14 +72,25 @@ def opened(
         yield table, {name: key for name, key in keys.items() if key in table.columns}
 
 
+def _without_empty_rows(block: Block) -> Block:
+    """A table of one column keeps its empty lines, which only output that matches it row for row has use for."""
+    if len(block.cells) > 1:
+        return block
+    kept = [index for index, cell in enumerate(block.cells[0]) if cell]
+    numbers = {key: values[kept] for key, values in block.numbers.items()}
+    return Block([block.lines[index] for index in kept], [[block.cells[0][index] for index in kept]], numbers)
+
+
 def whole_columns(table: Table, keys: Mapping[str, str]) -> tuple[NDArray[np.int64], dict[str, NDArray[Any]]]:
     """Read to the end, and give each row's line number and the columns by name. Labels are strings."""
 
     def columns_of(block: Block) -> dict[str, NDArray[Any]]:
         return block.numbers | {key: np.char.strip(block.cells[table.columns[key]]) for key in table.labels}
 
-    blocks = [(np.array(block.lines), columns_of(block)) for block in table.blocks()]
-    if not blocks:
+    blocks = [
+        (np.array(block.lines, dtype=np.int64), columns_of(block)) for block in map(_without_empty_rows, table.blocks())
+    ]
+    if not any(len(lines) for lines, _ in blocks):
         raise SymnetValueError(f"{table.source}: there are no rows below the header on line {table.header_line}")
     columns = {name: np.concatenate([numbers[key] for _, numbers in blocks]) for name, key in keys.items()}
     return np.concatenate([lines for lines, _ in blocks]), columns

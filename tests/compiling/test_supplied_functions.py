@@ -165,6 +165,18 @@ def test_other_numpy_and_math_functions_give_values_and_refuse_derivatives(funct
         result.sum().backward()
 
 
+def test_a_functions_own_error_passes_through_at_once():
+    calls = []
+
+    def refusing(a):
+        calls.append(a)
+        raise ValueError("out of the table's range")
+
+    with pytest.raises(ValueError, match=r"^out of the table's range$"):
+        symnet.compile(f(x), functions={f: refusing})(1)
+    assert len(calls) == 1
+
+
 def test_a_trained_operator_is_a_unit_and_fuses():
     op = symnet.train_op(lambda a, b: a**2 * b, 2, progress=False)
     net = symnet.compile(f(x, y) + 1, functions={f: op})
