@@ -1,4 +1,4 @@
-"""`symnet eval`: a formula's value and partial derivatives, at a point or down a table."""
+"""`symnet eval`: a formula's value, error and partial derivatives, at a point or down a table."""
 
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
@@ -11,36 +11,43 @@ from torch.autograd import forward_ad
 from tqdm import tqdm
 
 from symnet.cli.data import data_path, opened
+from symnet.cli.error_bars import ErrorBars
 from symnet.cli.exit_codes import ExitCode
 from symnet.cli.formula import assigned_numbers, compile_formula, split_equation, variables
 from symnet.cli.printing import note, output, print_json, scalar_text
 from symnet.errors import SymnetValueError
 from symnet.tables.writing import TableWriter
+from symnet.uncertainty.result import Propagated
+from symnet.uncertainty.rounding import with_error
 
 
 def run(options: Namespace) -> ExitCode:
     if options.out and options.out.lower().endswith((".xlsx", ".xls", ".ods")):
         raise SymnetValueError(f"--out writes CSV, not a workbook such as {options.out}. End the name in .csv")
     net = compile_formula(options)
+    bars = ErrorBars(options, variables(net))
+    options.assignments = bars.assignments
     given = assigned_numbers(options.assignments, variables(net), net.domain)
-    missing = [name for name in variables(net) if name not in given]
+    missing = [name for name in dict.fromkeys((*variables(net), *bars.columns)) if name not in given]
     path = data_path(options, missing)
     with output(options.out) as stream:
         if path is None:
-            _print_point(options, net, given, stream)
+            _print_point(options, net, given, bars, stream)
         else:
-            _print_table(options, net, given, missing, path, stream)
+            _print_table(options, net, given, bars, missing, path, stream)
     return ExitCode.OK
 
 
-def _print_point(options: Namespace, net: Any, given: Mapping[str, Any], stream: TextIO) -> None:
+def _print_point(options: Namespace, net: Any, given: Mapping[str, Any], bars: ErrorBars, stream: TextIO) -> None:
     value, partials = _evaluate(net, given, 1, options.grad)
+    spread = bars.propagated(net, given, 1) if bars.errors else None
     if options.json:
+        fields = {"value": value[0].tolist(), **(_error_fields(spread) if spread else {})}
         gradient = {"gradient": {name: partial[0].tolist() for name, partial in partials.items()}}
-        print_json({"value": value[0].tolist(), **(gradient if options.grad else {})}, stream)
+        print_json(fields | (gradient if options.grad else {}), stream)
         return
-    for _, entry in _entries(value):
-        print(scalar_text(entry.item()), file=stream)
+    for line in _error_lines(spread) if spread else (scalar_text(entry.item()) for _, entry in _entries(value)):
+        print(line, file=stream)
     for name, partial in partials.items():
         for index, entry in _entries(partial):
             print(f"d{index}/d{name} = {scalar_text(entry.item())}", file=stream)
@@ -48,19 +55,44 @@ def _print_point(options: Namespace, net: Any, given: Mapping[str, Any], stream:
         note("the result is NaN; symnet explain shows where that begins")
 
 
+def _error_fields(spread: Propagated) -> dict[str, Any]:
+    shares = {name: share[0].tolist() for name, share in spread.shares.items()}
+    fields = {"value": spread.mean[0].tolist(), "std": spread.std[0].tolist(), "shares": shares}
+    return fields | ({"covariance": spread.covariance[0].tolist()} if spread.mean.ndim > 1 else {})
+
+
+def _error_lines(spread: Propagated) -> Iterator[str]:
+    yield from map(with_error, spread.mean.flatten().tolist(), spread.std.flatten().tolist())
+    for name, tensor in (("mean", spread.mean), ("std", spread.std)):
+        yield from (f"{name}{index} = {scalar_text(entry.item())}" for index, entry in _entries(tensor))
+    for name, share in spread.shares.items() if len(spread.shares) > 1 else ():
+        yield from (f"share{index} of {name} = {entry.item():.1%}" for index, entry in _entries(share))
+
+
 def _print_table(
-    options: Namespace, net: Any, given: Mapping[str, Any], missing: list[str], path: str, stream: TextIO
+    options: Namespace,
+    net: Any,
+    given: Mapping[str, Any],
+    bars: ErrorBars,
+    missing: list[str],
+    path: str,
+    stream: TextIO,
 ) -> None:
     label = split_equation(options.formula)[0] or "result"
 
-    def results(columns: Mapping[str, Any], rows: int) -> dict[str, Any]:
-        return dict(_named_columns(label, *_evaluate(net, {**given, **columns}, rows, options.grad)))
+    def results(columns: Mapping[str, Any], rows: int, *, quiet: bool = False) -> dict[str, Any]:
+        values = {**given, **columns}
+        value, partials = _evaluate(net, values, rows, options.grad)
+        spread = bars.propagated(net, values, rows, quiet=quiet) if bars.errors else None
+        headings = [(label, "", spread.mean), (f"std({label}", ")", spread.std)] if spread else [(label, "", value)]
+        headings += [(f"d{label}", f"/d{name}", partial) for name, partial in partials.items()]
+        return dict(_named_columns(headings))
 
     with (
         opened(options, path, missing) as (table, keys),
         tqdm(unit=" rows", unit_scale=True, delay=2, leave=False, disable=stream.isatty() or None) as progress,
     ):
-        writer = TableWriter(stream, table, list(results(dict.fromkeys(missing, 1.0), 1)), options.json)
+        writer = TableWriter(stream, table, list(results(dict.fromkeys(missing, 1.0), 1, quiet=True)), options.json)
         for block in table.blocks():
             columns = {name: block.numbers[key] for name, key in keys.items()}
             writer.write(block, list(results(columns, len(block.lines)).values()))
@@ -99,8 +131,8 @@ def _entries(tensor: Tensor) -> Iterator[tuple[str, Tensor]]:
         yield "".join(f"[{position}]" for position in index), tensor[(..., *index)]
 
 
-def _named_columns(label: str, value: Tensor, partials: Mapping[str, Tensor]) -> Iterator[tuple[str, Any]]:
-    headings = [(label, "", value), *((f"d{label}", f"/d{name}", partial) for name, partial in partials.items())]
+def _named_columns(headings: list[tuple[str, str, Tensor]]) -> Iterator[tuple[str, Any]]:
+    """Each heading has the text before an entry's index, and that after it."""
     for before, after, tensor in headings:
         for index, column in _entries(tensor):
             heading = before + index + after

@@ -1,0 +1,1 @@
+"""The uncertainty of a computed quantity, from that of its inputs."""

@@ -1,0 +1,86 @@
+"""Propagation to first order, and a check that first order is enough."""
+
+import functools
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from symnet.uncertainty.inputs import UncertainInputs
+from symnet.uncertainty.result import Propagated, square_root, usable_scale
+
+# Each input is probed at these many standard deviations, on either side. Their mean square is 1.6.
+_DISTANCES = (2.0, 0.8, 0.4)
+# The tangent may miss the probes by this much, in root mean square, as a fraction of the standard deviation.
+# For 1/x it is reached at an error of 10%, where first order is 4% short; for exp(x), at an error of 0.22.
+_TOLERANCE = 0.25
+_ROUNDING_ULPS = 64
+
+
+@functools.lru_cache(maxsize=64)
+def _probes(count: int) -> np.ndarray:
+    """All inputs move at once, each in an order of its own, so that the cost does not grow with their number."""
+    signs = np.random.default_rng(0).choice([-1, 1], (len(_DISTANCES), count))
+    half = signs * np.stack([np.roll(_DISTANCES, column) for column in range(count)], 1)
+    return np.concatenate([half, -half])
+
+
+@torch.no_grad()
+def _is_curved(inputs: UncertainInputs, mean: Tensor, slopes: Tensor, std: Tensor) -> Tensor:
+    """Values, and not second derivatives, so that kinks, jumps, x³ and the domain's edge are noticed too."""
+    rounding = mean.abs()
+    for (slot, entry), slope in zip(inputs.elements, slopes, strict=True):
+        rounding = rounding + (slope * inputs.tensors[slot].real[(..., *entry, None)]).abs()
+    allowed = _TOLERANCE * std + _ROUNDING_ULPS * torch.finfo(mean.dtype).eps * rounding
+    allowed.clamp_(min=torch.finfo(mean.dtype).tiny)
+    probes, total = torch.tensor(_probes(len(slopes))), torch.zeros_like(std)
+    for probe in probes.split(max(1, 2**16 // max(1, std.numel()))):
+        offsets = inputs.offsets(probe)
+        miss = inputs.results(offsets) - mean
+        for slope, offset in zip(slopes, offsets, strict=True):
+            miss.addcmul_(slope, offset.unsqueeze(-1), value=-1)
+        total += miss.div_(allowed).square_().sum(0)
+    is_known = functools.reduce(torch.logical_and, [~deviation.isnan() for deviation in inputs.deviations])
+    return ~((total <= len(probes)) & std.isfinite()) & mean.isfinite() & is_known.unsqueeze(-1)
+
+
+class FirstOrder(Propagated):
+    advice = (
+        "first order is misleading{where}: within two standard deviations the formula is far from a straight line, "
+        'or undefined. Use method="sampling"'
+    )
+
+    def __init__(self, inputs: UncertainInputs, *, check: bool) -> None:
+        shape = (*inputs.batch, inputs.model.outputs)
+        mean = inputs.model(inputs.tensors).expand(shape)
+        slopes = inputs.model.jacobian(inputs.tensors, inputs.elements).expand(*shape, -1).movedim(-1, 0).contiguous()
+        deviations = torch.stack(torch.broadcast_tensors(*inputs.deviations)).unsqueeze(-1)
+        deviations = deviations.reshape(len(slopes), *[1] * (slopes.ndim - deviations.ndim), *deviations.shape[1:])
+        terms = slopes * deviations
+        if terms.sum().isnan():
+            # An exact input adds nothing, even at an infinite slope; nor does an unknown one that has no effect.
+            slopes = torch.where(deviations == 0, 0, slopes)
+            terms = slopes * torch.where(slopes == 0, 0, deviations)
+        size = terms.detach().abs().amax(0)
+        self._scale = usable_scale(size)
+        self._terms = self._correlated = terms / self._scale
+        if inputs.correlation is not None:
+            self._terms = self._terms.to(inputs.correlation)
+            self._correlated = torch.einsum("...ij,j...m->i...m", inputs.correlation, self._terms)
+        self._variance = (self._terms * self._correlated).sum(0)
+        std = torch.where(size.isinf(), size, square_root(self._variance).to(mean) * self._scale)
+        std = torch.where(mean.isnan(), mean.detach(), std)
+        curved = _is_curved(inputs, mean, slopes, std) if check else torch.zeros_like(std, dtype=torch.bool)
+        super().__init__(inputs, mean, std, curved)
+
+    @property
+    def covariance(self) -> Tensor:
+        scaled = torch.einsum("i...a,i...b->...ab", self._terms, self._correlated).to(self._scale)
+        return scaled * self._scale.unsqueeze(-1) * self._scale.unsqueeze(-2)
+
+    def _shares(self) -> Tensor:
+        variance = torch.where(self._variance <= 0, torch.inf, self._variance)
+        return (self._terms * self._correlated / variance).to(self._scale)
+
+    def _quantiles(self, probabilities: Tensor) -> Tensor:
+        return torch.stack([self._mean + z * self._std for z in torch.special.ndtri(probabilities).tolist()])
