@@ -1,23 +1,47 @@
-"""Two workloads from robotics, each as a matrix and its inputs."""
+"""Workloads from robotics and control."""
+
+from collections.abc import Sequence
+from typing import Any
 
 import sympy as sp
 
 Workload = tuple[sp.Matrix, tuple[sp.Symbol, ...]]
 
 
-def arm_jacobian(joints: int) -> Workload:
-    """The geometric Jacobian of a serial arm whose joint axes twist by ±90° in turn."""
-    angles = sp.symbols(f"q:{joints}", real=True)
-    frames = [sp.eye(4)]
+def _frames(angles: Sequence[Any], maths: Any) -> list[Any]:
+    """The poses of the links of a serial arm whose joint axes twist by ±90° in turn. `maths` has `sin` and `cos`."""
+    frames: list[Any] = [[[int(i == j) for j in range(4)] for i in range(4)]]
     for n, angle in enumerate(angles):
-        cos, sin, twist, offset, length = sp.cos(angle), sp.sin(angle), (-1) ** n, 0.3 + 0.02 * n, 0.08
+        cos, sin, twist, offset, length = maths.cos(angle), maths.sin(angle), (-1) ** n, 0.3 + 0.02 * n, 0.08
         step = [
             [cos, 0, sin * twist, length * cos],
             [sin, 0, -cos * twist, length * sin],
             [0, twist, 0, offset],
             [0, 0, 0, 1],
         ]
-        frames.append(frames[-1] * sp.Matrix(step))
+        frames.append([[sum(row[k] * step[k][j] for k in range(4)) for j in range(4)] for row in frames[-1]])
+    return frames
+
+
+def arm_pose(angles: Sequence[Any], maths: Any = sp) -> list[Any]:
+    """The twelve entries of the rotation and the position of the arm's tip."""
+    return [entry for row in _frames(angles, maths)[-1][:3] for entry in row]
+
+
+def control_cost(torques: Sequence[Any], maths: Any = sp) -> Any:
+    """The cost of swinging a damped pendulum up, by single shooting: an Euler step for each torque."""
+    angle, rate, cost, step = 0.1, 0.0, 0.0, 0.1
+    for torque in torques:
+        rate = rate + step * (torque - 9.81 * maths.sin(angle) - 0.1 * rate)
+        angle = angle + step * rate
+        cost = cost + (angle - 3.14) ** 2 + 0.1 * rate**2 + 0.01 * torque**2
+    return cost
+
+
+def arm_jacobian(joints: int) -> Workload:
+    """The arm's geometric Jacobian, written out."""
+    angles = sp.symbols(f"q:{joints}", real=True)
+    frames = [sp.Matrix(frame) for frame in _frames(angles, sp)]
     tip = frames[-1][:3, 3]
     columns = [sp.Matrix.vstack(frame[:3, 2].cross(tip - frame[:3, 3]), frame[:3, 2]) for frame in frames[:-1]]
     return sp.Matrix.hstack(*columns), angles

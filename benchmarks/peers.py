@@ -1,10 +1,13 @@
 """A formula as each contender runs it: a callable from one tensor per input to the result."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import sympy as sp
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 import symnet
@@ -54,11 +57,50 @@ def contender(name: str, expr: Any, symbols: Sequence[sp.Symbol], device: str = 
     return torch.compile(made, fullgraph=True, dynamic=True) if compiled else made
 
 
+def array_evaluator(name: str, entries: Sequence[sp.Expr], symbols: Sequence[sp.Symbol]) -> Callable[..., Any]:
+    """For heyoka, symengine or JAX: `(an array with a row per symbol) -> a call`, which gives a row per entry.
+
+    Each gets its inputs beforehand, in the layout that it runs fastest on, and allocates its result as symnet does.
+    """
+    peer = import_extra(name.lower(), "bench")
+    if name == "heyoka":
+        peer.set_nthreads(1)
+        cache: dict[Any, Any] = {}
+
+        def convert(expr: sp.Expr) -> Any:
+            # It refuses fractions that a float would round.
+            rounded = {part: sp.Float(float(part)) for part in expr.atoms(sp.Rational) if part.q > 2}
+            return peer.from_sympy(expr.xreplace(rounded), cache)
+
+        shared, reduced = sp.cse(entries, order="none")
+        for symbol, value in shared:
+            cache[symbol] = convert(value)
+        function = peer.cfunc(list(map(convert, reduced)), list(map(convert, symbols)))
+        return lambda rows: functools.partial(function, rows)
+    if name == "symengine":
+        function = peer.Lambdify(list(symbols), list(entries), backend="llvm", cse=True)
+
+        def by_symengine(rows: NDArray[np.float64]) -> Callable[[], Any]:
+            points = np.ascontiguousarray(rows.T)
+            return lambda: function(points).T
+
+        return by_symengine
+    peer.config.update("jax_enable_x64", True)
+    plain = sp.lambdify(symbols, entries, "jax", cse=True)
+    function = peer.jit(lambda rows: peer.numpy.stack(peer.numpy.broadcast_arrays(rows[0], *plain(*rows))[1:]))
+
+    def by_jax(rows: NDArray[np.float64]) -> Callable[[], Any]:
+        placed = peer.device_put(rows)
+        return lambda: function(placed).block_until_ready()
+
+    return by_jax
+
+
 def timed_call(function: Contender, inputs: Sequence[Tensor], *, backward: bool) -> Callable[[], Any]:
     """A forward call, or one with the gradient by every input. The result is checked by the caller."""
     wait = torch.cuda.synchronize if inputs[0].is_cuda else lambda: None
     if not backward:
-        return lambda: (function(*inputs), wait())
+        return (lambda: (function(*inputs), wait())) if inputs[0].is_cuda else functools.partial(function, *inputs)
     leaves = [column.detach().requires_grad_() for column in inputs]
     gradient = torch.ones_like(function(*leaves))
     return lambda: (torch.autograd.grad(function(*leaves), leaves, gradient, allow_unused=True), wait())
