@@ -4,7 +4,7 @@ import cmath
 from collections.abc import Sequence
 
 from symnet.inspection.oracle.comparison import Reference, Sample, Tally, distance
-from symnet.inspection.oracle.error_bounds import TOLERANCE
+from symnet.inspection.oracle.error_bounds import TOLERANCE, Number
 from symnet.inspection.oracle.oracle import OUT_OF_RANGE, Exact, Oracle
 from symnet.inspection.oracle.precision import mp, working_precision
 
@@ -41,9 +41,10 @@ def judge_out_of_range(
 def _is_spoilt(computed: complex, exact: Exact, oracle: Oracle) -> bool:
     """Whether a number that the format could hold has lost half its digits, beyond what the tolerance allows."""
     with working_precision(2 * oracle.format.bits):
-        slack = TOLERANCE * (exact.bound + oracle.format.tiny) + oracle.format.small * abs(exact.value)
-        is_held = float(abs(exact.value) + slack) < oracle.format.huge
-        return bool(is_held and distance(computed, exact.value) > slack)
+        value: Number = exact.value
+        slack = TOLERANCE * (exact.bound + oracle.format.tiny) + oracle.format.small * abs(value)
+        is_held = float(abs(value) + slack) < oracle.format.huge
+        return bool(is_held and distance(computed, value) > slack)
 
 
 def _looks_ordinary(sample: Sample) -> tuple[bool, bool]:

@@ -127,4 +127,4 @@ def choose_points(
         else torch.tensor(column.real, dtype=dtype)
         for column, (low, high) in zip(points.T, ranges, strict=True)
     ]
-    return Trial(columns, int(inside.sum()), int(inside[:count].sum()), whole)
+    return Trial(columns, int(inside.sum()), int(np.asarray(inside)[:count].sum()), whole)
