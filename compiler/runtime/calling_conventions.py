@@ -21,7 +21,7 @@ _WRAPPERS = {RuntimeError: SymnetRuntimeError, ValueError: SymnetValueError}
 _SAME_IN_TORCH = """add subtract multiply divide negative absolute square sqrt reciprocal sign floor ceil exp exp2
     expm1 log log2 log10 log1p logaddexp sin cos tan sinh cosh tanh arcsin arccos arctan arctan2 arcsinh arccosh
     arctanh hypot maximum minimum less less_equal greater greater_equal erf erfc erfinv"""
-_UFUNCS = {name: getattr(torch, name) for name in _SAME_IN_TORCH.split()} | {
+_UFUNCS: dict[str, Any] = {name: getattr(torch, name) for name in _SAME_IN_TORCH.split()} | {
     "power": torch.pow,
     "expit": torch.sigmoid,
     "gammaln": torch.lgamma,
