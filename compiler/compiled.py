@@ -15,6 +15,7 @@ from .lower.passes.sign_propagation import insert_signs
 from .lower.passes.tuning import tune
 from .lower.pipeline import Settings, lower
 from .runtime.garbage_collection import collector_paused
+from .runtime.precision import precision_locked
 
 
 class Source(NamedTuple):
@@ -53,7 +54,7 @@ class Compiled:
         frozen: bool = True,
         source: Source | None = None,
     ) -> "Compiled":
-        with collector_paused():
+        with collector_paused(), precision_locked():
             graph, tuned = lower(formula, settings, library, exact=exact, live_units=not frozen)
         return cls(formula, settings, graph, tuned | dict(formula.weights), exact, frozen, source)
 

@@ -17,6 +17,7 @@ from symnet.compiler.lower.pipeline import Settings
 from symnet.compiler.runtime.arguments import as_tensor, check_trailing_axes
 from symnet.compiler.runtime.containers import Functions, Parameters
 from symnet.compiler.runtime.garbage_collection import collector_paused
+from symnet.compiler.runtime.precision import precision_locked
 from symnet.errors import SymnetTypeError, SymnetValueError
 from symnet.module import Net
 from symnet.trained_ops.library import load_library
@@ -58,7 +59,7 @@ def compile(
     """
     options = _Options(inputs, parameters, trainable, domain, ops, functions, rewrite)
     # Parameters made in inference mode could never be trained.
-    with torch.inference_mode(False), collector_paused():
+    with torch.inference_mode(False), collector_paused(), precision_locked():
         formula, settings, values, callables, options = _read(expr, options)
         definitions = {key: f for key, f in (functions or {}).items() if _is_symbolic(f)}
         floats = tuple(value.item() for value in values[len(options.parameters or ()) :])
@@ -85,7 +86,7 @@ def to_dag(expr: Any, inputs: Any = None, **options: Any) -> Any:
 
     if unknown := [name for name in options if name not in _Options._fields]:
         raise SymnetTypeError(f"to_dag has no option {unknown[0]!r}. It takes {', '.join(_Options._fields)}")
-    with collector_paused():
+    with collector_paused(), precision_locked():
         formula, settings, values, _, given = _read(expr, _Options(inputs, **options))
         leaves = [slot.leaf for slot in formula.inputs]
         is_default = given.inputs is None and leaves == sorted(leaves, key=natural_order)

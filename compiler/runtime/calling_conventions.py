@@ -58,7 +58,7 @@ def _first_fitting(ways: Sequence[Function], function: Function, name: str, args
     raise _WRAPPERS.get(type(errors[0]), SymnetTypeError)(
         f"the function for {name} failed on arguments of shape {tuple(args[0].shape)} ({errors[0]}). "
         "It must take a tensor for each argument and work entry by entry, or be a module from (*batch, n_args) "
-        "to (*batch, 1)"
+        "to (*batch, 1). Under torch.func it must be written with torch"
     ) from errors[0]
 
 

@@ -15,7 +15,7 @@ def compiled(n):
 WORK = {
     "compile": lambda n: compiled(n)(1).item(),
     "to_sympy": lambda n: symnet.compile("x*gamma(k)*erfi(k)", parameters={"k": n / 3}).to_sympy(),
-    "verify": lambda n: symnet.verify(symnet.compile(f"erf(x/{n})"), {"x": (1, 2)}, n=8).ok,
+    "verify": lambda n: symnet.verify(symnet.compile(f"erf(x/{n})"), {"x": (1, 2)}, samples=8, beyond=False).ok,
     "explain": lambda n: str(symnet.explain(symnet.compile("erf(x) - gamma(x)"), {"x": n / 3})),
 }
 
