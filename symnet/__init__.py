@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from symnet import formulas, nn
     from symnet.api import compile, to_dag
     from symnet.discovery.api import discover
-    from symnet.fitting.least_squares import fit
+    from symnet.fitting.api import fit
     from symnet.fitting.repairing import repair
     from symnet.inspection.draw.graphviz import draw
     from symnet.inspection.explain.analysis import explain
@@ -46,7 +46,7 @@ _HOMES = {
     "discover": "discovery.api",
     "draw": "inspection.draw.graphviz",
     "explain": "inspection.explain.analysis",
-    "fit": "fitting.least_squares",
+    "fit": "fitting.api",
     "load": "storage",
     "real_roots": "polynomial.solver",
     "repair": "fitting.repairing",

@@ -1,5 +1,6 @@
 """Why a formula has no finite value on a row of the data."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,23 @@ from symnet.compiler.frontend.naming import head
 from symnet.compiler.ir.graph import walk
 from symnet.compiler.operators.structural import number
 from symnet.errors import SymnetValueError
-from symnet.fitting.samples import Array, Samples
-from symnet.module import Net
+from symnet.fitting.parameters import store
+from symnet.fitting.problems import Problems
+from symnet.fitting.samples import Samples
 from symnet.state import present_values, trace
 
 _LARGEST_WRITTEN_OUT = 12
 _SIGN_WORK = ("sign_of", "magnitude", "guard")
 
 
-def not_finite_error(net: Net, samples: Samples, values: Array) -> SymnetValueError:
-    """Names the innermost subexpression that spoils the first bad row of `values`, a table like the target."""
+def not_finite_error(problem: Problems, samples: Samples, *, was_searched: bool) -> SymnetValueError:
+    """Names the innermost subexpression that spoils the first bad row at the start."""
+    model = problem.model
+    net, unknowns = (
+        copy.deepcopy((model.net, model.unknowns)) if not model.net.functions else (model.net, model.unknowns)
+    )
+    store(unknowns, model.start)
+    values = model.tabulate(model.values(model.start[None], problem.inputs))
     bad = ~np.isfinite(values)
     if not bad.any():
         return SymnetValueError("the squared errors overflow at the start. Start nearer, or rescale the data")
@@ -60,8 +68,9 @@ def not_finite_error(net: Net, samples: Samples, values: Array) -> SymnetValueEr
     for slot in sorted({leaf.attr[0] for leaf in needed if leaf.op == "parameter" and not leaf.attr[1]}):
         if (parameter := net.params.values()[slot]).ndim == 0:
             where.append(f"{formula.parameters[slot].name} = {parameter.item():.6g}")
+    start = "every start tried: at the first," if was_searched else "its start"
     return SymnetValueError(
-        f"the formula is {'NaN' if np.isnan(values[row, output]) else 'infinite'} at its start in "
+        f"the formula is {'NaN' if np.isnan(values[row, output]) else 'infinite'} at {start} in "
         f"{bad.any(1).sum()} of {len(bad)} rows. In row {row} it comes from "
         f"{expr if len(needed) <= _LARGEST_WRITTEN_OUT else head(expr, 3)}"
         f"{f', with {listing(where)}' if where else ''}. Start from other values, or drop those rows"

@@ -15,7 +15,7 @@ from symnet.compiler.frontend.naming import name_of
 from symnet.compiler.ir.formula import Formula
 from symnet.compiler.ir.graph import Node
 from symnet.errors import LimitError, SymnetError, SymnetTypeError, SymnetValueError, UnsupportedError
-from symnet.fitting.results import RepairResult
+from symnet.fitting.repair_result import RepairResult
 from symnet.fitting.samples import Columns, Samples, read_samples
 from symnet.fitting.search import Search
 from symnet.fitting.sites import MISSING, Sites

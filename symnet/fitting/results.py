@@ -1,105 +1,353 @@
-"""What `fit` and `repair` give back."""
+"""What `fit` gives back."""
 
+import copy
 import math
 import os
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from symnet.compiler.frontend.exporter import Values
-from symnet.fitting.plotting import plot_fit
-from symnet.fitting.samples import Array, Samples
+from symnet.compiler.frontend.leaves import listing
+from symnet.compiler.operators.structural import number
+from symnet.errors import SymnetValueError, UnsupportedError, import_extra
+from symnet.fitting.comparison import along, axis_of, labels_of, residuals_of
+from symnet.fitting.covariance import Errors, derived, knows_noise, quantile
+from symnet.fitting.goodness import information_criteria, ratio, source_of_errors, statistics_line
+from symnet.fitting.model import Inputs
+from symnet.fitting.parameters import Box, names_in, store
+from symnet.fitting.plotting import Series, plot_fit
+from symnet.fitting.problems import Problems
+from symnet.fitting.profile import profile_interval
+from symnet.fitting.report import aligned, as_range, plain, with_error
+from symnet.fitting.samples import Array, Columns, Samples, batch_shape, read_sigma
 from symnet.module import Net
 
+_STRONG_CORRELATION, _MOST_CORRELATIONS = 0.9, 6
 
-def _plain(value: Any) -> Any:
-    """As JSON holds it: None for a number that is not finite, and a complex one as [re, im]."""
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, np.ndarray | np.generic):
-        return _plain(value.tolist())
-    if isinstance(value, list | tuple | complex):
-        return [_plain(item) for item in ((value.real, value.imag) if isinstance(value, complex) else value)]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+class Estimate(NamedTuple):
+    """A value and its standard error."""
+
+    value: Any
+    stderr: Any
+
+    def __repr__(self) -> str:
+        return with_error(self.value, self.stderr)
+
+
+class Band(NamedTuple):
+    """The edges of a band around the fitted curve."""
+
+    low: Array
+    high: Array
+
+
+class Setting(NamedTuple):
+    """What a fit was given, besides its problems."""
+
+    samples: Samples
+    box: Box
+    fixed: Mapping[str, Any]
+    # The module's numbers, for SymPy.
+    values: Values
+    # Whether the module holds the result. One that is shared between fits never does.
+    holds_result: bool
+    # Whether some parameters were fitted to other data too.
+    is_part: bool = False
 
 
 @dataclass(eq=False, repr=False)
-class _Result:
-    net: Net
-    # The plain mean squared error, whatever was minimised.
-    loss: float
-    _samples: Samples = field(kw_only=True)
-    _predicted: Array = field(kw_only=True)
+class FitResult:
+    """`params`, `stderr` and `interval` are by name, and `covariance` is in their order. Printing it gives a report.
 
-    @property
-    def residuals(self) -> Array:
-        """Target minus formula: a row per sample, and a column per output if there are several."""
-        residuals: Array = self._samples.target - self._predicted
-        return residuals[:, 0] if residuals.shape[1] == 1 else residuals
+    >>> import symnet
+    >>> result = symnet.fit("a*exp(-k*t)", {"t": [0, 1, 2, 3], "y": [8.1, 3.9, 2.0, 1.1]}, "y", sigma=0.1)
+    >>> result.derived("log(2)/k")
+    0.993 ± 0.024
+    """
 
-    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
-        """A matplotlib figure of the fit above its residuals, which is also saved if a `path` is given."""
-        return plot_fit(self.net.compiled.formula, self._samples, self._predicted, path)
-
-
-@dataclass(eq=False, repr=False)
-class FitResult(_Result):
-    """`params` and `stderr` are by name. `inseparable` names those that the data do not fix: their error is inf."""
-
-    params: dict[str, Any]
-    stderr: dict[str, Any]
-    inseparable: tuple[str, ...]
-    converged: bool
+    _setting: Setting
+    _problem: Problems
+    _point: Array
+    _errors: Errors
+    # Why the fit has not converged; None if it has.
+    message: str | None
     # `loss` at the start, and after each step that improved the fit.
     history: list[float]
     evaluations: int
-    _values: Values = field(kw_only=True)
+    _notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        model = self._problem.model
+        self.converged = self.message is None
+        self.covariance, self.chi2, self.dof = self._errors[:3]
+        self.fixed, self.stderr = dict(self._setting.fixed), self._by_name(stderr := self._errors.stderr)
+        self.params = self._by_name(self._point, are_values=True)
+        # The parameters that the data do not fix. Their error is infinite.
+        self.inseparable = names_in(model.unknowns, np.isinf(stderr))
+
+    def _by_name(self, vector: Array, *, are_values: bool = False) -> dict[str, Any]:
+        named = {}
+        for unknown in self._problem.model.unknowns:
+            value = unknown.read(np.ascontiguousarray(vector)).copy()
+            if are_values and unknown.slot is None and unknown.name.startswith("tuned."):
+                # What is fitted is a unit's residual, and what is reported is its whole weight.
+                weights = self._setting.values.weights[unknown.name.removeprefix("tuned.")]
+                value = value - unknown.read(self._point) + np.array(weights, float)
+            named[unknown.name] = value if value.ndim else value.item()
+        return named
+
+    @cached_property
+    def net(self) -> Net:
+        """The module, with the fitted values."""
+        model = self._problem.model
+        if self._setting.holds_result:
+            return model.net
+        net, unknowns = copy.deepcopy((model.net, model.unknowns))
+        store(unknowns, self._point)
+        return net
 
     @cached_property
     def expr(self) -> Any:
         """The formula as this fit left it."""
-        return self.net.compiled.to_sympy(self._values)
+        values, model = self._setting.values, self._problem.model
+        if not self._setting.holds_result:
+            fitted = {u.slot: number(self.params[u.name]) for u in model.unknowns if u.slot is not None}
+            values = values._replace(parameters={**values.parameters, **fitted})
+        return model.net.compiled.to_sympy(values)
 
-    def to_dict(self) -> dict[str, Any]:
-        """The result in the types of JSON."""
-        fields = ("loss", "params", "stderr", "inseparable", "converged", "evaluations", "history")
-        return {"expr": str(self.expr)} | {name: _plain(getattr(self, name)) for name in fields}
+    @cached_property
+    def _predicted(self) -> Array:
+        return self._values(self._problem.inputs)
 
-    def __repr__(self) -> str:
-        lines = [f"loss {self.loss:.6g}, {'converged' if self.converged else 'not converged'}"]
-        for name, value in self.params.items():
-            error = self.stderr[name]
-            if np.ndim(value):
-                value, error = (np.array2string(part, precision=6, threshold=8) for part in (value, error))
-                lines.append(f"{name} = {value} ± {error}")
-            else:
-                lines.append(f"{name} = {value:.9g} ± {error:.3g}")
-        if self.inseparable:
-            lines.append(f"the data cannot separate {', '.join(self.inseparable)}")
-        return "\n".join(lines)
+    def _values(self, inputs: Inputs) -> Array:
+        return self._tabulate(self._problem.model.values(self._point[None], inputs))
 
-
-@dataclass(eq=False, repr=False)
-class RepairResult(_Result):
-    """`status` is `"unchanged"`, `"repaired"` or `"failed"`. Unless it is `"repaired"`, `expr` is the one given."""
-
-    expr: Any
-    changes: list[str]
-    status: str
-    message: str
-    evaluations: int
+    def _tabulate(self, flat: Array) -> Array:
+        table = self._problem.model.tabulate(flat)
+        # A real formula may go by way of complex numbers, as the size of an impedance does.
+        return table.real if np.isrealobj(self._setting.samples.target) and not table.imag.any() else table
 
     @property
-    def ok(self) -> bool:
-        """Whether `expr` explains the data."""
-        return self.status != "failed"
+    def residuals(self) -> Array:
+        """Target minus formula: a row per sample, and a column per output if there are several."""
+        return residuals_of(self._setting.samples, self._predicted)
+
+    @property
+    def loss(self) -> float:
+        """The plain mean squared error, whatever was minimised."""
+        return float(np.mean(abs(self.residuals) ** 2))
+
+    @property
+    def correlation(self) -> Array:
+        with np.errstate(all="ignore"):
+            correlation: Array = self.covariance / self._errors.stderr / self._errors.stderr[:, None]
+        return correlation
+
+    @property
+    def at_bounds(self) -> tuple[str, ...]:
+        """The parameters that sit on a bound. Their standard errors take no account of it."""
+        return names_in(self._problem.model.unknowns, self._setting.box.touches(self._point))
+
+    @property
+    def reduced_chi2(self) -> float:
+        return float(ratio(self.chi2, self._problem.counts[0] if self._setting.is_part else self.dof))
+
+    @property
+    def r_squared(self) -> float:
+        problem = self._problem
+        errors = self._problem.model.flatten(self._predicted) - problem.target[0]
+        errors = errors if problem.weights is None else errors * problem.weights[0]
+        return float(1 - ratio(errors @ errors, problem.total_squares[0]))
+
+    def _criteria(self) -> tuple[float, float]:
+        problem, count = self._problem, self._problem.counts[0]
+        size = math.nan if self._setting.is_part else count - self.dof
+        aic, bic = information_criteria(problem, self.chi2, count, problem.log_normaliser[0], size)
+        return float(aic), float(bic)
+
+    @property
+    def aic(self) -> float:
+        return self._criteria()[0]
+
+    @property
+    def bic(self) -> float:
+        return self._criteria()[1]
+
+    def _reach(self, level: float) -> float:
+        return float(quantile(level, None if knows_noise(self._problem) else self.dof))
+
+    def interval(self, level: float = 0.95, *, method: str = "linear") -> dict[str, tuple[Any, Any]]:
+        """`(low, high)` by name: from the standard errors, or with `method="profile"` by profile likelihood."""
+        reach, box = self._reach(level), self._setting.box
+        if method not in ("linear", "profile"):
+            raise SymnetValueError(f'method must be "linear" or "profile", not {method!r}')
+        if method == "profile" and self._setting.is_part:
+            raise UnsupportedError('a fit with shared parameters has no profile intervals. Use method="linear"')
+        with np.errstate(all="ignore"):
+            if method == "profile":
+                ends: Any = profile_interval(self._problem, self._point, box, self._errors, reach)
+            else:
+                ends = np.clip(self._point + np.outer([-reach, reach], self._errors.stderr), *box)
+        low, high = (self._by_name(end, are_values=True) for end in ends)
+        return {name: (low[name], high[name]) for name in low}
+
+    def derived(self, expr: Any) -> Estimate:
+        """A formula of the parameters, such as `"log(2)/k"`, with its error by linear propagation."""
+        value, gradient = derived(expr, self._problem.model.unknowns, self._point, self.fixed)
+        return Estimate(float(value), math.sqrt(self._errors.propagated(gradient[:, None])[0]))
+
+    def _inputs(self, tensors: Any, batch: tuple[int, ...]) -> Inputs:
+        model = self._problem.model
+        with np.errstate(all="ignore"):
+            return model.with_limits(self._point, Inputs.of(model.net.compiled.formula.inputs, tensors, batch))
+
+    def _read(self, data: Any) -> tuple[Inputs, tuple[int, ...]]:
+        """The inputs in `data`, or those that were fitted, and the shape of a result for them."""
+        formula, inputs, batch = (
+            self._problem.model.net.compiled.formula,
+            self._problem.inputs,
+            self._setting.samples.batch,
+        )
+        if data is not None:
+            tensors = Columns(data).inputs(formula.inputs)
+            inputs = self._inputs(tensors, batch := batch_shape(formula.inputs, tensors, {}))
+        return inputs, (*batch, *([outputs] if (outputs := len(formula.graph.outputs)) > 1 else []))
+
+    def predict(self, data: Any = None) -> Array:
+        """The fitted formula on other data, given as to `fit`, or by default on those that were fitted."""
+        inputs, shape = self._read(data)
+        return self._values(inputs).reshape(shape)
+
+    def band(self, data: Any = None, level: float = 0.95, *, kind: str = "confidence", sigma: Any = None) -> Band:
+        """Where the true curve lies, or with `kind="prediction"` a new measurement, at each row of `data`.
+
+        `sigma` is a new measurement's standard deviation. It is needed where those of the fit differed by row.
+        """
+        if kind not in ("confidence", "prediction"):
+            raise SymnetValueError(f'kind must be "confidence" or "prediction", not {kind!r}')
+        inputs, shape = self._read(data)
+        scatter = self._scatter(inputs, data, sigma) if kind == "prediction" else 0
+        low, high = self._band(inputs, level, scatter)
+        return Band(low.reshape(shape), high.reshape(shape))
+
+    def _band(self, inputs: Inputs, level: float, scatter: Any = 0) -> list[Array]:
+        with np.errstate(all="ignore"):
+            values, jacobian = self._problem.model.linearise(self._point[None], inputs)
+            width = self._reach(level) * np.sqrt(self._errors.propagated(jacobian[0]) + scatter)
+        if np.isrealobj(self._predicted) and self._problem.model.is_complex:
+            return [self._problem.model.tabulate(values + sign * width).real for sign in (-1, 1)]
+        return [self._tabulate(values + sign * width) for sign in (-1, 1)]
+
+    def _scatter(self, inputs: Inputs, data: Any, sigma: Any) -> Any:
+        """The variance of a new measurement, in the order of the model's values."""
+        problem, model = self._problem, self._problem.model
+        if sigma is not None:
+            formula, columns = model.net.compiled.formula, Columns({} if data is None else data)
+            return (
+                model.flatten_sizes(
+                    read_sigma(formula.layout, sigma, columns, (inputs.rows,), len(formula.graph.outputs))
+                )
+                ** 2
+            )
+        if problem.loss == "poisson":
+            return np.maximum(model.values(self._point[None], inputs)[0], 0)
+        if problem.weights is None:
+            return self._errors.noise
+        weights = problem.weights.reshape(model.outputs, -1)
+        if data is not None and np.ptp(weights, 1).any():
+            raise SymnetValueError("the rows had different errors, so a prediction band needs sigma for the new ones")
+        with np.errstate(all="ignore"):
+            return (
+                self._errors.noise / (weights.ravel() if data is None else np.repeat(weights[:, 0], inputs.rows)) ** 2
+            )
+
+    def series(self, level: float | None, label: str | None = None) -> Series:
+        """What a plot shows of this fit."""
+        problem, samples, model = self._problem, self._setting.samples, self._problem.model
+        slots, series = model.net.compiled.formula.inputs, Series(samples.target, self._predicted, label=label)
+        if problem.is_absolute:
+            with np.errstate(all="ignore"):
+                sigma = np.sqrt(problem.target) if problem.loss == "poisson" else 1 / np.asarray(problem.weights)
+            table = model.tabulate(sigma)
+            series = series._replace(sigma=table.real if np.isrealobj(self._predicted) else table)
+        if (axis := axis_of(slots, samples)) is None:
+            return series
+
+        def curve(x: Array) -> list[Array]:
+            inputs = self._inputs(along(slots, samples, axis, x), x.shape)
+            return [self._values(inputs), *(self._band(inputs, level) if level and model.size else ())]
+
+        x_sigma = problem.x_sigma[axis][0] if axis in problem.x_sigma else None
+        # Where rows act on each other, the formula means something only on the data's own.
+        return series._replace(
+            x=samples.inputs[axis].numpy().ravel(), curve=curve if model.is_row_wise else None, x_sigma=x_sigma
+        )
+
+    def plot(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        log: str | None = None,
+        band: float | None = 0.95,
+        xlabel: str | None = None,
+        ylabel: str | None = None,
+    ) -> Any:
+        """A matplotlib figure of the fit above its residuals, which is also saved if a `path` is given.
+
+        `log` is `"x"`, `"y"` or `"xy"`. `band` is the level of the confidence band, or None for no band.
+        """
+        labels = labels_of(self._problem.model.net.compiled.formula.inputs, self._setting.samples, xlabel, ylabel)
+        return plot_fit([self.series(band)], path, log=log, band=f"{100 * (band or 0):g}% confidence band", **labels)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a reader of the numbers should know."""
+        notes, problem = list(self._notes), self._problem
+        if self.inseparable:
+            notes.append(f"the data cannot separate {listing(list(self.inseparable))}")
+        if knows_noise(problem) and problem.loss == "linear" and self.dof > 0 and not self._setting.is_part:
+            if special.chdtrc(self.dof, self.chi2) < 1e-3:
+                notes.append("χ² is too large for these sigmas: the formula or the sigmas are wrong, and so the errors")
+            elif special.chdtr(self.dof, self.chi2) < 1e-3:
+                notes.append("χ² is too small for these sigmas: they overstate the noise, and so do the errors")
+        return tuple(notes)
+
+    def to_frame(self) -> Any:
+        """A DataFrame with a row for each parameter: `value`, `stderr`, and `low` and `high` of the 95% interval."""
+        rows = [(self.params[name], self.stderr[name], *ends) for name, ends in self.interval().items()]
+        frame = import_extra("pandas", "pandas").DataFrame(rows, list(self.params), ["value", "stderr", "low", "high"])
+        return frame.rename_axis("parameter")
 
     def to_dict(self) -> dict[str, Any]:
         """The result in the types of JSON."""
-        fields = ("loss", "changes", "status", "ok", "message")
-        return {"expr": str(self.expr)} | {name: _plain(getattr(self, name)) for name in fields}
+        fields = "loss params stderr inseparable converged evaluations history message notes fixed at_bounds"
+        fields += " covariance chi2 dof reduced_chi2 r_squared aic bic"
+        return {"expr": str(self.expr)} | {name: plain(getattr(self, name)) for name in fields.split()}
+
+    def report(self, level: float = 0.95, *, method: str = "linear") -> str:
+        """The text that printing gives, with another level or kind of interval."""
+        problem, intervals = self._problem, self.interval(level, method=method)
+        status = "converged" if self.converged else f"NOT converged ({self.message})"
+        rows, kind = [], f"{100 * level:g}%{' profile' * (method == 'profile')}"
+        for name, value in self.params.items():
+            ends = as_range(intervals[name], value, self.stderr[name])
+            flag = "on a bound" if name in self.at_bounds else ""
+            rows.append((f"{name} = {with_error(value, self.stderr[name])}", ends and f"{kind}: {ends}", flag))
+        rows += [(f"{name} = {value}", "", "fixed") for name, value in self.fixed.items()]
+        lines = [f"{status}: {problem.counts[0]:,} values, {self.dof:,.0f} degrees of freedom", *aligned(rows)]
+        lines += [statistics_line(self, problem), *([source_of_errors(problem)] if self.params else [])]
+        if len(self.params) == len(self._point):
+            names, correlation = list(self.params), np.nan_to_num(np.triu(self.correlation, 1))
+            pairs = sorted(np.argwhere(abs(correlation) > _STRONG_CORRELATION), key=lambda ij: -abs(correlation[*ij]))
+            strong = [f"{names[i]} and {names[j]} {correlation[i, j]:.3f}" for i, j in pairs[:_MOST_CORRELATIONS]]
+            lines += [f"strong correlations: {', '.join(strong)}"] * bool(strong)
+        return "\n".join([*lines, *(f"note: {note}" for note in self.notes)])
 
     def __repr__(self) -> str:
-        return "\n".join((self.message, *self.changes, f"formula: {self.expr}", f"loss {self.loss:.6g}"))
+        return self.report()

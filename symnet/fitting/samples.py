@@ -28,12 +28,18 @@ class Samples:
     batch: tuple[int, ...]
     target: Array
     weights: Array | None
+    # The target's column names, one for each output, if it was given by name.
+    names: tuple[str, ...] = ()
 
 
 class Columns:
-    """Data by name (a dict, a DataFrame, a structured array), or one array in input order, which has no names."""
+    """Data by name (a dict, a DataFrame, a structured array), or one array in input order, which has no names.
 
-    def __init__(self, data: Any) -> None:
+    Unless `finite` is false, a value that is missing or infinite is an error.
+    """
+
+    def __init__(self, data: Any, *, finite: bool = True) -> None:
+        self.finite = finite
         if hasattr(data, "columns") and list(data.columns) == list(range(data.shape[1])):
             # A DataFrame that was made from an array has only its columns' positions for names.
             data = data.to_numpy()
@@ -49,10 +55,17 @@ class Columns:
             raise SymnetValueError(f"the data have {len(same)} columns named {name_of(leaf)!r}. Rename all but one")
         return same[0] if same else None
 
+    def __contains__(self, leaf: Any) -> bool:
+        return self._key(leaf) is not None
+
+    def labels(self, name: Any) -> Any:
+        """A column as it is, which need not hold numbers."""
+        return self._data[self._key(name)]
+
     def read(self, leaf: Any) -> Tensor:
         name = name_of(leaf)
         if (key := self._key(leaf)) is not None:
-            return _numbers(self._data[key], f"column {name!r}")
+            return _numbers(self._data[key], f"column {name!r}", finite=self.finite)
         if isinstance(leaf, tuple):
             return _side_by_side({name_of(member): self.read(member) for member in leaf})
         if not self.named:
@@ -78,7 +91,8 @@ class Columns:
             )
         else:
             return []
-        return [_numbers(part, f"column {slot.name!r}") for part, slot in zip(parts, slots, strict=True)]
+        pairs = zip(parts, slots, strict=True)
+        return [_numbers(part, f"column {slot.name!r}", finite=self.finite) for part, slot in pairs]
 
 
 def _numbers(value: Any, what: str, *, finite: bool = True) -> Tensor:
@@ -87,7 +101,10 @@ def _numbers(value: Any, what: str, *, finite: bool = True) -> Tensor:
     elif isinstance(value, list | tuple):
         value = [math.nan if item is None else item for item in value]
     elif hasattr(value, "isna") and np.any(missing := np.asarray(value.isna())):
-        raise SymnetValueError(f"{what} has no value in row {np.argwhere(missing)[0][0]}. Drop that row or fill it in")
+        if finite:
+            row = np.argwhere(missing)[0][0]
+            raise SymnetValueError(f"{what} has no value in row {row}. Drop that row or fill it in")
+        value = value.to_numpy(object, na_value=math.nan).tolist()
     try:
         tensor = as_tensor(value, what)[0].detach()
     except SymnetTypeError as error:
@@ -140,7 +157,7 @@ def _parts(layout: Layout, given: Any, columns: Columns, what: str) -> list[tupl
         return [(f"column {name_of(given)!r}", columns.read(given), shape)]
     if isinstance(given, list | tuple) and given and all(map(_is_name, given)):
         return [(what, columns.read(tuple(given)), shape)]
-    return [(what, _numbers(given, what), shape)]
+    return [(what, _numbers(given, what, finite=columns.finite), shape)]
 
 
 def _as_rows(what: str, values: Tensor, batch: tuple[int, ...], shape: tuple[int, ...]) -> Array:
@@ -152,19 +169,44 @@ def _as_rows(what: str, values: Tensor, batch: tuple[int, ...], shape: tuple[int
     return values.numpy().reshape(math.prod(batch), -1)
 
 
-def _weights(layout: Layout, given: Any, columns: Columns, batch: tuple[int, ...], outputs: int) -> Array:
+def _beside_target(
+    layout: Layout, given: Any, columns: Columns, batch: tuple[int, ...], outputs: int, option: str
+) -> tuple[str, Array]:
+    """A description and a table like the target, from one number, one for each row, or one for each value."""
     by_output = isinstance(given, Mapping)
-    parts = _parts(layout if by_output else Layout("scalar", 0, ()), given, columns, "weights")
+    parts = _parts(layout if by_output else Layout("scalar", 0, ()), given, columns, option)
     if not by_output:
         what, values, _ = parts[0]
+        values = values if values.ndim else values.expand(batch)
         per_row = values.numel() == math.prod(batch) or outputs == 1
         parts = [(what, values, () if per_row else layout.shape or (outputs,))]
-    weights = np.hstack([_as_rows(what, values, batch, shape) for what, values, shape in parts])
+    table = np.hstack([_as_rows(what, values, batch, shape) for what, values, shape in parts])
+    return parts[0][0], np.broadcast_to(table, (len(table), outputs))
+
+
+def _weights(layout: Layout, given: Any, columns: Columns, batch: tuple[int, ...], outputs: int) -> Array:
+    what, weights = _beside_target(layout, given, columns, batch, outputs, "weights")
     if np.iscomplexobj(weights) or (weights < 0).any() or not weights.any():
         rows = np.argwhere(weights.real < 0)
         fault = f"is negative in row {rows[0][0]}" if len(rows) else "has no positive entry, or is complex"
-        raise SymnetValueError(f"{parts[0][0]} {fault}. A weight is 1/σ² for a row whose standard deviation is σ")
-    return np.broadcast_to(weights, (len(weights), outputs))
+        raise SymnetValueError(f"{what} {fault}. A weight is 1/σ² for a row whose standard deviation is σ")
+    return weights
+
+
+def read_sigma(
+    layout: Layout, given: Any, columns: Columns, batch: tuple[int, ...], outputs: int, option: str = "sigma"
+) -> Array:
+    """Standard deviations, in a table like the target. A complex one has those of the real and the imaginary part."""
+    what, sigma = _beside_target(layout, given, columns, batch, outputs, option)
+    least = np.minimum(sigma.real, sigma.imag) if np.iscomplexobj(sigma) else sigma
+    # An input may be known exactly, but a measurement with no error would outweigh all others.
+    if (bad := least <= 0 if option == "sigma" else least < 0).any():
+        row, output = np.argwhere(bad)[0]
+        raise SymnetValueError(
+            f"{option if what == option else f'{option} ({what})'} is {sigma[row, output]:g} in row {row}. "
+            "A standard deviation must be positive: correct that row or drop it"
+        )
+    return sigma
 
 
 def _check_not_an_equation(formula: Formula, target: Any) -> None:
@@ -177,23 +219,29 @@ def _check_not_an_equation(formula: Formula, target: Any) -> None:
             )
 
 
-def read_samples(formula: Formula, data: Any, target: Any, weights: Any = None) -> Samples:
-    _check_not_an_equation(formula, target)
-    columns = Columns(data)
-    inputs = columns.inputs(formula.inputs)
-    parts = _parts(formula.layout, target, columns, "the target")
+def batch_shape(slots: Sequence[Slot], inputs: Sequence[Tensor], lengths: Mapping[str, int]) -> tuple[int, ...]:
+    """The shape that the inputs' rows share. `lengths` are those of further columns, by description."""
     batches = {}
-    for slot, column in zip(formula.inputs, inputs, strict=True):
+    for slot, column in zip(slots, inputs, strict=True):
         check_trailing_axes(slot, column.shape)
         if column.ndim > len(slot.shape):
             batches[f"column {slot.name!r}"] = tuple(column.shape[: column.ndim - len(slot.shape)])
-    lengths = {what: len(values) for what, values, _ in parts if values.ndim}
-    _check_lengths({name: shape[0] for name, shape in batches.items()} | lengths)
+    _check_lengths({name: shape[0] for name, shape in batches.items()} | dict(lengths))
     if len(set(batches.values())) > 1:
         shapes = listing([f"{name} {shape}" for name, shape in batches.items()])
         raise SymnetValueError(f"the columns differ in shape: {shapes}. Give one value to each row")
-    batch = next(iter(batches.values()), None) or tuple(lengths.values())[:1]
+    return next(iter(batches.values()), None) or tuple(lengths.values())[:1]
+
+
+def read_samples(formula: Formula, data: Any, target: Any, weights: Any = None, *, finite: bool = True) -> Samples:
+    _check_not_an_equation(formula, target)
+    columns = Columns(data, finite=finite)
+    inputs = columns.inputs(formula.inputs)
+    parts = _parts(formula.layout, target, columns, "the target")
+    batch = batch_shape(formula.inputs, inputs, {what: len(values) for what, values, _ in parts if values.ndim})
     table = np.hstack([_as_rows(what, values, batch, shape) for what, values, shape in parts])
     if weights is not None:
         weights = _weights(formula.layout, weights, columns, batch, table.shape[1])
-    return Samples(tuple(inputs), batch, table, weights)
+    given = target if isinstance(target, list | tuple) else [target]
+    names = tuple(map(name_of, given)) if len(given) == table.shape[1] and all(map(_is_name, given)) else ()
+    return Samples(tuple(inputs), batch, table, weights, names)

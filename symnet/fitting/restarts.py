@@ -1,15 +1,16 @@
-"""Leaps in the parameters, for where a trust region stops only because its steps are too short to be felt."""
+"""Restarts from rescaled parameters, for where a trust region stops because its steps are too short to be felt."""
 
 import itertools
 
 import numpy as np
 
-from symnet.fitting.descent import Box, Minimum, descend
 from symnet.fitting.objective import Objective
+from symnet.fitting.parameters import Box
 from symnet.fitting.samples import Array
+from symnet.fitting.trust_region import Minimum, descend
 
-# The share of a cost that a leap must save, and the share of the target's squares that is rounding error.
-_FELT_SHARE, _ROUNDING_SHARE = 1e-6, 1e-26
+# The share of a cost that a restart must save.
+_FELT_SHARE = 1e-6
 # A start is on the wrong scale if the formula's size and the data's differ by this factor.
 _WRONG_SCALE = 1e4
 
@@ -17,9 +18,9 @@ _WRONG_SCALE = 1e4
 def minimise(objective: Objective, start: Array, box: Box, budget: int) -> Minimum:
     """From `start`; and if that fails, or is on the wrong scale as 1 is for Planck's constant, from a rescaled one."""
     last_evaluation = objective.model.evaluations + budget
-    ratio = abs(objective.target).max() / abs(objective.model.values(start)).max()
-    best = _descend_and_leap(objective, start, box, last_evaluation)
-    if objective.loss or _is_exact(objective, best.point) or not 0 < ratio < np.inf:
+    ratio = abs(objective.problem.target).max() / abs(objective.values(start)).max()
+    best = _descend_and_restart(objective, start, box, last_evaluation)
+    if _is_exact(objective, best.point) or not 0 < ratio < np.inf:
         return best
     if best.converged and max(ratio, 1 / ratio) <= _WRONG_SCALE:
         return best
@@ -27,27 +28,27 @@ def minimise(objective: Objective, start: Array, box: Box, budget: int) -> Minim
     last_evaluation = max(last_evaluation, objective.model.evaluations + budget // 8)
     if objective.model.evaluations + 2 * len(start) + 2 >= last_evaluation:
         return best
-    leaps = [np.clip(start * factor**moved, *box) for factor in (ratio, 1 / ratio) for moved in _groups(start)]
-    nearest = min(leaps, key=objective.cost_at)
+    trials = [np.clip(start * factor**moved, *box) for factor in (ratio, 1 / ratio) for moved in _groups(start)]
+    nearest = min(trials, key=objective.cost_at)
     if not objective.is_finite(nearest):
         return best
-    other = _descend_and_leap(objective, _rescaled(objective, nearest, box, last_evaluation), box, last_evaluation)
+    other = _descend_and_restart(objective, _rescaled(objective, nearest, box, last_evaluation), box, last_evaluation)
     return other if other.cost < best.cost else best
 
 
-def _descend_and_leap(objective: Objective, start: Array, box: Box, last_evaluation: int) -> Minimum:
+def _descend_and_restart(objective: Objective, start: Array, box: Box, last_evaluation: int) -> Minimum:
     while (left := last_evaluation - objective.model.evaluations) > 0:
         best = descend(objective, start, box, left)
         if _is_exact(objective, best.point):
             return best._replace(converged=True)
-        if objective.loss or not best.converged or not len(leaps := _promising_leaps(objective, best, box)):
+        if not best.converged or not len(trials := _coordinate_steps(objective, best, box)):
             return best
-        start, felt = min(leaps, key=objective.cost_at), best.cost * (1 - _FELT_SHARE)
+        start, felt = min(trials, key=objective.cost_at), best.cost * (1 - _FELT_SHARE)
         if not objective.cost_at(start) < felt:
             start = _rescaled(objective, best.point, box, last_evaluation)
         if not objective.cost_at(start) < felt:
             # The slopes mislead at a kink, which is a minimum, and where any move is NaN, which is not.
-            return best._replace(converged=any(map(objective.is_finite, best.point + 1e-6 * (leaps - best.point))))
+            return best._replace(converged=any(map(objective.is_finite, best.point + 1e-6 * (trials - best.point))))
     return Minimum(start, objective.cost_at(start), False)
 
 
@@ -69,16 +70,14 @@ def _groups(point: Array) -> Array:
 
 
 def _is_exact(objective: Objective, point: Array) -> bool:
-    residuals = objective.residuals(point)
-    target = objective.target if objective.root_weights is None else objective.target * objective.root_weights
-    return bool(residuals @ residuals <= _ROUNDING_SHARE * (target @ target) < np.inf)
+    return bool(objective.cost_at(point) <= objective.problem.rounding_cost[0])
 
 
-def _promising_leaps(objective: Objective, minimum: Minimum, box: Box) -> Array:
+def _coordinate_steps(objective: Objective, minimum: Minimum, box: Box) -> Array:
     """The Gauss-Newton steps in one parameter that should lower the cost. A true minimum has none."""
     point, norms = minimum.point, objective.factors(minimum.point).norms
-    slopes = objective.residuals(point) @ (objective.jacobian(point) / norms)
+    slopes = (objective.jacobian(point) / norms[:, None]) @ objective.residuals(point)
     moved = np.clip(point - slopes / norms, *box)
     promising = (point - moved) * norms * slopes > _FELT_SHARE * minimum.cost
-    leaps: Array = np.where(np.eye(len(point), dtype=bool), moved, point)[promising]
-    return leaps
+    trials: Array = np.where(np.eye(len(point), dtype=bool), moved, point)[promising]
+    return trials

@@ -8,22 +8,11 @@ import numpy as np
 from scipy import optimize
 
 from symnet.fitting.objective import Objective
+from symnet.fitting.parameters import Box
 from symnet.fitting.samples import Array
 
 _TOLERANCE, _ROUGH_TOLERANCE = 1e-14, 1e-4
 _MOST_POLISHING_STEPS = 30
-
-
-class Box(NamedTuple):
-    low: Array
-    high: Array
-
-    @property
-    def is_open(self) -> bool:
-        return bool(np.isinf(self.low).all() and np.isinf(self.high).all())
-
-    def holds(self, point: Array) -> bool:
-        return bool((self.low <= point).all() and (point <= self.high).all())
 
 
 class Minimum(NamedTuple):
@@ -36,7 +25,7 @@ Method = Callable[[Objective, Array, Box, int], tuple[Array, bool]]
 
 
 def _levenberg_marquardt(first_step: float, tolerance: float = _TOLERANCE) -> Method:
-    """MINPACK's, which costs next to nothing per step, but knows neither bounds nor robust losses."""
+    """MINPACK's, which costs next to nothing per step, but knows no bounds."""
 
     def method(objective: Objective, start: Array, box: Box, budget: int) -> tuple[Array, bool]:
         with warnings.catch_warnings():
@@ -45,6 +34,7 @@ def _levenberg_marquardt(first_step: float, tolerance: float = _TOLERANCE) -> Me
                 objective.residuals,
                 start,
                 Dfun=objective.jacobian,
+                col_deriv=True,
                 ftol=tolerance,
                 xtol=max(tolerance**2, _TOLERANCE),
                 maxfev=budget,
@@ -60,14 +50,13 @@ def _reflective(scaling: str | float) -> Method:
         # SciPy's tolerances and its distance from a bound are absolute, so it is given numbers near 1.
         # Powers of two scale without rounding.
         size = np.exp2(np.round(np.log2(np.where(abs(start) > 1e-300, abs(start), 1))))
-        unit = objective.scale if objective.loss else float(np.abs(objective.residuals(start)).max()) or 1.0
+        unit = float(np.abs(objective.residuals(start)).max()) or 1.0
         found = optimize.least_squares(
             lambda z: objective.residuals(np.clip(z * size, *box)) / unit,
             start / size,
-            lambda z: objective.jacobian(np.clip(z * size, *box)) * (size / unit),
+            lambda z: objective.jacobian(np.clip(z * size, *box)).T * (size / unit),
             bounds=(box.low / size, box.high / size),
             x_scale=scaling,
-            loss=objective.rho if objective.loss else "linear",
             ftol=_TOLERANCE,
             xtol=_TOLERANCE,
             gtol=None,
@@ -84,7 +73,7 @@ def _polished(objective: Objective, point: Array, box: Box) -> Minimum:
     With large residuals such steps converge slowly, so each is corrected by the last few (Anderson acceleration).
     """
     residuals = objective.residuals(point)
-    cost = objective.cost(residuals)
+    cost = float(residuals @ residuals)
     targets: list[Array] = []
     steps: list[Array] = []
     for _ in range(_MOST_POLISHING_STEPS):
@@ -100,7 +89,7 @@ def _polished(objective: Objective, point: Array, box: Box) -> Minimum:
             trials.insert(0, targets[-1] - shares @ (targets[:-1] - targets[-1]))
         for trial in filter(box.holds, trials):
             residuals = objective.residuals(trial)
-            if (new_cost := objective.cost(residuals)) <= cost * (1 + 1e-11):
+            if (new_cost := float(residuals @ residuals)) <= cost * (1 + 1e-11):
                 break
         else:
             break
@@ -108,12 +97,21 @@ def _polished(objective: Objective, point: Array, box: Box) -> Minimum:
     return Minimum(point, cost, False)
 
 
+def _onto_bounds(objective: Objective, minimum: Minimum, box: Box) -> Array:
+    """The reflective method stays strictly inside, however hard a parameter presses against its bound."""
+    point = minimum.point
+    nearest = np.where(point - box.low < box.high - point, box.low, box.high)
+    effects = abs(point - nearest) * objective.factors(point).norms
+    moved = np.where(effects < 1e-6 * minimum.cost**0.5, nearest, point)
+    return moved if objective.cost_at(moved) <= minimum.cost * (1 + 1e-12) else point
+
+
 def descend(objective: Objective, start: Array, box: Box, budget: int) -> Minimum:
     """A method that stalls, or ends on a plateau where a parameter has lost its effect, is followed by another."""
     last_evaluation = objective.model.evaluations + budget
     best = Minimum(start, objective.cost_at(start), False)
     attempts = [(_reflective("jac"), start), (_reflective(1.0), start)]
-    if box.is_open and not objective.loss and len(objective.target) >= len(start):
+    if box.is_open and objective.problem.target.size >= len(start):
         near, arrived = _levenberg_marquardt(100, _ROUGH_TOLERANCE)(objective, start, box, max(budget * 3 // 4, 1))
         if arrived and (polished := _polished(objective, near, box)).converged and _is_final(objective, polished):
             return polished
@@ -133,14 +131,14 @@ def descend(objective: Objective, start: Array, box: Box, budget: int) -> Minimu
             best = best._replace(converged=True)
         if best.converged and _is_final(objective, best):
             break
-    if best.converged and not objective.loss:
-        best = _polished(objective, best.point, box)._replace(converged=True)
+    if best.converged:
+        best = _polished(objective, _onto_bounds(objective, best, box), box)._replace(converged=True)
     return best
 
 
 def _is_final(objective: Objective, minimum: Minimum) -> bool:
     """Whether the fit is exact, or the data feel every parameter and every combination of them."""
-    if minimum.cost <= 1e-30 * objective.cost(objective.target):
+    if minimum.cost <= 1e-4 * objective.problem.rounding_cost[0]:
         return True
     factors = objective.factors(minimum.point)
     effects = factors.norms * np.maximum(abs(minimum.point), abs(objective.model.start))

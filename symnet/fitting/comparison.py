@@ -1,0 +1,58 @@
+"""A formula beside the data that it was matched to: what the results of `fit` and `repair` have in common."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from symnet.compiler.ir.formula import Slot
+from symnet.fitting.plotting import Series, plot_fit
+from symnet.fitting.samples import Array, Samples
+from symnet.module import Net
+
+
+def axis_of(slots: Sequence[Slot], samples: Samples) -> int | None:
+    """The input to draw the data against: the only one that varies, if that is one real number."""
+    columns = [column.numpy() for column in samples.inputs]
+    varying = [
+        n
+        for n, column in enumerate(columns)
+        if (column.ndim > len(slots[n].shape) and np.ptp(column, 0).any()) or column.ndim > len(slots[n].shape) + 1
+    ]
+    return (
+        varying[0] if len(varying) == 1 and not slots[varying[0]].shape and np.isrealobj(columns[varying[0]]) else None
+    )
+
+
+def along(slots: Sequence[Slot], samples: Samples, axis: int, x: Array) -> list[torch.Tensor]:
+    """The inputs, with `x` for the one that varies."""
+    inputs = [c[0] if c.ndim > len(slot.shape) else c for slot, c in zip(slots, samples.inputs, strict=True)]
+    return [torch.from_numpy(x) if number == axis else column for number, column in enumerate(inputs)]
+
+
+def labels_of(slots: Sequence[Slot], samples: Samples, xlabel: str | None, ylabel: Any) -> dict[str, Any]:
+    """The axes' labels for `plot_fit`: those given, or else the columns' names."""
+    axis, outputs = axis_of(slots, samples), samples.target.shape[1]
+    names = samples.names or ([f"output {number}" for number in range(outputs)] if outputs > 1 else ["target"])
+    ylabels = [ylabel] * outputs if isinstance(ylabel, str) else ylabel or names
+    return {"xlabel": "formula" if axis is None else xlabel or slots[axis].name, "ylabels": ylabels}
+
+
+def residuals_of(samples: Samples, predicted: Array) -> Array:
+    residuals: Array = samples.target - predicted
+    return residuals[:, 0] if residuals.shape[1] == 1 else residuals
+
+
+def plot_module(net: Net, samples: Samples, predicted: Array, path: str | os.PathLike[str] | None, log: Any) -> Any:
+    """The data, with a module's curve through them."""
+    slots = net.compiled.formula.inputs
+    series = Series(samples.target, predicted)
+    if (axis := axis_of(slots, samples)) is not None:
+
+        def curve(x: Array) -> list[Array]:
+            return [net(*along(slots, samples, axis, x)).numpy(force=True).reshape(len(x), -1)]
+
+        series = series._replace(x=samples.inputs[axis].numpy().ravel(), curve=curve)
+    return plot_fit([series], path, log=log, **labels_of(slots, samples, None, None))

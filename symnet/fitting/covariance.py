@@ -1,0 +1,109 @@
+"""The parameters' covariance, from the Jacobian at a minimum, and what follows from it by linear propagation."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from scipy import special
+
+from symnet.api import compile
+from symnet.compiler.frontend.leaves import listing
+from symnet.errors import SymnetValueError
+from symnet.fitting import jumps
+from symnet.fitting.graph_model import GraphModel
+from symnet.fitting.parameters import Box, Unknown
+from symnet.fitting.problems import ONLY, ROBUST_LOSSES, Problems
+from symnet.fitting.samples import Array
+from symnet.fitting.svd import Factors, decompose
+
+
+class Errors(NamedTuple):
+    """Of one fit; or of many, with a leading axis."""
+
+    covariance: Array
+    chi2: Any
+    dof: Any
+    # The variance of a weighted residual: 1 if the noise is known.
+    noise: Any
+    # Kept where the covariance is singular, as some functions of the parameters still have a finite error.
+    factors: Factors | None = None
+
+    @property
+    def stderr(self) -> Array:
+        return np.sqrt(np.einsum("...ii->...i", self.covariance))
+
+    def propagated(self, gradients: Array) -> Array:
+        """The variances of quantities with these gradients, (..., parameters, quantities)."""
+        if self.factors is None:
+            # A parameter that is not read must not bring its infinite variance in.
+            known, loose = np.isfinite(self.stderr), np.isinf(self.stderr)
+            covariance = np.where(known[..., None] & known[..., None, :], self.covariance, 0)
+            variances = np.maximum((gradients * (covariance @ gradients)).sum(-2), 0)
+            for faulty, mark in ((loose, math.inf), (~known & ~loose, math.nan)):
+                variances = np.where(((gradients != 0) & faulty[..., None]).any(-2), mark, variances)
+            return variances
+        scaled = gradients / self.factors.norms[:, None]
+        felt = self.factors.right @ scaled
+        is_fixed = (felt**2).sum(0) >= (1 - 1e-9) * (scaled**2).sum(0)
+        return np.where(is_fixed, self.noise * ((felt / self.factors.singular[:, None]) ** 2).sum(0), math.inf)
+
+
+def knows_noise(problems: Problems) -> bool:
+    return problems.is_absolute and problems.loss not in ROBUST_LOSSES
+
+
+def noise_variance(problems: Problems, squares: Any, dof: Any) -> Any:
+    """NaN if no data are left over to measure it."""
+    return np.ones_like(squares) if knows_noise(problems) else np.where(dof > 0, np.divide(squares, dof), math.nan)
+
+
+def scaled(inverse: Array, noise: Any) -> Array:
+    return np.where(np.isinf(inverse), math.inf, inverse * np.asarray(noise)[..., None, None])
+
+
+def estimate_errors(problem: Problems, point: Array, box: Box, known: tuple[Factors, float] | None = None) -> Errors:
+    """`known` are the factors of the Jacobian and the cost, which are all that plain least squares needs."""
+    model = problem.model
+    if known and problem.loss == "linear":
+        factors, chi2, squares = known[0], known[1], known[1]
+    else:
+        jacobian, chi2, squares = (part[0] for part in problem.information(point[None], ONLY))
+        factors = decompose(jacobian, by_differences=bool(model.by_differences.any()))
+    edges: Any = ()
+    if isinstance(model, GraphModel) and factors.vanishes.any():
+        edges = np.flatnonzero(factors.vanishes & model.programs.structure.jumps)
+    dof = int(problem.counts[0]) - len(factors.singular) - len(edges)
+    noise = float(noise_variance(problem, squares, dof))
+    covariance = scaled(factors.inverse(), noise)
+    for edge in edges:
+        covariance[edge] = covariance[:, edge] = 0
+        covariance[edge, edge] = jumps.variance_of(problem, point, edge, box, noise)
+    is_singular = len(factors.singular) < model.size and not len(edges)
+    return Errors(covariance, float(chi2), dof, noise, factors if is_singular else None)
+
+
+def quantile(level: float, dof: Any) -> Any:
+    """How many standard errors reach from the middle to an end of an interval: by Student's t, or the normal law."""
+    if not (isinstance(level, float | int) and 0 < level < 1):
+        raise SymnetValueError(f"level must lie between 0 and 1, as 0.95 does, not {level!r}")
+    return special.ndtri((1 + level) / 2) if dof is None else special.stdtrit(dof, (1 + level) / 2)
+
+
+def derived(expr: Any, unknowns: Sequence[Unknown], points: Array, fixed: Mapping[str, Any]) -> tuple[Array, Array]:
+    """A formula of the parameters at `points`, (..., size), and its gradient there."""
+    net, vector = compile(expr, domain="real"), torch.tensor(points, requires_grad=True)
+    values = {name: torch.as_tensor(value, dtype=torch.float64) for name, value in fixed.items()}
+    for unknown in unknowns:
+        if not unknown.parameter.is_complex():
+            values[unknown.name] = vector[..., unknown.span].reshape((*points.shape[:-1], *unknown.parameter.shape))
+    names = [slot.name for slot in net.compiled.formula.inputs]
+    if strangers := [name for name in names if name not in values]:
+        raise SymnetValueError(f"the fit has no real parameter {listing(strangers)}. Use only: {listing(list(values))}")
+    if net.compiled.formula.layout.kind != "scalar":
+        raise SymnetValueError("a derived quantity is one number. Ask for each in turn")
+    with torch.enable_grad():
+        result = net(*(values[name] for name in names)).expand(points.shape[:-1])
+        slopes = torch.autograd.grad(result.sum(), vector)[0] if result.requires_grad else torch.zeros_like(vector)
+    return result.numpy(force=True), slopes.numpy()

@@ -1,0 +1,127 @@
+"""The usual model: its unknowns are real numbers in the formula, and its Jacobian is differentiated on the graph."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from symnet.errors import SymnetValueError
+from symnet.fitting.model import Inputs, Model
+from symnet.fitting.parameters import Unknown
+from symnet.fitting.programs import Programs
+from symnet.fitting.samples import Array
+from symnet.module import Net
+
+with torch.inference_mode(False):
+    _LIKE = torch.zeros((), dtype=torch.float64, device="cpu")
+
+
+class GraphModel(Model):
+    """It never changes the module."""
+
+    def __init__(self, net: Net, unknowns: list[Unknown], is_complex: bool, complex_inputs: Sequence[bool]) -> None:
+        super().__init__(net, unknowns, is_complex)
+        self._complex_inputs, self._functions = complex_inputs, net.functions.values()
+        self._slots = [unknown.slot or 0 for unknown in unknowns]
+        # The values of the parameters that are not fitted, by slot.
+        self.constants = {
+            slot: parameter.detach().to(torch.promote_types(parameter.dtype, torch.float64), copy=True)
+            for slot, parameter in enumerate(net.params.values())
+            if slot not in self._slots
+        }
+        self.by_differences = self.programs.by_differences.copy()
+        self.has_cheap_jacobian = not self.by_differences.any()
+        self._has_differentiated = self._is_checked = not self._functions
+        # The Jacobian's rank at ordinary points, once that has been measured.
+        self.usual_rank: int | None = None
+        # A real formula for a complex target gives no imaginary parts, which are then 0.
+        self._stride = 2 if is_complex and net.domain == "real" else 1
+
+    @staticmethod
+    def suits(net: Net, unknowns: Sequence[Unknown]) -> bool:
+        compiled = net.compiled
+        own = zip(net.params.values(), compiled.formula.parameters, strict=True)
+        return (
+            compiled.frozen
+            and not compiled.settings.tuned
+            and net.device.type == "cpu"
+            and all(parameter.ndim == len(slot.shape) for parameter, slot in own)
+            and all(u.slot is not None and not u.parameter.ndim and not u.parameter.is_complex() for u in unknowns)
+            # A parameter that a user's function holds too acts in ways that the graph does not show.
+            and not any(parameter.requires_grad for parameter in net.functions.parameters())
+        )
+
+    @functools.cached_property
+    def programs(self) -> Programs:
+        return Programs.of(self.net, self._slots, self._complex_inputs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "programs"}
+
+    def run(self, function: Callable[..., Any], points: Array, inputs: Inputs, stride: int = 1) -> Array:
+        """The results of one of the `programs`, as (k, results, rows)."""
+        count = len(points)
+        if count > 1 and not self.is_row_wise:
+            each = (self.run(function, points[[k]], inputs.take(np.array([k])), stride) for k in range(count))
+            return np.concatenate(list(each))
+        # One problem is computed on plain columns, as a user's function expects them.
+        columns = [torch.from_numpy(column if count > 1 else column[0]) for column in inputs.columns]
+        trained = torch.from_numpy(np.array(points.T[..., None] if count > 1 else points[0], order="C")).unbind()
+        parameters = self.constants | dict(zip(self._slots, trained, strict=True))
+        with torch.no_grad():
+            results = function(_LIKE, columns, parameters, self._functions)
+        table = np.zeros((count, stride * len(results), inputs.rows))
+        for position, result in enumerate(results):
+            table[:, stride * position] = result.numpy(force=result.requires_grad or result.is_neg())
+        return table
+
+    def values(self, points: Array, inputs: Inputs) -> Array:
+        self.evaluations += len(points)
+        return self.run(self.programs.values, points, inputs, self._stride).reshape(len(points), -1)
+
+    def _linearise(self, points: Array, inputs: Inputs) -> tuple[Array, Array]:
+        if self.by_differences.all():
+            values = self.values(points, inputs)
+            return values, np.zeros((len(points), self.size, values.shape[1]))
+        try:
+            table = self.run(self.programs.values_and_jacobian, points, inputs, self._stride)
+        except (RuntimeError, SymnetValueError):
+            if self._has_differentiated:
+                raise
+            # A user's function that is written in NumPy has values, but nothing for autograd.
+            self._take_differences()
+            return self._linearise(points, inputs)
+        self._has_differentiated = True
+        self.evaluations += len(points)
+        table = table.reshape(len(points), 1 + self.size, -1)
+        return table[:, 0], table[:, 1:]
+
+    def _take_differences(self) -> None:
+        self.by_differences[:], self.has_cheap_jacobian = True, False
+
+    def check_functions(self, point: Array, inputs: Inputs) -> bool:
+        """Test the user's functions, once. Whether the Jacobians given so far were right.
+
+        Their derivatives assume that rows do not affect each other, which a convolution or `a[0]` breaks.
+        """
+        if self._is_checked:
+            return True
+        self._is_checked = True
+        points = np.where(point == 0, 0.1, point) * (1 + np.array([[0.0], [1e-3]]))
+        values, jacobian = self.linearise(points, inputs)
+        differences = np.stack([self.differences(points, inputs, values, j) for j in range(self.size)], 1)
+        if not (abs(differences - jacobian).max(2) <= 1e-4 * abs(differences).max(2)).all():
+            self._take_differences()
+            return False
+        self.is_row_wise = True
+        # Both points at once, on a few of the rows and in another order.
+        rows = np.arange(inputs.rows)[::-2]
+        try:
+            together = self.values(points, Inputs(tuple(column[:, rows] for column in inputs.columns), len(rows)))
+            apart = values.reshape(2, self.outputs, -1)[..., rows].reshape(2, -1)
+            self.is_row_wise = bool(abs(together - apart).max() <= 1e-10 * abs(apart).max())
+        except (RuntimeError, ValueError, IndexError, TypeError):
+            self.is_row_wise = False
+        return True

@@ -1,0 +1,129 @@
+"""A table cut into groups of rows. Groups of similar length are padded alike, and share one batch of problems."""
+
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from symnet.compiler.frontend.leaves import listing
+from symnet.compiler.frontend.naming import name_of
+from symnet.errors import SymnetValueError
+from symnet.fitting.batched import chunks
+from symnet.fitting.problems import Problems
+from symnet.fitting.samples import Array, Columns
+
+
+def _factorised(column: Any, what: str, rows: int) -> tuple[Array, Any]:
+    """Each row's number among the sorted distinct labels, and those labels."""
+    if hasattr(column, "factorize"):
+        codes, labels = column.factorize(sort=True)
+    else:
+        column = np.asarray(column).ravel()
+        missing = (column != column) | (np.equal(column, None) if column.dtype == object else False)  # type: ignore[call-overload]
+        codes, labels = np.where(missing, -1, 0), column[:0]
+        if not missing.any():
+            # Rows of a group mostly stand together, and then only the first of them need be sorted.
+            firsts = np.flatnonzero(np.append(True, column[1:] != column[:-1]))
+            try:
+                labels, codes = np.unique(column[firsts], return_inverse=True)
+            except TypeError as error:
+                raise SymnetValueError(f"{what} mixes kinds of labels. Make them all numbers or all text") from error
+            codes = np.repeat(codes, np.diff(firsts, append=len(column)))
+    if len(codes) != rows:
+        raise SymnetValueError(f"{what} has {len(codes)} rows, but the target has {rows}. Give columns of equal length")
+    if codes.min() < 0:
+        raise SymnetValueError(f"{what} has no value in row {codes.argmin()}. Drop that row or fill it in")
+    return codes, labels
+
+
+def read_groups(columns: Columns, by: Any, rows: int) -> tuple[Array, dict[str, Any]]:
+    """Each row's group, and for each column that `by` names, every group's label."""
+    names = list(by) if isinstance(by, list | tuple) else [by]
+    for name in names or [None]:
+        if np.ndim(name) or name not in columns:
+            known = listing([name_of(key) for key in columns.keys]) or "none"
+            shown = "an array" if np.ndim(name) else repr(name_of(name))
+            raise SymnetValueError(f"by names {shown}, which is not a column of the data. Choose from: {known}")
+    found = {name_of(name): _factorised(columns.labels(name), f"column {name_of(name)!r}", rows) for name in names}
+    if len(found) == 1:
+        return next(iter(found.values()))[0], {name: labels for name, (_, labels) in found.items()}
+    distinct, codes = np.unique([codes for codes, _ in found.values()], axis=1, return_inverse=True)
+    return codes.ravel(), {name: labels[own] for (name, (_, labels)), own in zip(found.items(), distinct, strict=True)}
+
+
+class Groups:
+    """Groups are known by their numbers, `ids`. `whole` is the table as a single problem."""
+
+    def __init__(self, whole: Problems, codes: Array) -> None:
+        self.whole, self.codes, self.sizes = whole, codes, np.bincount(codes)
+        self._order = None if (codes[1:] >= codes[:-1]).all() else np.argsort(codes, kind="stable")
+        self._firsts = np.cumsum(self.sizes) - self.sizes
+        # Padding wastes less than a half. Where rows act on each other, it would change the values.
+        classes = np.ceil(2 * np.log2(self.sizes)) if whole.model.is_row_wise else self.sizes
+        self._batch = np.unique(classes, return_inverse=True)[1]
+        self._place, self.batches = np.zeros(len(self.sizes), int), []
+        for batch in range(self._batch.max() + 1):
+            ids = np.flatnonzero(self._batch == batch)
+            self._place[ids] = np.arange(len(ids))
+            self.batches.append(self._cut(ids))
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def _cut(self, ids: Array) -> Problems:
+        sizes = self.sizes[ids, None]
+        if len(ids) == len(self) and self._order is None and (sizes == sizes[0]).all():
+            return self.whole.split(len(ids))
+        return self.whole.split(self.padded_rows(ids, sizes.max()), np.arange(sizes.max()) >= sizes)
+
+    def padded_rows(self, ids: Array, length: int) -> Array:
+        """The groups' rows in the table, with each one's last repeated up to `length`."""
+        rows = self._firsts[ids, None] + np.minimum(np.arange(length), self.sizes[ids, None] - 1)
+        return rows if self._order is None else self._order[rows]
+
+    def rows(self, group: int) -> Array:
+        rows: Array = self.padded_rows(np.array([group]), self.sizes[group])[0]
+        return rows
+
+    def only(self, group: int) -> Problems:
+        """One group as a single problem, with no padding."""
+        scale = self.batches[self._batch[group]].scale
+        return self.whole.split(self.rows(group)[None]).scaled(scale[self._place[group] % len(scale)])
+
+    @property
+    def plain(self) -> "Groups":
+        twin = copy.copy(self)
+        twin.whole, twin.batches = self.whole.plain, [batch.plain for batch in self.batches]
+        return twin
+
+    def scaled(self, scale: Any) -> "Groups":
+        twin, scale = copy.copy(self), np.broadcast_to(scale, len(self))
+        twin.batches = [batch.scaled(scale[self._batch == number]) for number, batch in enumerate(self.batches)]
+        return twin
+
+    def each(self, function: Callable[[Problems], Array]) -> Array:
+        """One number for each group, from a function that gives one for each data set of a batch."""
+        values = np.zeros(len(self))
+        for number, batch in enumerate(self.batches):
+            values[self._batch == number] = function(batch)
+        return values
+
+    def parts(self, ids: Array, *, in_chunks: bool = True) -> Iterator[tuple[Problems, Array, Array]]:
+        """Each batch that holds some of `ids`, with their positions in `ids` and their places in the batch."""
+        for number, batch in enumerate(self.batches):
+            if len(positions := np.flatnonzero(self._batch[ids] == number)):
+                for part in chunks(batch, len(positions)) if in_chunks else [slice(None)]:
+                    yield batch, positions[part], self._place[ids[positions[part]]]
+
+    def map(self, function: Callable[..., Any], points: Array, ids: Array, *, in_chunks: bool = True) -> list[Array]:
+        """The arrays that `function(batch, points, places)` gives, joined in the order of `ids`, which is not empty."""
+        joined: list[Array] = []
+        for batch, positions, places in self.parts(ids, in_chunks=in_chunks):
+            results = function(batch, points[positions], places)
+            if len(positions) == len(ids):
+                return list(results)
+            joined = joined or [np.empty((len(ids), *result.shape[1:]), result.dtype) for result in results]
+            for whole, result in zip(joined, results, strict=True):
+                whole[positions] = result
+        return joined

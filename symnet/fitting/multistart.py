@@ -1,0 +1,111 @@
+"""A start from the data alone: many guesses at once, the linear parameters solved exactly, and the best refined."""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from symnet.fitting.batched import solve, solve_linear
+from symnet.fitting.convergence import is_aliased
+from symnet.fitting.graph_model import GraphModel
+from symnet.fitting.guesses import Guesses
+from symnet.fitting.parameters import Box
+from symnet.fitting.problems import ONLY, Problems
+from symnet.fitting.samples import Array
+from symnet.fitting.structure import Structure
+
+_MOST_ROWS, _MOST_ROUNDS, _STEPS = 2000, 16, 60
+_GUESSES_PER_PARAMETER, _GUESSES_PER_TERM = 100, 128
+
+
+def _structure(problems: Problems) -> Structure:
+    assert isinstance(problems.model, GraphModel)
+    return problems.model.programs.structure
+
+
+def _thinned(problem: Problems, random: np.random.Generator) -> Problems:
+    rows = problem.inputs.rows
+    if rows <= _MOST_ROWS or not problem.model.is_row_wise:
+        return problem
+    # Random rows, since every n-th would alias an oscillation.
+    return problem.split(np.sort(random.choice(rows, _MOST_ROWS, replace=False))[None])
+
+
+def search(problem: Problems, given: Array, box: Box, random: np.random.Generator) -> Array | None:
+    """The best minimum found from guesses for the entries of `given` that are NaN. None if all were not finite.
+
+    After the first round, each term of the best model so far is guessed anew, while the others stay.
+    """
+    problem, structure = _thinned(problem, random), _structure(problem)
+    free = np.isnan(given) & ~structure.linear & ~structure.unused
+    guesses, size = Guesses(problem, box, random), int(free.sum())
+    parts = [[j for j in term if free[j]] for term in structure.terms]
+    parts = parts if len(parts) > 1 else [[int(j)] for j in np.flatnonzero(free)]
+    parts = [part for part in parts if 0 < len(part) < size]
+
+    def promising(given: Array, count: int, kept: int) -> Array:
+        points, costs = solve_linear(problem, guesses.draw(given, count), ONLY, box)
+        order = np.argsort(costs)[: np.isfinite(costs).sum()]
+        # The best guesses often lie in one valley, so some that are only fair go along.
+        ranks = np.geomspace(1, max(len(order) / 2, kept), kept).astype(int) + np.arange(kept) - 1
+        return points[order[ranks[ranks < len(order)]]]
+
+    best, least, idle = None, math.inf, 0
+    for _ in range(_MOST_ROUNDS):
+        starts = [promising(given, 1 + _GUESSES_PER_PARAMETER * size, min(1 + 6 * size, 32))]
+        if best is not None:
+            guesses.focus(problem.evaluate(best[None], ONLY)[1])
+            redrawn = (np.where(np.isin(np.arange(len(best)), part), math.nan, best) for part in parts)
+            starts += [best[None], *(promising(point, _GUESSES_PER_TERM, 5) for point in redrawn)]
+        found = solve(problem, np.concatenate(starts), ONLY, box, max_steps=_STEPS, tolerance=1e-9, roughly=True)
+        costs = found.cost
+        if len(costs) and np.isfinite(costs[~(aliased := is_aliased(problem, found.x, ONLY))]).any():
+            costs = np.where(aliased, math.inf, costs)
+        idle = 0 if costs.min(initial=math.inf) < least * (1 - 1e-3) else idle + 1
+        if costs.min(initial=math.inf) < least:
+            best, least = found.x[costs.argmin()], costs.min()
+        # With one parameter, or none, the first round has covered the whole range.
+        if least <= problem.rounding_cost[0] or idle >= (
+            4 if best is None else min(size - 1 + bool(structure.phases), 4)
+        ):
+            break
+    return best
+
+
+def _equivalents(structure: Structure, free: Array, points: Array) -> Iterator[tuple[Array, Array]]:
+    """Changes that may leave a fit as good as it is, each with the points that it would bring to the usual form.
+
+    It reads `points` as it goes, and so sees the changes that have been made.
+    """
+    nonlinear, unit = np.flatnonzero(free & ~structure.linear), np.eye(points.shape[1])
+    for j in nonlinear:
+        yield points * (1 - 2 * unit[j]), points[:, j] < 0
+    for phase in structure.phases:
+        for j in (j for j in nonlinear if phase.op == "sum" and structure.variables[j] in phase.args):
+            turned = np.where(structure.mask(structure.reads[phase]), -points, points)
+            yield turned, (points[:, structure.mask(structure.reads[phase]) & (unit[j] == 0)] < 0).all(1)
+            for amplitude in np.flatnonzero(structure.amplitudes_of(j)):
+                yield points + math.pi * unit[j], points[:, amplitude] < 0
+            turns = np.round(points[:, [j]] / (2 * math.pi))
+            yield points - 2 * math.pi * turns * unit[j], turns[:, 0] != 0
+    for first, second in itertools.combinations(sorted(structure.terms), 2):
+        first, second = ([j for j in own if j not in other] for own, other in ((first, second), (second, first)))
+        if first and len(first) == len(second) and free[first + second].all():
+            swapped = points.copy()
+            swapped[:, first + second] = points[:, second + first]
+            key = next((i for i, j in enumerate(first) if structure.centres[j]), 0)
+            yield swapped, points[:, first[key]] > points[:, second[key]]
+
+
+def canonical(problems: Problems, points: Array, which: Array, box: Box, free: Array) -> Array:
+    """Of equally good points, the one that people expect: positive widths and amplitudes, phases within ±π, and
+    like terms in ascending order. Only the `free` parameters, which were given no start, are changed."""
+    points, plain = points.copy(), problems.plain
+    for changed, wanted in _equivalents(_structure(problems), free, points):
+        k = np.flatnonzero(wanted & ((box.low <= changed) & (changed <= box.high) | _structure(problems).linear).all(1))
+        if len(k):
+            before, (trials, after) = (solve_linear(plain, p[k], which[k], box) for p in (points, changed))
+            same = after <= before[1] * (1 + 1e-7) + 1e4 * plain.rounding_cost[which[k]]
+            points[k[same]] = trials[same]
+    return points

@@ -1,0 +1,247 @@
+"""Least-squares problems: a model, data sets of equal length, and the loss, written as a sum of squared residuals."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from symnet.fitting.model import Inputs, Model, take
+from symnet.fitting.samples import Array
+
+ONLY = np.zeros(1, int)
+# The median absolute value of Gaussian noise, in standard deviations.
+_MEDIAN_DEVIATION = 0.6745
+_MOST_PROJECTIONS = 50
+
+
+class RobustLoss(NamedTuple):
+    """`rho` maps z = (residual / scale)² to the loss and its first two derivatives."""
+
+    rho: Callable[[Array], tuple[Array, Array, Array]]
+    # The scale that keeps 95% of the efficiency of least squares on Gaussian noise, in standard deviations.
+    scale: float
+
+
+def _huber(z: Array) -> tuple[Array, Array, Array]:
+    root = np.sqrt(np.maximum(z, 1))
+    return np.where(z > 1, 2 * root - 1, z), 1 / root, (z > 1) / root**3 / -2
+
+
+ROBUST_LOSSES = {
+    "huber": RobustLoss(_huber, 1.345),
+    "soft_l1": RobustLoss(lambda z: (2 * z / ((1 + z) ** 0.5 + 1), (1 + z) ** -0.5, (1 + z) ** -1.5 / -2), 1.287),
+    "cauchy": RobustLoss(lambda z: (np.log1p(z), 1 / (1 + z), -1 / (1 + z) ** 2), 2.385),
+}
+
+
+def _deviance(mean: Array, counts: Array, floor: Array) -> tuple[Array, Array]:
+    """Poisson's signed deviance residuals, and their slopes. Below `floor` they go on as straight lines."""
+    # Where something was counted, a mean that is tiny is only unlikely.
+    floor = np.where(counts > 0, floor * np.minimum(1, 1e3 * floor) ** 12, floor)
+    kept = np.maximum(mean, floor)
+    excess = kept / counts - 1
+    # (excess - log(1 + excess)) / (excess²/2), by its series where the difference would cancel.
+    series = 1 - excess * (2 / 3 - excess * (1 / 2 - excess * (2 / 5 - excess / 3)))
+    ratio = np.where(abs(excess) < 2e-3, series, 2 * (excess - np.log(kept / counts)) / excess**2)
+    residuals = np.where(counts > 0, excess * np.sqrt(counts * ratio), np.sqrt(2 * kept))
+    slopes = np.where(counts > 0, np.sqrt(counts / ratio) / kept, 1 / residuals)
+    return residuals + slopes * (mean - kept), slopes
+
+
+@dataclass(frozen=True)
+class Problems:
+    """`target` and `weights`, which multiply the residuals, have a row for each data set, like the model's values.
+
+    Methods take `points` and `which`, the data set of each point.
+    """
+
+    model: Model
+    inputs: Inputs
+    target: Array
+    weights: Array | None = None
+    loss: str = "linear"
+    # For each data set: where a robust loss bends, or the least mean that a Poisson loss takes as it is.
+    scale: Array = field(default_factory=lambda: np.ones(1))
+    # Standard deviations of inputs, by slot.
+    x_sigma: Mapping[int, Array] = field(default_factory=dict)
+    # Whether the size of the noise is known. Otherwise the residuals measure it.
+    is_absolute: bool = False
+
+    @property
+    def is_plain(self) -> bool:
+        return self.loss == "linear" and not self.x_sigma
+
+    @functools.cached_property
+    def plain(self) -> "Problems":
+        """Weighted least squares that comes near this loss, and is a start for it."""
+        if self.is_plain:
+            return self
+        weights = self.weights
+        if self.loss == "poisson":
+            weights = (1 if weights is None else weights) / np.sqrt(self.target + 1)
+        return Problems(self.model, self.inputs, self.target, weights)
+
+    @functools.cached_property
+    def counts(self) -> Array:
+        """How many residuals of each data set have a weight."""
+        if self.weights is None:
+            return np.full(len(self.target), self.target.shape[1])
+        counts: Array = np.count_nonzero(self.weights, axis=1)
+        return counts
+
+    @functools.cached_property
+    def rounding_cost(self) -> Array:
+        """For each data set, a cost so small that the fit is exact."""
+        weights = self.plain.weights
+        target = self.target if weights is None else self.target * weights
+        squares: Array = np.einsum("kr,kr->k", target, target)
+        return np.where(np.isfinite(squares), 1e-26 * squares, 0)
+
+    @functools.cached_property
+    def total_squares(self) -> Array:
+        """For each data set, the cost of the best constant for each output, by the weights given."""
+        target = self.target.reshape(len(self.target), self.model.outputs, -1)
+        if self.weights is None:
+            spread = target - target.mean(2, keepdims=True)
+        else:
+            weights = self.weights.reshape(target.shape)
+            means = (target * weights**2).sum(2, keepdims=True) / (weights**2).sum(2, keepdims=True)
+            spread = (target - np.nan_to_num(means)) * weights
+        squares: Array = np.einsum("kor,kor->k", spread, spread)
+        return squares
+
+    def scaled(self, scale: Any) -> "Problems":
+        return dataclasses.replace(self, scale=np.broadcast_to(scale, len(self.target)))
+
+    def split(self, rows: Array | int, padding: Array | None = None) -> "Problems":
+        """Data sets made from the only one: so many equal parts of it, or those with these `rows`, (sets, length).
+
+        `padding` marks the rows that do not count.
+        """
+
+        def cut(array: Array) -> Array:
+            return array.reshape(rows, -1, *array.shape[1:]) if isinstance(rows, int) else array.take(rows, 0)
+
+        def by_output(array: Array) -> Array:
+            parts = [cut(output) for output in array.reshape(self.model.outputs, -1)]
+            return np.hstack(parts) if len(parts) > 1 else parts[0]
+
+        target, weights = by_output(self.target), None if self.weights is None else by_output(self.weights)
+        if padding is not None and padding.any():
+            weights = np.where(np.tile(padding, self.model.outputs), 0.0, 1.0 if weights is None else weights)
+        inputs = Inputs(tuple(cut(column[0]) for column in self.inputs.columns), target.shape[1] // self.model.outputs)
+        x_sigma = {slot: cut(sigma[0]) for slot, sigma in self.x_sigma.items()}
+        return dataclasses.replace(self, inputs=inputs, target=target, weights=weights, x_sigma=x_sigma)
+
+    def _evaluate(self, points: Array, inputs: Inputs, slopes: bool) -> tuple[Array, Any]:
+        return self.model.linearise(points, inputs) if slopes else (self.model.values(points, inputs), None)
+
+    def errors(self, points: Array, which: Array, slopes: bool = False) -> tuple[Array, Array, Any]:
+        """The values, their weighted errors, and with `slopes` the Jacobian of those errors."""
+        inputs, target = self.inputs.take(which), take(self.target, which)
+        if self.x_sigma:
+            return self._orthogonal_distances(points, which, slopes)
+        values, jacobian = self._evaluate(points, inputs, slopes)
+        if self.weights is None:
+            return values, values - target, jacobian
+        weights = take(self.weights, which)
+        return values, (values - target) * weights, jacobian * weights[:, None] if slopes else None
+
+    def evaluate(self, points: Array, which: Array, slopes: bool = False) -> tuple[Array, Array, Any]:
+        """The values, the residuals whose squares are the loss, and with `slopes` their Jacobian."""
+        values, residuals, jacobian = self.errors(points, which, slopes)
+        if self.loss == "linear":
+            return values, residuals, jacobian
+        scale = take(self.scale, which)[:, None]
+        if self.loss == "poisson":
+            residuals, factor = _deviance(values, take(self.target, which), scale)
+            residuals = residuals if self.weights is None else residuals * take(self.weights, which)
+        else:
+            z = (residuals / scale) ** 2
+            rho, slope, _ = ROBUST_LOSSES[self.loss].rho(z)
+            share = np.where(z > 1e-16, np.sqrt(rho / z), 1)
+            residuals, factor = residuals * share, slope / share
+        return values, residuals, jacobian * factor[:, None] if slopes else None
+
+    def cost(self, points: Array, which: Array = ONLY) -> Array:
+        """Infinite where the formula is not finite."""
+        residuals = self.evaluate(points, which)[1]
+        cost = np.einsum("kr,kr->k", residuals, residuals)
+        return np.where(np.isnan(cost), math.inf, cost)
+
+    def _orthogonal_distances(self, points: Array, which: Array, slopes: bool) -> tuple[Array, Array, Any]:
+        """Each row's distance from the curve, in its standard deviations. The foot is found by repeated projection."""
+        assert self.weights is not None
+        inputs, target, weights = self.inputs.take(which), take(self.target, which), take(self.weights, which)
+        slots, sigma = list(self.x_sigma), np.array([take(sigma, which) for sigma in self.x_sigma.values()])
+
+        def moved(shifts: Array) -> Inputs:
+            return inputs.replaced({s: inputs.columns[s] + dx for s, dx in zip(slots, shifts * sigma, strict=True)})
+
+        def error_at(shifts: Array) -> Array:
+            errors: Array = (self.model.values(points, moved(shifts)) - target) * weights
+            return errors
+
+        def slope(probe: Array) -> Array:
+            up, down = error_at(shifts + probe) - errors, error_at(shifts - probe) - errors
+            return np.nan_to_num(np.where(np.isnan(down), up, np.where(np.isnan(up), -down, (up - down) / 2))) / 1e-3
+
+        values = self.model.values(points, inputs)
+        errors = (values - target) * weights
+        shifts, reach = np.zeros((len(slots), *errors.shape)), np.ones_like(errors)
+        for _ in range(_MOST_PROJECTIONS):
+            gradient = np.array([slope(1e-3 * unit[:, None, None]) for unit in np.eye(len(slots))])
+            variance, along = 1 + (gradient**2).sum(0), errors - (gradient * shifts).sum(0)
+            step = reach * (-gradient * along / variance - shifts)
+            if not (abs(step) > 1e-9).any():
+                break
+            trial = error_at(shifts + step)
+            nearer = trial**2 + ((shifts + step) ** 2).sum(0) <= (errors**2 + (shifts**2).sum(0)) * (1 + 1e-12)
+            shifts, errors = shifts + nearer * step, np.where(nearer, trial, errors)
+            reach = np.where(nearer, reach, reach / 4)
+        distances = np.copysign(np.sqrt(errors**2 + (shifts**2).sum(0)), along)
+        if not slopes:
+            return values, distances, None
+        return values, distances, self.model.linearise(points, moved(shifts))[1] * (weights / variance**0.5)[:, None]
+
+    def _counted(self, which: Array) -> Any:
+        return True if self.weights is None else take(self.weights, which) > 0
+
+    def robust_scale(self, points: Array, which: Array) -> Array:
+        """Where the loss should bend, from the median error."""
+        sizes = np.where(self._counted(which), abs(self.errors(points, which)[1]), math.nan)
+        spread = np.maximum(np.nanmedian(sizes, 1) / _MEDIAN_DEVIATION, 1e-12 * np.nanmax(sizes, 1) + 1e-150)
+        scale: Array = ROBUST_LOSSES[self.loss].scale * spread
+        return scale
+
+    def information(self, points: Array, which: Array) -> tuple[Array, Array, Array]:
+        """A Jacobian J whose JᵀJ is the Fisher information; χ²; and the variance times the degrees of freedom."""
+        values, errors, jacobian = self.errors(points, which, True)
+        chi2 = np.einsum("kr,kr->k", errors, errors)
+        if self.loss == "linear":
+            return jacobian, chi2, chi2
+        scale = take(self.scale, which)[:, None]
+        if self.loss == "poisson":
+            deviance = self.cost(points, which)
+            return jacobian / np.sqrt(np.maximum(values, scale))[:, None], deviance, deviance
+        # Huber's formula for an M-estimate.
+        z = (errors / scale) ** 2
+        _, slope, bend = ROBUST_LOSSES[self.loss].rho(z)
+        curvature = np.mean(slope + 2 * z * bend, 1, where=self._counted(which))
+        return jacobian, chi2, ((slope * errors) ** 2).sum(1) / curvature**2
+
+    @functools.cached_property
+    def log_normaliser(self) -> Array:
+        """For each data set, the part of -2·log(likelihood) that no parameter changes."""
+        counted = self._counted(np.arange(len(self.target)))
+        if self.loss == "poisson":
+            counts = self.target
+            return 2 * np.sum(special.gammaln(counts + 1) + counts - special.xlogy(counts, counts), 1, where=counted)  # type: ignore[no-any-return]
+        logs = 0 if self.weights is None else np.sum(np.log(self.weights), 1, where=counted)
+        normaliser: Array = self.counts * math.log(2 * math.pi) - 2 * logs
+        return normaliser

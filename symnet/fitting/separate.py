@@ -1,0 +1,248 @@
+"""A separate fit for each group. A few groups get a search of their own, and what it finds starts the others."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from symnet.fitting.batched import invert, solve, solve_linear
+from symnet.fitting.convergence import ALIAS, FAINT, alias_zones, fault
+from symnet.fitting.covariance import Errors, estimate_errors, noise_variance, scaled
+from symnet.fitting.graph_model import GraphModel
+from symnet.fitting.groups import Groups
+from symnet.fitting.levenberg_marquardt import Status
+from symnet.fitting.multistart import canonical, search
+from symnet.fitting.objective import Objective, Progress
+from symnet.fitting.parameters import scattered
+from symnet.fitting.problems import ONLY, ROBUST_LOSSES, Problems
+from symnet.fitting.samples import Array
+from symnet.fitting.single import MOST_RESCALINGS, NO_MINIMUM, POISSON_FLOORS, Plan, SingleFit
+from symnet.fitting.svd import decompose
+
+NOT_FINITE = "the formula is not finite at any start"
+# Below this pivot, JᵀJ has lost too many digits, and the Jacobian itself is decomposed.
+LEAST_PIVOT = 1e-8
+_MOST_STEPS, _MOST_SEARCHES_IN_A_ROUND = 500, 32
+# Up to this many groups, each gets a search.
+_FEW_GROUPS = 12
+
+
+class GroupFits(NamedTuple):
+    """A row for each group. `faults` says, by group, why one has not converged."""
+
+    groups: Groups
+    points: Array
+    errors: Errors
+    faults: dict[int, str]
+
+
+def unusable(groups: Groups, unknowns: int) -> dict[int, str]:
+    """The groups that cannot be fitted at all."""
+    whole, counts = groups.whole, groups.each(lambda batch: batch.counts)
+    faults = {
+        int(group): f"it has {counts[group]:.0f} value{'s' * int(counts[group] != 1)} for {unknowns} parameters"
+        for group in np.flatnonzero(counts < max(unknowns, 1))
+    }
+    by_output = [whole.target, *([] if whole.weights is None else [whole.weights]), *whole.x_sigma.values()]
+    tables = [table.reshape(-1, whole.inputs.rows).T for table in by_output]
+    for table in (*tables, *(column[0] for column in whole.inputs.columns)):
+        if not np.isfinite(table.sum()):
+            rows = np.flatnonzero(~np.isfinite(table).reshape(len(table), -1).all(1))[::-1]
+            faults |= {int(groups.codes[row]): f"a value is missing or infinite in row {row}" for row in rows}
+    return faults
+
+
+def with_own_loss(groups: Groups, plan: Plan, refit: Callable[[Groups], None], scales: Callable[..., Array]) -> Groups:
+    """Go from the plain fits to those of the loss asked for. `scales(groups)` says where a robust loss should bend."""
+    if groups.whole.loss not in ROBUST_LOSSES:
+        for floor in POISSON_FLOORS if groups.whole.loss == "poisson" else [1]:
+            refit(groups := groups.scaled(floor))
+        return groups
+    scale = np.array(math.inf)
+    for _ in range(MOST_RESCALINGS):
+        previous, scale = scale, np.asarray(plan.loss_scale or scales(groups))
+        if not (abs(scale / previous - 1) > 0.01).any():
+            break
+        refit(groups := groups.scaled(scale))
+    return groups
+
+
+class SeparateFits:
+    """The best point so far of each group among `ids`."""
+
+    def __init__(self, groups: Groups, ids: Array, plan: Plan, progress: Progress) -> None:
+        self.groups, self.ids, self.plan, self.progress = groups, ids, plan, progress
+        self.model, self.random = groups.whole.model, np.random.default_rng(abs(plan.seed))
+        count, size = len(groups), self.model.size
+        self.points, self.costs = np.full((count, size), math.nan), np.full(count, math.inf)
+        self.inverse = np.full((count, size, size), math.nan)
+        # Whether the optimiser ended at a minimum; whether that is an alias; and whether it needs no closer look.
+        self.arrived, self.aliased, self.trusted = np.zeros((3, count), bool)
+        # The parameters whose starts were found and not given.
+        self._found = np.isnan(plan.start)
+
+    def _attempt(self, groups: Groups, ids: Array, starts: Array, *, always: bool = False) -> Array:
+        """Descend from a start in each group, and keep what is better. Which groups have clearly gained."""
+        box, given = self.plan.box, self.plan.start
+
+        def descend(batch: Problems, starts: Array, places: Array) -> tuple[Array, ...]:
+            found = solve(batch, starts, places, box, max_steps=min(self.plan.budget, _MOST_STEPS), tolerance=1e-14)
+            zones = alias_zones(batch, found.x, places)
+            if zones.any() and not np.isnan(given).any():
+                zones = zones * (zones != alias_zones(batch, np.broadcast_to(given, starts.shape), places))
+            return found.x, found.cost, found.normal, found.status == Status.CONVERGED, np.asarray(zones.any(1))
+
+        points, costs, normal, arrived, aliased = groups.map(descend, starts, ids, in_chunks=False)
+        inverse, pivots = invert(normal)
+        is_felt = (np.einsum("kii->ki", normal) * points**2 >= FAINT**2 * costs[:, None]) | box.touches(points)
+        trusted = arrived & ~aliased & (pivots > LEAST_PIVOT) & is_felt.all(1)
+        rounding = groups.each(lambda batch: batch.rounding_cost)[ids] if self.arrived.any() else 0
+        # At nearly one cost, a sound minimum is preferred.
+        slack = (trusted * 1.0 - self.trusted[ids]) * (1e-6 * costs + rounding)
+        better = (costs - slack < self.costs[ids] * (1 - 1e-9)) | always
+        gained = better & ((costs + rounding < self.costs[ids] * 0.99) | (trusted & ~self.trusted[ids]))
+        kept = (self.points, self.costs, self.inverse, self.arrived, self.aliased, self.trusted)
+        for whole, new in zip(kept, (points, costs, inverse, arrived, aliased, trusted), strict=True):
+            whole[ids[better]] = new if better.all() else new[better]
+        self.progress.show(int(self.trusted.sum()))
+        return np.asarray(gained)
+
+    def descend(self) -> None:
+        """Minimise each group's plain sum of squares."""
+        plain, plan, ids = self.groups.plain, self.plan, self.ids
+        if not np.isnan(plan.start).any():
+            self._attempt(plain, ids, np.broadcast_to(plan.start, (len(ids), len(plan.start))))
+        if isinstance(self.model, GraphModel):
+            self._search(plain)
+        typical = (
+            np.where(self._found, np.nanmedian(self.points, 0) if self.arrived.any() else 1, plan.start)
+            if np.any(plan.others != 0)
+            else plan.start
+        )
+        others = scattered(typical, plan.box, plan.others, self.random) if isinstance(plan.others, int) else plan.others
+        for start in others:
+            self._attempt(plain, ids, np.tile(np.where(np.isnan(start), typical, start), (len(ids), 1)))
+        if self._found.any() and len(ids := ids[np.isfinite(self.costs[ids])]):
+            usual = plain.map(
+                lambda *args: [canonical(*args, plan.box, self._found)], self.points[ids], ids, in_chunks=False
+            )[0]
+            if (changed := (usual != self.points[ids]).any(1)).any():
+                self._attempt(plain, ids[changed], usual[changed], always=True)
+
+    def _search(self, plain: Groups) -> None:
+        """Rounds of searches in the groups that look worst, for as long as they bring a gain."""
+        box, totals = self.plan.box, plain.each(lambda batch: batch.total_squares)
+        given = self.plan.start if self._found.any() else np.full(self.model.size, math.nan)
+        waiting, count = self.ids, len(self.ids) if len(self.ids) <= _FEW_GROUPS else 1 if self._found.any() else 8
+        while True:
+            if not self._found.any():
+                waiting = waiting[~self.trusted[waiting] | (self.costs[waiting] > totals[waiting] / 2)]
+            if not len(waiting):
+                return
+            chosen = self._worst(waiting, totals, plain.sizes, count)
+            found = {group: search(plain.only(group), given, box, self.random) for group in chosen}
+            pool = {group: point for group, point in found.items() if point is not None}
+            waiting = waiting[~np.isin(waiting, chosen)]
+            gained = (
+                self._attempt(plain, np.array(list(pool)), optima := np.array(list(pool.values()))) if pool else None
+            )
+            if gained is not None and gained.any() and len(waiting):
+                self._attempt(plain, waiting, self._nearest(plain, waiting, optima[gained]))
+            elif np.isfinite(self.costs).any() or count >= 8:
+                return
+            count = min(max(2 * count, 3), _MOST_SEARCHES_IN_A_ROUND)
+
+    def _worst(self, ids: Array, totals: Array, sizes: Array, count: int) -> Array:
+        """Those that have failed, and in turn those with the most left over, relatively and absolutely."""
+        if count >= len(ids):
+            return ids
+        costs = np.where(self.trusted[ids], self.costs[ids], math.inf)
+        if len(failed := ids[np.isinf(costs)]) > count // 2:
+            failed = self.random.choice(failed, count if len(failed) == len(ids) else count // 2, replace=False)
+        # Taken from among the worst, so that a few hopeless groups cannot hide the others.
+        ranks = np.geomspace(1, len(ids) / 8 + count, count).astype(int)[::-1] - 1
+        orders = (
+            np.argsort(np.where(np.isinf(costs), 0, -costs / by[ids]))[ranks[shift::2]]
+            for shift, by in enumerate((totals, sizes))
+        )
+        return np.unique(np.concatenate([failed, *(ids[order] for order in orders)])) if len(failed) < count else failed
+
+    def _nearest(self, plain: Groups, ids: Array, pool: Array) -> Array:
+        """For each group, the member of the pool that fits best once its linear parameters are solved for."""
+        starts, least = np.tile(pool[0], (len(ids), 1)), np.full(len(ids), math.inf)
+        for point in pool:
+            trials = np.broadcast_to(point, starts.shape)
+            points, costs = plain.map(lambda *args: solve_linear(*args, self.plan.box), trials, ids, in_chunks=False)
+            starts, least = np.where((costs < least)[:, None], points, starts), np.minimum(costs, least)
+        return starts
+
+    def robust_scales(self, groups: Groups) -> Array:
+        scale = np.ones(len(groups))
+        scale[self.ids] = groups.map(lambda batch, *at: [batch.robust_scale(*at)], self.points[self.ids], self.ids)[0]
+        return scale
+
+    def finish(self, faults: dict[int, str]) -> GroupFits:
+        groups, box = self.groups, self.plan.box
+        faults = faults | dict.fromkeys(self.ids[np.isinf(self.costs[self.ids])].tolist(), NOT_FINITE)
+        self.ids = ids = self.ids[np.isfinite(self.costs[self.ids])]
+        chi2, squares = self.costs.copy(), self.costs.copy()
+        if len(ids) and not groups.whole.is_plain:
+
+            def refit(groups: Groups) -> None:
+                self._attempt(groups, ids, self.points[ids], always=True)
+
+            def information(batch: Problems, points: Array, places: Array) -> tuple[Array, ...]:
+                jacobian, chi2, squares = batch.information(points, places)
+                return invert(jacobian @ jacobian.transpose(0, 2, 1))[0], chi2, squares
+
+            groups = with_own_loss(groups, self.plan, refit, self.robust_scales)
+            self.inverse[ids], chi2[ids], squares[ids] = groups.map(information, self.points[ids], ids)
+        dof = groups.each(lambda batch: batch.counts) - self.model.size
+        noise = noise_variance(groups.whole, squares, dof)
+        errors = Errors(scaled(self.inverse, noise), chi2, dof, noise)
+        for group in ids[~self.trusted[ids]].tolist():
+            problem, point = groups.only(group), self.points[group]
+            _, residuals, jacobian = (part[0] for part in problem.evaluate(point[None], ONLY, True))
+            factors = decompose(jacobian, by_differences=bool(self.model.by_differences.any()))
+            cost = float(residuals @ residuals)
+            reason = ALIAS if self.aliased[group] else fault(problem, point, residuals, factors, box)
+            if reason or not (self.arrived[group] or cost <= problem.rounding_cost[0]):
+                faults[group] = reason or NO_MINIMUM
+            _put(errors, group, estimate_errors(problem, point, box, (factors, cost)))
+        lost = np.isinf(self.costs)
+        self.points[lost] = errors.covariance[lost] = errors.chi2[lost] = math.nan
+        return GroupFits(groups, self.points, errors, faults)
+
+
+def _put(errors: Errors, group: int, own: Errors) -> None:
+    for whole, part in zip(errors[:4], own[:4], strict=True):
+        whole[group] = part
+
+
+def one_by_one(groups: Groups, ids: Array, plan: Plan, progress: Progress, faults: dict[int, str]) -> GroupFits:
+    """For a formula with a jump, which has to be scanned in each group."""
+    count, size, faults = len(groups), groups.whole.model.size, dict(faults)
+    points, scale = np.full((count, size), math.nan), np.ones(count)
+    errors = Errors(np.full((count, size, size), math.nan), *np.full((3, count), math.nan))
+    for done, group in enumerate(ids.tolist()):
+        problem = groups.only(group)
+        objective = Objective(problem.plain, Progress("evaluations", shown=False))
+        if outcome := SingleFit(problem, objective, plan).run():
+            points[group], scale[group] = outcome.point, objective.problem.scale[0]
+            _put(errors, group, estimate_errors(objective.problem, outcome.point, plan.box))
+        if reason := outcome.fault if outcome else NOT_FINITE:
+            faults[group] = reason
+        progress.show(done)
+    return GroupFits(groups.scaled(scale), points, errors, faults)
+
+
+def fit_separately(groups: Groups, plan: Plan, progress: Progress) -> GroupFits:
+    model = groups.whole.model
+    faults = unusable(groups, model.size)
+    ids = np.delete(np.arange(len(groups)), list(faults))
+    if not len(ids) or (isinstance(model, GraphModel) and model.programs.structure.jumps.any()):
+        return one_by_one(groups, ids, plan, progress, faults)
+    fits = SeparateFits(groups, ids, plan, progress)
+    fits.descend()
+    return fits.finish(faults)

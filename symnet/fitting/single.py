@@ -1,0 +1,206 @@
+"""One fit from beginning to end: a start, a minimum, a second opinion where that looks wrong, and the final loss."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from symnet.fitting import jumps
+from symnet.fitting.batched import solve
+from symnet.fitting.convergence import ALIAS, alias_zones, fault
+from symnet.fitting.graph_model import GraphModel
+from symnet.fitting.multistart import canonical, search
+from symnet.fitting.objective import Objective
+from symnet.fitting.parameters import Box, scattered
+from symnet.fitting.problems import ONLY, ROBUST_LOSSES, Problems
+from symnet.fitting.restarts import minimise
+from symnet.fitting.samples import Array
+from symnet.fitting.trust_region import Minimum
+
+# The least means that a Poisson loss takes as they are. With the first, a start may be negative in places.
+POISSON_FLOORS = (1e-2, 1e-10)
+MOST_RESCALINGS = 20
+NO_MINIMUM = "no minimum was reached"
+# A smaller budget leaves no room for a search.
+_EVALUATIONS_OF_A_SEARCH = 1000
+_MOST_SCANS = 8
+
+
+class Plan(NamedTuple):
+    """How to look for the minimum."""
+
+    # NaN where the start is to be found.
+    start: Array
+    box: Box
+    # How many random starts to try besides, or the further starts.
+    others: int | Array
+    seed: int
+    budget: int
+    loss_scale: float | None
+    # Whether a true minimum near the start is kept even if a far better one is known.
+    stays_local: bool
+
+
+class Outcome(NamedTuple):
+    point: Array
+    # Why the fit has not converged, if it has not.
+    fault: str | None
+    notes: tuple[str, ...] = ()
+
+
+def explains_little(problems: Problems, costs: Array, which: Array) -> Array:
+    """Whether a plain fit leaves more than half of the data's variation."""
+    little: Array = costs > np.maximum(problems.total_squares[which] / 2, problems.rounding_cost[which])
+    return little
+
+
+def is_far_better(cost: Array | float, other: Array | float, rows: Array | int) -> Array:
+    """Whether `cost` is below `other` by more than fitting noise could gain."""
+    return np.asarray(cost < other * np.minimum(0.8, np.exp(-30 / rows)))
+
+
+class SingleFit:
+    def __init__(self, problem: Problems, objective: Objective, plan: Plan) -> None:
+        self.problem, self.objective, self.plan = problem, objective, plan
+        self.model, self.box, self.start = problem.model, plan.box, plan.start
+        self.notes: list[str] = []
+        self._generator: np.random.Generator | None = None
+
+    @property
+    def random(self) -> np.random.Generator:
+        self._generator = self._generator or np.random.default_rng(abs(self.plan.seed))
+        return self._generator
+
+    def run(self) -> Outcome | None:
+        """None if the formula is finite at no start."""
+        model, objective, missing = self.model, self.objective, np.isnan(self.start)
+        if not model.size:
+            return Outcome(self.start, None) if objective.is_finite(self.start) else None
+        if missing.any():
+            if (found := self._search(self.start)) is None:
+                return None
+            self.start = found
+        starts = self._starts()
+        best = self._best_from(starts)
+        if best and isinstance(model, GraphModel) and not model.check_functions(best.point, self.problem.inputs):
+            best = self._best_from(starts)
+        if best is None:
+            return None
+        outcome = self._judged(best) if missing.any() else self._reconsidered(best)
+        if not self.problem.is_plain:
+            best = self._with_own_loss([outcome.point, *starts], searches=bool(missing.any()))
+            outcome = self._judged(best) if best else Outcome(outcome.point, NO_MINIMUM)
+        if outcome.fault is None and alias_zones(self.problem, outcome.point[None], ONLY).any():
+            self.notes.append(ALIAS)
+        return outcome._replace(notes=tuple(self.notes))
+
+    def _search(self, given: Array) -> Array | None:
+        assert isinstance(self.model, GraphModel)
+        problem = self.objective.problem
+        self.model.check_functions(np.where(np.isnan(given), self.model.start, given), problem.inputs)
+        found = search(problem, given, self.box, self.random)
+        return None if found is None else canonical(problem, found[None], ONLY, self.box, np.isnan(given))[0]
+
+    def _starts(self) -> list[Array]:
+        """The first start, and the best end of all the others, which are tried together."""
+        others = self.plan.others
+        if isinstance(others, int):
+            if not others:
+                return [self.start]
+            others = scattered(self.start, self.box, others, self.random)
+        if isinstance(self.model, GraphModel):
+            self.model.check_functions(self.start, self.problem.inputs)
+        points = np.where(np.isnan(others), self.start, others)
+        steps = min(self.plan.budget, 200)
+        found = solve(self.objective.problem, points, ONLY, self.box, max_steps=steps, tolerance=1e-9, roughly=True)
+        return [self.start, found.x[found.cost.argmin()]]
+
+    def _best_from(self, starts: list[Array]) -> Minimum | None:
+        best = None
+        for start in starts:
+            if self.objective.is_finite(start):
+                found = self._descend(start)
+                # Of two ends at one minimum, the one that says so.
+                margin = 1 + 1e-9 * (found.converged - best.converged or -1) if best else 1
+                best = found if best is None or found.cost < best.cost * margin else best
+        return best
+
+    def _descend(self, start: Array) -> Minimum:
+        objective, model = self.objective, self.model
+        best = minimise(objective, start, self.box, self.plan.budget)
+        if not (isinstance(model, GraphModel) and (edges := model.programs.structure.jumps).any()):
+            return best
+        for _ in range(_MOST_SCANS):
+            point, cost = best.point, best.cost
+            for position in np.flatnonzero(edges):
+                trial = jumps.best_of(objective.problem, *jumps.scan(objective.problem, point, position, self.box))
+                if (
+                    objective.cost_at(trial)
+                    <= objective.cost_at(point) * (1 + 1e-9) + objective.problem.rounding_cost[0]
+                ):
+                    point = trial
+            best = minimise(objective, point, self.box, self.plan.budget)
+            if not best.cost < cost * (1 - 1e-9):
+                return best
+        return best._replace(converged=False)
+
+    def _judged(self, best: Minimum) -> Outcome:
+        objective, point = self.objective, best.point
+        reason = fault(objective.problem, point, objective.residuals(point), objective.factors(point), self.box)
+        if reason is None and not best.converged:
+            reason = NO_MINIMUM
+        # An alias that the start or the bounds asked for stands.
+        elif reason is None and (zones := alias_zones(objective.problem, np.array([point, self.start]), ONLY))[0].any():
+            reason = ALIAS if (zones[0] != zones[1]).any() else None
+        return Outcome(point, reason)
+
+    def _reconsidered(self, best: Minimum) -> Outcome:
+        """If the user's start led to no good minimum, that of a search is taken in its place."""
+        outcome, model, plain = self._judged(best), self.model, self.objective.problem
+        if not isinstance(model, GraphModel) or self.plan.budget < _EVALUATIONS_OF_A_SEARCH:
+            return outcome
+        if outcome.fault is None:
+            is_nonlinear = not model.programs.structure.linear.all()
+            if not (
+                is_nonlinear
+                and self.problem.loss not in ROBUST_LOSSES
+                and explains_little(plain, np.array(best.cost), ONLY)
+            ):
+                return outcome
+        history, start = list(self.objective.history), self._search(np.full(model.size, math.nan))
+        if start is None or not (other := self._best_from([start])):
+            return outcome
+        first_start, self.start = self.start, start
+        second = self._judged(other)
+        if outcome.fault is not None:
+            slack = best.cost * 1e-6 + plain.rounding_cost[0] if second.fault is None else 0
+            is_taken = other.cost < best.cost + slack
+        elif (is_taken := bool(is_far_better(other.cost, best.cost, plain.counts[0]))) and self.plan.stays_local:
+            is_taken, reason = False, 'this is a local minimum, and start="auto" finds a far better one'
+            outcome = outcome._replace(fault=reason)
+        if is_taken:
+            self.notes.append("the start led to no good minimum, so a start was found from the data")
+            return second
+        self.start, self.objective.history = first_start, history
+        return outcome
+
+    def _with_own_loss(self, starts: list[Array], *, searches: bool) -> Minimum | None:
+        """From the plain fit. Outliers may have led that astray, so the starts are tried again beside it."""
+        problem, objective, best = self.problem, self.objective, None
+        if problem.loss not in ROBUST_LOSSES:
+            for floor in POISSON_FLOORS if problem.loss == "poisson" else [1]:
+                objective.use(problem.scaled(floor))
+                best = self._best_from([best.point] if best else starts[:1])
+            return best
+        scale = math.nan
+        for _ in range(MOST_RESCALINGS):
+            previous, scale = scale, self.plan.loss_scale or problem.robust_scale(starts[0][None], ONLY)[0]
+            if abs(scale / previous - 1) < 0.01:
+                break
+            objective.use(problem.scaled(scale))
+            if searches and best is None and (found := self._search(self.plan.start)) is not None:
+                starts.append(found)
+            if (best := self._best_from(starts)) is None:
+                break
+            starts = [best.point]
+        return best

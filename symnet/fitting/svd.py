@@ -1,0 +1,52 @@
+"""A Jacobian's singular value decomposition, whatever the units of its columns."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from symnet.fitting.samples import Array
+
+# With columns of length 1, a singular value below this is rounding error in an exact dependence.
+_SMALLEST_SINGULAR_VALUE = 1e-11
+# The same for difference quotients, which have fewer digits.
+_SMALLEST_BY_DIFFERENCES = 1e-8
+
+
+class Factors(NamedTuple):
+    """jacobian = left · diag(singular) · right · diag(norms), without the directions that the data do not feel."""
+
+    left: Array
+    singular: Array
+    right: Array
+    norms: Array
+    # The columns that are 0. Their entry in `norms` is 1.
+    vanishes: Array
+
+    def solve(self, residuals: Array) -> Array:
+        step: Array = (self.left.T @ residuals / self.singular) @ self.right / self.norms
+        return step
+
+    def inverse(self) -> Array:
+        """(JᵀJ)⁻¹. A parameter that the data do not fix has an infinite variance, and covariances that are NaN."""
+        root = self.right.T / self.singular / self.norms[:, None]
+        inverse: Array = root @ root.T
+        if len(self.singular) < len(inverse):
+            loose = np.flatnonzero((self.right**2).sum(0) < 1 - 1e-10)
+            inverse[loose] = inverse[:, loose] = math.nan
+            inverse[loose, loose] = math.inf
+        return inverse
+
+
+def decompose(jacobian: Array, *, by_differences: bool = False) -> Factors:
+    """Of a Jacobian with a row for each parameter."""
+    norms = abs(jacobian).max(1, initial=0)
+    vanishes = norms == 0
+    norms[vanishes] = 1
+    scaled = jacobian.T / norms
+    lengths = np.maximum(np.sqrt(np.einsum("rj,rj->j", scaled, scaled)), 1)
+    left, singular, right = np.linalg.svd(
+        np.nan_to_num(scaled) / lengths if np.isinf(norms).any() else scaled / lengths, full_matrices=False
+    )
+    rank = np.count_nonzero(singular > (_SMALLEST_BY_DIFFERENCES if by_differences else _SMALLEST_SINGULAR_VALUE))
+    return Factors(left[:, :rank], singular[:rank], right[:rank], norms * lengths, vanishes)
