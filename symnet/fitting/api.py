@@ -2,6 +2,8 @@
 
 import contextlib
 import math
+import re
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -30,6 +32,10 @@ from symnet.fitting.shared import fit_globally
 from symnet.fitting.single import Plan, SingleFit
 from symnet.module import Net
 from symnet.state import present_values
+
+_ERROR_NAME = re.compile(
+    r"(?i)^(?!.*(weight|inv|1/))(.*(sigma|σ|std|err|unc|±|\b(sd|se|sem)\b|_(sd|se|sem)\b)|[dsu]_?y\b)"
+)
 
 
 def fit(
@@ -82,6 +88,9 @@ def fit(
     tau = 1.43 ± 0.04
     """
     check_loss(loss, loss_scale, weights, sigma, x_sigma)
+    if isinstance(weights, str) and _ERROR_NAME.search(weights):
+        remedy = "A weight is 1/σ², so the worst rows would count most. Give such a column as sigma"
+        warnings.warn(f"the weights {weights!r} are named like standard deviations. {remedy}", stacklevel=2)
     if max_evaluations < 1:
         raise SymnetValueError(f"max_evaluations must be 1 or more, not {max_evaluations!r}")
     shared = _listed(() if shared is None else shared)
@@ -89,6 +98,8 @@ def fit(
         raise SymnetValueError("shared names the parameters that groups have in common. Give by too")
     is_automatic, is_module = isinstance(start, str) and start == "auto", isinstance(net, Net)
     given, held = by_name(None if is_automatic else start, "start"), by_name(fixed, "fixed")
+    # A module with no start is refined where it stands, however few the rows: it may hold a whole network.
+    is_refined = is_module and start is None
     if is_module and functions is not None:
         raise SymnetTypeError("a compiled formula has its functions already. Give functions to compile")
 
@@ -108,14 +119,14 @@ def fit(
                 unknowns, dict.fromkeys(u.name for u in unknowns) if is_automatic else given, model.start, box
             )
             _check_model(model, first, by)
-            if not is_module and by is None and problem.counts[0] < model.size:
+            if not is_refined and by is None and problem.counts[0] < model.size:
                 raise SymnetValueError(
-                    f"there are fewer rows ({problem.counts[0]}) than parameters ({listing(list(given))}). "
+                    f"there are fewer rows ({problem.counts[0]}) than parameters ({listing([u.name for u in unknowns])}). "
                     "Give more rows, or fix some parameters"
                 )
             model.start = np.where(np.isnan(first), model.start, first)
             others = read_starts(unknowns, starts, first, box)
-            plan = Plan(first, box, others, seed, max_evaluations, loss_scale, stays_local=is_module and by is None)
+            plan = Plan(first, box, others, seed, max_evaluations, loss_scale, stays_local=is_refined and by is None)
             problem = adapted(problem, first, np.isrealobj(samples.target))
             constants = {
                 name: value.tolist() for name, value in net.params.items() if name in held or not value.requires_grad

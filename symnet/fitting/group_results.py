@@ -40,6 +40,7 @@ class GroupedResult:
         self._whole, self._errors, model = fits.groups.whole, fits.errors, fits.groups.whole.model
         self._names = [unknown.name for unknown in model.unknowns]
         self._fitted = np.flatnonzero(np.isfinite(fits.errors.chi2))
+        self.by = tuple(labels)
         self.shared, self.fixed, self.evaluations = tuple(shared), dict(setting.fixed), model.evaluations
         self.params, self.stderr = self._by_name(fits.points), self._by_name(self._errors.stderr)
         self.covariance = self._errors.covariance
@@ -211,7 +212,7 @@ class GroupedResult:
         log: str | None = None,
         band: float | None = 0.95,
         xlabel: str | None = None,
-        ylabel: str | None = None,
+        ylabel: str | Sequence[str] | None = None,
     ) -> Any:
         """Like a single fit's plot, with a colour for each of `groups`: by default the first ten that were fitted."""
         chosen = [self.groups[group] for group in self._fitted[:_MOST_DRAWN]] if groups is None else groups
@@ -221,17 +222,19 @@ class GroupedResult:
         slots, first = self._whole.model.net.compiled.formula.inputs, self[chosen[0]]._setting.samples
         return plot_fit(series, path, log=log, title=", ".join(self._labels), **labels_of(slots, first, xlabel, ylabel))
 
-    def report(self, most: int | None = _MOST_PRINTED) -> str:
-        """The text that printing gives, with a line for each of the first `most` groups."""
+    def report(self, most: int | None = _MOST_PRINTED, *, derived: Mapping[str, Estimate] | None = None) -> str:
+        """The text that printing gives, with a line for each of the first `most` groups, and `derived` quantities."""
+        derived = derived or {}
         fits, stderr, count = self._fits, self._errors.stderr, len(self)
         own = [j for j, name in enumerate(self._names) if name not in self.shared]
         on_bound = self._setting.box.touches(fits.points)
-        rows = [(", ".join(self._labels), *(self._names[j] for j in own), "rows", "")]
+        rows = [(", ".join(self._labels), *(self._names[j] for j in own), *derived, "rows", "")]
         for group in range(min(count, most or count)):
             cells = [with_error(float(fits.points[group, j]), float(stderr[group, j])) for j in own]
+            cells += [with_error(float(values[group]), float(errors[group])) for values, errors in derived.values()]
             flags = [f"NOT converged ({fits.faults[group]})"] if group in fits.faults else []
             flags += [f"{self._names[j]} on a bound" for j in own if on_bound[group, j]]
-            cells = cells if np.isfinite(self._errors.chi2[group]) else [""] * len(own)
+            cells = cells if np.isfinite(self._errors.chi2[group]) else [""] * len(cells)
             rows.append((_text(self.groups[group]), *cells, f"{fits.groups.sizes[group]:,}", ", ".join(flags)))
         lines = [f"{count - len(fits.faults):,} of {count:,} groups converged"]
         for name in self.shared:

@@ -143,7 +143,7 @@ def read_bounds(net: Net, unknowns: Sequence[Unknown], bounds: Any) -> Box:
         if not (low < high).all():
             raise SymnetValueError(
                 f"the bounds and the declared sign of {unknown.name!r} leave it no room. Widen them, or to hold it "
-                "at one value, name it in fixed"
+                f"at one value, give fixed={{{unknown.name!r}: value}}"
             )
     return box
 

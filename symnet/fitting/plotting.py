@@ -80,7 +80,7 @@ def plot_fit(
     """A matplotlib figure with a column for each real output. `band` and `title` are for the legend."""
     if log not in (None, "x", "y", "xy"):
         raise SymnetValueError(f'log names the logarithmic axes, "x", "y" or "xy", not {log!r}')
-    if np.iscomplexobj(series[0].predicted):
+    if np.iscomplexobj(series[0].predicted) and len(ylabels) == series[0].predicted.shape[1]:
         ylabels = [f"{label}, {part} part" for label in ylabels for part in ("real", "imaginary")]
     count = min(len(ylabels), _MOST_PANELS)
     figure = import_extra("matplotlib.figure", "plot").Figure(figsize=(1.5 + 4.5 * count, 4.8), layout="constrained")

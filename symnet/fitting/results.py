@@ -3,7 +3,7 @@
 import copy
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -68,7 +68,7 @@ class FitResult:
     >>> import symnet
     >>> result = symnet.fit("a*exp(-k*t)", {"t": [0, 1, 2, 3], "y": [8.1, 3.9, 2.0, 1.1]}, "y", sigma=0.1)
     >>> result.derived("log(2)/k")
-    0.993 ± 0.024
+    0.988 ± 0.025
     """
 
     _setting: Setting
@@ -296,7 +296,7 @@ class FitResult:
         log: str | None = None,
         band: float | None = 0.95,
         xlabel: str | None = None,
-        ylabel: str | None = None,
+        ylabel: str | Sequence[str] | None = None,
     ) -> Any:
         """A matplotlib figure of the fit above its residuals, which is also saved if a `path` is given.
 
