@@ -119,11 +119,8 @@ def fit(
                 unknowns, dict.fromkeys(u.name for u in unknowns) if is_automatic else given, model.start, box
             )
             _check_model(model, first, by)
-            if not is_refined and by is None and problem.counts[0] < model.size:
-                raise SymnetValueError(
-                    f"there are fewer rows ({problem.counts[0]}) than parameters ({listing([u.name for u in unknowns])}). "
-                    "Give more rows, or fix some parameters"
-                )
+            if not is_refined and by is None:
+                _check_rows(problem)
             model.start = np.where(np.isnan(first), model.start, first)
             others = read_starts(unknowns, starts, first, box)
             plan = Plan(first, box, others, seed, max_evaluations, loss_scale, stays_local=is_refined and by is None)
@@ -177,6 +174,12 @@ def _check_model(model: Model, start: Any, by: Any) -> None:
         )
     if by is not None and not model.size:
         raise SymnetValueError("the formula has no parameter to fit in each group. Leave out by")
+
+
+def _check_rows(problem: Problems) -> None:
+    if (rows := problem.counts[0]) < problem.model.size:
+        names = listing([unknown.name for unknown in problem.model.unknowns])
+        raise SymnetValueError(f"there are fewer rows ({rows}) than parameters ({names}). Give more rows, or fix some")
 
 
 def _fit_one(problem: Problems, plan: Plan, setting: Setting, shows_progress: bool) -> FitResult:

@@ -14,8 +14,8 @@ from symnet.fitting.parameters import Box
 from symnet.fitting.problems import Problems
 from symnet.fitting.samples import Array
 
-# Work is counted in entries of Jacobians. This much takes torch about as long as a first build of the C code.
-_WORTH_A_BUILD = 3e7
+# Work is counted in entries of Jacobians. This much takes torch about as long as building a kernel.
+_WORTH_A_BUILD = 1e7
 _WORK_OF_A_CALL, _USUAL_STEPS = 30_000, 15
 _VALUES_PER_CHUNK = 500_000
 

@@ -15,26 +15,21 @@ from symnet.module import Net
 
 def axis_of(slots: Sequence[Slot], samples: Samples) -> int | None:
     """The input to draw the data against: the only one that varies, if that is one real number."""
-    columns = [column.numpy() for column in samples.inputs]
-    varying = [
-        n
-        for n, column in enumerate(columns)
-        if (column.ndim > len(slots[n].shape) and np.ptp(column, 0).any()) or column.ndim > len(slots[n].shape) + 1
-    ]
-    return (
-        varying[0] if len(varying) == 1 and not slots[varying[0]].shape and np.isrealobj(columns[varying[0]]) else None
-    )
+    columns = {n: column.numpy() for n, column in enumerate(samples.inputs) if column.ndim > len(slots[n].shape)}
+    varying = [n for n, column in columns.items() if len(columns) == 1 or (column != column.flat[0]).any()]
+    is_line = len(varying) == 1 and not slots[varying[0]].shape and np.isrealobj(columns[varying[0]])
+    return varying[0] if is_line else None
 
 
 def along(slots: Sequence[Slot], samples: Samples, axis: int, x: Array) -> list[torch.Tensor]:
     """The inputs, with `x` for the one that varies."""
-    inputs = [c[0] if c.ndim > len(slot.shape) else c for slot, c in zip(slots, samples.inputs, strict=True)]
+    inputs = [c[(0,) * (c.ndim - len(slot.shape))] for slot, c in zip(slots, samples.inputs, strict=True)]
     return [torch.from_numpy(x) if number == axis else column for number, column in enumerate(inputs)]
 
 
-def labels_of(slots: Sequence[Slot], samples: Samples, xlabel: str | None, ylabel: Any) -> dict[str, Any]:
+def labels_of(slots: Sequence[Slot], samples: Samples, axis: int | None, xlabel: Any, ylabel: Any) -> dict[str, Any]:
     """The axes' labels for `plot_fit`: those given, or else the columns' names."""
-    axis, outputs = axis_of(slots, samples), samples.target.shape[1]
+    outputs = samples.target.shape[1]
     names = samples.names or ([f"output {number}" for number in range(outputs)] if outputs > 1 else ["target"])
     ylabels = [ylabel] * outputs if isinstance(ylabel, str) else ylabel or names
     return {"xlabel": "formula" if axis is None else xlabel or slots[axis].name, "ylabels": ylabels}
@@ -55,4 +50,4 @@ def plot_module(net: Net, samples: Samples, predicted: Array, path: str | os.Pat
             return [net(*along(slots, samples, axis, x)).numpy(force=True).reshape(len(x), -1)]
 
         series = series._replace(x=samples.inputs[axis].numpy().ravel(), curve=curve)
-    return plot_fit([series], path, log=log, **labels_of(slots, samples, None, None))
+    return plot_fit([series], path, log=log, **labels_of(slots, samples, axis, None, None))

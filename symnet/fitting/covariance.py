@@ -34,6 +34,7 @@ class Errors(NamedTuple):
     def stderr(self) -> Array:
         return np.sqrt(np.einsum("...ii->...i", self.covariance))
 
+    @np.errstate(all="ignore")
     def propagated(self, gradients: Array) -> Array:
         """The variances of quantities with these gradients, (..., parameters, quantities)."""
         if self.factors is None:

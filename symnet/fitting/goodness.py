@@ -25,7 +25,7 @@ def ratio(above: Any, below: Any) -> Any:
 
 def statistics_line(result: Any, problems: Problems) -> str:
     name = "deviance" if problems.loss == "poisson" else "χ²"
-    is_weighted = problems.is_absolute or problems.weights is not None
+    is_weighted = problems.is_absolute or (problems.weights is not None and not np.isin(problems.weights, (0, 1)).all())
     if is_weighted:
         parts = [f"{name} {result.chi2:.6g}", f"reduced {name} {result.reduced_chi2:.4g}"]
     else:

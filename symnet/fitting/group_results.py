@@ -12,7 +12,7 @@ import torch
 
 from symnet.compiler.frontend.leaves import listing
 from symnet.errors import SymnetKeyError, SymnetValueError, import_extra
-from symnet.fitting.comparison import labels_of, residuals_of
+from symnet.fitting.comparison import axis_of, labels_of, residuals_of
 from symnet.fitting.covariance import Errors, derived, knows_noise, quantile
 from symnet.fitting.goodness import information_criteria, ratio, source_of_errors, statistics_line
 from symnet.fitting.plotting import plot_fit
@@ -218,9 +218,11 @@ class GroupedResult:
         chosen = [self.groups[group] for group in self._fitted[:_MOST_DRAWN]] if groups is None else groups
         if not len(chosen):
             raise SymnetValueError("there is no fitted group to plot")
-        series = [self[label].series(band, _text(label)) for label in chosen]
-        slots, first = self._whole.model.net.compiled.formula.inputs, self[chosen[0]]._setting.samples
-        return plot_fit(series, path, log=log, title=", ".join(self._labels), **labels_of(slots, first, xlabel, ylabel))
+        curves, slots = [self[label].curve for label in chosen], self._whole.model.net.compiled.formula.inputs
+        largest = max((curve.samples for curve in curves), key=lambda samples: len(samples.target))
+        labels = labels_of(slots, largest, axis := axis_of(slots, largest), xlabel, ylabel)
+        series = [curve.series(axis, band, _text(label)) for curve, label in zip(curves, chosen, strict=True)]
+        return plot_fit(series, path, log=log, title=", ".join(self._labels), **labels)
 
     def report(self, most: int | None = _MOST_PRINTED, *, derived: Mapping[str, Estimate] | None = None) -> str:
         """The text that printing gives, with a line for each of the first `most` groups, and `derived` quantities."""

@@ -16,6 +16,7 @@ from symnet.fitting.samples import Array
 from symnet.fitting.structure import Structure
 
 _MOST_ROWS, _MOST_ROUNDS, _STEPS = 2000, 16, 60
+_ORDERS = (0.01, 50)
 _GUESSES_PER_PARAMETER, _GUESSES_PER_TERM = 100, 128
 
 
@@ -39,6 +40,10 @@ def search(problem: Problems, given: Array, box: Box, random: np.random.Generato
     """
     problem, structure = _thinned(problem, random), _structure(problem)
     free = np.isnan(given) & ~structure.linear & ~structure.unused
+    # Special functions of a negative or huge order are slow. The final descent may still go there.
+    low, high = np.maximum(box.low, _ORDERS[0]), np.minimum(box.high, _ORDERS[1])
+    narrowed = structure.orders & np.isnan(given) & (low < high)
+    box = Box(np.where(narrowed, low, box.low), np.where(narrowed, high, box.high))
     guesses, size = Guesses(problem, box, random), int(free.sum())
     parts = [[j for j in term if free[j]] for term in structure.terms]
     parts = parts if len(parts) > 1 else [[int(j)] for j in np.flatnonzero(free)]

@@ -56,7 +56,7 @@ class NativeSolver:
     def _columns(self, problems: Problems, model: GraphModel) -> tuple[list[int], list[Array]]:
         """For each column that the kernel reads, the number of its parameter or -1, and its values."""
         sources, columns = [], []
-        for port, entry, imaginary in self._reads:
+        for port, entry, imaginary in ((read.port, read.entry, read.imaginary) for read in self._reads):
             slot = None if port < self._inputs else self._held[port - self._inputs][1]
             is_trained = slot in model.programs.trained and not imaginary
             sources.append(model.programs.trained.index(slot) if is_trained else -1)

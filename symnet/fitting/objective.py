@@ -29,7 +29,7 @@ class Progress:
         if time.monotonic() > self._due:
             if self._bar is None:
                 # In a log or a pipe, each refresh adds a line.
-                self._bar = tqdm(**self._options, mininterval=0.1 if sys.stderr.isatty() else 30)
+                self._bar = tqdm(**self._options, initial=count, mininterval=0.1 if sys.stderr.isatty() else 30)
             if loss is not None:
                 self._bar.set_postfix_str(f"loss {loss:.6g}", refresh=False)
             self._bar.update(count - self._bar.n)

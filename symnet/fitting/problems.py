@@ -110,8 +110,9 @@ class Problems:
             spread = target - target.mean(2, keepdims=True)
         else:
             weights = self.weights.reshape(target.shape)
-            means = (target * weights**2).sum(2, keepdims=True) / (weights**2).sum(2, keepdims=True)
-            spread = (target - np.nan_to_num(means)) * weights
+            totals = (weights**2).sum(2, keepdims=True)
+            means = (target * weights**2).sum(2, keepdims=True) / np.where(totals > 0, totals, 1)
+            spread = (target - means) * weights
         squares: Array = np.einsum("kor,kor->k", spread, spread)
         return squares
 
@@ -242,6 +243,6 @@ class Problems:
         if self.loss == "poisson":
             counts = self.target
             return 2 * np.sum(special.gammaln(counts + 1) + counts - special.xlogy(counts, counts), 1, where=counted)  # type: ignore[no-any-return]
-        logs = 0 if self.weights is None else np.sum(np.log(self.weights), 1, where=counted)
+        logs = 0 if self.weights is None else np.log(np.where(counted, self.weights, 1)).sum(1)
         normaliser: Array = self.counts * math.log(2 * math.pi) - 2 * logs
         return normaliser

@@ -26,7 +26,7 @@ def _rounded(numbers: Sequence[float], value: float, error: float) -> tuple[list
     """`numbers` down to the second digit of `error`, and the power of ten that they have in common."""
     last = int(f"{error:.1e}".partition("e")[2]) - 1
     leading = int(f"{max(abs(value), error):e}".partition("e")[2])
-    power = 0 if -4 <= leading < 6 and last <= 2 else leading
+    power = 0 if -3 <= leading < 6 and last <= 2 else leading
     scaled = (round(number / 10.0**power, power - last) + 0.0 for number in numbers)
     return [f"{number:.{max(power - last, 0)}f}" for number in scaled], f"e{power}" if power else ""
 

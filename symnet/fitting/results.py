@@ -15,16 +15,16 @@ from symnet.compiler.frontend.exporter import Values
 from symnet.compiler.frontend.leaves import listing
 from symnet.compiler.operators.structural import number
 from symnet.errors import SymnetValueError, UnsupportedError, import_extra
-from symnet.fitting.comparison import along, axis_of, labels_of, residuals_of
-from symnet.fitting.covariance import Errors, derived, knows_noise, quantile
+from symnet.fitting.comparison import axis_of, labels_of, residuals_of
+from symnet.fitting.covariance import Errors, derived, knows_noise
+from symnet.fitting.curve import Band, Curve
 from symnet.fitting.goodness import information_criteria, ratio, source_of_errors, statistics_line
-from symnet.fitting.model import Inputs
 from symnet.fitting.parameters import Box, names_in, store
-from symnet.fitting.plotting import Series, plot_fit
+from symnet.fitting.plotting import plot_fit
 from symnet.fitting.problems import Problems
 from symnet.fitting.profile import profile_interval
 from symnet.fitting.report import aligned, as_range, plain, with_error
-from symnet.fitting.samples import Array, Columns, Samples, batch_shape, read_sigma
+from symnet.fitting.samples import Array, Samples
 from symnet.module import Net
 
 _STRONG_CORRELATION, _MOST_CORRELATIONS = 0.9, 6
@@ -38,13 +38,6 @@ class Estimate(NamedTuple):
 
     def __repr__(self) -> str:
         return with_error(self.value, self.stderr)
-
-
-class Band(NamedTuple):
-    """The edges of a band around the fitted curve."""
-
-    low: Array
-    high: Array
 
 
 class Setting(NamedTuple):
@@ -84,6 +77,7 @@ class FitResult:
 
     def __post_init__(self) -> None:
         model = self._problem.model
+        self.curve = Curve(self._problem, self._setting.samples, self._point, self._errors)
         self.converged = self.message is None
         self.covariance, self.chi2, self.dof = self._errors[:3]
         self.fixed, self.stderr = dict(self._setting.fixed), self._by_name(stderr := self._errors.stderr)
@@ -121,22 +115,10 @@ class FitResult:
             values = values._replace(parameters={**values.parameters, **fitted})
         return model.net.compiled.to_sympy(values)
 
-    @cached_property
-    def _predicted(self) -> Array:
-        return self._values(self._problem.inputs)
-
-    def _values(self, inputs: Inputs) -> Array:
-        return self._tabulate(self._problem.model.values(self._point[None], inputs))
-
-    def _tabulate(self, flat: Array) -> Array:
-        table = self._problem.model.tabulate(flat)
-        # A real formula may go by way of complex numbers, as the size of an impedance does.
-        return table.real if np.isrealobj(self._setting.samples.target) and not table.imag.any() else table
-
     @property
     def residuals(self) -> Array:
         """Target minus formula: a row per sample, and a column per output if there are several."""
-        return residuals_of(self._setting.samples, self._predicted)
+        return residuals_of(self._setting.samples, self.curve.fitted)
 
     @property
     def loss(self) -> float:
@@ -161,7 +143,7 @@ class FitResult:
     @property
     def r_squared(self) -> float:
         problem = self._problem
-        errors = self._problem.model.flatten(self._predicted) - problem.target[0]
+        errors = self._problem.model.flatten(self.curve.fitted) - problem.target[0]
         errors = errors if problem.weights is None else errors * problem.weights[0]
         return float(1 - ratio(errors @ errors, problem.total_squares[0]))
 
@@ -179,12 +161,9 @@ class FitResult:
     def bic(self) -> float:
         return self._criteria()[1]
 
-    def _reach(self, level: float) -> float:
-        return float(quantile(level, None if knows_noise(self._problem) else self.dof))
-
     def interval(self, level: float = 0.95, *, method: str = "linear") -> dict[str, tuple[Any, Any]]:
         """`(low, high)` by name: from the standard errors, or with `method="profile"` by profile likelihood."""
-        reach, box = self._reach(level), self._setting.box
+        reach, box = self.curve.reach(level), self._setting.box
         if method not in ("linear", "profile"):
             raise SymnetValueError(f'method must be "linear" or "profile", not {method!r}')
         if method == "profile" and self._setting.is_part:
@@ -202,92 +181,16 @@ class FitResult:
         value, gradient = derived(expr, self._problem.model.unknowns, self._point, self.fixed)
         return Estimate(float(value), math.sqrt(self._errors.propagated(gradient[:, None])[0]))
 
-    def _inputs(self, tensors: Any, batch: tuple[int, ...]) -> Inputs:
-        model = self._problem.model
-        with np.errstate(all="ignore"):
-            return model.with_limits(self._point, Inputs.of(model.net.compiled.formula.inputs, tensors, batch))
-
-    def _read(self, data: Any) -> tuple[Inputs, tuple[int, ...]]:
-        """The inputs in `data`, or those that were fitted, and the shape of a result for them."""
-        formula, inputs, batch = (
-            self._problem.model.net.compiled.formula,
-            self._problem.inputs,
-            self._setting.samples.batch,
-        )
-        if data is not None:
-            tensors = Columns(data).inputs(formula.inputs)
-            inputs = self._inputs(tensors, batch := batch_shape(formula.inputs, tensors, {}))
-        return inputs, (*batch, *([outputs] if (outputs := len(formula.graph.outputs)) > 1 else []))
-
     def predict(self, data: Any = None) -> Array:
         """The fitted formula on other data, given as to `fit`, or by default on those that were fitted."""
-        inputs, shape = self._read(data)
-        return self._values(inputs).reshape(shape)
+        return self.curve.predict(data)
 
     def band(self, data: Any = None, level: float = 0.95, *, kind: str = "confidence", sigma: Any = None) -> Band:
         """Where the true curve lies, or with `kind="prediction"` a new measurement, at each row of `data`.
 
         `sigma` is a new measurement's standard deviation. It is needed where those of the fit differed by row.
         """
-        if kind not in ("confidence", "prediction"):
-            raise SymnetValueError(f'kind must be "confidence" or "prediction", not {kind!r}')
-        inputs, shape = self._read(data)
-        scatter = self._scatter(inputs, data, sigma) if kind == "prediction" else 0
-        low, high = self._band(inputs, level, scatter)
-        return Band(low.reshape(shape), high.reshape(shape))
-
-    def _band(self, inputs: Inputs, level: float, scatter: Any = 0) -> list[Array]:
-        with np.errstate(all="ignore"):
-            values, jacobian = self._problem.model.linearise(self._point[None], inputs)
-            width = self._reach(level) * np.sqrt(self._errors.propagated(jacobian[0]) + scatter)
-        if np.isrealobj(self._predicted) and self._problem.model.is_complex:
-            return [self._problem.model.tabulate(values + sign * width).real for sign in (-1, 1)]
-        return [self._tabulate(values + sign * width) for sign in (-1, 1)]
-
-    def _scatter(self, inputs: Inputs, data: Any, sigma: Any) -> Any:
-        """The variance of a new measurement, in the order of the model's values."""
-        problem, model = self._problem, self._problem.model
-        if sigma is not None:
-            formula, columns = model.net.compiled.formula, Columns({} if data is None else data)
-            return (
-                model.flatten_sizes(
-                    read_sigma(formula.layout, sigma, columns, (inputs.rows,), len(formula.graph.outputs))
-                )
-                ** 2
-            )
-        if problem.loss == "poisson":
-            return np.maximum(model.values(self._point[None], inputs)[0], 0)
-        if problem.weights is None:
-            return self._errors.noise
-        weights = problem.weights.reshape(model.outputs, -1)
-        if data is not None and np.ptp(weights, 1).any():
-            raise SymnetValueError("the rows had different errors, so a prediction band needs sigma for the new ones")
-        with np.errstate(all="ignore"):
-            return (
-                self._errors.noise / (weights.ravel() if data is None else np.repeat(weights[:, 0], inputs.rows)) ** 2
-            )
-
-    def series(self, level: float | None, label: str | None = None) -> Series:
-        """What a plot shows of this fit."""
-        problem, samples, model = self._problem, self._setting.samples, self._problem.model
-        slots, series = model.net.compiled.formula.inputs, Series(samples.target, self._predicted, label=label)
-        if problem.is_absolute:
-            with np.errstate(all="ignore"):
-                sigma = np.sqrt(problem.target) if problem.loss == "poisson" else 1 / np.asarray(problem.weights)
-            table = model.tabulate(sigma)
-            series = series._replace(sigma=table.real if np.isrealobj(self._predicted) else table)
-        if (axis := axis_of(slots, samples)) is None:
-            return series
-
-        def curve(x: Array) -> list[Array]:
-            inputs = self._inputs(along(slots, samples, axis, x), x.shape)
-            return [self._values(inputs), *(self._band(inputs, level) if level and model.size else ())]
-
-        x_sigma = problem.x_sigma[axis][0] if axis in problem.x_sigma else None
-        # Where rows act on each other, the formula means something only on the data's own.
-        return series._replace(
-            x=samples.inputs[axis].numpy().ravel(), curve=curve if model.is_row_wise else None, x_sigma=x_sigma
-        )
+        return self.curve.band(data, level, kind, sigma)
 
     def plot(
         self,
@@ -302,8 +205,10 @@ class FitResult:
 
         `log` is `"x"`, `"y"` or `"xy"`. `band` is the level of the confidence band, or None for no band.
         """
-        labels = labels_of(self._problem.model.net.compiled.formula.inputs, self._setting.samples, xlabel, ylabel)
-        return plot_fit([self.series(band)], path, log=log, band=f"{100 * (band or 0):g}% confidence band", **labels)
+        slots, samples = self.curve.formula.inputs, self._setting.samples
+        labels = labels_of(slots, samples, axis := axis_of(slots, samples), xlabel, ylabel)
+        legend = f"{100 * (band or 0):g}% confidence band"
+        return plot_fit([self.curve.series(axis, band)], path, log=log, band=legend, **labels)
 
     @property
     def notes(self) -> tuple[str, ...]:

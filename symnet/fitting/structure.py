@@ -45,6 +45,8 @@ class Structure:
 
         jumps = self._read_by([node for node in self.nodes if has_jump(node)])
         self.jumps, self.unused = self.mask(jumps), ~self.mask(self._read_by(outputs))
+        # Those with no derivative in closed form: the orders and shapes of special functions.
+        self.orders = np.array([row is None for row in slopes], bool)
         self.linear = self.mask(self._linear(slopes, jumps))
         # The arguments of periodic functions that have a frequency to be fitted.
         self.phases = list(dict.fromkeys(node.args[0] for node in self.nodes if self._oscillates(node)))
