@@ -1,7 +1,7 @@
 """From a SymPy expression, or a parsed text, to the oracle's steps. It shares nothing with the compiler's importer."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 
 from symnet.errors import UnsupportedError
 from symnet.inspection.oracle.error_bounds import Arithmetic
+from symnet.inspection.oracle.expansion import Pivoted, write_out
 from symnet.inspection.oracle.functions import function_of
 from symnet.inspection.oracle.numerical import is_numerical, numerical_of
 from symnet.inspection.oracle.steps import ARITHMETIC, Kind, Steps
@@ -31,13 +32,6 @@ class Let(NamedTuple):
     entries: Sequence[Any]
 
 
-class _Pivoted(sp.Expr):  # type: ignore[misc, unused-ignore]
-    """A matrix entry, then its column. Elimination rounds the entry as if it were the largest there."""
-
-    is_commutative = True
-
-
-_LARGEST_DETERMINANT = 12
 _LONGEST_UNROLLED = 500
 _WIDEST_FOLDED_BITS = 4000
 _ROOTS: dict[int, Any] = {2: "sqrt", 3: "cbrt"}
@@ -45,7 +39,7 @@ _ELEMENTS = (sp.Indexed, MatrixElement)
 # These keep track of a sheet, which an mpmath number cannot.
 _POLAR = (sp.exp_polar, sp.polar_lift)
 _KINDS = (
-    (_Pivoted, Kind.PIVOTED),
+    (Pivoted, Kind.PIVOTED),
     (sp.Add, Kind.SUM),
     (sp.Mul, Kind.PRODUCT),
     (sp.Pow, Kind.POWER),
@@ -135,7 +129,7 @@ class Reader(Steps):
             return node.args, partial(self._template, func, {})
         if isinstance(node, sp.Subs) and all(variable.is_Symbol for variable in node.variables):
             return node.point, partial(self._bind, node.expr, node.variables, scope)
-        written_out = None if kind else _write_out(self._inlined(node))
+        written_out = None if kind else write_out(self._inlined(node))
         if isinstance(written_out, sp.Basic) and written_out != node:
             return [written_out], lambda places: places[0]
         if node.is_number and not kind:
@@ -286,34 +280,3 @@ def _no_value(name: object) -> UnsupportedError:
         f"SymPy has no value for {name}, so there is nothing exact to compare with. "
         "Give verify the formula that is meant, as expr="
     )
-
-
-def _by_minors(matrix: sp.MatrixBase) -> sp.Expr:
-    """Laplace's expansion, with each minor written once."""
-    size = matrix.rows
-    if size > _LARGEST_DETERMINANT:
-        raise UnsupportedError(f"determinants are checked up to {_LARGEST_DETERMINANT} rows, and this one has {size}")
-    rows = [[_Pivoted(matrix[row, column], *matrix[:, column]) for column in range(size)] for row in range(size)]
-
-    @cache
-    def minor(columns: tuple[int, ...]) -> sp.Expr:
-        terms = (
-            sp.Mul((-1) ** at, rows[-len(columns)][column], minor(columns[:at] + columns[at + 1 :]), evaluate=False)
-            for at, column in enumerate(columns)
-        )
-        return sp.Add(*terms, evaluate=False) if columns else sp.S.One
-
-    return minor(tuple(range(size)))
-
-
-def _write_out(node: sp.Basic) -> Any:
-    """Derivatives, traces and the like in terms of scalars."""
-    if isinstance(node, sp.UnevaluatedExpr):
-        return node.args[0]
-    if isinstance(node, sp.Determinant):
-        return _by_minors(node.arg.as_explicit())
-    if isinstance(node, sp.Contains):
-        return node.args[1].as_relational(node.args[0])
-    if isinstance(node, MatrixElement | sp.Trace) and isinstance(node.args[0], sp.MatrixExpr):
-        node = node.func(node.args[0].as_explicit(), *node.args[1:])
-    return node.doit()
