@@ -51,6 +51,7 @@ class DataRows:
         self._numeric = sorted({*used, *(index for index, cell in enumerate(tops) if readings(cell))})
         self._text = {index for index, cell in enumerate(tops) if cell and not FIGURE.match(cell)} - {*self._numeric}
         self._labelled = 0 in self._text or (not first and 0 not in used)
+        self._starts_with_figure = 0 in self._numeric or bool(tops and FIGURE.match(tops[0]))
         # Counts from 1, and goes up where the header is repeated.
         self.curve = 1
         self._started = self._in_other_table = self._met_total = False
@@ -134,7 +135,7 @@ class DataRows:
         if self._width > 1 and len(cells) == self._width and re.fullmatch("###+", cells[0]):
             # A spreadsheet's sign for a cell that is too narrow.
             return False
-        if not self._labelled:
+        if self._starts_with_figure:
             return True
         # A label such as #1, in a row of full width.
         return not (len(cells) == self._width > 1 and (cells[0][1:2].isalnum() or any(map(readings, cells))))
