@@ -129,7 +129,7 @@ def test_flawed_data_is_not_taken_for_surroundings(read, content, message):
         "id,x,y\n1,0,1\n2,0,2\n\nctrl,0,3\n",
         "id,y\na,1\n\nb,2\nmax,3\n",
         "id,y\n1,1\nb,2\n3,3\n",
-        "note,y\n,1\n\n#2 replaced,2\n!,3\n",
+        "note,y\n,1\n#2 replaced,2\n!,3\n",
     ],
 )
 def test_an_unusual_label_is_still_data(read, content):
