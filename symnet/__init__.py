@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from symnet.solvers.failures import why_nan
     from symnet.storage import load, save
     from symnet.trained_ops.training.new_operator import train_op
+    from symnet.uncertainty.propagation import propagate
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "formulas",
     "load",
     "nn",
+    "propagate",
     "real_roots",
     "repair",
     "roots",
@@ -48,6 +50,7 @@ _HOMES = {
     "explain": "inspection.explain.analysis",
     "fit": "fitting.api",
     "load": "storage",
+    "propagate": "uncertainty.propagation",
     "real_roots": "polynomial.solver",
     "repair": "fitting.repairing",
     "roots": "polynomial.solver",

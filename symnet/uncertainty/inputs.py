@@ -200,15 +200,17 @@ def read_inputs(net: Net, values: Any, std: Any, correlation: Any, fit: Any) -> 
     """`fit` gives values and uncertainties to those of its parameters that `values` leaves out."""
     formula, given, spreads = net.compiled.formula, _by_key(values, net, "values"), _by_key(std, net, "std")
     names = {slot.name for slot in (*formula.inputs, *formula.parameters)}
-    used = [name for name in (fit.params if fit else ()) if name in names and name not in map(name_of, given)]
-    if fit and (lost := [name for name in fit.params if name not in names]):
+    fitted_values = {} if fit is None else fit.fixed | fit.params
+    taken = {name: value for name, value in fitted_values.items() if name in names - set(map(name_of, given))}
+    if fit is not None and (lost := [name for name in fit.params if name not in names]):
         if len(lost) == len(fit.params):
             raise SymnetKeyError(f"the formula holds none of the fit's parameters, which are {listing(lost)}")
-        if fit.net is net:
+        if (net.tuned or net.functions or not net.compiled.frozen) and any("." in name for name in lost):
             raise SymnetValueError(
-                f"the fit also moved {listing(lost)}, whose uncertainty cannot be propagated. Fit named parameters only"
+                f"the fit also moved {listing(lost)}, whose uncertainty cannot be propagated. Use the result's band()"
             )
-    tensors, like = _tensors(net, given | {name: fit.params[name] for name in used})
+    used = [name for name in taken if name in fit.params]
+    tensors, like = _tensors(net, given | taken)
     model = Model.of(net, tensors)
     deviations, fitted = _fitted(model, fit, used, like) if used else ({}, torch.eye(0))
     for key, value in spreads.items():

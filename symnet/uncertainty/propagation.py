@@ -18,7 +18,7 @@ MAX_SAMPLES = 2**24
 
 
 def _is_fit(value: Any) -> bool:
-    return all(hasattr(type(value), name) or name in getattr(value, "__dict__", ()) for name in ("net", "covariance"))
+    return {"params", "covariance", "fixed"} <= getattr(value, "__dict__", {}).keys()
 
 
 def propagate(
@@ -48,7 +48,8 @@ def propagate(
         seed: Another one gives other draws.
         check: False gives no warning, and saves the six evaluations that test whether first order is enough.
 
-    >>> result = propagate("x/y", {"x": 6, "y": 2}, std={"x": 0.03, "y": 0.02})
+    >>> import symnet
+    >>> result = symnet.propagate("x/y", {"x": 6, "y": 2}, std={"x": 0.03, "y": 0.02})
     >>> result, round(result.shares["y"].item(), 6)
     (3.000 ± 0.034, 0.8)
     """
@@ -66,11 +67,16 @@ def propagate(
     if len(fits) > 1:
         raise SymnetValueError("two fits were given. Give one, and the other's params and stderr as values and std")
     fit = next(iter(fits.values()), None)
-    net = net.net if net is fit and fits else net if isinstance(net, Net) else compile(net)
+    if _is_fit(net):
+        # The fits of groups differ only in their parameters' values.
+        net = (net if net.covariance.ndim == 2 else net[net.groups[0]]).net
+    net = net if isinstance(net, Net) else compile(net)
     inputs = read_inputs(net, None if values is fit else values, None if std is fit else std, correlation, fit)
     result = (
         FirstOrder(inputs, check=check) if method == "linear" else Sampled(inputs, draws=int(samples), seed=int(seed))
     )
+    if check and fit is not None and not fit.converged:
+        warnings.warn("the fit has not converged, so its covariance may mean nothing", stacklevel=2)
     if check and (rows := int(result.doubtful.sum())):
         where = f" in {rows:,} of {result.doubtful.numel():,} rows (see .doubtful)" if inputs.batch else " here"
         advice = result.advice.format(where=where)

@@ -7,7 +7,7 @@ import sympy
 import torch
 
 import symnet
-from symnet.uncertainty.propagation import propagate
+from symnet import propagate
 
 pytestmark = pytest.mark.filterwarnings("error")
 METHODS = ["linear", "sampling"]
@@ -161,6 +161,36 @@ def test_live_parameters_and_tuned_units():
     result = propagate(net, [2, 1], std={"x": 0.01})
     close(result.mean, net(2, 1).item())
     close(result.std, 0.01 * net.jacobian(["x"])(2, 1).item())
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_fit_gives_its_covariance(method):
+    x, y = np.arange(10.0, 16.0), np.array([2.1, 3.9, 6.2, 7.8, 10.1, 12.0])
+    (slope, offset), covariance = np.polyfit(x, y, 1, w=np.full(6, 10.0), cov="unscaled")
+    fit = symnet.fit("a + b*x", {"x": x, "y": y}, "y", sigma=0.1)
+    at = np.array([[12.5, 1], [30, 1]])
+    variance = np.einsum("ri,ij,rj->r", at, covariance, at)
+    fit.net.params["a"] = 100.0
+    close(propagate(fit, {"x": at[:, 0]}, method=method).mean, at @ [slope, offset], 1e-8)
+    close(propagate(fit.net, {"x": at[:, 0]}, std=fit, method=method).std, variance**0.5, 1e-8)
+    both = propagate("a + b*z", {"z": at[:, 0]}, std={"z": 0.02}, fit=fit, method=method)
+    close(both.std, (variance + (0.02 * slope) ** 2) ** 0.5, 1e-4)
+    close(propagate("2*b", fit, method=method).std, 2 * covariance[0, 0] ** 0.5, 1e-8)
+    with pytest.raises(symnet.SymnetError, match="none of the fit's parameters"):
+        propagate("2*q", {"q": 1}, fit=fit)
+
+
+def test_fits_of_groups_and_of_inseparable_or_fixed_parameters():
+    data = {"run": list("AAABBB"), "x": [1, 2, 3] * 2, "y": [3.1, 5, 7.1, 6, 11.2, 16]}
+    groups = symnet.fit("k*x + c", data, "y", by="run", sigma=0.1)
+    close(propagate(groups, {"x": 2}).std, [0.1 / 3**0.5] * 2, 1e-8)
+    close(propagate("k + c", fit=symnet.fit("k*x + c", data, "y", fixed={"c": 1}, sigma=1)).std, 28**-0.5, 1e-8)
+    with pytest.warns(UserWarning) as caught:
+        assert propagate("a", fit=symnet.fit("a*b*x", data, "y")).std == math.inf
+    assert "deviation of a is infinite" in str(caught[-1].message)
+    tuned = symnet.compile("k*x^2", parameters={"k": 1.0}, trainable="units")
+    with pytest.raises(symnet.SymnetError, match="also moved tuned"):
+        propagate(symnet.fit(tuned, data, "y"), {"x": 1})
 
 
 def test_a_real_result_in_the_complex_domain():
