@@ -24,7 +24,7 @@ from symnet.fitting.model import Model
 from symnet.fitting.objective import Objective, Progress
 from symnet.fitting.parameters import by_name, find, read_bounds, read_start, read_starts, store, unknowns_of
 from symnet.fitting.problems import Problems
-from symnet.fitting.reading import adapted, check_loss, model_for, read_problem
+from symnet.fitting.reading import check_loss, model_for, read_problem, with_limits, without_zero_parts
 from symnet.fitting.results import FitResult, Setting
 from symnet.fitting.samples import Columns, read_samples
 from symnet.fitting.separate import fit_separately
@@ -124,11 +124,11 @@ def fit(
             model.start = np.where(np.isnan(first), model.start, first)
             others = read_starts(unknowns, starts, first, box)
             plan = Plan(first, box, others, seed, max_evaluations, loss_scale, stays_local=is_refined and by is None)
-            problem = adapted(problem, first, np.isrealobj(samples.target))
+            problem = without_zero_parts(problem) if model.is_complex and np.isrealobj(samples.target) else problem
             constants = {
                 name: value.tolist() for name, value in net.params.items() if name in held or not value.requires_grad
             }
-            setting = Setting(samples, box, constants, present_values(net), holds_result=not is_kept and by is None)
+            setting = Setting(samples, box, constants, None, holds_result=not is_kept and by is None)
             if by is None:
                 return _fit_one(problem, plan, setting, progress)
             return _fit_groups(problem, plan, setting, read_groups(columns, by, problem.inputs.rows), shared, progress)
@@ -186,6 +186,8 @@ def _fit_one(problem: Problems, plan: Plan, setting: Setting, shows_progress: bo
     model, bar = problem.model, Progress("evaluations", shown=shows_progress)
     objective = Objective(problem.plain, bar)
     try:
+        if np.isnan(plan.start).any() or not objective.is_finite(plan.start):
+            objective.use((problem := with_limits(problem)).plain)
         if outcome := SingleFit(problem, objective, plan).run():
             objective.best = outcome.point
     finally:
@@ -198,7 +200,7 @@ def _fit_one(problem: Problems, plan: Plan, setting: Setting, shows_progress: bo
     errors = estimate_errors(objective.problem, point, plan.box, (objective.factors(point), objective.cost_at(point)))
     if not math.isclose(objective.history[-1], loss := objective.mean_square(objective.values(point)), rel_tol=1e-9):
         objective.history.append(loss)
-    if setting.holds_result:
+    if not isinstance(model, GraphModel):
         setting = setting._replace(values=present_values(model.net))
     return FitResult(
         setting, objective.problem, point, errors, outcome.fault, objective.history, model.evaluations, outcome.notes
@@ -216,7 +218,7 @@ def _fit_groups(
         model.check_functions(
             model.start, problem.split(np.flatnonzero(codes == np.bincount(codes).argmax())[None]).inputs
         )
-    groups = Groups(problem, codes)
+    groups = Groups(with_limits(problem), codes)
     with contextlib.closing(Progress("groups", len(groups), shown=shows_progress)) as bar:
         fits = fit_globally(groups, mask, plan, bar) if names else fit_separately(groups, plan, bar)
     return GroupedResult(setting, fits, labels, list(dict.fromkeys(names)))

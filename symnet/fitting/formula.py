@@ -67,7 +67,8 @@ def module_for(
     start = {name: value for name, value in start.items() if name not in fixed} | dict.fromkeys(missing)
     if not start and not fixed and not columns.named:
         raise SymnetValueError("the data have no column names. Give them in a dict, or name the parameters in start")
-    values = {name: 1.0 if _is_real_number(value) else value for name, value in start.items()} | fixed
+    # An ordinary number: at 1, a power is no power and x - 1 is often 0.
+    values = {name: 1.25 if _is_real_number(value) else value for name, value in start.items()} | fixed
     build: Callable[..., Any] = _known_module if is_kept else _module
     net = build(expr, functions, tuple((slots[name].leaf, value) for name, value in values.items()), tuple(fixed))
     return net, start, is_kept

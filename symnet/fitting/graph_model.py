@@ -5,8 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import sympy
 import torch
 
+from symnet.compiler.frontend.exporter import Values
+from symnet.compiler.operators.structural import number
 from symnet.errors import SymnetValueError
 from symnet.fitting.model import Inputs, Model
 from symnet.fitting.parameters import Unknown
@@ -32,7 +35,7 @@ class GraphModel(Model):
             if slot not in self._slots
         }
         self.by_differences = self.programs.by_differences.copy()
-        self.has_cheap_jacobian = not self.by_differences.any()
+        self.has_cheap_jacobian = bool(self.size) and not self.by_differences.any()
         self._has_differentiated = self._is_checked = not self._functions
         # The Jacobian's rank at ordinary points, once that has been measured.
         self.usual_rank: int | None = None
@@ -70,19 +73,24 @@ class GraphModel(Model):
         columns = [torch.from_numpy(column if count > 1 else column[0]) for column in inputs.columns]
         trained = torch.from_numpy(np.array(points.T[..., None] if count > 1 else points[0], order="C")).unbind()
         parameters = self.constants | dict(zip(self._slots, trained, strict=True))
-        with torch.no_grad():
+        with torch.no_grad() if self._functions else torch.inference_mode():
             results = function(_LIKE, columns, parameters, self._functions)
         table = np.zeros((count, stride * len(results), inputs.rows))
         for position, result in enumerate(results):
-            table[:, stride * position] = result.numpy(force=result.requires_grad or result.is_neg())
+            table[:, stride * position] = (result.detach().resolve_neg() if self._functions else result).numpy()
         return table
+
+    def sympy_values(self, point: Array) -> Values:
+        numbers = self.constants | dict(zip(self._slots, torch.tensor(point), strict=True))
+        arrays = {slot: sympy.Array(list(map(number, v.flatten().tolist())), v.shape) for slot, v in numbers.items()}
+        return Values({slot: array if array.shape else array[()] for slot, array in arrays.items()}, {})
 
     def values(self, points: Array, inputs: Inputs) -> Array:
         self.evaluations += len(points)
         return self.run(self.programs.values, points, inputs, self._stride).reshape(len(points), -1)
 
     def _linearise(self, points: Array, inputs: Inputs) -> tuple[Array, Array]:
-        if self.by_differences.all():
+        if not self.has_cheap_jacobian and self.by_differences.all():
             values = self.values(points, inputs)
             return values, np.zeros((len(points), self.size, values.shape[1]))
         try:

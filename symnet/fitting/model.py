@@ -32,11 +32,14 @@ class Inputs(NamedTuple):
         rows, columns = math.prod(batch), []
         for slot, tensor in zip(slots, tensors, strict=True):
             shape = tensor.shape[tensor.ndim - len(slot.shape) :]
-            columns.append(tensor.expand((*batch, *shape)).reshape(1, rows, *shape).numpy())
+            whole = tensor if tensor.ndim > len(shape) else tensor.expand((*batch, *shape))
+            columns.append(whole.numpy().reshape(1, rows, *shape))
         return Inputs(tuple(columns), rows)
 
     def take(self, which: Array) -> "Inputs":
-        return Inputs(tuple([take(column, which) for column in self.columns]), self.rows)
+        if all(len(column) == 1 for column in self.columns):
+            return self
+        return Inputs(tuple(take(column, which) for column in self.columns), self.rows)
 
     def replaced(self, columns: dict[int, Array]) -> "Inputs":
         return Inputs(tuple(columns.get(slot, column) for slot, column in enumerate(self.columns)), self.rows)
@@ -67,7 +70,7 @@ class Model:
     def linearise(self, points: Array, inputs: Inputs) -> tuple[Array, Array]:
         """The values and the Jacobian, (k, size, outputs * rows), which is finite."""
         values, jacobian = self._linearise(points, inputs)
-        if not self.by_differences.any() and np.isfinite(jacobian.sum()):
+        if (self.has_cheap_jacobian or not self.by_differences.any()) and math.isfinite(jacobian.sum()):
             return values, jacobian
         # The chain rule also meets 0·∞ where the true slope is finite, as for sqrt(k·x) in a row with x = 0.
         jacobian[:, self.by_differences] = math.nan

@@ -56,6 +56,10 @@ class Objective:
         if point is not None:
             self.best, self.least_cost = point, self.cost_at(point)
 
+    @property
+    def _is_rough(self) -> bool:
+        return not self.model.has_cheap_jacobian and bool(self.model.by_differences.any())
+
     def mean_square(self, values: Array) -> float:
         errors = values - self.problem.target[0]
         return float(errors @ errors) / len(errors) * (1 + self.model.is_complex)
@@ -68,7 +72,7 @@ class Objective:
         self._key, self._factors, self._values, self._residuals = key, None, values[0], residuals[0]
         self._jacobian: Array | None = jacobian[0] if slopes else None
         self._cost = float(self._residuals @ self._residuals)
-        if not (self._cost < _HUGE**2 and np.isfinite(point).all()):
+        if not (self._cost < _HUGE**2 and math.isfinite(sum(point.tolist()))):
             self._residuals, self._cost = np.full_like(self._residuals, _HUGE), math.inf
         elif self._cost < self.least_cost:
             self.best, self.least_cost = point.copy(), self._cost
@@ -99,5 +103,5 @@ class Objective:
     def factors(self, point: Array) -> Factors:
         self._move_to(point, True)
         if self._factors is None:
-            self._factors = decompose(self.jacobian(point), by_differences=bool(self.model.by_differences.any()))
+            self._factors = decompose(self.jacobian(point), by_differences=self._is_rough)
         return self._factors

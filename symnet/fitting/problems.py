@@ -233,8 +233,10 @@ class Problems:
         # Huber's formula for an M-estimate.
         z = (errors / scale) ** 2
         _, slope, bend = ROBUST_LOSSES[self.loss].rho(z)
-        curvature = np.mean(slope + 2 * z * bend, 1, where=self._counted(which))
-        return jacobian, chi2, ((slope * errors) ** 2).sum(1) / curvature**2
+        bends, counted = slope + 2 * z * bend, self._counted(which)
+        curvature, spread = np.mean(bends, 1, where=counted), np.var(bends, 1, where=counted)
+        few_rows = 1 + self.model.size / take(self.counts, which) * spread / curvature**2
+        return jacobian, chi2, ((slope * errors) ** 2).sum(1) * (few_rows / curvature) ** 2
 
     @functools.cached_property
     def log_normaliser(self) -> Array:

@@ -88,15 +88,16 @@ def read_problem(model: Model, samples: Samples, columns: Columns, loss: str, si
     )
 
 
-def adapted(problem: Problems, start: Array, has_real_target: bool) -> Problems:
-    """The problem with limits in the place of 0/0, and with no weight on imaginary parts that are 0 on both sides."""
-    model, point = problem.model, np.where(np.isnan(start), 1.25, start)
-    if (inputs := model.with_limits(point, problem.inputs)) is not problem.inputs:
-        problem = dataclasses.replace(problem, inputs=inputs)
-    if model.is_complex and has_real_target:
-        imaginary = model.values(point[None], inputs).reshape(-1, 2, inputs.rows)[:, 1]
-        if not np.nan_to_num(imaginary).any():
-            weights = np.ones_like(problem.target) if problem.weights is None else problem.weights.copy()
-            weights.reshape(-1, 2, inputs.rows)[:, 1] = 0
-            problem = dataclasses.replace(problem, weights=weights)
-    return problem
+def with_limits(problem: Problems) -> Problems:
+    """The problem with the formula's limit in the rows where it is 0/0 at the start."""
+    return dataclasses.replace(problem, inputs=problem.model.with_limits(problem.model.start, problem.inputs))
+
+
+def without_zero_parts(problem: Problems) -> Problems:
+    """For a real target. If the formula is real too, its imaginary parts are no data, and get no weight."""
+    model, rows = problem.model, problem.inputs.rows
+    if np.nan_to_num(model.values(model.start[None], problem.inputs).reshape(-1, 2, rows)[:, 1]).any():
+        return problem
+    weights = np.ones_like(problem.target) if problem.weights is None else problem.weights.copy()
+    weights.reshape(-1, 2, rows)[:, 1] = 0
+    return dataclasses.replace(problem, weights=weights)

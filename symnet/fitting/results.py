@@ -13,12 +13,12 @@ from scipy import special
 
 from symnet.compiler.frontend.exporter import Values
 from symnet.compiler.frontend.leaves import listing
-from symnet.compiler.operators.structural import number
 from symnet.errors import SymnetValueError, UnsupportedError, import_extra
 from symnet.fitting.comparison import axis_of, labels_of, residuals_of
 from symnet.fitting.covariance import Errors, derived, knows_noise
 from symnet.fitting.curve import Band, Curve
 from symnet.fitting.goodness import information_criteria, ratio, source_of_errors, statistics_line
+from symnet.fitting.graph_model import GraphModel
 from symnet.fitting.parameters import Box, names_in, store
 from symnet.fitting.plotting import plot_fit
 from symnet.fitting.problems import Problems
@@ -46,8 +46,8 @@ class Setting(NamedTuple):
     samples: Samples
     box: Box
     fixed: Mapping[str, Any]
-    # The module's numbers, for SymPy.
-    values: Values
+    # The fitted module's numbers for SymPy, unless the model can give them.
+    values: Values | None
     # Whether the module holds the result. One that is shared between fits never does.
     holds_result: bool
     # Whether some parameters were fitted to other data too.
@@ -89,7 +89,7 @@ class FitResult:
         named = {}
         for unknown in self._problem.model.unknowns:
             value = unknown.read(np.ascontiguousarray(vector)).copy()
-            if are_values and unknown.slot is None and unknown.name.startswith("tuned."):
+            if are_values and self._setting.values and unknown.slot is None and unknown.name.startswith("tuned."):
                 # What is fitted is a unit's residual, and what is reported is its whole weight.
                 weights = self._setting.values.weights[unknown.name.removeprefix("tuned.")]
                 value = value - unknown.read(self._point) + np.array(weights, float)
@@ -109,10 +109,9 @@ class FitResult:
     @cached_property
     def expr(self) -> Any:
         """The formula as this fit left it."""
-        values, model = self._setting.values, self._problem.model
-        if not self._setting.holds_result:
-            fitted = {u.slot: number(self.params[u.name]) for u in model.unknowns if u.slot is not None}
-            values = values._replace(parameters={**values.parameters, **fitted})
+        model = self._problem.model
+        values = model.sympy_values(self._point) if isinstance(model, GraphModel) else self._setting.values
+        assert values is not None
         return model.net.compiled.to_sympy(values)
 
     @property

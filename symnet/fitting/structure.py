@@ -8,7 +8,8 @@ import numpy as np
 from symnet.compiler.ir.graph import Node, walk
 from symnet.compiler.ir.record import OPERATORS, flat
 
-_PERIODIC = ("sin", "cos", "tan", "sinc")
+# They oscillate along their last argument.
+_PERIODIC = ("sin", "cos", "tan", "sinc", "besselj", "bessely", "jn", "yn")
 
 
 def _is_imaginary(node: Node) -> bool:
@@ -49,7 +50,7 @@ class Structure:
         self.orders = np.array([row is None for row in slopes], bool)
         self.linear = self.mask(self._linear(slopes, jumps))
         # The arguments of periodic functions that have a frequency to be fitted.
-        self.phases = list(dict.fromkeys(node.args[0] for node in self.nodes if self._oscillates(node)))
+        self.phases = list(dict.fromkeys(node.args[-1] for node in self.nodes if self._oscillates(node)))
         # The largest parts that read no parameter.
         parts = (arg for node in self.nodes if self.reads[node] for arg in node.args if not self.reads[arg])
         self.known_parts = [part for part in dict.fromkeys(parts) if self._is_number(part)]
@@ -83,7 +84,7 @@ class Structure:
     def _oscillates(self, node: Node) -> bool:
         if node.op not in _PERIODIC and not (node.op == "exp" and _is_imaginary(node.args[0])):
             return False
-        phase = node.args[0]
+        phase = node.args[-1]
         return any(self.reads[term] and term in self.varying for term in (phase.args if phase.op == "sum" else [phase]))
 
     def _linear(self, slopes: Sequence[Sequence[Node] | None], jumps: int) -> int:

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from symnet.fitting.samples import Array
 
@@ -38,6 +39,10 @@ class Factors(NamedTuple):
         return inverse
 
 
+def _empty(matrix: Array) -> tuple[Array, Array, Array, int]:
+    return matrix[:, :0], np.zeros(0), matrix[:0], 0
+
+
 def decompose(jacobian: Array, *, by_differences: bool = False) -> Factors:
     """Of a Jacobian with a row for each parameter."""
     norms = abs(jacobian).max(1, initial=0)
@@ -45,8 +50,10 @@ def decompose(jacobian: Array, *, by_differences: bool = False) -> Factors:
     norms[vanishes] = 1
     scaled = jacobian.T / norms
     lengths = np.maximum(np.sqrt(np.einsum("rj,rj->j", scaled, scaled)), 1)
-    left, singular, right = np.linalg.svd(
-        np.nan_to_num(scaled) / lengths if np.isinf(norms).any() else scaled / lengths, full_matrices=False
+    # NumPy's wrapper takes longer than a small decomposition does.
+    left, singular, right, failure = (
+        lapack.dgesdd(scaled / lengths, full_matrices=False) if scaled.size else _empty(scaled)
     )
+    singular = singular[:0] if failure else singular
     rank = np.count_nonzero(singular > (_SMALLEST_BY_DIFFERENCES if by_differences else _SMALLEST_SINGULAR_VALUE))
     return Factors(left[:, :rank], singular[:rank], right[:rank], norms * lengths, vanishes)
