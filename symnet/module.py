@@ -196,7 +196,10 @@ class Net(nn.Module):
     def _derivative(self, wrt: Any, order: int) -> "Net":
         own = self.compiled
         variables = variables_of(own.formula, wrt, [parameter.shape for parameter in self.params.values()])
-        formula, settings = derivative_formula(own, variables, order), dataclasses.replace(own.settings, tuned=False)
+        formula, settings = (
+            derivative_formula(own, variables, order),
+            dataclasses.replace(own.settings, tuned=False, is_derivative=True),
+        )
         units = self.units.snapshot() if own.frozen else self.units
         compiled = Compiled.from_formula(formula, settings, units, exact=own.exact, frozen=own.frozen)
         return Net(compiled, units, self.params, self.functions, self.tuned, self.fusion)

@@ -63,7 +63,9 @@ def program_of(net: ModuleState, graph: Graph) -> Program:
     compiled = net.compiled
     keys = net.params.attribute_names(), net.functions.attribute_names()
     has_weights = bool(net.params or net.functions or net.tuned) or not compiled.frozen
-    return Program(compiled.formula, graph, compiled.settings.is_complex, *keys, has_weights)
+    settings = compiled.settings
+    rescues = settings.rewrite and compiled.exact
+    return Program(compiled.formula, graph, settings.is_complex, *keys, has_weights, rescues, settings.is_derivative)
 
 
 def present_values(net: ModuleState, *, substitute: bool = True) -> Values:

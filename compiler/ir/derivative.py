@@ -174,7 +174,7 @@ def pull_back(seeds: Sequence[tuple[Node, Node]], variables: Collection[Node]) -
     varying = dependents(order, variables)
     terms: dict[Node, list[_Gated]] = defaultdict(list)
     for root, seed in seeds:
-        terms[root].append(_Gated(seed))
+        terms[root].append(_Gated.of(seed))
     # For a node with several results: each `item` of it that is used, with that item's gradient.
     items: dict[Node, list[tuple[Node, _Gated]]] = defaultdict(list)
     gradients: dict[Node, Node] = {}

@@ -50,6 +50,11 @@ class Operator:
     complex_tangent: TangentRule | None = None
     # Pairs -> Pair, or a condition. Default: `expand`, else NaN unless the arguments are real.
     complex: Callable[..., Any] | None = None
+    # Scaled values (then `attr`, if the node has one) -> Scaled, or a condition. Default: the kernel, on floats.
+    scaled: Callable[..., Any] | None = None
+    # Whether arguments within the floats' range can give a result above it, and one below it.
+    overflows: bool = False
+    underflows: bool = False
     # A C expression in {0}, {1}, ..., on doubles.
     c: str | None = None
     # The most that the kernel or expansion is off by, in units in the last place.

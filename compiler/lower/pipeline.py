@@ -10,7 +10,7 @@ from ..ir.formula import Formula
 from ..ir.graph import Graph, Node
 from .identities import apply_identities
 from .passes.calls import gather_calls
-from .passes.clamps import lift_clamps
+from .passes.clamps import lift_clamps, switch_terms
 from .passes.common_pairs import absorb_negations, share_pairs
 from .passes.complex_split import real_nodes, split_complex
 from .passes.constant_folding import fold_constants
@@ -31,6 +31,8 @@ class Settings:
     complex_parameters: frozenset[int] = frozenset()
     rewrite: bool = True
     tuned: bool = False
+    # The outputs are derivatives, so where a zero makes one NaN, its limit is meant.
+    is_derivative: bool = False
 
 
 class Lowered(NamedTuple):
@@ -71,7 +73,7 @@ def _passes(
         graph = graph.rewrite(_open_tuned) if settings.tuned else graph
         graph = expand_composites(graph, keep_complex_forms=True)
         graph = split_complex(graph, formula, settings.complex_parameters)
-    graph = lift_clamps(graph)
+    graph = lift_clamps(switch_terms(graph) if regroup else graph)
     graph = expand_composites(graph)
     graph = fold_constants(graph, is_complex=False, regroup=False)
     real = replace(settings, is_complex=False)

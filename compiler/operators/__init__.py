@@ -9,6 +9,7 @@ from . import (  # noqa: F401
     error_functions,
     factorial,
     gamma,
+    holomorphic,
     instructions,
     integrals,
     linear_algebra,

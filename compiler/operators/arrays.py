@@ -45,6 +45,11 @@ def is_whole(x: Array) -> Array:
     return whole
 
 
+def extended(x: Array) -> Array:
+    """In long doubles, whose 11 more bits on x86 make up for the size of a logarithm."""
+    return x.astype(np.clongdouble if np.iscomplexobj(x) else np.longdouble)
+
+
 def is_pole(x: Array) -> Array:
     """Whether gamma has a pole there."""
     pole: Array = (x <= 0) & is_whole(x)
@@ -67,17 +72,23 @@ class Recipe:
     limits: tuple[float, float] | None = None
     # mpmath's time grows without bound with its arguments, and one wild row must not stall a batch.
     reach: float = 1e20
+    # For values beyond the floats' range: arguments -> (f, s) with the value f·exp(s), where s is a long double.
+    logarithmic: Callable[..., tuple[Array, Array]] | None = None
+    complex_logarithmic: Callable[..., tuple[Array, Array]] | None = None
 
-    def __call__(self, args: Sequence[Array]) -> Array:
+    def reaches(self, args: Sequence[Array]) -> Any:
+        """The rows that `precise` may be given."""
+        limits = (_HIGHEST_ORDER if position in self.orders else self.reach for position in range(len(args)))
+        return functools.reduce(np.logical_and, (abs(arg) <= limit for arg, limit in zip(args, limits, strict=True)))
+
+    def __call__(self, args: Sequence[Array], *, precise: bool = True) -> Array:
         with np.errstate(all="ignore"):
             result, open_rows = self._complex(args) if np.iscomplexobj(args[0]) else self._real(args)
             open_rows &= np.isnan(result)
-            if self.precise is None or not open_rows.any():
+            if self.precise is None or not precise or not open_rows.any():
                 return result
-            for position, arg in enumerate(args):
-                open_rows &= abs(arg) <= (_HIGHEST_ORDER if position in self.orders else self.reach)
-            for row in np.flatnonzero(open_rows):
-                value = _precisely(self.precise, [arg[row].item() for arg in args])
+            for row in np.flatnonzero(open_rows & self.reaches(args)):
+                value = complex(precisely(self.precise, lambda mp, row=row: [arg[row].item() for arg in args]))  # type: ignore[misc]
                 result[row] = value if np.iscomplexobj(result) else math.nan if value.imag else value.real
         return result
 
@@ -120,7 +131,8 @@ def _anywhere(test: Callable[[Array], Any], args: Sequence[Array]) -> Any:
     return functools.reduce(np.logical_or, map(test, args))
 
 
-def _precisely(function: Callable[..., Any], numbers: Sequence[complex]) -> complex:
+def precisely(function: Callable[..., Any], numbers: Callable[[Any], Sequence[Any]]) -> Any:
+    """The value at `numbers(an mpmath context)`, as one of its numbers: infinite at a pole, NaN if it has none."""
     # mpmath changes a context's precision as it works, so each thread has its own.
     if not hasattr(_thread, "context"):
         _thread.context = mpmath.MPContext()
@@ -128,7 +140,7 @@ def _precisely(function: Callable[..., Any], numbers: Sequence[complex]) -> comp
     mp = _thread.context
     mp.prec = _BITS
     try:
-        return complex(function(mp, *(mp.convert(number if number.imag else number.real) for number in numbers)))
+        return mp.convert(function(mp, *(mp.convert(x if x.imag else x.real) for x in numbers(mp))))
     except _NO_VALUE as refusal:
         is_pole = isinstance(refusal, ZeroDivisionError) or "pole" in str(refusal)
-        return complex(math.inf) if is_pole else complex(math.nan, math.nan)
+        return mp.inf if is_pole else mp.mpc(math.nan, math.nan)

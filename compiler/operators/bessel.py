@@ -9,7 +9,7 @@ import sympy
 
 from ..ir.graph import Node
 from ..ir.record import UNAVAILABLE, Partial
-from .arrays import Array, Recipe, direct, in_mpmath, in_scipy, is_whole, special
+from .arrays import Array, Recipe, direct, extended, in_mpmath, in_scipy, is_whole, special
 from .bridge import bridged
 from .pair import HALF
 
@@ -50,6 +50,17 @@ def _besseli(order: Array, x: Array) -> Array:
     return np.where(np.isinf(x), np.sign(x) ** order * math.inf, _checked("iv")(order, x))
 
 
+_LOGARITHMIC = {
+    "besseli": lambda order, x: (special.ive(order, x), extended(abs(x))),
+    "besselk": lambda order, x: (special.kve(order, x), -extended(x)),
+}
+
+
+def _logarithmic_airy(part: int) -> Callable[[Array], tuple[Array, Array]]:
+    """Ai and its slope (parts 0 and 1) decay as Bi and its slope grow."""
+    return lambda x: (special.airye(x)[part], (-2 if part < 2 else 2) * extended(x) ** 1.5 / 3)
+
+
 def _precise_besseli(mp: Any, order: Any, z: Any) -> Any:
     # At a negative whole order mpmath takes a slow limit.
     return mp.besseli(abs(order) if mp.isint(order) else order, z)
@@ -72,6 +83,7 @@ for _name, _scipy, _signs, _real, _leaves, _limits, _ulps in (
             orders=(0,),
             leaves_reals=_leaves,
             limits=_limits,
+            logarithmic=_LOGARITHMIC.get(_name),
         ),
         partials=_neighbours(_name, *_signs),
         stays_real=False,
@@ -144,7 +156,7 @@ for _part, _name, _at_infinity in ((0, "airyai", 0), (2, "airybi", math.inf)):
         _name,
         getattr(sympy, _name),
         1,
-        direct(_name, "airy", _part, limits=(0, _at_infinity)),
+        direct(_name, "airy", _part, limits=(0, _at_infinity), logarithmic=_logarithmic_airy(_part)),
         partials=lambda y, x, name=_name: (x.call(f"{name}prime"),),
         **_AIRY_ACCURACY,
     )
@@ -152,7 +164,13 @@ for _part, _name, _at_infinity in ((0, "airyai", 0), (2, "airybi", math.inf)):
         f"{_name}prime",
         getattr(sympy, f"{_name}prime"),
         1,
-        Recipe(in_mpmath(_name, derivative=1), _slope, _slope, limits=(math.nan, _at_infinity)),
+        Recipe(
+            in_mpmath(_name, derivative=1),
+            _slope,
+            _slope,
+            limits=(math.nan, _at_infinity),
+            logarithmic=_logarithmic_airy(_part + 1),
+        ),
         partials=lambda y, x, name=_name: (x * x.call(name),),
         **_AIRY_ACCURACY,
     )

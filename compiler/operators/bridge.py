@@ -17,10 +17,12 @@ from ..ir.graph import Graph, Node
 from ..ir.record import OPERATORS, define, no_derivative
 from ..lower.passes.expansion import expand_composites
 from ..lower.passes.masking import mask_branches
+from ..runtime import float_flags
 from ..runtime.torch_internals import below_autograd, forward_mode_enabled
 from ..targets.interpreter import interpret, on_tensors
 from .arrays import Recipe
 from .pair import Pair, joined, split
+from .scaled_special import scaled_by_recipe
 
 # The row for whole complex tensors is named after the real one.
 COMPLEX = "complex_"
@@ -30,7 +32,11 @@ RECIPES: dict[str, Recipe] = {}
 def _values(name: str, args: Sequence[Tensor]) -> Tensor:
     like = args[0]
     wide = torch.complex128 if like.is_complex() else torch.float64
-    result = RECIPES[name]([arg.cpu().to(wide).numpy(force=True).reshape(-1) for arg in args])
+    with float_flags.kept():
+        result = RECIPES[name]([arg.cpu().to(wide).numpy(force=True).reshape(-1) for arg in args])
+    fixed = OPERATORS[name].fixed_arguments
+    varying = (arg.cpu().reshape(-1) for position, arg in enumerate(args) if position not in fixed)
+    float_flags.check(torch.from_numpy(result), True, *varying)
     return torch.from_numpy(result.reshape(like.shape)).to(like.dtype).to(like.device)
 
 
@@ -170,7 +176,9 @@ def bridged(name: str, sympy_class: Any, arity: int, recipe: Recipe, *, complex_
 
     RECIPES[name] = recipe
     fixed = fields["fixed_arguments"] = tuple(recipe.orders)
-    fields.setdefault("kernel", _kernel(name, is_complex=False))
+    if "kernel" not in fields:
+        fields |= {"kernel": _kernel(name, is_complex=False), "overflows": True, "underflows": True}
+    fields.setdefault("scaled", lambda *args: scaled_by_recipe(recipe, args)[0])
     define(name, sympy_class, arity, complex=on_pairs, **fields)
     define(
         COMPLEX + name,
@@ -181,4 +189,6 @@ def bridged(name: str, sympy_class: Any, arity: int, recipe: Recipe, *, complex_
         fixed_arguments=fixed,
         ulps=max(complex_ulps, OPERATORS[name].ulps),
         rounds_arguments=True,
+        overflows=True,
+        underflows=True,
     )

@@ -11,6 +11,9 @@ from torch import Tensor
 from ..ir.graph import Node
 from ..ir.record import define
 from .pair import HALF, Pair, choose, is_zero, polar
+from .scaled import Scaled, exp2, homogeneous, with_tails
+
+_LEAVES_RANGE = {"overflows": True, "underflows": True}
 
 
 def _expm1(x: Tensor) -> Tensor:
@@ -104,6 +107,8 @@ define(
     kernel=torch.exp,
     partials=lambda y, x: (y,),
     complex=lambda z: polar(z.re.call("exp"), z.im),
+    scaled=Scaled.exp,
+    **_LEAVES_RANGE,
     c="exp({0})",
     nonnegative=True,
 )
@@ -113,6 +118,8 @@ define(
     kernel=_expm1,
     partials=lambda y, x: (x.call("exp"),),
     complex=_complex_expm1,
+    scaled=with_tails("expm1", 1, Scaled.exp),
+    overflows=True,
     c="expm1({0})",
     keeps_nonnegative=True,
 )
@@ -122,6 +129,8 @@ define(
     kernel=torch.exp2,
     partials=lambda y, x: (y * math.log(2),),
     complex=lambda z: polar(z.re.call("exp2"), z.im * math.log(2)),
+    scaled=exp2,
+    **_LEAVES_RANGE,
     c="exp2({0})",
     nonnegative=True,
 )
@@ -132,6 +141,7 @@ define(
     kernel=torch.log,
     partials=lambda y, x: (1 / x,),
     complex=_complex_log,
+    scaled=Scaled.log,
     c="log({0})",
     stays_real=False,
     real_from_zero_up=True,
@@ -142,6 +152,7 @@ define(
     kernel=torch.log1p,
     partials=lambda y, x: (1 / (1 + x),),
     complex=_complex_log1p,
+    scaled=with_tails("log1p", 1, lambda x: (x + 1).log()),
     c="log1p({0})",
     keeps_nonnegative=True,
     stays_real=False,
@@ -154,6 +165,7 @@ for _base, _kernel in ((2, torch.log2), (10, torch.log10)):
         kernel=_kernel,
         partials=lambda y, x, base=_base: (1 / (x * math.log(base)),),
         complex=lambda z, base=_base: z.call("log") / math.log(base),
+        scaled=lambda x, base=_base: x.log(f"log{base}", math.log(2, base)),
         c=f"log{_base}({{0}})",
         stays_real=False,
     )
@@ -165,6 +177,8 @@ define(
     kernel=_pow,
     partials=_pow_partials,
     complex=_complex_pow,
+    scaled=Scaled.to_the,
+    **_LEAVES_RANGE,
     c="pow({0}, {1})",
     keeps_nonnegative=True,
     stays_real=False,
@@ -177,6 +191,8 @@ define(
     kernel=_hypot,
     partials=lambda h, x, y: (x / h, y / h),
     complex=lambda x, y: (x * x + y * y).sqrt(),
+    scaled=homogeneous("hypot"),
+    overflows=True,
     c="hypot({0}, {1})",
     nonnegative=True,
 )

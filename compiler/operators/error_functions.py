@@ -9,8 +9,9 @@ import torch
 
 from ..ir.graph import Node
 from ..ir.record import define
-from .arrays import Array, Recipe, direct, in_mpmath, in_scipy, special
+from .arrays import Array, Recipe, direct, extended, in_mpmath, in_scipy, special
 from .bridge import bridged
+from .scaled import with_tails
 
 _SLOPE_AT_ZERO = 2 / math.sqrt(math.pi)
 _SERIES_TERMS = 18
@@ -31,6 +32,16 @@ def _complex_fresnel(part: int, z: Array) -> Array:
     return np.where(abs(z) < 1, special.fresnel(z)[part], (1 + turn) / 4 * (first - turn * second))
 
 
+def _logarithmic_erfc(z: Array) -> tuple[Array, Array]:
+    # Left of the imaginary axis it is 2 - erfc(-z), and out of range only where the 2 is lost.
+    side = np.where(z.real < 0, -1, 1)
+    return side * special.erfcx(side * z), -(extended(z) ** 2)
+
+
+def _logarithmic_erfi(x: Array) -> tuple[Array, Array]:
+    return _SLOPE_AT_ZERO * special.dawsn(x), extended(x) ** 2
+
+
 def _bell(x: Node) -> Node:
     return _SLOPE_AT_ZERO * (-(x**2)).call("exp")
 
@@ -42,6 +53,7 @@ bridged(
     Recipe(in_mpmath("erf"), in_scipy("erf"), _complex_erf),
     kernel=torch.erf,
     partials=lambda y, x: (_bell(x),),
+    scaled=with_tails("erf", _SLOPE_AT_ZERO),
     c="erf({0})",
     keeps_nonnegative=True,
     complex_ulps=32,
@@ -50,9 +62,10 @@ bridged(
     "erfc",
     sympy.erfc,
     1,
-    direct("erfc", "erfc"),
+    direct("erfc", "erfc", logarithmic=_logarithmic_erfc, complex_logarithmic=_logarithmic_erfc),
     kernel=torch.erfc,
     partials=lambda y, x: (-_bell(x),),
+    underflows=True,
     c="erfc({0})",
     nonnegative=True,
     ulps=4,
@@ -62,7 +75,13 @@ bridged(
     "erfi",
     sympy.erfi,
     1,
-    Recipe(in_mpmath("erfi"), in_scipy("erfi"), lambda z: -1j * _complex_erf(1j * z)),
+    Recipe(
+        in_mpmath("erfi"),
+        in_scipy("erfi"),
+        lambda z: -1j * _complex_erf(1j * z),
+        logarithmic=_logarithmic_erfi,
+        complex_logarithmic=_logarithmic_erfi,
+    ),
     partials=lambda y, x: (_SLOPE_AT_ZERO * (x**2).call("exp"),),
     ulps=32,
     rounds_arguments=True,
@@ -72,6 +91,7 @@ define(
     "erfinv",
     sympy.erfinv,
     kernel=torch.erfinv,
+    scaled=with_tails("erfinv", 1 / _SLOPE_AT_ZERO),
     partials=lambda y, x: ((y**2).call("exp") / _SLOPE_AT_ZERO,),
 )
 bridged(

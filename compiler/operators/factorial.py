@@ -14,6 +14,7 @@ from ..ir.graph import Graph, Node
 from ..ir.record import define, flat
 from .gamma import digamma
 from .pair import Pair, is_zero
+from .scaled import choose, on_floats
 
 # The last whose factorial is a float64.
 LARGEST = 170
@@ -77,6 +78,7 @@ define(
     arity=3,
     meaning=_look_up_meaning,
     kernel=_look_up,
+    scaled=lambda table, n, smooth: choose(smooth.is_ordinary, on_floats("look_up", table, n, smooth), smooth),
     partials=lambda y, table, n, smooth: (None, None, 1),
     ulps=0,
 )

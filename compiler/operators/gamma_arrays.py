@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import torch
 
-from .arrays import Array, is_pole, is_whole, special
+from .arrays import Array, extended, is_pole, is_whole, special
 
 # Gamma overflows just past this.
 _LARGEST_DIRECT = 170
@@ -53,6 +53,29 @@ def _stirling_rest(x: Array) -> Array:
     r = 1 / (x * x)
     rest: Array = (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r / 1680))) / x
     return rest
+
+
+def _log_gamma(x: Array) -> Array:
+    """For a long double that is positive; NaN for any other."""
+    stirling = (x - 0.5) * np.log(x) - x + np.log(2 * np.arccos(np.longdouble(-1))) / 2 + _stirling_rest(x)
+    return np.where(
+        x > _STIRLING, stirling, np.log(extended(special.gamma(x.astype(float))) * np.where(x > 0, 1, -np.nan))
+    )
+
+
+def logarithmic_gamma(x: Array, shift: int = 0) -> tuple[Array, Array]:
+    return np.ones_like(x), _log_gamma(extended(x) + shift)
+
+
+def logarithmic_beta(first: Array, second: Array) -> tuple[Array, Array]:
+    a, b = extended(first), extended(second)
+    # Past this, the logarithms would cancel in more digits than a long double has to spare.
+    return np.where(a + b < 1e6, 1.0, math.nan), _log_gamma(a) + _log_gamma(b) - _log_gamma(a + b)
+
+
+def logarithmic_binomial(n: Array, k: Array) -> tuple[Array, Array]:
+    factor, logarithm = logarithmic_beta(extended(n) - k + 1, extended(k) + 1)
+    return factor / (n + 1), -logarithm
 
 
 def beta(first: Array, second: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,9 @@ import sympy
 
 from ..ir.graph import Node
 from ..ir.record import UNAVAILABLE, Partial, define
-from .arrays import Array, Recipe, direct, in_mpmath, in_scipy, is_whole, special
+from .arrays import Array, Recipe, direct, extended, in_mpmath, in_scipy, is_whole, special
 from .bridge import bridged
-from .gamma_arrays import beta
+from .gamma_arrays import beta, logarithmic_gamma
 
 # Past this order SciPy's expn changes to an expansion that is less accurate.
 _HIGHEST_EXPN = 50
@@ -55,6 +56,19 @@ def _expint(order: Array, x: Array) -> Array:
     return np.select([x == math.inf, x == 0], [0, np.where(order > 1, 1 / (order - 1), math.inf)], result)
 
 
+def _logarithmic_expint(order: Array, x: Array) -> tuple[Array, Array]:
+    return np.where((order >= 0) & (x >= 1), _scaled_expint(order, x), math.nan), -extended(x)
+
+
+def _logarithmic_ei(x: Array) -> tuple[Array, Array]:
+    # The fraction is Ei's asymptotic series too.
+    return np.where(abs(x) > 700, -_scaled_expint(np.ones_like(x), -x), math.nan), extended(x)
+
+
+def _logarithmic_share(name: str) -> Callable[[Array, Array], tuple[Array, Array]]:
+    return lambda a, x: (getattr(special, name)(a, x), logarithmic_gamma(a)[1])
+
+
 def _precise_lowergamma(mp: Any, a: Any, z: Any) -> Any:
     return z**a / a * mp.hyp1f1(a, a + 1, -z) if z.real < 0 or z.imag else mp.gammainc(a, 0, z)
 
@@ -90,7 +104,7 @@ bridged(
     "Ei",
     sympy.Ei,
     1,
-    direct("ei", "expi", limits=(0, math.inf)),
+    direct("ei", "expi", limits=(0, math.inf), logarithmic=_logarithmic_ei),
     partials=lambda y, x: (x.call("exp") / x,),
     ulps=8,
     rounds_arguments=True,
@@ -131,6 +145,7 @@ bridged(
         lambda order, z: np.where(order == 1, in_scipy("exp1")(z), math.nan),
         orders=(0,),
         leaves_reals=lambda order, x: _off_the_cut(1 - order, x),
+        logarithmic=_logarithmic_expint,
     ),
     partials=lambda y, order, x: (UNAVAILABLE, -(order - 1).call("expint", x)),
     **_INCOMPLETE,
@@ -139,7 +154,13 @@ bridged(
     "lowergamma",
     sympy.lowergamma,
     2,
-    Recipe(_precise_lowergamma, _lowergamma, orders=(0,), leaves_reals=_off_the_cut),
+    Recipe(
+        _precise_lowergamma,
+        _lowergamma,
+        orders=(0,),
+        leaves_reals=_off_the_cut,
+        logarithmic=_logarithmic_share("gammainc"),
+    ),
     partials=lambda y, a, x: (UNAVAILABLE, _gamma_integrand(a, x)),
     **_INCOMPLETE,
 )
@@ -147,7 +168,13 @@ bridged(
     "uppergamma",
     sympy.uppergamma,
     2,
-    Recipe(in_mpmath("gammainc"), _uppergamma, orders=(0,), leaves_reals=_off_the_cut),
+    Recipe(
+        in_mpmath("gammainc"),
+        _uppergamma,
+        orders=(0,),
+        leaves_reals=_off_the_cut,
+        logarithmic=_logarithmic_share("gammaincc"),
+    ),
     partials=lambda y, a, x: (UNAVAILABLE, -_gamma_integrand(a, x)),
     **_INCOMPLETE,
 )

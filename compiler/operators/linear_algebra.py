@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..ir.graph import Node
 from ..ir.record import VARIADIC, define
+from ..runtime.torch_internals import in_forward_mode, is_recorded, physical, transforms_active
 
 
 class System(NamedTuple):
@@ -34,12 +35,43 @@ def _matrix(entries: Sequence[Tensor], rows: int) -> Tensor:
     return torch.unflatten(torch.stack(torch.broadcast_tensors(*entries), -1), -1, (rows, -1))
 
 
+def _may_be_differentiated(value: Tensor) -> bool:
+    """Whether a derivative may be taken, in a call that can look at its values."""
+    if torch.compiler.is_compiling() or is_recorded() or value.is_meta:
+        return False
+    return value.requires_grad or transforms_active() or in_forward_mode()
+
+
+def _singular_det(matrix: Tensor) -> Tensor:
+    """0, with the derivatives of a determinant, which torch gives as 0 for a singular matrix.
+
+    det(A + tP) is a polynomial in t, so det(A) is its mean over the roots of unity. P fills A's null space.
+    """
+    size, scale = matrix.shape[-1], torch.ones((), dtype=matrix.real.dtype, device=matrix.device)
+    for axis in (-1, -2):
+        largest = matrix.detach().abs().amax(axis, keepdim=True)
+        largest = torch.where(largest > 0, largest, 1)
+        matrix, scale = matrix / largest, scale * largest.prod(-1).prod(-1)
+    left, spectrum, right = torch.linalg.svd(matrix.detach())
+    filling = (left * (spectrum < torch.finfo(spectrum.dtype).eps ** 0.5).unsqueeze(-2)) @ right
+    turns = torch.arange(size + 1, dtype=spectrum.dtype, device=matrix.device) * (2j * math.pi / (size + 1))
+    mean = torch.linalg.det(matrix.unsqueeze(-3) + turns.exp()[:, None, None] * filling.unsqueeze(-3)).mean(-1)
+    change: Tensor = (mean - mean.detach()) * scale
+    return change if matrix.is_complex() else change.real
+
+
 def _det(*args: Any) -> Tensor:
     *entries, system = args
     matrix = _matrix(entries, system.size)
     # One matrix that is not finite would make the derivative's SVD fail for the whole batch.
     finite = matrix.isfinite().all(-1).all(-1)
-    return torch.where(finite, torch.linalg.det(torch.where(finite[..., None, None], matrix, 0)), math.nan)
+    identity = torch.eye(system.size, dtype=matrix.dtype, device=matrix.device)
+    matrix = torch.where(finite[..., None, None], matrix, identity)
+    value = torch.linalg.det(matrix)
+    if _may_be_differentiated(value) and physical(singular := value == 0).any():
+        sides = (torch.where(rows[..., None, None], matrix, identity) for rows in (singular, ~singular))
+        value = torch.where(singular, _singular_det(next(sides)), torch.linalg.det(next(sides)))
+    return torch.where(finite, value, math.nan)
 
 
 def _solve(*args: Any) -> tuple[Tensor, ...]:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..ir.graph import Node
 from ..ir.record import define, flat
+from .scaled import choose, comparing
 
 _COMPARISONS = {"lt": operator.lt, "le": operator.le, "eq": operator.eq, "ne": operator.ne}
 
@@ -49,14 +50,15 @@ _CONDITION = {"is_condition": True, "partials": flat}
 _CONNECTIVE = {**_CONDITION, "conditions": 2, "chains": True}
 
 # `Gt` and `Ge` import as these with their sides swapped.
-define("lt", sympy.Lt, 2, kernel=torch.lt, c="{0} < {1}", **_CONDITION)
-define("le", sympy.Le, 2, kernel=torch.le, c="{0} <= {1}", **_CONDITION)
+define("lt", sympy.Lt, 2, kernel=torch.lt, scaled=comparing("lt"), c="{0} < {1}", **_CONDITION)
+define("le", sympy.Le, 2, kernel=torch.le, scaled=comparing("le"), c="{0} <= {1}", **_CONDITION)
 define(
     "eq",
     sympy.Eq,
     2,
     aliases=("Eq",),
     kernel=torch.eq,
+    scaled=comparing("eq"),
     complex=lambda a, b: a.re.call("eq", b.re) & a.im.call("eq", b.im),
     c="{0} == {1}",
     **_CONDITION,
@@ -67,6 +69,7 @@ define(
     2,
     aliases=("Ne",),
     kernel=torch.ne,
+    scaled=comparing("ne"),
     complex=lambda a, b: ~a.call("eq", b),
     c="{0} != {1}",
     **_CONDITION,
@@ -94,6 +97,7 @@ define(
     arity=3,
     meaning=_select_meaning,
     kernel=torch.where,
+    scaled=choose,
     partials=lambda y, condition, a, b: (None, condition.select(1, 0), condition.select(0, 1)),
     c="{0} ? {1} : {2}",
     conditions=1,
@@ -108,6 +112,7 @@ define(
     arity=2,
     meaning=lambda taken, x: _select_meaning(taken, x, sympy.S.One),
     kernel=_guard,
+    scaled=lambda taken, x: x,
     partials=lambda y, taken, x: (None, taken.select(1, 0)),
     c="{1}",
     conditions=1,
@@ -116,5 +121,13 @@ define(
 )
 # Only ever an intermediate, so it may share its operand's memory.
 define(
-    "detach", meaning=lambda x: x, kernel=torch.detach, partials=flat, c="{0}", ulps=0, detaches=True, may_alias=True
+    "detach",
+    meaning=lambda x: x,
+    kernel=torch.detach,
+    scaled=lambda x: x,
+    partials=flat,
+    c="{0}",
+    ulps=0,
+    detaches=True,
+    may_alias=True,
 )

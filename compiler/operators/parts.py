@@ -10,6 +10,7 @@ from torch import Tensor
 from ..ir.graph import Node
 from ..ir.record import TangentRule, define, flat
 from .pair import Pair, choose, is_zero
+from .scaled import of_sign
 
 
 def _sign(x: Tensor) -> Tensor:
@@ -42,6 +43,7 @@ define(
     sympy.Abs,
     aliases=("abs",),
     kernel=torch.abs,
+    scaled=abs,
     partials=lambda y, x: (x.call("sign"),),
     complex_tangent=_tangent(_radial),
     complex=lambda z: Pair(z.modulus),
@@ -54,6 +56,7 @@ define(
     "sign",
     sympy.sign,
     kernel=_sign,
+    scaled=of_sign("sign"),
     partials=flat,
     complex_tangent=_tangent(
         lambda z, dz: is_zero(z).select(0, (dz - z.call("sign") * _radial(z, dz)) / z.call("abs"))

@@ -12,6 +12,8 @@ from ..ir.record import UNAVAILABLE, Partial
 from .arrays import Array, Recipe, is_whole, special
 from .bridge import bridged
 from .pair import HALF
+from .scaled import Scaled, choose
+from .scaled_special import scaled_by_recipe
 
 MOST_LOWER_PARAMETERS = 3
 _MOST_TERMS = 400
@@ -181,17 +183,30 @@ def _lambertw_leaves_reals(x: Array, branch: Array) -> Array:
     return leaves
 
 
+_LAMBERTW = Recipe(
+    lambda mp, z, branch: mp.lambertw(z, int(branch)) if mp.isint(branch) else mp.nan,
+    lambda x, branch: _lambertw(x, branch).real,
+    _lambertw,
+    orders=(1,),
+    leaves_reals=_lambertw_leaves_reals,
+)
+
+
+def _scaled_lambertw(x: Scaled, branch: Scaled) -> Scaled:
+    """Above the floats' range, W = log(x) - log(W) gains three digits with each pass."""
+    w = logarithm = x.log().value
+    for _ in range(6):
+        w = logarithm - w.call("log")
+    is_far = x.value.call("eq", math.inf) & (logarithm < math.inf) & branch.value.call("eq", 0)
+    return choose(is_far, Scaled(w), scaled_by_recipe(_LAMBERTW, (x, branch))[0])
+
+
 bridged(
     "LambertW",
     sympy.LambertW,
     2,
-    Recipe(
-        lambda mp, z, branch: mp.lambertw(z, int(branch)) if mp.isint(branch) else mp.nan,
-        lambda x, branch: _lambertw(x, branch).real,
-        _lambertw,
-        orders=(1,),
-        leaves_reals=_lambertw_leaves_reals,
-    ),
+    _LAMBERTW,
+    scaled=_scaled_lambertw,
     aliases=("lambertw",),
     defaults=(0,),
     # The same as W/(x (1 + W)), and right at 0.

@@ -9,6 +9,7 @@ from torch import Tensor
 from ..ir.graph import Node
 from ..ir.record import define, flat
 from .pair import HALF, Pair, is_zero
+from .scaled import Scaled, choose, comparing, of_sign
 
 
 def _remainder(a: Tensor, b: Tensor) -> Tensor:
@@ -21,6 +22,11 @@ def _remainder(a: Tensor, b: Tensor) -> Tensor:
 def _share(chosen: Node, other: Node) -> Node:
     """The part of a maximum's gradient that goes to `chosen`. A tie is split, as in torch."""
     return (chosen < other).select(0, chosen.call("eq", other).select(HALF, 1))
+
+
+def _pick(second_wins: Node, first: Scaled, second: Scaled) -> Scaled:
+    """One of two values, or NaN if either is."""
+    return choose(second_wins | second.mantissa.call("ne", second.mantissa), second, first)
 
 
 def _step(x: Tensor, at_zero: Tensor) -> Tensor:
@@ -64,6 +70,7 @@ define(
     2,
     aliases=("max",),
     kernel=torch.maximum,
+    scaled=lambda a, b: _pick(comparing("lt")(a, b), a, b),
     partials=lambda y, a, b: (_share(a, b), _share(b, a)),
     c="({0} > {1}) | ({0} != {0}) ? {0} : {1}",
     chains=True,
@@ -77,6 +84,7 @@ define(
     2,
     aliases=("min",),
     kernel=torch.minimum,
+    scaled=lambda a, b: _pick(comparing("lt")(b, a), a, b),
     partials=lambda y, a, b: (_share(b, a), _share(a, b)),
     c="({0} < {1}) | ({0} != {0}) ? {0} : {1}",
     chains=True,
@@ -90,6 +98,7 @@ define(
     2,
     defaults=(HALF,),
     kernel=_step,
+    scaled=of_sign("heaviside"),
     fixed_arguments=(0, 1),
     partials=lambda y, x, at_zero: (None, is_zero(x).select(1, 0)),
     c="{0} == 0 ? {1} : {0} > 0 ? 1 : {0} < 0 ? 0 : {0}",

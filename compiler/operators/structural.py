@@ -15,6 +15,7 @@ from ..ir.attributes import Element, FunctionCall, FunctionOutput, Table, UnitCa
 from ..ir.derivative import chain
 from ..ir.graph import Node, as_float
 from ..ir.record import VARIADIC, Partial, define, flat
+from .scaled import Scaled
 
 # Past this many factors, a product's partial derivatives share running products.
 _FEW_FACTORS = 8
@@ -101,6 +102,10 @@ def _item_tangent(node: Node, tangents: Sequence[Node | None]) -> Node | None:
     return None if tangent.is_number(0) else tangent
 
 
+def _scaled_item(results: Node | Sequence[Scaled], position: int) -> Scaled:
+    return Scaled(results.graph.add("item", (results,), position)) if isinstance(results, Node) else results[position]
+
+
 def _unit_is_nonnegative(node: Node, known: Sequence[bool]) -> bool:
     call = node.attr
     if not call.multiplicative:
@@ -164,6 +169,7 @@ _structural(
     meaning=lambda results, position: results[position],
     kernel=lambda results, position: results[position],
     tangent=_item_tangent,
+    scaled=_scaled_item,
     may_alias=True,
 )
 _structural("unit", arity=VARIADIC, attribute=UnitCall, sign_rule=_unit_is_nonnegative, kind="unit")

@@ -7,6 +7,7 @@ from symnet.trained_ops.tuned import live_power
 from ..ir.graph import Node
 from ..ir.record import define
 from .pair import is_zero
+from .scaled import Scaled
 
 
 def _by_exponent(y: Node, x: Node) -> Node:
@@ -20,6 +21,9 @@ define(
     kernel=live_power,
     partials=lambda y, x, w: ((is_zero(x) & (w < 1)).select(0, w * x.call("pow", w - 1)), _by_exponent(y, x)),
     complex=lambda z, w: z.call("pow", w),
+    scaled=Scaled.to_the,
+    overflows=True,
+    underflows=True,
     c="pow({0}, {1})",
     keeps_nonnegative=True,
     stays_real=False,

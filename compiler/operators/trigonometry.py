@@ -16,6 +16,7 @@ from ..ir.graph import Node
 from ..ir.record import define
 from ..runtime.torch_internals import transforms_active
 from .pair import HALF, Pair, choose, direction, is_zero
+from .scaled import Scaled, homogeneous, with_tails
 
 # From here on exp(-2|x|) is lost against 1.
 _FAR = 20
@@ -103,6 +104,14 @@ def _atan2_partials(angle: Node, y: Node, x: Node) -> tuple[Node, Node]:
     return is_zero(radius).select(0, x / radius / radius), is_zero(radius).select(0, -y / radius / radius)
 
 
+def _far_cosh(x: Scaled) -> Scaled:
+    return abs(x).exp() * 0.5
+
+
+def _far_asinh(x: Scaled) -> Scaled:
+    return (abs(x) * 2).log() * direction(x.mantissa)
+
+
 def _sech(x: Node) -> Node:
     return (_magnitude(x) > _FAR).select(2 * (-_magnitude(x)).call("exp"), 1 / x.call("cosh"))
 
@@ -128,6 +137,8 @@ def _to_the_last_float(kernel: Callable[[Tensor], Tensor]) -> Callable[[Tensor],
     """sinh or cosh. torch's loop for long tensors overflows where exp does, a little before the result."""
 
     def in_two_factors(x: Tensor) -> Tensor:
+        if x.is_complex():
+            return kernel(x)
         near = x.clamp(-2 * _FAR, 2 * _FAR)
         return kernel(near) * torch.exp((x - near).abs())
 
@@ -153,6 +164,7 @@ define(
     kernel=torch.sin,
     partials=lambda y, x: (x.call("cos"),),
     complex=_rotated("sinh"),
+    scaled=with_tails("sin", 1),
     c="sin({0})",
     finite_slopes=True,
     cancels=True,
@@ -173,6 +185,7 @@ define(
     kernel=torch.tan,
     partials=lambda y, x: (1 + y**2,),
     complex=_rotated("tanh"),
+    scaled=with_tails("tan", 1),
     c="tan({0})",
     cancels=True,
 )
@@ -188,6 +201,8 @@ define(
     kernel=_to_the_last_float(torch.sinh),
     partials=lambda y, x: (x.call("cosh"),),
     complex=lambda z: Pair(z.re.call("sinh") * z.im.call("cos"), z.re.call("cosh") * z.im.call("sin")),
+    scaled=with_tails("sinh", 1, lambda x: _far_cosh(x) * direction(x.mantissa)),
+    overflows=True,
     c="sinh({0})",
 )
 define(
@@ -196,10 +211,20 @@ define(
     kernel=_to_the_last_float(torch.cosh),
     partials=lambda y, x: (x.call("sinh"),),
     complex=lambda z: z.turned(1).call("cos"),
+    scaled=with_tails("cosh", far=_far_cosh),
+    overflows=True,
     c="cosh({0})",
     nonnegative=True,
 )
-define("tanh", sympy.tanh, kernel=torch.tanh, partials=lambda y, x: (1 - y**2,), complex=_complex_tanh, c="tanh({0})")
+define(
+    "tanh",
+    sympy.tanh,
+    kernel=torch.tanh,
+    partials=lambda y, x: (1 - y**2,),
+    complex=_complex_tanh,
+    scaled=with_tails("tanh", 1),
+    c="tanh({0})",
+)
 define(
     "coth",
     sympy.coth,
@@ -232,6 +257,7 @@ define(
     kernel=torch.asin,
     partials=lambda y, x: (((1 - x) * (1 + x)) ** -HALF,),
     complex=_complex_asin,
+    scaled=with_tails("asin", 1),
     c="asin({0})",
     stays_real=False,
 )
@@ -252,6 +278,7 @@ define(
     kernel=torch.atan,
     partials=lambda y, x: (1 / (1 + x**2),),
     complex=_rotated("atanh"),
+    scaled=with_tails("atan", 1),
     c="atan({0})",
 )
 define(
@@ -262,6 +289,7 @@ define(
     kernel=_atan2,
     partials=_atan2_partials,
     complex=_complex_atan2,
+    scaled=homogeneous("atan2", 0),
     c="atan2({0} + 0.0, {1} + 0.0)",
 )
 define(
@@ -297,6 +325,7 @@ define(
     kernel=torch.asinh,
     partials=lambda y, x: ((1 + x**2) ** -HALF,),
     complex=lambda z: z.turned(-1).call("asin").turned(1),
+    scaled=with_tails("asinh", 1, _far_asinh),
     c="asinh({0})",
 )
 define(
@@ -317,6 +346,7 @@ define(
     kernel=torch.atanh,
     partials=lambda y, x: (1 / ((1 - x) * (1 + x)),),
     complex=_complex_atanh,
+    scaled=with_tails("atanh", 1),
     c="atanh({0})",
     stays_real=False,
 )

@@ -50,7 +50,7 @@ def cast(parameter: Tensor, like: Tensor) -> Tensor:
     return parameter.to(COMPLEX_OF[like.dtype] if parameter.is_complex() else like.dtype).to(like.device)
 
 
-def held(parameter: Tensor, name: str, rank: int, like: Tensor, batch: Sequence[int]) -> Tensor:
+def held(parameter: Tensor, name: str, rank: int, like: Tensor, batch: Sequence[int], rounded: bool = True) -> Tensor:
     """A parameter for one call. Axes before its own `rank` last ones broadcast with the batch."""
     if parameter.ndim > rank:
         sizes = zip(parameter.shape[: parameter.ndim - rank][::-1], batch[::-1], strict=False)
@@ -59,7 +59,7 @@ def held(parameter: Tensor, name: str, rank: int, like: Tensor, batch: Sequence[
                 f"the parameter {name!r} has shape {tuple(parameter.shape)}, which does not broadcast with the batch, "
                 f"{tuple(batch)}. For one value per group, use an IndexedBase and an index input"
             )
-    return cast(parameter, like)
+    return cast(parameter, like) if rounded or parameter.device != like.device else parameter
 
 
 def gather(table: Tensor, name: str, *indices: Tensor) -> Tensor:

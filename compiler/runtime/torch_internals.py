@@ -22,6 +22,7 @@ from torch.nn.modules import module as _module
 _PLAIN_TYPES = (Tensor, Parameter)
 _RECORDERS = (torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY)
 transforms_active = _are_functorch_transforms_active
+_is_legacy_batched = torch._C._functorch.is_legacy_batchedtensor
 below_autograd = _AutoDispatchBelowAutograd
 forward_mode_enabled = forward_ad._set_fwd_grad_enabled
 # While all of these are empty, in a module's `__dict__` and for all modules, calling a module is calling its `forward`.
@@ -59,6 +60,26 @@ def is_eager(like: Tensor) -> bool:
         and not _are_functorch_transforms_active()
         and not _is_tracing()
     )
+
+
+def is_intercepted() -> bool:
+    """Whether a dispatch mode must see the plain steps of a call.
+
+    A checkpoint repeats its call, perhaps under another mode, and both have to save the same tensors.
+    """
+    if not _len_torch_dispatch_stack():
+        return False
+    return not torch._C._autograd._top_saved_tensors_default_hooks(False) or is_recorded()
+
+
+def holds_values(*tensors: Tensor) -> bool:
+    """Whether these are plain tensors whose values can be branched on, with nothing that must see each step."""
+    if not is_eager(tensors[0]) or is_intercepted() or forward_ad._current_level >= 0:
+        return False
+    for tensor in tensors:  # noqa: SIM110 (a generator costs more than this loop)
+        if type(tensor) not in _PLAIN_TYPES or _is_legacy_batched(tensor):
+            return False
+    return True
 
 
 def is_recorded() -> bool:

@@ -44,6 +44,7 @@ def save(net: Net, path: str | os.PathLike[str]) -> None:
         "domain": net.domain,
         "rewrite": net.compiled.settings.rewrite,
         "tuned": net.compiled.settings.tuned,
+        "derivative": net.compiled.settings.is_derivative,
         "exact": net.compiled.exact,
         "frozen": net.compiled.frozen,
         "fused": net.fusion,
@@ -129,6 +130,7 @@ def _rebuild(description: Any, tensors: dict[str, Tensor], supplied: SuppliedFun
         frozenset(slot for slot, value in enumerate(values) if value.is_complex()),
         bool(description["rewrite"]),
         bool(description["tuned"]),
+        bool(description.get("derivative")),
     )
     weights = [_under(f"functions.{slot}.", tensors) for slot in range(len(formula.functions))]
     callables: list[Callable[..., Any]] = [

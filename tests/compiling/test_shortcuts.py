@@ -96,8 +96,8 @@ def test_overwriting_changes_no_result_and_no_input(grammar, data):
     assert_same(torch.stack(columns), table, rtol=0)
 
 
-def test_values_are_overwritten_only_where_no_gradient_is_wanted():
-    net, (a, b) = symnet.compile("(x + y)*x - y").fuse("torch"), positive_columns(2, 4)
+def test_values_are_overwritten_only_where_autograd_does_not_record_them():
+    net, (a, b) = symnet.compile("(x + y)*x - y", rewrite=False).fuse("torch"), positive_columns(2, 4)
     assert {"mul_", "sub_"} <= kernels_run(lambda: net(a, b))
     assert not {"mul_", "sub_"} & kernels_run(lambda: net(a.requires_grad_(), b))
 

@@ -251,6 +251,8 @@ INTERNAL = {
 }
 # Rows with a test of their own, in test_internal.py.
 TESTED_APART = {"delta", "nan_if_negative", "zeta_derivative", "complex_zeta_derivative"}
+# And those that serve values beyond the floats' range, in tests/range/.
+TESTED_APART |= {"ldexp", "exponent"}
 
 
 def covered():

@@ -43,6 +43,34 @@ def _clamped_rows(node: Node, known: dict[Node, Node]) -> Node | None:
     return None
 
 
+def switch_terms(graph: Graph) -> Graph:
+    """Make a branch of what a factor such as Heaviside(x) or 1 - Heaviside(x) multiplies, if that may not be finite."""
+    if "heaviside" not in graph.ops:
+        return graph
+    # Sums and products of steps and constants alone; for a product, a condition under which a step in it is 0.
+    steps: set[Node] = set()
+    off: dict[Node, Node] = {}
+    wild: set[Node] = set()
+
+    def rule(new: Graph, node: Node, args: tuple[Node, ...]) -> Node:
+        kept, is_arithmetic = new.rebuild(node, args), OPERATORS[node.op].is_arithmetic
+        varying = [arg for arg in node.args if arg.op != "constant"]
+        if node.op == "heaviside" or (is_arithmetic and varying and steps.issuperset(varying)):
+            steps.add(node)
+            off[node] = kept.call("eq", 0)
+            return kept
+        if node.op == "product" or (is_arithmetic and len(args) == 1):
+            powers = node.attr if node.op == "product" else (1,)
+            if rows := [off[arg] for arg, power in zip(node.args, powers, strict=True) if power > 0 and arg in off]:
+                off[node] = functools.reduce(operator.or_, rows)
+        if _is_tame(node) and wild.isdisjoint(node.args):
+            return kept
+        wild.add(node)
+        return off[node].select(0, kept) if node in off else kept
+
+    return graph.rewrite(rule)
+
+
 def lift_clamps(graph: Graph) -> Graph:
     """Make branches of maxima whose operands may have infinite slopes, and of roots of clamped values.
 

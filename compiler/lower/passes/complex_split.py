@@ -17,8 +17,10 @@ from .nonnegative import Nonnegative
 
 
 class _Splitter:
-    def __init__(self, formula: Formula, complex_parameters: Collection[int]) -> None:
-        self.graph = Graph()
+    def __init__(
+        self, formula: Formula | None, complex_parameters: Collection[int], graph: Graph | None = None
+    ) -> None:
+        self.graph = graph or Graph()
         self.formula = formula
         self.complex_parameters = complex_parameters
         self.nonnegative = Nonnegative(self.graph)
@@ -89,6 +91,7 @@ class _Splitter:
         kind, slot = leaf.attr if leaf.op == "gather" else (leaf.op, leaf.attr[0])
         if kind != "input":
             return split(leaf) if kind == "parameter" and slot in self.complex_parameters else Pair(leaf)
+        assert self.formula is not None
         tensor = self.formula.inputs[slot]
         if tensor.is_real:
             return Pair(leaf)
@@ -115,6 +118,16 @@ class _Splitter:
             above.insert(0, Pair(self.graph.product([base for base, _ in real], [power for _, power in real])))
         product: Pair = functools.reduce(operator.mul, above)
         return product / functools.reduce(operator.mul, below) if below else product
+
+
+def on_pairs(closed: Graph, args: Sequence[Pair]) -> list[Pair]:
+    """The outputs of a graph of `argument` leaves and operators with complex forms, built in the graph of `args`."""
+    splitter = _Splitter(None, (), args[0].graph)
+    values: dict[Node, Any] = {}
+    for node in closed.ordered():
+        given = [values[arg] for arg in node.args]
+        values[node] = args[node.attr] if node.op == "argument" else splitter.translate(node, given)
+    return [values[output] for output in closed.outputs]
 
 
 def real_nodes(graph: Graph, formula: Formula, complex_parameters: Collection[int]) -> set[Node]:

@@ -23,6 +23,9 @@ _mp.dps = DIGITS
 _LARGEST_EXACT_ARGUMENT = 1000
 # mpmath takes minutes over far higher powers. The kernels give the 0, 1 or infinity that they come to.
 _HIGHEST_POWER = 1e300
+# Constants are worked out up to two to this power. Past the limit on digits, only for arithmetic and these.
+_FARTHEST = 2**50
+_QUICK_AT_ANY_SIZE = ("log", "log2", "log10", "abs", "sign")
 # What rounding to DIGITS leaves, relative to the operands, where the true result is a whole number.
 _NOISE = _mp.ldexp(1, 12 - _mp.prec)
 # From here up, every float64 is a whole number.
@@ -65,6 +68,8 @@ def _evaluate(node: Node, args: tuple[Node, ...], values: list[Any]) -> Any:
     operator = OPERATORS[node.op]
     if operator.is_arithmetic:
         return _combine(node.op, values, node.attr)
+    if any(value and abs(_mp.mag(value)) > MAX_BITS for value in values) and node.op not in _QUICK_AT_ANY_SIZE:
+        return None
     if node.op == "pow":
         return values[0] ** values[1] if values[0] and abs(values[1]) <= _HIGHEST_POWER else None
     if operator.sympy is None:
@@ -125,6 +130,7 @@ class _Folder:
         if (
             op == "pow"
             and node.args[1] in values
+            and args[1].op == "constant"
             and type(args[1].attr) is not complex
             and abs(args[1].attr) < math.inf
         ):
@@ -142,8 +148,10 @@ class _Folder:
                 return graph.constant(math.nan)
         else:
             value = value.real
-        if not value or abs(_mp.mag(value)) <= MAX_BITS:
+        if not value or abs(_mp.mag(value)) < _FARTHEST:
             self.values[node] = value
+            if self.regroup and not value.imag and not _is_normal(value, _FLOAT64) and float(value) != value:
+                return graph.call("ldexp", float(_mp.frexp(value)[0]), float(_mp.frexp(value)[1]))
         return graph.constant(complex(value) if value.imag else float(value))
 
     def _merge(self, graph: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:

@@ -24,6 +24,7 @@ from .cost_model import CostModel
 from .driver import Flag, Launch, Plan, Plans, load_driver
 from .gradients import Differentiable
 from .kernel import Kernel
+from .mending import mender_for
 from .routine import NoKernel, routine_of
 from .toolchain import BuildError
 
@@ -59,8 +60,10 @@ class _Runner:
         self._variants: dict[tuple[int, bool], Plans] = {(8, False): self.plans}
 
     def _plan(self, kernel: Kernel) -> Plan:
-        attach = Differentiable(kernel.routine, kernel.width, self._most_steps, self.launch).attach
-        return Plan(kernel.build(), attach, None if self._insists else CostModel(kernel))
+        mender = mender_for(self._program, kernel.routine, self.launch, self._most_steps)
+        attach = Differentiable(kernel.routine, kernel.width, self._most_steps, self.launch, mender).attach
+        plan = Plan(kernel.build(), attach, None if self._insists else CostModel(kernel))
+        return mender.watching(plan, kernel.width) if mender else plan
 
     def _variant(self, width: int, batched: bool) -> Plans:
         if (width, batched) not in self._variants:

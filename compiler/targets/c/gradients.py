@@ -13,6 +13,7 @@ from ..torch.code_writer import CodeWriter
 from .adjoint import adjoint_of, varying_nodes
 from .driver import Column, Launch, Need, Plan, Plans
 from .kernel import Kernel
+from .mending import Mender, column_of, noticing_nan
 from .routine import NoKernel, Routine
 from .toolchain import BuildError
 
@@ -24,24 +25,17 @@ Gradients = Sequence[Tensor | None]
 _is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 
 
-def _column(tensor: Tensor, column: Column) -> Tensor:
-    entry = tensor
-    for axis, position in enumerate(column.entry, -len(column.entry)):
-        entry = entry.select(axis, position)
-    if column.imaginary:
-        return entry.imag if entry.is_complex() else entry.new_zeros(())
-    return entry.real
-
-
 class Differentiable:
     """What records the calls of one kernel for autograd."""
 
-    def __init__(self, routine: Routine, width: int, most_steps: int, launch: Launch) -> None:
+    def __init__(
+        self, routine: Routine, width: int, most_steps: int, launch: Launch, mender: Mender | None = None
+    ) -> None:
         self.is_adjoint = any(result.gradient_of >= 0 for result in routine.results)
         if self.is_adjoint:
             # What comes back to a gradient is laid out as its operand is.
             routine = routine._replace(results=tuple(routine.operands[port.gradient_of] for port in routine.results))
-        self.routine, self.width, self.launch = routine, width, launch
+        self.routine, self.width, self.launch, self.mender = routine, width, launch, mender
         self.most_steps = most_steps if self.is_adjoint else _ADJOINT_GROWTH * most_steps
         self._pullbacks: dict[bytes, _Pullback | None] = {}
 
@@ -71,7 +65,7 @@ class Differentiable:
         """`(like, operands) -> a tensor per column written`."""
 
         def read(writer: CodeWriter, node: Any, args: list[str]) -> str:
-            return f"{writer.refer(_column)}(x[{node.attr.port}], {writer.refer(node.attr)}).to(like.dtype)"
+            return f"{writer.refer(column_of)}(x[{node.attr.port}], {writer.refer(node.attr)}).to(like.dtype)"
 
         writer = CodeWriter(read)
         return writer.function("columns", "like, x", (), f"[{', '.join(writer.write(self.routine.graph))}]")
@@ -97,29 +91,32 @@ class _Pullback:
             self._never_none = {
                 node.attr.port for node in routine.graph.ordered() if type(node.attr) is Column
             } & wanted
-        self._kernels: dict[tuple[int, ...], tuple[Kernel, list[int]]] = {}
+        self._kernels: dict[tuple[int, ...], tuple[Kernel, Routine, list[int]]] = {}
         self._built: dict[tuple[int, ...], tuple[Plans, list[int]]] = {}
         read = {column.port for column in self._kernel(live)[0].reads}
         self.saved = [port for port, need in enumerate(needs) if port in read and need != Need.NUMBER]
         # Numbers, and operands whose values no gradient depends on. As in torch, those may be changed meanwhile.
         self.unsaved = sorted(set(range(len(needs))).difference(self.saved))
 
-    def _kernel(self, seeded: tuple[int, ...]) -> tuple[Kernel, list[int]]:
+    def _kernel(self, seeded: tuple[int, ...]) -> tuple[Kernel, Routine, list[int]]:
         if seeded not in self._kernels:
             owner = self._owner
             adjoint = adjoint_of(owner.routine, self._wanted, seeded)
             ports = [result.gradient_of for result in adjoint.results]
-            self._kernels[seeded] = Kernel(adjoint, owner.width, owner.most_steps), ports
+            watched = noticing_nan(adjoint) if owner.mender else adjoint
+            self._kernels[seeded] = Kernel(watched, owner.width, owner.most_steps), adjoint, ports
         return self._kernels[seeded]
 
     def _build(self, seeded: tuple[int, ...]) -> tuple[Plans, list[int]]:
         if len(self._built) >= _MOST_CHOICES:
             return (), []
         try:
-            kernel, ports = self._kernel(seeded)
+            kernel, adjoint, ports = self._kernel(seeded)
             owner = self._owner
-            attach = Differentiable(kernel.routine, owner.width, owner.most_steps, self.launch).attach
-            self._built[seeded] = (Plan(kernel.build(), attach),), ports
+            mender = owner.mender and owner.mender.of_adjoint(adjoint, self._wanted, seeded)
+            attach = Differentiable(adjoint, owner.width, owner.most_steps, self.launch, mender).attach
+            plan = Plan(kernel.build(), attach)
+            self._built[seeded] = (mender.watching(plan, owner.width) if mender else plan,), ports
         except (BuildError, NoKernel):
             self._built[seeded] = (), []
         return self._built[seeded]
@@ -159,7 +156,7 @@ class _Pullback:
             outputs, seeds = [], []
             for column, output in zip(self._owner.routine.writes, self._owner.torch_code(like, operands), strict=True):
                 if output.requires_grad and (gradient := gradients[column.port]) is not None:
-                    seed = _column(gradient, column)
+                    seed = column_of(gradient, column)
                     shape = torch.broadcast_shapes(output.shape, seed.shape)
                     outputs.append(output.expand(shape))
                     seeds.append(seed.expand(shape))

@@ -12,6 +12,7 @@ from symnet.trained_ops.kernels import power
 from ...ir.graph import Graph, Node, as_float
 from ...ir.record import OPERATORS
 from ...lower.passes.decomposition import LONGEST_CHAIN
+from ...lower.passes.range_loss import can_underflow, is_silent
 from ...runtime import tensors
 from ...runtime.torch_internals import is_eager
 from .in_place import Scratch, steps
@@ -30,6 +31,9 @@ class CodeWriter:
         self._constants: list[float] = []
         self._preamble: list[str] = []
         self._lines: list[str] = []
+        # The code of what looks at a function's value, as `float_flags.check` does; and what runs before a return.
+        self.check: str | None = None
+        self.closing: list[str] = []
 
     def refer(self, value: Any) -> str:
         """A global name for any object."""
@@ -45,8 +49,16 @@ class CodeWriter:
             self._preamble.append(f"{name} = {expression}")
         return self._hoisted[expression]
 
-    def _eager(self) -> str:
-        return self.hoist(f"{self.refer(is_eager)}(like)")
+    def add(self, statement: str) -> None:
+        self._lines.append(statement)
+
+    def eager(self, *, at_once: bool = False) -> str:
+        """Code for whether the call is eager. `at_once`, it is for the opening, and defines the name for the rest."""
+        expression = f"{self.refer(is_eager)}(like)"
+        if not at_once:
+            return self.hoist(expression)
+        self._preamble = [line for line in self._preamble if not line.endswith(f" = {expression}")]
+        return f"({self._hoisted.setdefault(expression, 'eager')} := {expression})"
 
     def _constant(self, value: float) -> str:
         self._constants.append(value)
@@ -61,6 +73,7 @@ class CodeWriter:
         kept = graph.outputs if kept is None else kept
         uses = Counter(itertools.chain(kept, *(node.args for node in graph.ordered())))
         names: dict[Node, str] = {}
+        results = set(kept)
         # A variable is used again once its value is dead, which frees that tensor while its memory is in cache.
         free: list[str] = []
         variables = (f"v{number}" for number in itertools.count())
@@ -72,6 +85,9 @@ class CodeWriter:
             if expression.isidentifier() and not node.args:
                 names[node] = expression
                 continue
+            if self.check and is_silent(node) and uses[node] > (node in results):
+                operands = ", ".join(names[arg] for arg in node.args if arg.op != "constant")
+                expression = f"{self.check}({expression}, {can_underflow(node)}, {operands})"
             dead = []
             for arg in node.args:
                 uses[arg] -= 1
@@ -79,7 +95,7 @@ class CodeWriter:
                     dead.append(names[arg])
             if scratch and (step := scratch.step(node, [arg for arg in node.args if not uses[arg]])):
                 place, first = step
-                chosen = self.hoist(f"{self.refer(steps)}({self._eager()}, {overwriting})")
+                chosen = self.hoist(f"{self.refer(steps)}({self.eager()}, {overwriting})")
                 expression = f"{chosen}[{place}]({names[node.args[first]]}, {names[node.args[1 - first]]})"
             free += dead
             names[node] = free.pop() if free else next(variables)
@@ -90,7 +106,10 @@ class CodeWriter:
 
     def return_early(self, result: str, condition: str) -> None:
         """Make what has been written so far run only if `condition` holds, and then return `result`."""
-        self._lines = [f"if {condition}:", *(f"    {line}" for line in (*self._lines, f"return {result}"))]
+        self._lines = [
+            f"if {condition}:",
+            *(f"    {line}" for line in (*self._lines, *self.closing, f"return {result}")),
+        ]
 
     def _expression(self, node: Node, args: list[str]) -> str:
         if node.op == "sum":
@@ -138,8 +157,8 @@ class CodeWriter:
         """The function whose body is `opening`, which has to define `like`, then the nodes, then `result`."""
         constants = []
         if self._constants:
-            constants = [f"c = {self.refer(tensors.Constants(self._constants))}.like(like, {self._eager()})"]
-        body = "\n    ".join((*opening, *self._preamble, *constants, *self._lines, f"return {result}"))
+            constants = [f"c = {self.refer(tensors.Constants(self._constants))}.like(like, {self.eager()})"]
+        body = "\n    ".join((*opening, *self._preamble, *constants, *self._lines, *self.closing, f"return {result}"))
         # torch.compile keeps its caches by code object and its shape history by file name, so each gets its own.
         code = compile(f"def {name}({parameters}):\n    {body}\n", f"<symnet {name} {next(_serial)}>", "exec")
         exec(code, self._globals)

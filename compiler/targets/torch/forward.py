@@ -18,6 +18,7 @@ from ...runtime.arguments import COMPLEX_OF, MISSING, Signature
 from ...runtime.user_functions import Invocation
 from .code_writer import CodeWriter
 from .loops import subroutine_call
+from .watch import Watch, is_worth_watching
 
 # From this many entries on, one `unbind` costs less in the backward pass than a `select` for each.
 _MANY_ENTRIES = 3
@@ -41,6 +42,9 @@ class Program:
     function_keys: Sequence[str]
     # Whether the module has weights that a gradient may be wanted for.
     has_weights: bool = True
+    # Whether rows in which a part leaves the floats' range are computed again, and whether the outputs are derivatives.
+    rescues: bool = False
+    is_derivative: bool = False
 
 
 def _child(container: str, key: str) -> str:
@@ -80,8 +84,16 @@ class _ModuleCode:
         if node.op == "gather":
             name = program.formula.slot(*attr).name
             return f"{writer.refer(tensors.gather)}({self._tensor(writer, *attr)}, {name!r}, {', '.join(args)})"
-        slot, index = attr
-        tensor = self._tensor(writer, node.op, slot)
+        return self._entry(writer, node, self._tensor(writer, node.op, attr[0]))
+
+    def unrounded(self, writer: CodeWriter, parameter: Node) -> str:
+        return self._entry(writer, parameter, self._tensor(writer, "parameter", parameter.attr[0], rounded=False))
+
+    def result(self, writer: CodeWriter, outputs: Sequence[Node], names: Sequence[str]) -> str:
+        return _result(writer, self.program.formula.layout, outputs, names, set())
+
+    def _entry(self, writer: CodeWriter, node: Node, tensor: str) -> str:
+        slot, index = node.attr
         for depth, position in enumerate(index):
             axis = depth - len(index)
             if len(self.entries_read[node.op, slot, index[:depth]]) >= _MANY_ENTRIES:
@@ -90,14 +102,16 @@ class _ModuleCode:
                 tensor = writer.hoist(f"{tensor}.select({axis}, {int(position)})")
         return tensor
 
-    def _tensor(self, writer: CodeWriter, kind: str, slot: Any) -> str:
+    def _tensor(self, writer: CodeWriter, kind: str, slot: Any, *, rounded: bool = True) -> str:
         if kind == "input":
             return f"x{int(slot)}"
         if kind == "weight":
             return writer.hoist(f"{_child('tuned', slot)}.weights().to(like)")
         parameter = f"getattr(self._modules['params'], {self.program.parameter_keys[slot]!r})"
         _, name, shape, _ = self.program.formula.parameters[slot]
-        return writer.hoist(f"{writer.refer(tensors.held)}({parameter}, {name!r}, {len(shape)}, like, batch)")
+        return writer.hoist(
+            f"{writer.refer(tensors.held)}({parameter}, {name!r}, {len(shape)}, like, batch, {rounded})"
+        )
 
 
 def _result(writer: CodeWriter, layout: Layout, outputs: Sequence[Node], names: Sequence[str], given: set[Node]) -> str:
@@ -132,7 +146,9 @@ def _need_nothing(writer: CodeWriter, inputs: Sequence[str]) -> str:
     return " and ".join(tests)
 
 
-def _method(writer: CodeWriter, program: Program, result: str, instead: Detour | None = None) -> Callable[..., Any]:
+def _method(
+    writer: CodeWriter, program: Program, result: str, instead: Detour | None = None, watch: Watch | None = None
+) -> Callable[..., Any]:
     inputs = [f"x{slot}" for slot in range(len(program.formula.inputs))]
     listed, missing = "".join(f"{name}, " for name in inputs), writer.refer(MISSING)
     signature = writer.refer(Signature(program.formula, is_complex=program.is_complex))
@@ -142,6 +158,8 @@ def _method(writer: CodeWriter, program: Program, result: str, instead: Detour |
             f"if {_need_nothing(writer, inputs)}: like, batch, dtype = x0, x0.shape, None",
             f"else: {opening[0]}",
         ]
+    if watch:
+        opening += watch.opening(writer)
     if instead:
         opening.insert(0, f"if other := {writer.refer(instead)}(self): return other(self, {listed}*extra, **named)")
     return writer.function(
@@ -154,20 +172,30 @@ def _method(writer: CodeWriter, program: Program, result: str, instead: Detour |
 
 def build_forward(program: Program, instead: Detour | None = None) -> Callable[..., Any]:
     """With `instead`, units are called past their hooks, since the calls that need those go elsewhere."""
-    writer = CodeWriter(_ModuleCode(program, direct=instead is not None))
+    code = _ModuleCode(program, direct=instead is not None)
+    writer, watch = CodeWriter(code), None
+    if program.rescues and is_worth_watching(program.graph, is_derivative=program.is_derivative):
+        watch = Watch(
+            program.graph,
+            code,
+            len(program.formula.inputs),
+            has_weights=program.has_weights,
+            is_derivative=program.is_derivative,
+            is_observed=instead is None and "unit" in program.graph.ops,
+        )
+        writer.check, writer.closing = watch.check(writer), [watch.closing(writer)]
     inputs = "".join(f"x{slot}, " for slot in range(len(program.formula.inputs)))
     call = f"{bool(program.has_weights)}, like, {inputs}"
     overwrites = inputs and "unit" not in program.graph.ops and not program.is_complex
 
     def body(graph: Graph) -> str:
-        names = writer.write(graph, overwriting=call if overwrites else None)
-        return _result(writer, program.formula.layout, graph.outputs, names, set())
+        return code.result(writer, graph.outputs, writer.write(graph, overwriting=call if overwrites else None))
 
     if "guard" in program.graph.ops:
         # Guards serve the backward pass alone, and can double the work of a branch.
         wanted = f"{writer.refer(tensors.may_need_gradients)}({call})"
         writer.return_early(body(drop_guards(program.graph)), f"not {wanted}")
-    return _method(writer, program, body(program.graph), instead)
+    return _method(writer, program, body(program.graph), instead, watch)
 
 
 def build_trace(program: Program) -> Callable[..., Any]:

@@ -1,0 +1,170 @@
+"""What a `forward` does about values that leave the floats' range: it watches the flags, and has a careful twin."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from ...ir.attributes import Element
+from ...ir.graph import Graph, Node, walk
+from ...ir.record import OPERATORS
+from ...lower.passes.decomposition import decompose
+from ...lower.passes.range_loss import has_parts_at_risk, widths_exceeded
+from ...lower.passes.sign_propagation import insert_signs
+from ...lower.passes.weight_folding import fold_weights
+from ...operators.holomorphic import with_real_calls
+from ...runtime import float_flags
+from ...runtime.garbage_collection import collector_paused
+from ...runtime.torch_internals import holds_values, in_forward_mode, is_intercepted
+from .code_writer import CodeWriter
+from .region import Region
+from .rescue import Rescue, Units
+
+# The scaled form of a graph is about ten times its size. Larger graphs than this are computed as they are.
+MOST_NODES = 20_000
+
+
+def is_worth_watching(graph: Graph, *, is_derivative: bool) -> bool:
+    if len(graph.ordered()) > MOST_NODES:
+        return False
+    return is_derivative or len(graph.outputs) > 1 or has_parts_at_risk(graph) or bool(widths_exceeded(graph))
+
+
+def _is_elementwise(node: Node) -> bool:
+    """Whether a rescue can hold it. The rest, such as solvers and users' functions, are its operands."""
+    record = OPERATORS[node.op]
+    if node.op == "item":
+        return node.args[0].op == "holomorphic"
+    if node.op == "unit":
+        return not node.attr.tuned
+    return node.op in ("constant", "holomorphic") or not (record.partials is None or record.reads_tensor)
+
+
+def cut(tips: Sequence[Node]) -> tuple[Graph, list[Node]]:
+    """The graph from the nearest nodes that are not elementwise up to `tips`, without guards; and those nodes."""
+    leaves = {node for node in walk(tips) if not _is_elementwise(node)}
+    inner, copies, operands = Graph(), dict[Node, Node](), list[Node]()
+
+    def copy_of(node: Node) -> Node:
+        if node not in copies:
+            copies[node] = inner.add("input" if node.op == "input" else "parameter", (), Element(len(operands)))
+            operands.append(node)
+        return copies[node]
+
+    for node in walk(tips, leaves):
+        args = tuple(map(copy_of, node.args))
+        copies[node] = args[1] if node.op == "guard" else inner.rebuild(node, args)
+    inner.outputs = tuple(map(copy_of, tips))
+    return inner, operands
+
+
+class ModuleCode(Protocol):
+    """How the `forward` writes what only it knows."""
+
+    def __call__(self, writer: CodeWriter, node: Node, args: list[str]) -> str: ...
+
+    def unrounded(self, writer: CodeWriter, parameter: Node) -> str: ...
+
+    def result(self, writer: CodeWriter, outputs: Sequence[Node], names: Sequence[str]) -> str: ...
+
+
+class Watch:
+    """For one `forward`. `is_observed` units are called with their sign nodes, for hooks that autograd must reach."""
+
+    def __init__(
+        self, graph: Graph, code: ModuleCode, inputs: int, *, has_weights: bool, is_derivative: bool, is_observed: bool
+    ) -> None:
+        self._graph, self._code, self._inputs = graph, code, [f"x{slot}" for slot in range(inputs)]
+        self._has_weights, self._is_derivative, self._is_observed = has_weights, is_derivative, is_observed
+        self._alarms = float_flags.ANY if is_derivative else float_flags.OUT_OF_RANGE
+        self._twin: Callable[..., Any] | None = None
+        # The units' weights when the twin was built.
+        self._weights: list[tuple[str, Any]] = []
+
+    def _call(self, writer: CodeWriter, *, alarmed: bool) -> str:
+        return f"{writer.refer(self)}({alarmed}, self, like, batch, dtype, {', '.join(self._inputs)})"
+
+    def opening(self, writer: CodeWriter) -> list[str]:
+        """Statements that hand the call to the twin, or else define `watched`, and clear the flags."""
+        needing = "True" if self._has_weights else " or ".join(f"{x}.requires_grad" for x in self._inputs) or "False"
+        reasons = [
+            f"{writer.refer(torch.is_grad_enabled)}() and ({needing})",
+            f"{writer.refer(math.prod)}(batch) >= {float_flags.THREADED} or not like.is_cpu",
+            *(f"like.element_size() == {width}" for width in widths_exceeded(self._graph)),
+        ]
+        # These must not run twice, and may clear the flags.
+        has_calls = not self._graph.ops.isdisjoint(("invoke", "subroutine"))
+        return [
+            f"if watched := {writer.eager(at_once=True)} and not {writer.refer(is_intercepted)}():",
+            f"    if {'True' if has_calls else ' or '.join(reasons)}:",
+            f"        if found := {self._call(writer, alarmed=False)}: return found[0]",
+            f"        watched = {'False' if has_calls else 'like.is_cpu'}",
+            f"    {writer.refer(float_flags.clear)}({self._alarms})",
+        ]
+
+    def check(self, writer: CodeWriter) -> str:
+        return f"({writer.refer(float_flags.check)} if watched else {writer.refer(float_flags.unchecked)})"
+
+    def closing(self, writer: CodeWriter) -> str:
+        raised = f"{writer.refer(float_flags.raised)}({self._alarms})"
+        return f"if watched and {raised} and (found := {self._call(writer, alarmed=True)}): return found[0]"
+
+    def __call__(self, alarmed: bool, module: Any, like: Tensor, *rest: Any) -> tuple[Any] | None:
+        """The call's result from the twin, if that can compute it."""
+        if in_forward_mode() or like.is_meta or (like.is_cuda and torch.cuda.is_current_stream_capturing()):
+            return None
+        may_wait = self._is_observed and not alarmed and torch.is_grad_enabled()
+        if may_wait and (self._has_weights or any(tensor.requires_grad for tensor in rest[2:])):
+            return None
+        units = module._modules["units"]._modules if self._weights else {}
+        for name, weights in self._weights:
+            if getattr(units[name], "last_weights", None) != weights or not units[name].frozen:
+                return None
+        if self._twin is None:
+            library, names = module.units, self._graph.library_units()
+            if names and not (library.exact and all(library[name].frozen for name in names)):
+                return None
+            with collector_paused():
+                self._twin = self._build(module)
+        return (self._twin(module, like, *rest),)
+
+    def _region(self, inner: Graph, arity: int, module: Any) -> Region:
+        if "unit" not in inner.ops:
+            return Region(Rescue(inner, arity, is_derivative=self._is_derivative))
+        library = module.units
+        self._weights = [(name, library[name].last_weights) for name in inner.library_units()]
+
+        def lower(graph: Graph) -> Graph:
+            return insert_signs(decompose(graph, library)) if self._is_observed else decompose(graph, library)
+
+        units = Units(inner, lower, self._code)
+        return Region(Rescue(fold_weights(inner, library, {}), arity, units=units, is_derivative=self._is_derivative))
+
+    def _build(self, module: Any) -> Callable[..., Any]:
+        graph, writer = with_real_calls(self._graph), CodeWriter(self._code)
+        parts = [output.args if output.op == "join" else (output,) for output in graph.outputs]
+        tips = list(dict.fromkeys(part for pair in parts for part in pair))
+        computed = [tip for tip in tips if tip.args and _is_elementwise(tip)]
+        inner, operands = cut(computed)
+        before = copy.copy(graph)
+        before.outputs = (*(x for x in operands if x.op != "parameter"), *set(tips).difference(computed))
+        names = dict(zip(before.outputs, writer.write(before), strict=True))
+        if computed:
+            given = (self._code.unrounded(writer, x) if x.op == "parameter" else names[x] for x in operands)
+            region = writer.refer(self._region(inner, len(operands), module))
+            first = "like if like is x0 else None" if self._inputs else "None"
+            writer.add(f"r = {writer.refer(_run)}({region}, self, like, {first}, batch, {', '.join(given)})")
+            names |= {tip: f"r[{position}]" for position, tip in enumerate(computed)}
+        join = writer.refer(OPERATORS["join"].kernel)
+        outputs = [f"{join}({names[pair[0]]}, {names[pair[1]]})" if pair[1:] else names[pair[0]] for pair in parts]
+        result = self._code.result(writer, graph.outputs, outputs)
+        return writer.function("careful", ", ".join(("self, like, batch, dtype", *self._inputs)), (), result)
+
+
+def _run(region: Region, module: Any, like: Tensor, first: Any, batch: Any, *operands: Tensor) -> Sequence[Tensor]:
+    if not holds_values(like, *operands):
+        return region.traceable(module, like, None, operands)
+    return region(module, like, first, operands, math.prod(batch))
