@@ -110,7 +110,11 @@ class Archive:
         if entry.length > self._tried.get(key, math.inf) - 1:
             return
         self._tried[key] = entry.length
+        size = entry.description.size
+        bar = min((e.noise.nats for e in self._entries.values() if e.description.size < size), default=math.inf)
         self.add([entry])
+        if entry.noise.nats > bar + 20 + len(self._problem.table) / 4 and net not in self._problem.starts:
+            return
         table = self._problem.table
         columns = [column for column in sorted(columns_of(net)) if not table.has_zero[column]]
         loose = FREE | LOOSE

@@ -75,11 +75,16 @@ def _try_lookalikes(archive: Archive, table: Table) -> None:
 
 
 def _estimated(node: Node) -> Node:
-    """Every weight but ±1 set free: from noisy data, it is shown as the estimate that it is."""
+    """From noisy data, a weight other than ±1, or a bracket's unusual power, is shown as the estimate that it is."""
     terms = []
     for weight, factors, mode in node.terms:
-        inner = tuple(f._replace(base=_estimated(f.base)) if isinstance(f.base, Node) else f for f in factors)
-        terms.append(Term(weight, inner, mode if abs(weight) == 1 else FREE))
+        inner = [
+            Factor(_estimated(base), power, odd, free or (base.sign == 1 and abs(power) not in (0.5, 1, 2)))
+            if isinstance(base, Node)
+            else Factor(base, power, odd, free)
+            for base, power, odd, free in factors
+        ]
+        terms.append(Term(weight, tuple(inner), mode if abs(weight) == 1 else FREE))
     return node._replace(terms=tuple(terms))
 
 

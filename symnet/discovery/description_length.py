@@ -12,7 +12,11 @@ TERM = 1.5
 REAL = 7.0
 REAL_POWER = REAL + 2.5
 ABSOLUTE_VALUE = 7.0
+# Brackets and functions are seldom raised to anything but ±1, ±2 or ±1/2, and functions seldom nest.
+UNUSUAL_POWER = 2.5
+_NESTING = 2.0
 _REUSE = 2.5
+_COLUMN_AGAIN = 0.8
 # Beside a trained weight, a simple one is more likely a coincidence.
 _COINCIDENCE = 3.0
 
@@ -45,12 +49,14 @@ def column_cost(columns: int) -> float:
 def describe(root: Node, column_signs: Sequence[int]) -> Description:
     sizes: dict[Node, int] = {}
     column = column_cost(len(column_signs))
+    seen: set[int] = set()
     nats, parameters = 0.0, 0
 
-    def visit(node: Node) -> int:
+    def visit(node: Node, depth: int) -> int:
         nonlocal nats, parameters
-        nats += FUNCTIONS[node.function].cost
-        size = (node.function != "sum") - 1
+        is_function = node.function != "sum"
+        nats += FUNCTIONS[node.function].cost + _NESTING * depth * is_function
+        size = is_function - 1
         modes = [term.mode for term in node.terms]
         doubtful = modes.count(0) * (FREE in modes)
         nats, parameters = nats + _COINCIDENCE * doubtful, parameters + doubtful
@@ -60,19 +66,24 @@ def describe(root: Node, column_signs: Sequence[int]) -> Description:
             size += 2 if mode & FREE or abs(weight) != 1 or not factors else 0
             for base, power, odd, free in factors:
                 if isinstance(base, int):
-                    nats += column
+                    nats += column + _COLUMN_AGAIN * (base in seen)
+                    seen.add(base)
                     size += 2
                     sign = column_signs[base]
                 else:
                     if base in sizes:
                         nats += _REUSE
                     else:
-                        sizes[base] = visit(base)
+                        sizes[base] = visit(base, depth + is_function)
                     size += 1 + sizes[base]
                     sign = base.sign
+                    if free or abs(power) not in (0.5, 1, 2):
+                        nats += UNUSUAL_POWER
+                    if power % 1 and base.function != "sum":
+                        nats += UNUSUAL_POWER
                     if node.function == "exp" and base.function == "log" and power == 1:
                         # Together they are one power.
-                        nats -= 2.5
+                        nats -= 2.5 + _NESTING
                         size -= 2
                 nats += REAL_POWER + abs(power) / 2 if free else POWERS.get(power, REAL_POWER)
                 parameters += free
@@ -82,5 +93,5 @@ def describe(root: Node, column_signs: Sequence[int]) -> Description:
                     size += 1 + 3 * odd
         return size
 
-    size = visit(root)
+    size = visit(root, 0)
     return Description(nats, max(size, 1), parameters)

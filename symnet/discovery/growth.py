@@ -10,6 +10,7 @@ from symnet.discovery.network import (
     TYPICAL,
     WIDE,
     Factor,
+    Factors,
     Node,
     Term,
     columns_of,
@@ -19,8 +20,18 @@ from symnet.discovery.network import (
     substituted,
     total,
 )
-from symnet.discovery.new_factors import NEW_FACTORS, bracket, difference, new_term, some_product, some_sign, some_size
+from symnet.discovery.new_factors import (
+    NEW_FACTORS,
+    bracket,
+    difference,
+    function_of,
+    new_term,
+    some_product,
+    some_sign,
+    some_size,
+)
 from symnet.discovery.parent import Parent, Site
+from symnet.discovery.parts import Parts, simplest_power
 
 Move = Callable[[Parent], Node | None]
 _MAKERS = [maker for maker, _ in NEW_FACTORS]
@@ -56,7 +67,43 @@ def multiply(parent: Parent) -> Node | None:
     elif choice < 0.5 and site.position is not None and (inner := [f for f in factors if isinstance(f.base, Node)]):
         dropped = rng.choice(inner)
         factors = tuple(f for f in factors if f is not dropped)
-    return parent.with_terms(site, new_term(parent, parent.typical(site), product((*factors, factor)), 0.75))
+    factors += _with_limit_one(parent, factor)
+    return parent.with_terms(site, new_term(parent, parent.typical(site), product(factors), 0.75))
+
+
+def _with_limit_one(parent: Parent, factor: Factor) -> Factors:
+    """The factor f(u)^p, or at times (f(u)/u)^p, which changes nothing where u is small if f(0) is 0."""
+    node = factor.base
+    if isinstance(node, int) or node.function in ("exp", "cos", "cosh", "acos") or parent.rng.random() < 0.55:
+        return (factor,)
+    last = node.terms[-1]
+    if node.function == "sum":
+        if last.mode or len(last.factors) != 1 or isinstance(inner := last.factors[0].base, int):
+            return (factor,)
+        last = inner.terms[-1]
+    return (factor, *raised(last.factors, -factor.power))
+
+
+def reshape(parent: Parent) -> Node | None:
+    """A bracket or a function gives way to another of the same product."""
+    rng = parent.rng
+    found = [(site, f.base) for site in parent.sites for f in site.term.factors if isinstance(f.base, Node)]
+    if not found:
+        return None
+    site, node = rng.choice(found)
+    parts, read = Parts(0), columns_of(node)
+    parts.take_from(node)
+    if not parts.products:
+        return None
+    inside = raised(rng.choice(parts.products), rng.choice((1, 1, 1, -1, -1, 0.5, 2)))
+    # Other nodes of the same columns may be patches for this one.
+    kept = [
+        f
+        for f in site.term.factors
+        if isinstance(f.base, int) or not (f.base is node or (columns_of(f.base) <= read and rng.random() < 0.6))
+    ]
+    factors = product((*kept, *_with_limit_one(parent, function_of(parent, inside, some_size(parent)))))
+    return parent.with_terms(site, new_term(parent, parent.typical(site), factors, 0.9))
 
 
 def _with_added(parent: Parent, site: Site, size: float, factors: tuple[Factor, ...], wide: float = 0.7) -> Node:
@@ -122,6 +169,23 @@ def shift_column(parent: Parent) -> Node | None:
         factors = [f for f in factors if f.base != shifted.terms[1].factors[0].base]
     exponent = rng.choice((round(old.power) or 1.0, 1.0, 2.0, -1.0 if old.power < 0 else 1.0))
     return parent.with_terms(site, new_term(parent, parent.typical(site), (*factors, power(shifted, exponent)), 0.5))
+
+
+def bend(parent: Parent) -> Node | None:
+    """Powers give way to a function of their bases. An exponent that is not simple often stands in for one."""
+    rng = parent.rng
+    found = [(site, factor) for site in parent.sites for factor in site.term.factors]
+    if not found:
+        return None
+    signed = [column for column, sign in enumerate(parent.table.column_signs) if not sign]
+    site, factor = rng.choices(
+        found, [1 + 3 * (f.base in signed) if f.power in (1, -1) else 8 if f.free else 2 for _, f in found]
+    )[0]
+    bent = tuple(f for f in site.term.factors if f is factor or (f.free and rng.random() < 0.4))
+    inside = raised(simplest_power(bent), rng.choice((1, 1, -1, -1, 2) if factor.power < 0 else (1, 1, 1, 1, -1, 2)))
+    kept = tuple(f for f in site.term.factors if f not in bent)
+    new = function_of(parent, inside, some_size(parent))
+    return parent.with_terms(site, new_term(parent, parent.typical(site), (*kept, new), 0.5))
 
 
 def wrap(parent: Parent) -> Node | None:
@@ -194,11 +258,76 @@ def vary_exponent(parent: Parent) -> Node | None:
     return parent.with_terms(site, new_term(parent, parent.typical(site), (*factors, varied), 0.5))
 
 
+def resum(parent: Parent) -> Node | None:
+    """Two terms are taken for the start of a series, and become a function of their ratio. Its other terms go."""
+    rng, site = parent.rng, parent.site()
+    others = [term for term in site.node.terms if term is not site.term]
+    if not others:
+        return None
+    second = rng.choice(others)
+    ratio = simplest_power(product((*second.factors, *raised(site.term.factors, -1))))
+    read = columns_of(total(site.term, second))
+    kept = [
+        t for t in others if t is not second and not (columns_of(total(t)) <= read and t.factors and rng.random() < 0.8)
+    ]
+    new = function_of(parent, raised(ratio, rng.choice((1, 1, 1, 0.5))), some_size(parent))
+    merged = new_term(parent, parent.typical(site), product((*site.term.factors, *_with_limit_one(parent, new))))
+    return parent.with_terms(Site(site.node, None), *kept, merged) if ratio else None
+
+
+def distil(parent: Parent) -> Node | None:
+    """The factors of a term that read some columns give way to the simple function that is most like them."""
+    rng = parent.rng
+    found = [(site, f.base) for site in parent.sites for f in site.term.factors if isinstance(f.base, Node)]
+    if not found:
+        return None
+    site, node = rng.choice(found)
+    read = columns_of(node)
+    alike = [f for f in site.term.factors if isinstance(f.base, Node) and columns_of(f.base) <= read]
+    gone = tuple(alike if rng.random() < 0.6 else [f for f in alike if f.base is node])
+    if not (winners := parent.screen.powers(*parent.imitation(site, gone))):
+        return None
+    factors = (*(f for f in site.term.factors if f not in gone), winners[int(len(winners) * rng.random() ** 4)])
+    return parent.with_terms(site, new_term(parent, parent.typical(site), product(factors), 1))
+
+
+def best_guesses(parent: Parent) -> list[Node]:
+    """The winners of the score tests, each in the plainest place. They are tried before any move at random."""
+    screen, found = parent.screen, []
+    site = parent.site()
+    whole, typical = Site(site.node, None), parent.typical(site)
+    for factor in parent.winners(screen.powers, site)[:2]:
+        found.append(parent.with_terms(site, new_term(parent, typical, product((*site.term.factors, factor)), 1)))
+    for factor in parent.winners(screen.functions, site)[:2]:
+        assert isinstance(factor.base, Node)
+        read = columns_of(factor.base)
+        others = tuple(
+            f
+            for f in site.term.factors
+            if (columns_of(f.base) if isinstance(f.base, Node) else {f.base}).isdisjoint(read)
+        )
+        found.append(parent.with_terms(site, new_term(parent, typical, (*others, factor), 1)))
+        found.append(_with_added(parent, site, 0.2 * some_sign(parent), (factor,), 1))
+    found += [
+        _with_added(parent, whole, 0.2 * some_sign(parent), (f,)) for f in parent.winners(screen.functions, whole)[:1]
+    ]
+    for place in (site, whole):
+        found += [
+            _with_added(parent, place, max(-1, min(size, 1)), f)
+            for f, size in parent.winners(screen.products, place)[:1]
+        ]
+    return found
+
+
 GROWTH: dict[Move, float] = {
     multiply: 40,
     add_product: 20,
     add_constant: 4,
     add_function: 12,
+    bend: 12,
+    reshape: 14,
+    distil: 5,
+    resum: 8,
     split: 4,
     shift_column: 8,
     wrap: 6,

@@ -33,7 +33,7 @@ def _source() -> str:
     shared = {
         network: "FREE PIVOT TYPICAL LOOSE WIDE",
         training: "MOST_NODES MOST_TERMS MOST_FACTORS MOST_PARAMETERS",
-        description_length: "TERM REAL REAL_POWER ABSOLUTE_VALUE",
+        description_length: "TERM REAL REAL_POWER ABSOLUTE_VALUE UNUSUAL_POWER",
     }
     constants = {name: getattr(module, name) for module, names in shared.items() for name in names.split()} | {
         "T": "double",
@@ -145,7 +145,8 @@ class NativeTrainer:
         source = packed.buffer_info()[0]
         if shortlist:
             begun, results = self._run(source, jobs, SHORT_STEPS, 0)
-            jobs = [number for k in shortlist(results[::2], results[1::2]) for number in (k * _RECORD, 0, 0)]
+            chosen = [k for k in shortlist(results[::2], results[1::2]) if results[2 * k] < math.inf]
+            jobs = [number for k in chosen for number in (k * _RECORD, 0, 0)]
             source = begun.ctypes.data
         out, results = self._run(source, jobs, LONG_STEPS, evidence or -1e-10)
         return [

@@ -1,7 +1,9 @@
 """Factors that a growing network may take on. Each is drawn at random, and most start from a score test's winner."""
 
+import itertools
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from symnet.discovery.network import (
     FREE,
@@ -19,6 +21,7 @@ from symnet.discovery.network import (
     total,
 )
 from symnet.discovery.parent import Parent, Site
+from symnet.discovery.parts import simplest_power
 
 _BRACKET_POWERS = (1.0, 1.0, 1.0, -1.0, -1.0, -1.0, -1.0, 0.5, -0.5, 2.0, -2.0)
 _COLUMN_POWERS = (1.0, 1.0, 1.0, 1.0, -1.0, -1.0, -1.0, 2.0, -2.0, 0.5)
@@ -39,6 +42,10 @@ def some_sign(parent: Parent) -> float:
 def some_product(parent: Parent, site: Site) -> tuple[Factors, float]:
     """A product that may belong at the site, and its typical size relative to what is there."""
     rng = parent.rng
+    if parent.parts.products and rng.random() < parent.parts.share:
+        factors = rng.choice(parent.parts.products)
+        exponent = rng.choice((1, 1, 1, -1, -1, -1, 0.5, -0.5, 2, -2))
+        return raised(factors, exponent), some_sign(parent) * some_size(parent)
     choice = rng.random()
     if choice < 0.55 and (found := parent.suggestion(parent.screen.products, site)) and found[0]:
         factors, weight = found
@@ -47,7 +54,7 @@ def some_product(parent: Parent, site: Site) -> tuple[Factors, float]:
         if rng.random() < 0.15:
             factors = raised(factors, -1)
         return factors, math.copysign(some_size(parent), weight if rng.random() < 0.8 else -weight)
-    if choice < 0.7 and (factors := rng.choice(parent.sites).term.factors):
+    if choice < 0.7 and (factors := simplest_power(rng.choice((site, rng.choice(parent.sites))).term.factors)):
         factors = raised(factors, rng.choice((1, 1, 1, -1, 2, 0.5)))
     else:
         count = min(len(parent.columns), rng.choice((1, 1, 1, 2, 2, 3)))
@@ -75,14 +82,8 @@ def bracket(parent: Parent, node: Node, choices: tuple[float, ...] = _BRACKET_PO
     return Factor(node, exponent, exponent % 2 == 1, parent.rng.random() < 0.25)
 
 
-def binomial(parent: Parent, site: Site) -> Factor:
-    """(1 + c·m)^p"""
-    factors, size = some_product(parent, site)
-    outer = bracket(parent, parent.net)
-    size /= outer.power
-    if size < 0 and outer.power != 1 and parent.rng.random() < 0.8:
-        size = _within(parent, factors, size, parent.rng.uniform(0.5, 0.98))
-    return outer._replace(base=total(ONE, new_term(parent, size, factors)))
+def _log_typical(parent: Parent, factors: Factors) -> float:
+    return sum(f.power * parent.table.centres[f.base] for f in factors if isinstance(f.base, int))
 
 
 def _within(parent: Parent, factors: Factors, typical: float, limit: float) -> float:
@@ -99,48 +100,89 @@ def shifted_column(parent: Parent, site: Site) -> Factor:
     return bracket(parent, difference(parent, parent.rng.choice(parent.columns)), (1.0, 1.0, 1.0, 2.0, 2.0, -1.0, -2.0))
 
 
-def exponential(parent: Parent, site: Site) -> Factor:
-    """exp(c·m)"""
-    factors, size = some_product(parent, site)
-    return Factor(Node("exp", (new_term(parent, _within(parent, factors, size, 20), factors),)))
+class _Shape(NamedTuple):
+    """f(u)^p, f(1 + u)^p or (1 + k·f(u))^p, for a new product u of the given sign and at most the given size.
+
+    `outer` is k if that is fixed, and NaN if it is trained.
+    """
+
+    odds: float
+    function: str
+    sign: float
+    powers: tuple[float, ...]
+    limit: float = math.inf
+    plus_one: bool = False
+    outer: float = 0.0
 
 
-def saturation(parent: Parent, site: Site) -> Factor:
-    """(1 ± c·exp(c·m))^±1"""
+_SHAPES = [
+    _Shape(14, "sum", 1, _BRACKET_POWERS, plus_one=True),
+    _Shape(7, "sum", -1, _BRACKET_POWERS, 1, plus_one=True),
+    _Shape(4, "sum", -1, (1.0, 1.0, 2.0), plus_one=True),
+    _Shape(1, "sum", 1, (0.5,), plus_one=True, outer=-1),
+    _Shape(3, "exp", 1, (1.0,), 20),
+    _Shape(5, "exp", -1, (1.0,), 20),
+    _Shape(5, "exp", -1, (1.0, 1.0, 1.0, -1.0, -1.0, 2.0), outer=-1),
+    _Shape(4, "exp", 1, (1.0, -1.0), 20, outer=-1),
+    _Shape(4, "exp", -1, (1.0, -1.0, -1.0), outer=math.nan),
+    _Shape(2, "exp", 1, (1.0, -1.0, -1.0), 20, outer=math.nan),
+    _Shape(5, "log", 1, (1.0, 1.0, 1.0, -1.0, -1.0, -2.0)),
+    _Shape(3, "log", 1, (1.0, 1.0, -1.0), plus_one=True),
+    _Shape(1.5, "log", -1, (1.0,), 1, plus_one=True),
+    _Shape(2, "tanh", 1, (1.0, 1.0, 1.0, 0.5, -1.0)),
+    _Shape(1, "atan", 1, (1.0,)),
+    _Shape(1, "erf", 1, (1.0,)),
+    _Shape(1, "sinh", 1, (1.0, 1.0, -1.0), 10),
+    _Shape(1.5, "cosh", 1, (1.0, -1.0), 10),
+    _Shape(0.5, "cosh", 1, (1.0,), 10, outer=-1),
+    _Shape(1.5, "asin", 1, (1.0,), 1),
+    _Shape(0.5, "acos", 1, (1.0,), 1),
+    _Shape(1.5, "tan", 1, (1.0, 1.0, -1.0), 1.5),
+    _Shape(2.5, "sin", 1, (1.0, 1.0, 2.0, 2.0, -1.0), 3),
+    _Shape(2, "cos", 1, (1.0, 1.0, 2.0, -1.0, -2.0), 1.5),
+]
+_SHAPE_ODDS = list(itertools.accumulate(shape.odds for shape in _SHAPES))
+
+
+def function_of(parent: Parent, factors: Factors, size: float) -> Factor:
+    """A bracket or a function around the product, whose typical value is about `size`."""
     rng = parent.rng
-    factors, size = some_product(parent, site)
-    size = _within(parent, factors, abs(size), 30) if rng.random() < 0.35 else -some_size(parent) * 1.5
-    growth = (Factor(Node("exp", (new_term(parent, size, factors),))),)
-    term = Term(-1.0, growth, 0) if rng.random() < 0.5 else new_term(parent, some_size(parent), growth, 0.3)
-    return bracket(parent, total(ONE, term), (1.0, 1.0, -1.0, -1.0, -1.0, 2.0, -2.0))
-
-
-def logarithm(parent: Parent, site: Site) -> Factor:
-    """log(c·m) or log(1 + c·m)"""
-    rng = parent.rng
-    factors, size = some_product(parent, site)
-    choice = rng.random()
-    if choice < 0.3:
-        terms: tuple[Term, ...] = (Term(1.0, (), 0), new_term(parent, 3 * abs(size), factors))
+    shape = rng.choices(_SHAPES, cum_weights=_SHAPE_ODDS)[0]
+    if shape.limit < math.inf:
+        size = _within(parent, factors, size if shape.limit > 3 else 9, shape.limit * rng.uniform(0.5, 0.98))
+    if shape.function == "log" and not shape.plus_one:
+        term = Term(1.0, factors) if rng.random() < 0.4 else new_term(parent, math.exp(rng.gauss(1, 3)), factors)
+    elif rng.random() < 0.2 and abs(_log_typical(parent, factors)) < 4:
+        term = Term(shape.sign, factors)
     else:
-        terms = (Term(1.0, factors),) if choice < 0.6 else (new_term(parent, math.exp(rng.gauss(1, 3)), factors),)
-    return power(Node("log", terms), rng.choice((1.0, 1.0, 1.0, 1.0, -1.0, -1.0, -2.0)))
+        term = new_term(parent, shape.sign * size, factors)
+    node = Node(shape.function, (ONE, term) if shape.plus_one else (term,))
+    if shape.function == "sum" and not shape.outer:
+        return bracket(parent, node, shape.powers)
+    factor = power(node, rng.choice(shape.powers))
+    if shape.outer == -1:
+        inner = factor if shape.function == "sum" else Factor(node)
+        return power(total(ONE, Term(-1.0, (inner,), 0)), 1.0 if shape.function == "sum" else factor.power)
+    if shape.outer:
+        weight = some_size(parent) * (-1 if factor.power > 0 and rng.random() < 0.5 else 1)
+        return power(total(ONE, new_term(parent, weight, (Factor(node),), 0.2)), factor.power)
+    if shape.function != "exp" and rng.random() < 0.2:
+        return Factor(total(ONE, new_term(parent, some_sign(parent) * some_size(parent), (factor,), 0.3)))
+    return factor
 
 
-def other_function(parent: Parent, site: Site) -> Factor:
-    """f(c·m)"""
-    rng = parent.rng
-    name = rng.choice(
-        ("tanh", "tanh", "tanh", "atan", "erf", "asin", "acos", "sinh", "cosh", "cosh", "tan", "sin", "cos")
-    )
+def function_of_product(parent: Parent, site: Site) -> Factor:
     factors, size = some_product(parent, site)
-    size = _within(parent, factors, abs(size), 0.95 if name in ("asin", "acos", "tan") else 20)
-    return power(Node(name, (new_term(parent, size, factors),)), rng.choice((1.0, 1.0, 1.0, -1.0)))
+    return function_of(parent, factors, abs(size))
 
 
 def screened_function(parent: Parent, site: Site) -> Factor | None:
     found = parent.suggestion(parent.screen.functions, site)
     return found and _modulated(parent, found)
+
+
+def screened_power(parent: Parent, site: Site) -> Factor | None:
+    return parent.suggestion(parent.screen.powers, Site(site.node, site.position or 0))
 
 
 def wave(parent: Parent, site: Site) -> Factor | None:
@@ -178,29 +220,34 @@ def variable_power(parent: Parent, site: Site) -> Factor:
     found = Factor(
         Node("exp", (Term(weight, factors) if rng.random() < 0.6 else new_term(parent, weight, factors, 0),))
     )
-    return found if rng.random() < 0.6 else bracket(parent, total(ONE, Term(some_sign(parent), (found,))), (1.0, -1.0))
+    return (
+        found
+        if rng.random() < 0.6
+        else bracket(parent, total(ONE, new_term(parent, some_sign(parent) * some_size(parent), (found,))), (1.0, -1.0))
+    )
 
 
 def reused(parent: Parent, site: Site) -> Factor | None:
-    """A node that the network already has, or another function of the same sum."""
-    if not (inner := parent.nodes[: parent.nodes.index(site.node)]):
+    """A node that this or another good network has, or another function of the same sum."""
+    rng, own = parent.rng, parent.nodes[: parent.nodes.index(site.node)]
+    if not (known := own if own and rng.random() < 0.5 else parent.parts.nodes):
         return None
-    node = parent.rng.choice(inner)
-    if node.function in ("sin", "cos") and parent.rng.random() < 0.3:
-        node = Node("sin" if node.function == "cos" else "cos", node.terms)
-    return power(node, parent.rng.choice((1.0, 1.0, -1.0, -1.0, 2.0, -2.0)))
+    node = rng.choice(known)
+    if rng.random() < 0.3:
+        names = {"sin": ("cos",), "cos": ("sin",), "sum": ("log", "log", "exp")}.get(node.function, ("sum",))
+        return power(
+            Node(rng.choice(names), tuple(Term(t.weight, t.factors) for t in node.terms)), rng.choice((1.0, 1.0, -1.0))
+        )
+    return bracket(parent, node) if node.function == "sum" else _modulated(parent, power(node, rng.choice((1.0, -1.0))))
 
 
-# How often each is drawn, and the functions of which it needs one.
+# How often each is drawn.
 NEW_FACTORS: list[tuple[Callable[[Parent, Site], Factor | None], float]] = [
-    (binomial, 30),
+    (function_of_product, 70),
     (shifted_column, 8),
-    (exponential, 12),
-    (saturation, 9),
-    (logarithm, 7),
-    (other_function, 6),
     (screened_function, 14),
+    (screened_power, 12),
     (wave, 6),
     (variable_power, 4),
-    (reused, 5),
+    (reused, 12),
 ]

@@ -17,7 +17,7 @@ from symnet.fitting.levenberg_marquardt import levenberg_marquardt
 Place = tuple[int, int, int | None]
 
 
-class _Fit:
+class NetworkFit:
     """A network with its trained numbers as a vector: exponents, and weights relative to where they started."""
 
     def __init__(self, net: Node, table: Table) -> None:
@@ -48,12 +48,20 @@ class _Fit:
             made[node] = Node(node.function, tuple(terms))
         return list(made.values())
 
+    def residuals(self, found: Evaluation) -> Array:
+        """What is minimised. A subclass may combine rows linearly, here and in `mixed`."""
+        return found.residuals
+
+    def mixed(self, slopes: Array) -> Array:
+        """The Jacobian of `residuals`, from that of the table's rows."""
+        return slopes
+
     def descend(self, steps: int, tolerance: float) -> None:
         def residuals(x: Array, _: Array) -> Array:
             nonlocal built, found
             built = self.built(self.numbers | dict(zip(self.free, x[0].tolist(), strict=True)))
             found = Evaluation(built[-1], self._table)
-            return found.residuals[None]
+            return self.residuals(found)[None]
 
         def jacobian(x: Array, _: Array) -> Array:
             slopes = np.empty((1, len(self._table), len(self.free)))
@@ -65,7 +73,7 @@ class _Fit:
                     old = self._nodes[n].terms[t]
                     centre = self._centres[old.factors[f].base] * (old.mode & FREE)
                     slopes[0, :, k] = slope * (found.logs[built[n].terms[t].factors[f].base] - centre)
-            return slopes
+            return self.mixed(slopes[0])[None]
 
         built: list[Node] = []
         found: Evaluation
@@ -156,14 +164,14 @@ class NumPyTrainer:
             terms.append(Term(weight, tuple(factors), own))
         return Node(node.function, tuple(terms))
 
-    def _started(self, candidate: Candidate) -> _Fit:
+    def _started(self, candidate: Candidate) -> NetworkFit:
         net = self._prepared(candidate.net, candidate.root_mode, candidate.inner_mode)
         # A relative error cannot be descended through a change of sign, so both signs are tried.
         for k, term in enumerate(net.terms):
             if term.mode & TYPICAL:
                 flipped = total(*net.terms[:k], term._replace(weight=-term.weight), *net.terms[k + 1 :])
                 net = min(net, flipped, key=lambda each: np.linalg.norm(Evaluation(each, self._table).residuals))
-        return _Fit(net, self._table)
+        return NetworkFit(net, self._table)
 
     def train(
         self, candidates: Sequence[Candidate], evidence: float, shortlist: Shortlist | None = None

@@ -10,7 +10,8 @@ import numpy as np
 
 from symnet.discovery.evaluation import Evaluation
 from symnet.discovery.functions import Array
-from symnet.discovery.network import Node, Term, nodes, substituted
+from symnet.discovery.network import Factors, Node, Term, nodes, substituted
+from symnet.discovery.parts import Parts
 from symnet.discovery.screening import Residuals, Screen
 from symnet.discovery.table import Table, logarithm, mean_logarithm
 
@@ -24,6 +25,7 @@ class Setting(NamedTuple):
     columns: Sequence[int]
     functions: Collection[str]
     screen: Screen
+    parts: Parts
     rng: random.Random
 
 
@@ -41,11 +43,11 @@ class Site(NamedTuple):
 class Parent:
     def __init__(self, net: Node, setting: Setting) -> None:
         self.net = net
-        self.table, self.columns, self.functions, self.screen, self.rng = setting
+        self.table, self.columns, self.functions, self.screen, self.parts, self.rng = setting
         self.nodes = nodes(net)
         self.sites = [Site(node, position) for node in self.nodes for position in range(len(node.terms))]
         self._typical: dict[Site, float] = {}
-        self._suggested: dict[tuple[object, Site], list[Any]] = {}
+        self._winners: dict[tuple[object, Site], list[Any]] = {}
 
     @cached_property
     def evaluation(self) -> Evaluation:
@@ -68,13 +70,27 @@ class Parent:
             self._typical[site] = sign * math.exp(min(mean_logarithm(logarithm(values)), 700))
         return self._typical[site]
 
-    def suggestion(self, test: Callable[[Residuals, Array], list[T]], site: Site) -> T | None:
-        """One of a score test's winners: as a factor of a copy of the site's term, or as a new term of its sum."""
-        if (test, site) not in self._suggested:
+    def winners(self, test: Callable[[Residuals, Array], list[T]], site: Site) -> list[T]:
+        """A score test's, as factors of a copy of the site's term, or as new terms of its sum."""
+        if (test, site) not in self._winners:
             scale = abs(self.typical(site)) if site.position is None else self.values(site)
-            self._suggested[test, site] = test(self._residuals, self.evaluation.adjoints[site.node] * scale)
-        winners: list[T] = self._suggested[test, site]
+            self._winners[test, site] = test(self._residuals, self.evaluation.adjoints[site.node] * scale)
+        return self._winners[test, site]
+
+    def suggestion(self, test: Callable[[Residuals, Array], list[T]], site: Site) -> T | None:
+        winners = self.winners(test, site)
         return winners[int(len(winners) * self.rng.random() ** 2)] if winners else None
+
+    def imitation(self, site: Site, factors: Factors) -> tuple[Residuals, Array]:
+        """What to test against to find a function whose logarithm is like that of these factors of the site's term."""
+        evaluation = self.evaluation
+        sensitivity = abs(evaluation.adjoints[site.node] * self.values(site))
+        sensitivity = np.minimum(sensitivity, np.median(sensitivity))
+        basis = np.linalg.qr(
+            (np.vstack([np.ones(len(self.table)), self.table.logs[list(self.columns)]]) * sensitivity).T
+        )[0]
+        missing = -sensitivity * sum(factor.power * evaluation.logs[factor.base] for factor in factors)
+        return Residuals(basis, missing - basis @ (missing @ basis)), sensitivity
 
     @cached_property
     def _residuals(self) -> Residuals:

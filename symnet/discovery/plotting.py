@@ -10,6 +10,7 @@ import torch
 from symnet.discovery.functions import Array
 from symnet.discovery.reading import Data
 from symnet.errors import import_extra
+from symnet.fitting.plotting import save_figure
 from symnet.module import Net
 
 _MOST_POINTS = 5000
@@ -57,6 +58,4 @@ def plot_discovery(
     right.xaxis.get_major_locator().set_params(integer=True)
     right.legend(frameon=False)
     figure.suptitle(textwrap.fill(f"{data.target_name} = {title}", 90), parse_math=False)
-    if path is not None:
-        figure.savefig(path)
-    return figure
+    return save_figure(figure, path)

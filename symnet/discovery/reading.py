@@ -10,7 +10,7 @@ from symnet.api import compile
 from symnet.compiler.frontend.naming import name_of
 from symnet.discovery.functions import Array
 from symnet.errors import SymnetTypeError, SymnetValueError
-from symnet.fitting.samples import Columns, Samples, read_samples
+from symnet.fitting.samples import Columns, Samples, read_samples, read_sigma
 
 
 class Data(NamedTuple):
@@ -74,6 +74,6 @@ def read_data(data: Any, target: Any, inputs: Any, weights: Any, sigma: Any) -> 
     columns = np.array([np.broadcast_to(column.numpy(), samples.batch).ravel() for column in samples.inputs])
     weights = samples.weights
     if sigma is not None:
-        weights = read_samples(formula, data, target, sigma).weights ** -2.0
+        weights = read_sigma(formula.layout, sigma, Columns(data), samples.batch, 1) ** -2.0
     weights = None if weights is None else weights[:, 0]
     return Data(symbols, target_name or "target", samples, columns, samples.target[:, 0], weights, sigma is not None)

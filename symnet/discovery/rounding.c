@@ -45,6 +45,7 @@ static Rounding choose(Trainer *t, const double *inverse, const char *refused, d
                 const double value = POWERS[j][0];
                 if (no[value != 0] || (fabs(value - x) > 0.6 + 0.3 * fabs(x) && (value || fabs(x) > 2))) continue;
                 double saving = REAL_POWER - POWERS[j][1] + (value ? 0 : mention);
+                if (node_of(t, f->source) && (fabs(value) == 0.5 || fabs(value) == 1 || fabs(value) == 2)) saving += UNUSUAL_POWER;
                 if (mixed && fabs(fmod(value, 2)) == f->odd) saving += ABSOLUTE_VALUE;
                 consider(&best, k, x, value, saving, stiffness, evidence);
             }
@@ -97,7 +98,7 @@ static double round_numbers(Trainer *t, double cost, double evidence) {
             if (after < forward(t, t->residuals, 0))
                 for (int j = 0; j < size; j++) *t->parameter[j].value = column[j];
         }
-        after = descend(t, 1, 10, 0.2 / evidence);
+        after = descend(t, 0, 10, 0.2 / evidence);
         if (evidence / 2 * log((after + floor) / (cost + floor)) < rounding.saving) {
             cost = after;
         } else {
@@ -105,12 +106,12 @@ static double round_numbers(Trainer *t, double cost, double evidence) {
             refused[2 * (p.factor < 0 ? MOST_FACTORS + p.term : p.factor) + (rounding.value != 0)] = 1;
             failures++;
             forward(t, t->residuals, 1);
-            cost = descend(t, 1, 0, 1);
+            cost = descend(t, 0, 0, 1);
         }
         if (!isfinite(cost)) return cost;
         invert(t, inverse);
     }
-    return descend(t, 1, 12, 0.01 / evidence);
+    return descend(t, 0, 12, 0.01 / evidence);
 }
 
 /* Trains `count` networks, and rounds them if `evidence` is positive. `jobs` has each one's offset in `in`, and the
@@ -137,9 +138,11 @@ int train(const Table *table, const double *in, const long *jobs, long count, lo
                 else term->scale *= -1;
             }
             if (!isfinite(cost)) continue;
-            descend(t, 0, 3, 1e-2);
+            /* A new part finds its size before its exponents may leave where the move put them. */
+            descend(t, t->net.nodes, 2, 1e-2);
+            if (t->net.nodes > 1) descend(t, t->net.nodes - 1, 4, 1e-2);
         }
-        double cost = descend(t, 1, steps, evidence > 0 ? 0.01 / evidence : evidence < 0 ? -evidence : 3e-3);
+        double cost = descend(t, 0, steps, evidence > 0 ? 0.01 / evidence : evidence < 0 ? -evidence : 3e-3);
         if (evidence > 0 && isfinite(cost)) cost = round_numbers(t, cost, evidence);
         if (!isfinite(cost)) continue;
         results[0] = forward(t, t->residuals, 0);

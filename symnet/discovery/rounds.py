@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 
 from symnet.discovery.archive import Problem
 from symnet.discovery.description_length import Description
-from symnet.discovery.growth import GROWTH, Move
+from symnet.discovery.functions import FUNCTIONS
+from symnet.discovery.growth import GROWTH, Move, best_guesses
 from symnet.discovery.network import FREE, LOOSE, WIDE, Node, nodes, shape
 from symnet.discovery.parent import Parent, Setting
 from symnet.discovery.rewrites import REWRITES
@@ -30,10 +31,16 @@ P = dict(  # noqa: C408
     emax=64,
     pat=12,
     rows=64,
-    fresh=0.55,
+    fresh=0.65,
     band=10,
     slack=1.1,
-    over=0.5,
+    trans=0.4,
+    sweep=0.35,
+    wide=20,
+    maxs=2.5,
+    above=3,
+    decay=40,
+    over=0.3,
     greedy=0.3,
     cmin=40,
     cmax=100,
@@ -59,6 +66,7 @@ class Member:
     description: Description = field(compare=False)
     key: object = field(compare=False)
     parent: Parent | None = field(default=None, compare=False)
+    visits: int = field(default=0, compare=False)
 
     @property
     def is_exact(self) -> bool:
@@ -87,15 +95,22 @@ class Round:
 
         Networks of more than `most_nats` are only rewritten and pruned.
         """
-        self._train(starts, 3)
+        self._train(starts, 4)
+        # However long the shortest start is, it may grow.
+        shortest = min((member.description.nats for member in self.members.values()), default=0)
+        most_nats = max(most_nats, shortest + P["above"])
         yield len(starts)
         idle, record = 0, math.inf
-        while self.best and idle < patience:
+        for _ in range(int(P["maxs"] * patience)):
+            if not self.best or idle >= patience:
+                break
             member = self._choose(most_nats)
             self._visits[member.key] += 1
             member.parent = member.parent or Parent(member.net, self._setting)
-            may_grow = not member.is_exact and (member.description.nats < most_nats or len(self._bands) == 1)
-            grown = self._draw(member.parent, GROWTH, P["grow"]) if may_grow else []
+            may_grow = not member.is_exact and member.description.nats < most_nats
+            grown = self._guesses(member.parent) if may_grow and member.visits < 2 else []
+            grown += self._draw(member.parent, GROWTH, P["grow"] - len(grown) // 2) if may_grow else []
+            member.visits += 1
             rewritten = self._draw(
                 member.parent, REWRITES, min(3 * len(member.parent.sites) - 2, P["rew"] * (2 - may_grow))
             )
@@ -117,7 +132,7 @@ class Round:
                 bands.append(band)
                 error = min(error, self._errors[band])
         odds = [
-            1.0 if band * P["band"] < most_nats else P["over"] ** (1 + (band * P["band"] - most_nats) / 30)
+            math.exp(-band * P["band"] / P["decay"]) * (1 if band * P["band"] < most_nats else P["over"])
             for band in bands
         ]
         if self._setting.rng.random() < P["greedy"]:
@@ -139,17 +154,24 @@ class Round:
             found += heapq.nsmallest(1, members, key=lambda m: m.description.nats + evidence * math.log(m.error))
         return list(dict.fromkeys(member.net for member in found))
 
+    def _is_allowed(self, net: Node) -> bool:
+        allowed = self._problem.functions
+        return len(allowed) == len(FUNCTIONS) - 1 or all(node.function in ("sum", *allowed) for node in nodes(net))
+
+    def _guesses(self, parent: Parent) -> list[Candidate]:
+        with contextlib.suppress(OverflowError, ZeroDivisionError):
+            return [Candidate(net, FREE, FREE | WIDE) for net in best_guesses(parent)]
+        return []
+
     def _draw(self, parent: Parent, moves: dict[Move, float], count: int) -> list[Candidate]:
-        rng, allowed = parent.rng, self._problem.functions
-        found = []
-        for move in rng.choices(list(moves), list(moves.values()), k=2 * count):
+        found: list[Candidate] = []
+        # With every exponent free, a large network is slow to train and easily led astray.
+        modes = _MODES if len(parent.sites) * len(parent.columns) < P["wide"] else _MODES + 3 * _MODES[:2]
+        for move in parent.rng.choices(list(moves), list(moves.values()), k=2 * count):
             # A weight may leave the floats' range on the way.
             with contextlib.suppress(OverflowError, ZeroDivisionError):
-                if (net := move(parent)) and (
-                    len(allowed) > 11
-                    or all(node.function in allowed for node in nodes(net)[:-1] if node.function != "sum")
-                ):
-                    found.append(Candidate(net, *rng.choice(_MODES)))
+                if (net := move(parent)) and self._is_allowed(net):
+                    found.append(Candidate(net, *parent.rng.choice(modes)))
             if len(found) == count:
                 break
         return found
@@ -189,6 +211,9 @@ class Round:
             self.members[key] = member
             band = int(description.nats // P["band"])
             heapq.heappush(self._bands.setdefault(band, []), member)
-            self._errors[band] = min(error, self._errors.get(band, math.inf))
+            if error < self._errors.get(band, math.inf):
+                self._errors[band] = error
+                if self._setting.parts.share < 0.5:
+                    self._setting.parts.take_from(net)
             if not self.best or score < self.best.score:
                 self.best = member

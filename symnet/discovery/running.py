@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import joblib
+import numpy as np
 from tqdm.auto import tqdm
 
 from symnet.compiler.targets.c.toolchain import BuildError
@@ -48,6 +49,7 @@ class Budget:
         return max((self.clock() - self.start) / self.seconds, evaluations / self.evaluations)
 
 
+@np.errstate(all="ignore")
 def _task(problem: Problem, seed: int, entries: list[Entry], budget: Budget, quota: float) -> tuple[list[Entry], int]:
     search = Search(problem, seed, entries)
     for _ in search.run():
@@ -75,6 +77,7 @@ def _in_parallel(search: Search, budget: Budget, n_jobs: int) -> Iterator[None]:
             yield
 
 
+@np.errstate(all="ignore")
 def run(search: Search, budget: Budget, n_jobs: int | None = 1, show: Callable[[Entry], str] | None = None) -> str:
     """Why the search ended: "settled", "budget" or "interrupted". `show` words the best formula for a progress bar."""
     is_parallel = joblib.effective_n_jobs(n_jobs) > 1

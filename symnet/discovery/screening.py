@@ -15,7 +15,7 @@ import numpy as np
 
 from symnet.discovery.description_length import POWERS
 from symnet.discovery.functions import FUNCTIONS, Array
-from symnet.discovery.network import FREE, Factor, Factors, Node, Term, power
+from symnet.discovery.network import FREE, PIVOT, Factor, Factors, Node, Term, power
 from symnet.discovery.table import Table
 
 _MOST_PRODUCTS, _MOST_FUNCTIONS, _MOST_WAVES = 700, 500, 600
@@ -38,12 +38,12 @@ class Wave(NamedTuple):
 
 class _Dictionary:
     def __init__(self, values: Array, costs: Array) -> None:
-        self._values = np.where((abs(values) < 1e60).all(1, keepdims=True), values, 0)
-        self._squares, self.costs = self._values**2, costs
+        self.values = np.where((abs(values) < 1e60).all(1, keepdims=True), values, 0)
+        self._squares, self.costs = self.values**2, costs
 
     def test(self, residuals: Residuals, sensitivity: Array) -> tuple[Array, Array]:
         """For each entry times `sensitivity`, the share of the squared residuals that it explains, and its weight."""
-        products = self._values @ (np.column_stack([residuals.rest, residuals.basis]) * sensitivity[:, None])
+        products = self.values @ (np.column_stack([residuals.rest, residuals.basis]) * sensitivity[:, None])
         lengths = self._squares @ sensitivity**2 * (1 + 1e-11) - np.einsum("ij,ij->i", products[:, 1:], products[:, 1:])
         weights = -products[:, 0] / (abs(lengths) + 1e-300)
         return -weights * products[:, 0] / (residuals.rest @ residuals.rest + 1e-300), weights
@@ -101,6 +101,15 @@ class Screen:
     def functions(self, residuals: Residuals, sensitivity: Array) -> list[Factor]:
         builders, dictionary = self._simple_functions
         return [builders[k]() for k in _winners(dictionary.test(residuals, sensitivity)[0], dictionary.costs)]
+
+    def powers(self, residuals: Residuals, sensitivity: Array) -> list[Factor]:
+        """The best functions to multiply by. Testing a function's logarithm finds its exponent too."""
+        bases, dictionary = self.logarithms
+        shares, weights = dictionary.test(residuals, sensitivity)
+        exponents = np.array([1.0, -1.0, 2.0, -2.0, 0.5, -0.5])
+        nearest = exponents[abs(weights[:, None] - exponents).argmin(1)]
+        shares = shares * (1 - (1 - nearest / weights) ** 2)
+        return [power(bases[k](), float(nearest[k])) for k in _winners(shares, dictionary.costs) if shares[k] > 0]
 
     def waves(self, residuals: Residuals, sensitivity: Array) -> list[Wave]:
         """The peaks of a periodogram."""
@@ -175,6 +184,11 @@ class Screen:
         builders: list[Callable[[], Factor]] = [partial(_applied, *entry[2:5]) for entry in entries]
         rows = [FUNCTIONS[name].value(scale * values) for _, _, name, scale, _, values in entries]
         costs = [entry[1] for entry in entries]
+        for terms, values, _ in self._arguments:
+            for exponent in (1.0, 2.0, -1.0) if len(terms) == 2 else ():
+                builders.append(partial(power, Node("sum", (terms[0]._replace(mode=PIVOT), terms[1])), exponent))
+                rows.append((values / abs(values).max()) ** exponent)
+                costs.append(2.0)
         if "exp" in self._functions and "log" in self._functions:
             x = self._table.columns
             for i, j in itertools.product(self._columns, repeat=2):
@@ -183,6 +197,24 @@ class Screen:
                     rows.append(x[i] ** x[j] / np.median(x[i] ** x[j]))
                     costs.append(4.0)
         return builders, _Dictionary(np.array(rows).reshape(-1, len(self._table)), np.array(costs))
+
+    @cached_property
+    def logarithms(self) -> tuple[list[Callable[[], Node]], _Dictionary]:
+        builders: list[Callable[[], Node]] = []
+        rows, costs = [], []
+        for terms, values, cost in self._arguments:
+            peak = float(abs(values).max())
+            forms = [("sum", 1.0, 1.0), ("sum", -1.0, 1.0), ("sum", 1.0, 0.0), ("log", 1.0, 0.0), ("log", 1.0, 1.0)]
+            if 0.05 < peak < 400:
+                scales = (1.0, 0.5, math.pi) if peak < 20 else (1.0, math.pi / 180)
+                forms += [(name, scale, 0.0) for name in ("sin", "cos", "tan") for scale in scales]
+                forms += [(name, 1.0, 0.0) for name in ("exp", "tanh")]
+            for name, scale, offset in forms:
+                if (name == "sum" and (offset or len(terms) > 1)) or name in self._functions:
+                    builders.append(partial(_node, name, scale, terms, offset))
+                    rows.append(FUNCTIONS[name].value(offset + scale * values))
+                    costs.append(cost + (abs(scale) != 1))
+        return builders, _Dictionary(np.log(abs(np.reshape(rows, (-1, len(self._table))))), np.array(costs))
 
     @cached_property
     def _waves(self) -> tuple[list[tuple[Term, ...]], list[float], _Dictionary]:
@@ -207,6 +239,12 @@ class Screen:
             frequencies,
             _Dictionary(np.concatenate([np.cos(every), np.sin(every)], dtype=float), np.array(costs)),
         )
+
+
+def _node(function: str, scale: float, terms: tuple[Term, ...], offset: float) -> Node:
+    scaled = [Term(term.weight * scale, term.factors, 0) for term in terms]
+    first, *rest = [Term(offset, (), 0), *scaled] if offset else scaled
+    return Node(function, (first._replace(mode=PIVOT * (function == "sum" or bool(offset))), *rest))
 
 
 def _applied(function: str, scale: float, terms: tuple[Term, ...]) -> Factor:

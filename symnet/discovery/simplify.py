@@ -21,7 +21,7 @@ def simplify(root: Node, column_signs: Sequence[int]) -> Node | None:
 
 
 def _term(weight: float, factors: Factors, free: int) -> Term:
-    if not 1e-300 < abs(weight) < 1e300:
+    if weight and not 1e-300 < abs(weight) < 1e300:
         raise OverflowError
     return Term(weight, factors, FREE if free else 0)
 
@@ -86,6 +86,8 @@ class _Simplifier:
             first = base.terms[0]
             if len(base.terms) == 1 and (base.function == "sum" or not first.factors):
                 value = float(FUNCTIONS[base.function].value(np.array(first.weight)))
+                if value == 0 and exponent > 0:
+                    return Term(0.0)
                 weight *= abs(value) ** exponent * (-1 if odd and value < 0 else 1)
                 free |= first.mode & FREE or is_free or base.function != "sum"
                 factors += [Factor(b, p * exponent, o and odd, f or is_free) for b, p, o, f in first.factors]
@@ -93,6 +95,14 @@ class _Simplifier:
                 scale, parts = self._exponential(base, exponent, is_free)
                 weight, free = weight * scale, free or scale != 1
                 factors += parts
+            elif base.function == "log" and len(base.terms) == 1 and (root := self._common_power(first)) != 1:
+                # log(x^k) is k·log(x).
+                inside = [
+                    power(f.base, f.power / root)._replace(free=f.free and abs(f.power) != root) for f in first.factors
+                ]
+                inner = _term(first.weight ** (1 / root), tuple(inside), first.mode or first.weight != 1)
+                weight, free = weight * root**exponent, FREE
+                factors.append(Factor(Node("log", (inner,), base.sign), exponent, odd, is_free))
             else:
                 (brackets if base.function == "sum" else factors).append(Factor(base, exponent, odd, is_free))
         for bracket in product(brackets):
@@ -112,6 +122,13 @@ class _Simplifier:
             if factor.power or factor.odd:
                 plain.append(factor)
         return _term(weight, tuple(plain), free or (abs(weight) not in WEIGHTS and weight != term.weight))
+
+    def _common_power(self, term: Term) -> float:
+        """The root of a positive product that is shortest to write."""
+        sizes = [abs(factor.power) for factor in term.factors]
+        if term.weight < 0 or any(self._sign(factor.base) != 1 for factor in term.factors):
+            return 1.0
+        return min((1.0, *sizes), key=lambda root: sum(_power_cost(size / root) for size in sizes))
 
     def _exponential(self, node: Node, exponent: float, is_free: bool) -> tuple[float, list[Factor]]:
         """exp(...)**exponent as a number and factors: constants and plain logarithms leave the exponential."""

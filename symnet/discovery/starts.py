@@ -7,6 +7,7 @@ import numpy as np
 
 from symnet.discovery.network import FREE, TYPICAL, WIDE, Factor, Node, Term, power, total
 from symnet.discovery.parent import Setting
+from symnet.discovery.sparse_regression import polynomial_ratio, product_of_functions
 from symnet.discovery.table import logarithm, mean_logarithm
 from symnet.discovery.training import Candidate
 
@@ -37,20 +38,39 @@ def power_law(setting: Setting) -> Node:
     return total(Term(math.exp(mean_logarithm(logarithm(values[rows]))), tuple(factors), FREE | TYPICAL))
 
 
-def fresh_starts(setting: Setting) -> list[Candidate]:
+def _polynomials(setting: Setting, law: Node) -> list[Candidate]:
+    """Some are in all columns. In others, a column whose exponent is nearly whole stands outside."""
+    found = []
+    for _ in range(3):
+        whole = [f for f in law.terms[0].factors if abs(f.power - round(f.power)) < 0.1 and setting.rng.random() < 0.7]
+        inside = [column for column in setting.columns if all(f.base != column for f in whole)]
+        scale = tuple(power(f.base, float(round(f.power))) for f in whole if round(f.power))
+        if inside and (net := polynomial_ratio(setting._replace(columns=inside), scale)):
+            found.append(Candidate(net))
+    return found
+
+
+def fresh_starts(setting: Setting, is_sweep: bool) -> list[Candidate]:
+    """A sweep starts from no more than two products."""
     table, rng = setting.table, setting.rng
     law = power_law(setting)
     size = law.terms[0].weight
     constant = Term(size, (), FREE | TYPICAL)
     choice = rng.random()
-    if choice < 0.6:
+    if is_sweep and choice < 0.35:
+        others = [Term(sign * size / 2, (), FREE | TYPICAL | wide) for sign in (1, -1) for wide in (0, WIDE)]
+        return [Candidate(total(law.terms[0], other)) for other in others]
+    if is_sweep:
         return [Candidate(law)]
     if choice < 0.7:
+        factored = product_of_functions(setting)
+        return [Candidate(law), *_polynomials(setting, law), *([Candidate(factored)] if factored else [])]
+    if choice < 0.76:
         return [Candidate(total(constant))]
-    if choice < 0.8:
+    if choice < 0.83:
         linear = [Term(size / 3, (Factor(column),), FREE | TYPICAL) for column in setting.columns]
         return [Candidate(total(constant, *linear))]
-    if choice < 0.87 and "log" in setting.functions:
+    if choice < 0.9 and "log" in setting.functions:
         positive = [c for c in setting.columns if table.column_signs[c] == 1 and not table.has_zero[c]]
         logs = [Term(size / 3, (Factor(Node("log", (Term(1.0, (Factor(c),), 0),))),), FREE | TYPICAL) for c in positive]
         return [Candidate(total(constant, *logs))]

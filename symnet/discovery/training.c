@@ -180,14 +180,14 @@ static void jacobian_at(void *context, const double *x, double *out) {
     }
 }
 
-/* Trains the free weights, and the free exponents too if `exponents`. Leaves J'J at the start of the workspace. */
-static double descend(Trainer *t, int exponents, int steps, double tolerance) {
+/* Trains the free weights, and the free exponents of the nodes from `first` on. Leaves J'J at the start of the workspace. */
+static double descend(Trainer *t, int first, int steps, double tolerance) {
     double x[MOST_PARAMETERS];
     t->size = 0;
     for (int k = 0; k < t->net.terms; k++) {
         Term *term = t->net.term + k;
         if (term->free) t->parameter[t->size++] = (Parameter){&term->scale, &term->free, k, -1};
-        FACTORS(term) if (f->free && exponents) t->parameter[t->size++] = (Parameter){&f->power, &f->free, k, f - t->net.factor};
+        FACTORS(term) if (f->free && term->node >= first) t->parameter[t->size++] = (Parameter){&f->power, &f->free, k, f - t->net.factor};
     }
     for (int k = 0; k < t->size; k++) x[k] = *t->parameter[k].value;
     lm_problem problem = {t->size, t->table->rows, residuals_at, jacobian_at, t, 0, 0, steps, tolerance, 1e-7 * t->table->floor};

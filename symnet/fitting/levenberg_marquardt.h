@@ -163,6 +163,24 @@ static inline lm_result lm_solve(const lm_problem *p, double *x, double *workspa
             result.steps++;
             p->residuals(p->context, trial, residuals);
             double cost = lm_dot(residuals, residuals, rows);
+            if (cost >= result.cost && isfinite(cost) && !checked) {
+                /* The step left a curved valley. What the linear model missed shows the way back into it. */
+                double bend = 0, straight = 0;
+                for (int i = 0; i < size; i++) {
+                    double missed = lm_dot(jacobian + (size_t)i * rows, residuals, rows) - gradient[i];
+                    spare[i] = scale[i] > 0 ? lm_dot(normal + i * size, step, size) - missed : 0;
+                }
+                lm_substitute(factor, size, spare);
+                for (int i = 0; i < size; i++) {
+                    bend += scale[i] * spare[i] * spare[i], straight += scale[i] * step[i] * step[i];
+                    trial[i] += spare[i];
+                    if (p->lower) trial[i] = fmin(fmax(trial[i], p->lower[i]), p->upper[i]);
+                }
+                if (bend < straight) {
+                    p->residuals(p->context, trial, residuals);
+                    cost = lm_dot(residuals, residuals, rows);
+                }
+            }
             if (cost < result.cost) {
                 double ratio = (result.cost - cost) / predicted;
                 damping = fmax(damping * (ratio > 0.75 ? 0.1 : ratio > 0.25 ? 0.5 : 2), LM_LEAST_DAMPING);

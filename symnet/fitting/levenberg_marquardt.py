@@ -79,12 +79,12 @@ def levenberg_marquardt(
         errors = np.array(residuals(x, np.arange(count)), float)
         cost = (errors**2).sum(1)
         status = np.where(np.isfinite(cost), running, Status.NOT_FINITE)
-        moved = np.flatnonzero(status == running)
+        moved, slopes = np.flatnonzero(status == running), np.zeros((*errors.shape, size))
         while True:
             if len(moved):
-                slopes = jacobian(x[moved], moved)
-                normal[moved] = slopes.transpose(0, 2, 1) @ slopes
-                gradient[moved] = (errors[moved, None] @ slopes)[:, 0]
+                fresh = slopes[moved] = jacobian(x[moved], moved)
+                normal[moved] = fresh.transpose(0, 2, 1) @ fresh
+                gradient[moved] = (errors[moved, None] @ fresh)[:, 0]
                 status[moved[~np.isfinite(normal[moved]).all((1, 2))]] = Status.NOT_FINITE
             if not len(k := np.flatnonzero(status == running)):
                 return Solution(x, cost, normal, status, steps)
@@ -109,12 +109,23 @@ def levenberg_marquardt(
             if not len(k):
                 return Solution(x, cost, normal, status, steps)
 
-            step = _step(normal[k], gradient[k], np.where(held, 0, largest[k]), damping[k])
+            scale = np.where(held, 0, largest[k])
+            step = _step(normal[k], gradient[k], scale, damping[k])
             trial = np.clip(x[k] + step, low[k], high[k])
             step = trial - x[k]
             predicted = -(step * (2 * gradient[k] + (normal[k] @ step[..., None])[..., 0])).sum(1)
-            trial_errors = residuals(trial, k)
+            trial_errors = np.array(residuals(trial, k), float)
             trial_cost = (trial_errors**2).sum(1)
+            # A step uphill may have left a curved valley. What the linear model missed shows the way back into it.
+            up = np.flatnonzero(np.isfinite(trial_cost) & (trial_cost >= cost[k]))
+            j = k[up]
+            missed = trial_errors[up] - errors[j] - (slopes[j] @ step[up, :, None])[..., 0]
+            bend = _step(normal[j], (missed[:, None] @ slopes[j])[:, 0], scale[up], damping[j])
+            is_slight = (scale[up] * (bend**2 - step[up] ** 2)).sum(1) < 0
+            if len(up := up[is_slight]):
+                trial[up] = np.clip(trial[up] + bend[is_slight], low[k[up]], high[k[up]])
+                trial_errors[up] = residuals(trial[up], k[up])
+                trial_cost[up] = (trial_errors[up] ** 2).sum(1)
             better, ratio = trial_cost < cost[k], (cost[k] - trial_cost) / predicted
             easing = np.where(ratio > 0.75, 0.1, np.where(ratio > 0.25, 0.5, 2.0))
             damping[k] = np.maximum(damping[k] * np.where(better, easing, growth[k]), _LEAST_DAMPING)

@@ -1,0 +1,50 @@
+"""Functions of the target that a round may fit in its place. A root of a sum, squared, is only a sum."""
+
+import math
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from symnet.discovery.functions import Array
+from symnet.discovery.network import Node, Term, power, total
+from symnet.discovery.table import Table
+
+
+class Transform(NamedTuple):
+    """`function` and `exponent` undo it. `applies` is asked with the least and the largest value."""
+
+    forward: Callable[[Array], Array]
+    function: str
+    exponent: float
+    applies: Callable[[float, float], bool]
+    odds: float
+
+    def undone(self, net: Node, sign: float) -> Node:
+        return total(Term(sign, (power(Node(self.function, net.terms), self.exponent),), 0))
+
+
+_TRANSFORMS = [
+    Transform(np.reciprocal, "sum", -1.0, lambda low, high: low > 0, 3),
+    Transform(np.square, "sum", 0.5, lambda low, high: low >= 0, 3),
+    Transform(lambda y: y**-2.0, "sum", -0.5, lambda low, high: low > 0, 1),
+    Transform(np.log, "exp", 1.0, lambda low, high: low > 0, 3),
+    Transform(np.exp, "log", 1.0, lambda low, high: high - low > 0.5 and max(-low, high) < 200, 1),
+    Transform(np.sin, "asin", 1.0, lambda low, high: 0.3 < max(-low, high) < math.pi / 2, 1),
+    Transform(np.cos, "acos", 1.0, lambda low, high: low >= 0 and 1 < high < math.pi, 1),
+    Transform(np.tan, "atan", 1.0, lambda low, high: 0.5 < max(-low, high) < math.pi / 2, 0.5),
+]
+
+
+def transforms_for(table: Table, functions: Collection[str]) -> list[tuple[Transform, float, Array]]:
+    """Those that apply, each with the sign that is taken out of the target first, and the new target."""
+    sign = -1.0 if table.target.max() <= 0 else 1.0
+    values = sign * table.target / table.multiplier
+    found = []
+    for each in _TRANSFORMS:
+        if each.function in ("sum", *functions) and each.applies(values.min(), values.max()):
+            with np.errstate(all="ignore"):
+                target = each.forward(values)
+            if abs(target).max() < 1e150 and np.ptp(target):
+                found.append((each, sign, target))
+    return found

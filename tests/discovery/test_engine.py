@@ -1,0 +1,123 @@
+"""The two trainers against each other, and the algebra against evaluation."""
+
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import sympy as sp
+
+from benchmarks.discovery.judge import is_recovered
+from benchmarks.discovery.laws import Law, Range
+from symnet.discovery.archive import Problem
+from symnet.discovery.evaluation import Evaluation
+from symnet.discovery.expression import to_expression
+from symnet.discovery.functions import FUNCTIONS
+from symnet.discovery.native_training import NativeTrainer
+from symnet.discovery.network import FREE, ONE, TYPICAL, WIDE, Factor, Node, Term, power, total
+from symnet.discovery.numpy_training import NumPyTrainer
+from symnet.discovery.search import Search
+from symnet.discovery.simplify import simplify
+from symnet.discovery.table import Table
+from symnet.discovery.training import Candidate
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+SYMBOLS = a, b, c = sp.symbols("a b c")
+# Positive, of both signs, and negative. The number of rows fills no whole vector.
+COLUMNS = np.random.default_rng(0).uniform([0.5, -2, -3], [2, 2, -1], (37, 3)).T
+
+
+def table_of(expr, knee=np.inf):
+    return replace(Table.of(COLUMNS, sp.lambdify(SYMBOLS, expr)(*COLUMNS)), knee=knee)
+
+
+@pytest.mark.parametrize("trainer", [NativeTrainer, NumPyTrainer])
+class TestTrainers:
+    @pytest.mark.parametrize("name", [name for name in FUNCTIONS if name != "sum"])
+    def test_each_function_has_the_right_value_and_slope(self, trainer, name):
+        table = table_of(3.1 * b * FUNCTIONS[name].symbolic(0.43 * a), knee=0.1)
+        start = total(Term(2.5, (Factor(1), Factor(Node(name, (Term(0.4, (Factor(0),)),))))))
+        ((net, cost),) = trainer(table).train([Candidate(start)], 0)
+        assert cost < 1e-24
+        assert (net.terms[0].weight, net.terms[0].factors[1].base.terms[0].weight) == pytest.approx((3.1, 0.43))
+
+    def test_exponents_are_learned_and_rounded_where_the_data_allow(self, trainer):
+        table = table_of(a**1.37 * b**3 / (1 + a * c**2 / 2))
+        below = total(ONE, Term(1.0, (power(2, 2.0),), FREE | TYPICAL | WIDE))
+        start = total(Term(1.0, (Factor(1), power(below, -1.0)), FREE | TYPICAL | WIDE))
+        ((net, _),) = trainer(table, [0, 1, 2]).train([Candidate(start)], 30)
+        found = to_expression(simplify(net, table.column_signs), SYMBOLS, table.column_signs, exact=True)
+        assert found == a**1.37 * b**3 / (1 + a * c**2 / 2)
+
+    def test_a_candidate_that_is_not_finite_is_left_out(self, trainer):
+        bad = total(Term(1.0, (Factor(Node("log", (Term(1.0, (Factor(2),)),))),)))
+        found = trainer(table_of(2.5 * a)).train([Candidate(bad), Candidate(total(Term(1.0, (Factor(0),))))], 0)
+        assert [net.terms[0].weight for net, _ in found] == [pytest.approx(2.5)]
+
+
+def test_a_network_past_the_limits_is_left_out():
+    large = total(*(Term(1.0, (power(0, float(k)),)) for k in range(40)))
+    assert NativeTrainer(table_of(a)).train([Candidate(large)], 0) == []
+
+
+def random_node(rng, depth, function="sum"):
+    terms = []
+    for _ in range(rng.choice((1, 2, 2, 3))):
+        bases = rng.sample(range(3), rng.choice((0, 1, 2)))
+        bases += (
+            [random_node(rng, depth - 1, rng.choice(("sum", "sum", "exp", "log", "sin")))]
+            if depth and rng.random() < 0.6
+            else []
+        )
+        factors = [power(base, rng.choice((1.0, 1.0, -1.0, 2.0, 0.5, -2.0))) for base in bases]
+        terms.append(Term(rng.choice((1.0, -1.0, 0.5, rng.uniform(-2, 2))), tuple(factors), 0))
+    return Node(function, tuple(terms))
+
+
+def test_simplifying_and_writing_out_keep_the_values():
+    rng, table, checked = random.Random(0), table_of(a), 0
+    for _ in range(150):
+        net = random_node(rng, 2)
+        found = Evaluation(net, table)
+        values = found.value
+        if not (np.isfinite(list(found.values.values())).all() and abs(values).max() < 1e3):
+            continue
+        # Training with nothing free only records each node's sign.
+        for signed, _ in NativeTrainer(table).train([Candidate(net)], 0):
+            simple = simplify(signed, table.column_signs)
+            expr = to_expression(simple, SYMBOLS, table.column_signs, exact=False)
+            np.testing.assert_allclose(Evaluation(simple, table).value, values, rtol=1e-8, atol=1e-10)
+            np.testing.assert_allclose(sp.lambdify(SYMBOLS, expr)(*COLUMNS), values, rtol=1e-8, atol=1e-10)
+            checked += 1
+    assert checked > 70
+
+
+def test_a_search_starts_from_a_given_network_and_pays_a_given_price():
+    start, priced = total(Term(1.0, (Factor(0), Factor(1)), 0)), []
+
+    def price(net):
+        priced.append(net)
+        return 10.0 * len(net.terms)
+
+    search = Search(Problem(table_of(a * b + 0.3), NativeTrainer, frozenset(), starts=(start,), price=price), 0)
+    assert start in priced
+    for _ in search.run():
+        pass
+    best = search.archive.best
+    assert best.description.nats == price(best.net) and best.is_exact
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("2.4*s/(0.9 + s)", True),
+        ("1/(0.4 + 0.3/s)", True),
+        ("2.4*s/(0.9 + s) + 0.001", False),
+        ("2.4*s/(1 + s)", False),
+        ("2.4*tanh(0.7*s)", False),
+        ("2.4*s*(s + 1)*(s + 2)/((0.9 + s)*(s**2 + 3*s + 2))", False),
+    ],
+)
+def test_the_benchmarks_judge(text, expected):
+    law = Law("", "2.5*s/(0.8 + s)", {"s": Range(0.1, 10)})
+    assert is_recovered(law, law.parse(text)) == expected
