@@ -1,13 +1,14 @@
 """Whether a point at which an optimiser stopped is a minimum that the data determine."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from symnet.compiler.frontend.leaves import listing
 from symnet.fitting.graph_model import GraphModel
 from symnet.fitting.guesses import Guesses
-from symnet.fitting.parameters import Box, names_in
+from symnet.fitting.parameters import Box, Unknown, names_in
 from symnet.fitting.problems import ONLY, Problems
 from symnet.fitting.samples import Array
 from symnet.fitting.svd import Factors, decompose
@@ -33,6 +34,10 @@ def alias_zones(problems: Problems, points: Array, which: Array) -> Array:
 def is_aliased(problems: Problems, points: Array, which: Array) -> Array:
     aliased: Array = np.asarray(alias_zones(problems, points, which).any(1))
     return aliased
+
+
+def unfixed(unknowns: Sequence[Unknown], mask: Array) -> str:
+    return f"the data fix no best value for {listing(list(names_in(unknowns, mask)))}"
 
 
 def _lost(problem: Problems, point: Array, cost: float, factors: Factors, candidates: Array) -> Array:
@@ -84,7 +89,5 @@ def fault(problem: Problems, point: Array, residuals: Array, factors: Factors, b
         step, gain = factors.solve(residuals), np.sum((factors.left.T @ residuals) ** 2)
         loose = (abs(step) > abs(point) / 2) & (gain > 1e-6 * cost) & (factors.singular[-1] < _ILL_CONDITIONED)
     if (loose := loose & ~excused).any():
-        return (
-            f"{listing(list(names_in(model.unknowns, loose)))} trade off without limit, so the data fix no best values"
-        )
+        return unfixed(model.unknowns, loose)
     return None

@@ -180,7 +180,7 @@ class GroupedResult:
         pandas, (name, *others) = import_extra("pandas", "pandas"), self._labels
         if others:
             return pandas.DataFrame(
-                self.columns(), pandas.MultiIndex.from_arrays(self._labels.values(), names=[name, *others])
+                self.columns(), pandas.MultiIndex.from_arrays(list(self._labels.values()), names=[name, *others])
             )
         return pandas.DataFrame(self.columns(), pandas.Index(self._labels[name], name=name))
 

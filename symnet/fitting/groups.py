@@ -19,8 +19,12 @@ def _factorised(column: Any, what: str, rows: int) -> tuple[Array, Any]:
     if hasattr(column, "factorize"):
         codes, labels = column.factorize(sort=True)
     else:
-        column = np.asarray(column).ravel()
-        missing = (column != column) | (np.equal(column, None) if column.dtype == object else False)  # type: ignore[call-overload]
+        # Beside text, NumPy would make text of a NaN.
+        is_mixed = isinstance(column, list | tuple) and len({isinstance(label, str) for label in column}) > 1
+        column = np.asarray(column, object if is_mixed else None).ravel()
+        missing = column != column
+        if column.dtype == object:
+            missing |= np.array([label is None for label in column])
         codes, labels = np.where(missing, -1, 0), column[:0]
         if not missing.any():
             # Rows of a group mostly stand together, and then only the first of them need be sorted.

@@ -1,28 +1,19 @@
 """A start from the data alone: many guesses at once, the linear parameters solved exactly, and the best refined."""
 
-import itertools
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
 from symnet.fitting.batched import solve, solve_linear
 from symnet.fitting.convergence import is_aliased
-from symnet.fitting.graph_model import GraphModel
 from symnet.fitting.guesses import Guesses
 from symnet.fitting.parameters import Box
 from symnet.fitting.problems import ONLY, Problems
 from symnet.fitting.samples import Array
-from symnet.fitting.structure import Structure
 
 _MOST_ROWS, _MOST_ROUNDS, _STEPS = 2000, 16, 60
 _ORDERS = (0.01, 50)
 _GUESSES_PER_PARAMETER, _GUESSES_PER_TERM = 100, 128
-
-
-def _structure(problems: Problems) -> Structure:
-    assert isinstance(problems.model, GraphModel)
-    return problems.model.programs.structure
 
 
 def _thinned(problem: Problems, random: np.random.Generator) -> Problems:
@@ -38,7 +29,7 @@ def search(problem: Problems, given: Array, box: Box, random: np.random.Generato
 
     After the first round, each term of the best model so far is guessed anew, while the others stay.
     """
-    problem, structure = _thinned(problem, random), _structure(problem)
+    problem, structure = _thinned(problem, random), problem.structure
     free = np.isnan(given) & ~structure.linear & ~structure.unused
     # Special functions of a negative or huge order are slow. The final descent may still go there.
     low, high = np.maximum(box.low, _ORDERS[0]), np.minimum(box.high, _ORDERS[1])
@@ -76,41 +67,3 @@ def search(problem: Problems, given: Array, box: Box, random: np.random.Generato
         ):
             break
     return best
-
-
-def _equivalents(structure: Structure, free: Array, points: Array) -> Iterator[tuple[Array, Array]]:
-    """Changes that may leave a fit as good as it is, each with the points that it would bring to the usual form.
-
-    It reads `points` as it goes, and so sees the changes that have been made.
-    """
-    nonlinear, unit = np.flatnonzero(free & ~structure.linear), np.eye(points.shape[1])
-    for j in nonlinear:
-        yield points * (1 - 2 * unit[j]), points[:, j] < 0
-    for phase in structure.phases:
-        for j in (j for j in nonlinear if phase.op == "sum" and structure.variables[j] in phase.args):
-            turned = np.where(structure.mask(structure.reads[phase]), -points, points)
-            yield turned, (points[:, structure.mask(structure.reads[phase]) & (unit[j] == 0)] < 0).all(1)
-            for amplitude in np.flatnonzero(structure.amplitudes_of(j)):
-                yield points + math.pi * unit[j], points[:, amplitude] < 0
-            turns = np.round(points[:, [j]] / (2 * math.pi))
-            yield points - 2 * math.pi * turns * unit[j], turns[:, 0] != 0
-    for first, second in itertools.combinations(sorted(structure.terms), 2):
-        first, second = ([j for j in own if j not in other] for own, other in ((first, second), (second, first)))
-        if first and len(first) == len(second) and free[first + second].all():
-            swapped = points.copy()
-            swapped[:, first + second] = points[:, second + first]
-            key = next((i for i, j in enumerate(first) if structure.centres[j]), 0)
-            yield swapped, points[:, first[key]] > points[:, second[key]]
-
-
-def canonical(problems: Problems, points: Array, which: Array, box: Box, free: Array) -> Array:
-    """Of equally good points, the one that people expect: positive widths and amplitudes, phases within ±π, and
-    like terms in ascending order. Only the `free` parameters, which were given no start, are changed."""
-    points, plain = points.copy(), problems.plain
-    for changed, wanted in _equivalents(_structure(problems), free, points):
-        k = np.flatnonzero(wanted & ((box.low <= changed) & (changed <= box.high) | _structure(problems).linear).all(1))
-        if len(k):
-            before, (trials, after) = (solve_linear(plain, p[k], which[k], box) for p in (points, changed))
-            same = after <= before[1] * (1 + 1e-7) + 1e4 * plain.rounding_cost[which[k]]
-            points[k[same]] = trials[same]
-    return points

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
+from symnet.fitting.graph_model import GraphModel
 from symnet.fitting.model import Inputs, Model, take
 from symnet.fitting.samples import Array
+from symnet.fitting.structure import Structure
 
 ONLY = np.zeros(1, int)
 # The median absolute value of Gaussian noise, in standard deviations.
@@ -75,6 +77,12 @@ class Problems:
     @property
     def is_plain(self) -> bool:
         return self.loss == "linear" and not self.x_sigma
+
+    @property
+    def structure(self) -> Structure:
+        """Only a model on the graph has one."""
+        assert isinstance(self.model, GraphModel)
+        return self.model.programs.structure
 
     @functools.cached_property
     def plain(self) -> "Problems":

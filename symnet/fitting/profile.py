@@ -14,6 +14,7 @@ from symnet.fitting.samples import Array
 _MOST_STEPS, _TOLERANCE = 70, 1e-6
 # An interval that is still open this many standard errors out has no end.
 _FARTHEST = 1e9
+_STAGES = np.array([0.5, 0.9, 0.999])
 
 
 def profile_interval(problem: Problems, point: Array, box: Box, errors: Errors, reach: float) -> tuple[Array, Array]:
@@ -32,6 +33,9 @@ def profile_interval(problem: Problems, point: Array, box: Box, errors: Errors, 
     for step in range(_MOST_STEPS):
         if not len(k):
             break
+        # Beyond 0 may lie a pole, and past that good fits of another branch, so the way there is taken in stages.
+        stages = -signs[:, None] * centre[:, None] * _STAGES
+        distance[k] = np.minimum(distance, np.where(stages > inside[:, None], stages, math.inf).min(1))[k]
         targets = np.where(held[k], (centre + signs * distance)[k, None], fitted[k])
         guesses = np.clip(
             np.where(held[k], targets, targets + follow[k] * (signs * (distance - inside))[k, None]), *box

@@ -238,13 +238,14 @@ class FitResult:
         """The text that printing gives, with another level or kind of interval."""
         problem, intervals = self._problem, self.interval(level, method=method)
         status = "converged" if self.converged else f"NOT converged ({self.message})"
+        freedom = f"{self.dof:,.0f} degree{'s' * int(self.dof != 1)}"
         rows, kind = [], f"{100 * level:g}%{' profile' * (method == 'profile')}"
         for name, value in self.params.items():
             ends = as_range(intervals[name], value, self.stderr[name])
             flag = "on a bound" if name in self.at_bounds else ""
             rows.append((f"{name} = {with_error(value, self.stderr[name])}", ends and f"{kind}: {ends}", flag))
         rows += [(f"{name} = {value}", "", "fixed") for name, value in self.fixed.items()]
-        lines = [f"{status}: {problem.counts[0]:,} values, {self.dof:,.0f} degrees of freedom", *aligned(rows)]
+        lines = [f"{status}: {problem.counts[0]:,} values, {freedom} of freedom", *aligned(rows)]
         lines += [statistics_line(self, problem), *([source_of_errors(problem)] if self.params else [])]
         if len(self.params) == len(self._point):
             names, correlation = list(self.params), np.nan_to_num(np.triu(self.correlation, 1))

@@ -9,16 +9,15 @@ import numpy as np
 from symnet.fitting.batched import invert, solve, solve_linear
 from symnet.fitting.convergence import ALIAS, FAINT, alias_zones, fault
 from symnet.fitting.covariance import Errors, estimate_errors, noise_variance, scaled
-from symnet.fitting.graph_model import GraphModel
 from symnet.fitting.groups import Groups
 from symnet.fitting.levenberg_marquardt import Status
-from symnet.fitting.multistart import canonical, search
+from symnet.fitting.multistart import search
 from symnet.fitting.objective import Objective, Progress
-from symnet.fitting.parameters import scattered
 from symnet.fitting.problems import ONLY, ROBUST_LOSSES, Problems
 from symnet.fitting.samples import Array
-from symnet.fitting.single import MOST_RESCALINGS, NO_MINIMUM, POISSON_FLOORS, Plan, SingleFit
+from symnet.fitting.single import MOST_RESCALINGS, NO_MINIMUM, POISSON_FLOORS, Plan, SingleFit, further_starts
 from symnet.fitting.svd import decompose
+from symnet.fitting.symmetries import canonical, has_flipped
 
 NOT_FINITE = "the formula is not finite at any start"
 # Below this pivot, JᵀJ has lost too many digits, and the Jacobian itself is decomposed.
@@ -79,8 +78,7 @@ class SeparateFits:
         self.inverse = np.full((count, size, size), math.nan)
         # Whether the optimiser ended at a minimum; whether that is an alias; and whether it needs no closer look.
         self.arrived, self.aliased, self.trusted = np.zeros((3, count), bool)
-        # The parameters whose starts were found and not given.
-        self._found = np.isnan(plan.start)
+        self._lacks_start = bool(np.isnan(plan.start).any())
 
     def _attempt(self, groups: Groups, ids: Array, starts: Array, *, always: bool = False) -> Array:
         """Descend from a start in each group, and keep what is better. Which groups have clearly gained."""
@@ -89,7 +87,7 @@ class SeparateFits:
         def descend(batch: Problems, starts: Array, places: Array) -> tuple[Array, ...]:
             found = solve(batch, starts, places, box, max_steps=min(self.plan.budget, _MOST_STEPS), tolerance=1e-14)
             zones = alias_zones(batch, found.x, places)
-            if zones.any() and not np.isnan(given).any():
+            if zones.any() and not self._lacks_start:
                 zones = zones * (zones != alias_zones(batch, np.broadcast_to(given, starts.shape), places))
             return found.x, found.cost, found.normal, found.status == Status.CONVERGED, np.asarray(zones.any(1))
 
@@ -111,44 +109,43 @@ class SeparateFits:
     def descend(self) -> None:
         """Minimise each group's plain sum of squares."""
         plain, plan, ids = self.groups.plain, self.plan, self.ids
-        if not np.isnan(plan.start).any():
+        if not self._lacks_start:
             self._attempt(plain, ids, np.broadcast_to(plan.start, (len(ids), len(plan.start))))
-        if isinstance(self.model, GraphModel):
-            self._search(plain)
-        typical = (
-            np.where(self._found, np.nanmedian(self.points, 0) if self.arrived.any() else 1, plan.start)
-            if np.any(plan.others != 0)
-            else plan.start
-        )
-        others = scattered(typical, plan.box, plan.others, self.random) if isinstance(plan.others, int) else plan.others
-        for start in others:
-            self._attempt(plain, ids, np.tile(np.where(np.isnan(start), typical, start), (len(ids), 1)))
-        if self._found.any() and len(ids := ids[np.isfinite(self.costs[ids])]):
-            usual = plain.map(
-                lambda *args: [canonical(*args, plan.box, self._found)], self.points[ids], ids, in_chunks=False
-            )[0]
-            if (changed := (usual != self.points[ids]).any(1)).any():
-                self._attempt(plain, ids[changed], usual[changed], always=True)
+        first_costs = self.costs.copy()
+        self._search(plain)
+        if not (isinstance(plan.others, int) and not plan.others) and self.arrived.any():
+            typical = np.where(np.isnan(plan.start), np.nanmedian(self.points, 0), plan.start)
+            for start in further_starts(plan, typical, self.random):
+                self._attempt(plain, ids, np.tile(start, (len(ids), 1)))
+        if len(
+            moved := np.flatnonzero((self.costs != first_costs) | has_flipped(plain.whole, self.points, plan.start))
+        ):
+
+            def usual(batch: Problems, points: Array, places: Array) -> list[Array]:
+                return [canonical(batch, points, places, plan.box, plan.start)]
+
+            points = plain.map(usual, self.points[moved], moved, in_chunks=False)[0]
+            if (changed := (points != self.points[moved]).any(1)).any():
+                self._attempt(plain, moved[changed], points[changed], always=True)
 
     def _search(self, plain: Groups) -> None:
         """Rounds of searches in the groups that look worst, for as long as they bring a gain."""
-        box, totals = self.plan.box, plain.each(lambda batch: batch.total_squares)
-        given = self.plan.start if self._found.any() else np.full(self.model.size, math.nan)
-        waiting, count = self.ids, len(self.ids) if len(self.ids) <= _FEW_GROUPS else 1 if self._found.any() else 8
+        totals, waiting = plain.each(lambda batch: batch.total_squares), self.ids
+        given = self.plan.start if self._lacks_start else np.full(self.model.size, math.nan)
+        count = len(waiting) if len(waiting) <= _FEW_GROUPS else 1 if self._lacks_start else 8
         while True:
-            if not self._found.any():
+            if not self._lacks_start:
                 waiting = waiting[~self.trusted[waiting] | (self.costs[waiting] > totals[waiting] / 2)]
             if not len(waiting):
                 return
             chosen = self._worst(waiting, totals, plain.sizes, count)
-            found = {group: search(plain.only(group), given, box, self.random) for group in chosen}
-            pool = {group: point for group, point in found.items() if point is not None}
             waiting = waiting[~np.isin(waiting, chosen)]
-            gained = (
-                self._attempt(plain, np.array(list(pool)), optima := np.array(list(pool.values()))) if pool else None
-            )
-            if gained is not None and gained.any() and len(waiting):
-                self._attempt(plain, waiting, self._nearest(plain, waiting, optima[gained]))
+            found = {group: search(plain.only(group), given, self.plan.box, self.random) for group in chosen}
+            pool = np.array([point for point in found.values() if point is not None])
+            if len(pool):
+                pool = pool[self._attempt(plain, chosen[[point is not None for point in found.values()]], pool)]
+            if len(pool) and len(waiting):
+                self._attempt(plain, waiting, self._nearest(plain, waiting, pool))
             elif np.isfinite(self.costs).any() or count >= 8:
                 return
             count = min(max(2 * count, 3), _MOST_SEARCHES_IN_A_ROUND)
@@ -241,7 +238,7 @@ def fit_separately(groups: Groups, plan: Plan, progress: Progress) -> GroupFits:
     model = groups.whole.model
     faults = unusable(groups, model.size)
     ids = np.delete(np.arange(len(groups)), list(faults))
-    if not len(ids) or (isinstance(model, GraphModel) and model.programs.structure.jumps.any()):
+    if not len(ids) or groups.whole.structure.jumps.any():
         return one_by_one(groups, ids, plan, progress, faults)
     fits = SeparateFits(groups, ids, plan, progress)
     fits.descend()

@@ -12,15 +12,14 @@ import numpy as np
 from symnet.compiler.frontend.leaves import listing
 from symnet.errors import UnsupportedError
 from symnet.fitting.batched import invert, solve, solve_linear
-from symnet.fitting.convergence import ALIAS, FAINT, alias_zones
+from symnet.fitting.convergence import ALIAS, FAINT, is_aliased, unfixed
 from symnet.fitting.covariance import Errors, noise_variance, scaled
-from symnet.fitting.graph_model import GraphModel
 from symnet.fitting.groups import Groups
 from symnet.fitting.levenberg_marquardt import Solution, Status, levenberg_marquardt
 from symnet.fitting.multistart import search
 from symnet.fitting.objective import Progress
 from symnet.fitting.parameters import names_in
-from symnet.fitting.problems import Problems
+from symnet.fitting.problems import ONLY, Problems
 from symnet.fitting.samples import Array
 from symnet.fitting.separate import (
     LEAST_PIVOT,
@@ -62,14 +61,14 @@ class _GlobalFit:
         if not np.isnan(plan.start).any():
             yield np.broadcast_to(plan.start, shape)
         if len(large := self.ids[plain.each(lambda batch: batch.counts)[self.ids] > self.model.size]):
-            if isinstance(self.model, GraphModel) and self.model.programs.structure.jumps.any():
+            if plain.whole.structure.jumps.any():
                 points = one_by_one(plain, large, plan, self.progress, {}).points
             else:
                 (separate := SeparateFits(plain, large, plan, self.progress)).descend()
                 points = np.where((separate.trusted | ~separate.trusted.any())[:, None], separate.points, math.nan)
             if np.isfinite(points).any():
                 yield np.where(np.isnan(points), np.nanmedian(points, 0), points)[self.ids]
-        if isinstance(self.model, GraphModel) and np.isnan(plan.start).any():
+        if np.isnan(plan.start).any():
             pooled = plain.whole.split(np.flatnonzero(np.isin(plain.codes, self.ids))[None])
             if (point := search(pooled, plan.start, plan.box, np.random.default_rng(abs(plan.seed)))) is not None:
                 yield np.broadcast_to(point, shape)
@@ -137,7 +136,7 @@ class _GlobalFit:
             blocks.append(reduced)
             for k in np.flatnonzero(pivots < LEAST_PIVOT):
                 inverse[k] = decompose(jacobian[k, own]).inverse()
-            aliased = np.asarray(alias_zones(batch, points, places).any(1))
+            aliased = is_aliased(batch, points, places)
             return follow, inverse, (jacobian**2).sum(2), chi2, squares, aliased
 
         follow, inverse, effects, chi2, squares, aliased = groups.map(measure, self.points, self.ids)
@@ -149,29 +148,29 @@ class _GlobalFit:
         moves[:, shared], moves[:, own] = np.eye(len(shared)), follow
         covariance = moves @ np.nan_to_num(common, posinf=0) @ moves.transpose(0, 2, 1)
         covariance[:, own[:, None], own] += inverse
-        loose = (moves[..., np.isinf(common.diagonal())] != 0).any(2)
+        is_moved = moves**2 * effects[..., None] > 1e-12 * effects[:, None, shared]
+        loose = (is_moved | (moves == 1))[..., np.isinf(common.diagonal())].any(2)
         covariance[loose[..., None] & np.eye(self.model.size, dtype=bool)] = math.inf
         counts = groups.each(lambda batch: batch.counts)[self.ids]
         dof = counts.sum() - len(own) * len(self.ids) - len(shared)
         noise = noise_variance(groups.whole, squares.sum(), dof)
 
+        errors = Errors(scaled(covariance, noise), chi2, dof, noise)
+        return errors, self._faults(groups, np.einsum("kii->ki", covariance), chi2, aliased)
+
+    def _faults(self, groups: Groups, inverse_diagonal: Array, chi2: Array, aliased: Array) -> dict[int, str]:
         faults = dict.fromkeys(self.ids[~self.arrived | (not self.has_arrived)].tolist(), NO_MINIMUM)
-        if isinstance(self.model, GraphModel):
-            structure, variances = self.model.programs.structure, np.einsum("kii->ki", covariance)
-            vague = (variances * chi2.mean() > (self.points / FAINT) ** 2) & ~(structure.linear | structure.jumps)
-            vague &= ~self.plan.box.touches(self.points) & (
-                chi2.sum() > groups.each(lambda b: b.rounding_cost)[self.ids].sum()
-            )
+        structure, start = groups.whole.structure, self.plan.start
+        if chi2.sum() > groups.each(lambda batch: batch.rounding_cost)[self.ids].sum():
+            excused = structure.linear | structure.jumps | self.plan.box.touches(self.points)
+            # An error that dwarfs its value is no fault where that value is just near 0.
+            sizes = np.maximum(abs(self.points), np.median(abs(self.points), 0))
+            vague = (inverse_diagonal * chi2.mean() > (sizes / FAINT) ** 2) & ~excused
             for k in np.flatnonzero(vague.any(1)):
-                faults[int(self.ids[k])] = (
-                    f"the data do not fix {listing(list(names_in(self.model.unknowns, vague[k])))}"
-                )
-            if (
-                np.isnan(self.plan.start).any()
-                or not alias_zones(groups.only(self.ids[0]), self.plan.start[None], np.zeros(1, int)).any()
-            ):
-                faults |= dict.fromkeys(self.ids[aliased].tolist(), ALIAS)
-        return Errors(scaled(covariance, noise), chi2, dof, noise), faults
+                faults[int(self.ids[k])] = unfixed(self.model.unknowns, vague[k])
+        if np.isnan(start).any() or not is_aliased(groups.only(self.ids[0]), start[None], ONLY).any():
+            faults |= dict.fromkeys(self.ids[aliased].tolist(), ALIAS)
+        return faults
 
 
 def _stacked(blocks: list[Array]) -> Array:
@@ -181,7 +180,7 @@ def _stacked(blocks: list[Array]) -> Array:
 
 def fit_globally(groups: Groups, shared: Array, plan: Plan, progress: Progress) -> GroupFits:
     model, count = groups.whole.model, len(groups)
-    if isinstance(model, GraphModel) and (edges := shared & model.programs.structure.jumps).any():
+    if (edges := shared & groups.whole.structure.jumps).any():
         raise UnsupportedError(
             f"{listing(list(names_in(model.unknowns, edges)))} moves a jump, and so cannot be shared. "
             "Smooth the jump with tanh, or fix its place"

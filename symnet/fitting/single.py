@@ -9,12 +9,13 @@ from symnet.fitting import jumps
 from symnet.fitting.batched import solve
 from symnet.fitting.convergence import ALIAS, alias_zones, fault
 from symnet.fitting.graph_model import GraphModel
-from symnet.fitting.multistart import canonical, search
+from symnet.fitting.multistart import search
 from symnet.fitting.objective import Objective
 from symnet.fitting.parameters import Box, scattered
 from symnet.fitting.problems import ONLY, ROBUST_LOSSES, Problems
 from symnet.fitting.restarts import minimise
 from symnet.fitting.samples import Array
+from symnet.fitting.symmetries import canonical, has_flipped
 from symnet.fitting.trust_region import Minimum
 
 # The least means that a Poisson loss takes as they are. With the first, a start may be negative in places.
@@ -48,15 +49,15 @@ class Outcome(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def explains_little(problems: Problems, costs: Array, which: Array) -> Array:
-    """Whether a plain fit leaves more than half of the data's variation."""
-    little: Array = costs > np.maximum(problems.total_squares[which] / 2, problems.rounding_cost[which])
-    return little
+def further_starts(plan: Plan, first: Array, random: np.random.Generator) -> Array:
+    if isinstance(plan.others, int):
+        return scattered(first, plan.box, plan.others, random)
+    return np.where(np.isnan(plan.others), first, plan.others)
 
 
-def is_far_better(cost: Array | float, other: Array | float, rows: Array | int) -> Array:
+def _is_far_better(cost: float, other: float, rows: int) -> bool:
     """Whether `cost` is below `other` by more than fitting noise could gain."""
-    return np.asarray(cost < other * np.minimum(0.8, np.exp(-30 / rows)))
+    return cost < other * min(0.8, math.exp(-30 / rows))
 
 
 class SingleFit:
@@ -86,6 +87,9 @@ class SingleFit:
             best = self._best_from(starts)
         if best is None:
             return None
+        if isinstance(model, GraphModel) and has_flipped(self.problem, best.point, self.start):
+            point = canonical(self.problem, best.point[None], ONLY, self.box, self.start)[0]
+            best = self._descend(point) if (point != best.point).any() else best
         outcome = self._judged(best) if missing.any() else self._reconsidered(best)
         if not self.problem.is_plain:
             best = self._with_own_loss([outcome.point, *starts], searches=bool(missing.any()))
@@ -99,18 +103,15 @@ class SingleFit:
         problem = self.objective.problem
         self.model.check_functions(np.where(np.isnan(given), self.model.start, given), problem.inputs)
         found = search(problem, given, self.box, self.random)
-        return None if found is None else canonical(problem, found[None], ONLY, self.box, np.isnan(given))[0]
+        return None if found is None else canonical(problem, found[None], ONLY, self.box, self.plan.start)[0]
 
     def _starts(self) -> list[Array]:
         """The first start, and the best end of all the others, which are tried together."""
-        others = self.plan.others
-        if isinstance(others, int):
-            if not others:
-                return [self.start]
-            others = scattered(self.start, self.box, others, self.random)
+        if isinstance(self.plan.others, int) and not self.plan.others:
+            return [self.start]
         if isinstance(self.model, GraphModel):
             self.model.check_functions(self.start, self.problem.inputs)
-        points = np.where(np.isnan(others), self.start, others)
+        points = further_starts(self.plan, self.start, self.random)
         steps = min(self.plan.budget, 200)
         found = solve(self.objective.problem, points, ONLY, self.box, max_steps=steps, tolerance=1e-9, roughly=True)
         return [self.start, found.x[found.cost.argmin()]]
@@ -154,19 +155,22 @@ class SingleFit:
             reason = ALIAS if (zones[0] != zones[1]).any() else None
         return Outcome(point, reason)
 
+    def _looks_poor(self, best: Minimum) -> bool:
+        """Whether it leaves half of the data's variation, or residuals that follow their neighbours."""
+        plain = self.objective.problem
+        if self.problem.loss in ROBUST_LOSSES or best.cost <= plain.rounding_cost[0] or plain.structure.linear.all():
+            return False
+        residuals = self.objective.residuals(best.point)
+        has_pattern = residuals[1:] @ residuals[:-1] > best.cost * max(0.4, 3 / len(residuals) ** 0.5)
+        return bool(best.cost > plain.total_squares[0] / 2 or (has_pattern and not self.plan.stays_local))
+
     def _reconsidered(self, best: Minimum) -> Outcome:
         """If the user's start led to no good minimum, that of a search is taken in its place."""
         outcome, model, plain = self._judged(best), self.model, self.objective.problem
         if not isinstance(model, GraphModel) or self.plan.budget < _EVALUATIONS_OF_A_SEARCH:
             return outcome
-        if outcome.fault is None:
-            is_nonlinear = not model.programs.structure.linear.all()
-            if not (
-                is_nonlinear
-                and self.problem.loss not in ROBUST_LOSSES
-                and explains_little(plain, np.array(best.cost), ONLY)
-            ):
-                return outcome
+        if outcome.fault is None and not self._looks_poor(best):
+            return outcome
         history, start = list(self.objective.history), self._search(np.full(model.size, math.nan))
         if start is None or not (other := self._best_from([start])):
             return outcome
@@ -175,7 +179,7 @@ class SingleFit:
         if outcome.fault is not None:
             slack = best.cost * 1e-6 + plain.rounding_cost[0] if second.fault is None else 0
             is_taken = other.cost < best.cost + slack
-        elif (is_taken := bool(is_far_better(other.cost, best.cost, plain.counts[0]))) and self.plan.stays_local:
+        elif (is_taken := _is_far_better(other.cost, best.cost, plain.counts[0])) and self.plan.stays_local:
             is_taken, reason = False, 'this is a local minimum, and start="auto" finds a far better one'
             outcome = outcome._replace(fault=reason)
         if is_taken:
