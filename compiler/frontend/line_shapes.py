@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import sympy
+from sympy.functions.elementary.piecewise import ExprCondPair
 
 from .text import Node, Term
 
@@ -54,7 +55,11 @@ def emg(x: Any, sigma: Any, tau: Any) -> sympy.Expr:
     0.2616
     """
     ratio, distance = sympy.S.One * sigma / tau, sympy.S.One * x / sigma
-    return sympy.exp(ratio * (ratio / 2 - distance)) * sympy.erfc((ratio - distance) / sympy.sqrt(2)) / (2 * tau)
+    z = (ratio - distance) / sympy.sqrt(2)
+    # Well before the peak the exponential overflows and erfc underflows, so their product's series is taken.
+    series = sum(sympy.factorial2(2 * n - 1) / (-2) ** n * z ** (-2 * n - 1) for n in range(7)) / sympy.sqrt(sympy.pi)
+    near, far = sympy.exp(ratio * (ratio / 2 - distance)) * sympy.erfc(z), sympy.exp(-(distance**2) / 2) * series
+    return sympy.Piecewise((near, z < 25), (far, True)) / (2 * tau)
 
 
 def _written_out(shape: Callable[..., sympy.Expr], *args: Node) -> Node:
@@ -63,7 +68,8 @@ def _written_out(shape: Callable[..., sympy.Expr], *args: Node) -> Node:
 
     @functools.cache
     def term(expr: sympy.Basic) -> Node:
-        return Term(expr.func, tuple(map(term, expr.args))) if expr.args else variables.get(expr, expr)
+        func = sympy.Tuple if isinstance(expr, ExprCondPair) else expr.func
+        return Term(func, tuple(map(term, expr.args))) if expr.args else variables.get(expr, expr)
 
     return term(shape(*variables))
 

@@ -1,7 +1,8 @@
 """The usual model: its unknowns are real numbers in the formula, and its Jacobian is differentiated on the graph."""
 
 import functools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,9 @@ from symnet.compiler.operators.structural import number
 from symnet.errors import SymnetValueError
 from symnet.fitting.model import Inputs, Model
 from symnet.fitting.parameters import Unknown
-from symnet.fitting.programs import Programs
+from symnet.fitting.programs import Code, Programs
 from symnet.fitting.samples import Array
 from symnet.module import Net
-
-with torch.inference_mode(False):
-    _LIKE = torch.zeros((), dtype=torch.float64, device="cpu")
 
 
 class GraphModel(Model):
@@ -63,22 +61,31 @@ class GraphModel(Model):
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "programs"}
 
-    def run(self, function: Callable[..., Any], points: Array, inputs: Inputs, stride: int = 1) -> Array:
+    def run(self, code: Code, points: Array, inputs: Inputs, stride: int = 1, *, careful: bool = False) -> Array:
         """The results of one of the `programs`, as (k, results, rows)."""
         count = len(points)
         if count > 1 and not self.is_row_wise:
-            each = (self.run(function, points[[k]], inputs.take(np.array([k])), stride) for k in range(count))
+            each = (self.run(code, points[[k]], inputs.take(np.array([k])), stride) for k in range(count))
             return np.concatenate(list(each))
         # One problem is computed on plain columns, as a user's function expects them.
         columns = [torch.from_numpy(column if count > 1 else column[0]) for column in inputs.columns]
-        trained = torch.from_numpy(np.array(points.T[..., None] if count > 1 else points[0], order="C")).unbind()
-        parameters = self.constants | dict(zip(self._slots, trained, strict=True))
-        with torch.no_grad() if self._functions else torch.inference_mode():
-            results = function(_LIKE, columns, parameters, self._functions)
+        parameters = list(
+            torch.from_numpy(np.array(points.T[..., None] if count > 1 else points[0], order="C")).unbind()
+        )
+        for slot, constant in self.constants.items():
+            parameters.insert(slot, constant)
+        results = code(columns, parameters, self._functions, careful)
         table = np.zeros((count, stride * len(results), inputs.rows))
         for position, result in enumerate(results):
             table[:, stride * position] = (result.detach().resolve_neg() if self._functions else result).numpy()
         return table
+
+    def _rescued(self, values: Array, points: Array, inputs: Inputs) -> Array:
+        """As in the module, a value is found even if a part of it leaves the floats' range. That is too slow for a
+        batch, in which a point that is not finite is just a bad guess."""
+        if len(points) == 1 and not math.isfinite(values.sum()) and self.programs.values.may_lose_range:
+            return self.run(self.programs.values, points, inputs, self._stride, careful=True).reshape(1, -1)
+        return values
 
     def sympy_values(self, point: Array) -> Values:
         numbers = self.constants | dict(zip(self._slots, torch.tensor(point), strict=True))
@@ -87,7 +94,8 @@ class GraphModel(Model):
 
     def values(self, points: Array, inputs: Inputs) -> Array:
         self.evaluations += len(points)
-        return self.run(self.programs.values, points, inputs, self._stride).reshape(len(points), -1)
+        values = self.run(self.programs.values, points, inputs, self._stride).reshape(len(points), -1)
+        return self._rescued(values, points, inputs)
 
     def _linearise(self, points: Array, inputs: Inputs) -> tuple[Array, Array]:
         if not self.has_cheap_jacobian and self.by_differences.all():
@@ -104,7 +112,7 @@ class GraphModel(Model):
         self._has_differentiated = True
         self.evaluations += len(points)
         table = table.reshape(len(points), 1 + self.size, -1)
-        return table[:, 0], table[:, 1:]
+        return self._rescued(table[:, 0], points, inputs), table[:, 1:]
 
     def _take_differences(self) -> None:
         self.by_differences[:], self.has_cheap_jacobian = True, False

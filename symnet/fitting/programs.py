@@ -4,27 +4,31 @@ import dataclasses
 import functools
 import weakref
 from collections.abc import Callable, Hashable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import sympy
+import torch
+from torch import Tensor
 
 from symnet.compiler.compiled import Compiled
 from symnet.compiler.ir.attributes import Element
 from symnet.compiler.ir.derivative import differentiate
 from symnet.compiler.ir.formula import Layout
 from symnet.compiler.ir.graph import Graph, Node
+from symnet.compiler.ir.record import OPERATORS
 from symnet.compiler.lower.passes.masking import drop_guards
 from symnet.compiler.lower.passes.weight_folding import fold_weights
 from symnet.compiler.lower.pipeline import lower
-from symnet.compiler.runtime.tensors import gather
-from symnet.compiler.runtime.user_functions import Invocation
-from symnet.compiler.targets.torch.code_writer import CodeWriter
-from symnet.compiler.targets.torch.forward import Program
+from symnet.compiler.targets.torch.code_writer import plain_function
+from symnet.compiler.targets.torch.forward import Program, build_forward
 from symnet.errors import UnsupportedError
 from symnet.fitting.structure import Structure
 from symnet.module import Net
 
+with torch.inference_mode(False):
+    _LIKE = torch.zeros((), dtype=torch.float64, device="cpu")
 _built: "weakref.WeakKeyDictionary[Compiled, dict[Hashable, Programs]]" = weakref.WeakKeyDictionary()
 
 
@@ -33,8 +37,7 @@ def flat_layout(outputs: int) -> Layout:
 
 
 class Programs:
-    """For one formula, choice of parameters and set of weights. A function here maps `(like, inputs, parameters,
-    user's functions)` to a tuple of real tensors that broadcast with each other."""
+    """For one formula, choice of parameters and set of weights."""
 
     def __init__(self, net: Net, trained: Sequence[int], complex_inputs: Sequence[bool]) -> None:
         self.trained, self._settings, self._units = trained, net.compiled.settings, net.units.snapshot()
@@ -75,7 +78,11 @@ class Programs:
         graph = self._graph.rewrite(lambda *_: None)
         formula = dataclasses.replace(self._formula, graph=graph, layout=flat_layout(len(roots)))
         lowered = lower(formula, self._settings, self._units, exact=self._exact).graph
-        return Program(formula, drop_guards(fold_weights(lowered, self._units, {})), self._settings.is_complex, (), ())
+        folded, settings = drop_guards(fold_weights(lowered, self._units, {})), self._settings
+        keys = ([f"slot{n}" for n in range(len(slots))] for slots in (formula.parameters, formula.functions))
+        return Program(
+            formula, folded, settings.is_complex, *keys, has_weights=False, rescues=self._exact and settings.rewrite
+        )
 
     @functools.cached_property
     def jacobian_program(self) -> Program:
@@ -84,43 +91,73 @@ class Programs:
         return self._program([*self._outputs, *(slope for slopes in self._slopes for slope in slopes or zeros)])
 
     @functools.cached_property
-    def values(self) -> Callable[..., Any]:
-        return _function(self._program(self._outputs))
+    def values(self) -> "Code":
+        return Code(self._program(self._outputs))
 
     @functools.cached_property
-    def values_and_jacobian(self) -> Callable[..., Any]:
-        return _function(self.jacobian_program)
+    def values_and_jacobian(self) -> "Code":
+        return Code(self.jacobian_program)
 
     @functools.cached_property
     def structure(self) -> Structure:
         return Structure(self._outputs, self._variables, self._slopes, is_complex=self._settings.is_complex)
 
     @functools.cached_property
-    def known_parts(self) -> Callable[..., Any]:
-        return _function(self._program(self.structure.known_parts))
+    def known_parts(self) -> "Code":
+        return Code(self._program(self.structure.known_parts))
 
     @functools.cached_property
-    def phases(self) -> Callable[..., Any]:
-        return _function(self._program(self.structure.phases))
+    def phases(self) -> "Code":
+        return Code(self._program(self.structure.phases))
 
 
-def _function(program: Program) -> Callable[..., Any]:
-    """Not the module's `forward`: on a few rows, checking arguments and shaping results would triple the time."""
-    formula = program.formula
+class Code:
+    """A program as a function from inputs, parameters and users' functions to real tensors that broadcast."""
 
-    def external(writer: CodeWriter, node: Node, args: list[str]) -> str:
-        if node.op == "invoke":
-            call = Invocation(formula.functions[node.attr.slot], node.attr.requests, is_complex=program.is_complex)
-            return f"{writer.refer(call)}(functions[{node.attr.slot}], like, {', '.join(args)})"
-        if node.op == "gather":
-            name = writer.refer(formula.slot(*node.attr).name)
-            return f"{writer.refer(gather)}({node.attr.kind}s[{node.attr.slot}], {name}, {', '.join(args)})"
-        entry = f"[..., {', '.join(str(int(i)) for i in node.attr.entry)}]" if node.attr.entry else ""
-        return f"{node.op}s[{node.attr.slot}]{entry}"
+    def __init__(self, program: Program) -> None:
+        self._program, self._inputs = program, len(program.formula.inputs)
+        # On a few rows, a module's checks of its arguments and shaping of its results would double the time.
+        self._plain = self._plain_function() if all(map(_is_plain, program.graph.ordered())) else None
 
-    graph: Graph = program.graph.rewrite(lambda *_: None)
-    if program.is_complex:
-        graph.outputs = tuple(part for output in graph.outputs for part in output.args)
-    writer = CodeWriter(external)
-    results = "".join(f"{name}, " for name in writer.write(graph))
-    return writer.function("fitted", "like, inputs, parameters, functions", (), f"({results})")
+    def _plain_function(self) -> Callable[..., Any]:
+        def as_input(graph: Graph, node: Node, _: Any) -> Node | None:
+            return graph.add("input", (), Element(self._inputs + node.attr.slot)) if node.op == "parameter" else None
+
+        graph = self._program.graph.rewrite(as_input)
+        if self._program.is_complex:
+            graph.outputs = tuple(part for output in graph.outputs for part in output.args)
+        return plain_function(graph, self._inputs + len(self._program.formula.parameters))
+
+    @functools.cached_property
+    def _forward(self) -> Callable[..., Any]:
+        return build_forward(self._program)
+
+    @property
+    def may_lose_range(self) -> bool:
+        """Whether a value that is not finite may be found by a `careful` call."""
+        return self._plain is not None and self._program.rescues
+
+    def __call__(
+        self, inputs: Sequence[Tensor], parameters: Sequence[Tensor], functions: Sequence[Any], careful: bool = False
+    ) -> Sequence[Tensor]:
+        if self._plain and not careful:
+            with torch.inference_mode():
+                results: Sequence[Tensor] = self._plain(_LIKE, *inputs, *parameters)
+            return results
+        program = self._program
+        # What a `forward` reads of its module.
+        module = SimpleNamespace(
+            _modules={"params": SimpleNamespace(**dict(zip(program.parameter_keys, parameters, strict=True)))},
+            functions=SimpleNamespace(**dict(zip(program.function_keys, functions, strict=True))),
+            device=_LIKE.device,
+            units=None,
+        )
+        with torch.no_grad():
+            results = self._forward(module, *inputs)
+        return [part for z in results for part in (z.real, z.imag)] if program.is_complex else results
+
+
+def _is_plain(node: Node) -> bool:
+    if node.op in ("input", "parameter"):
+        return not node.attr.entry
+    return node.op == "constant" or OPERATORS[node.op].kernel is not None

@@ -188,7 +188,7 @@ def _weights(layout: Layout, given: Any, columns: Columns, batch: tuple[int, ...
     what, weights = _beside_target(layout, given, columns, batch, outputs, "weights")
     if np.iscomplexobj(weights) or (weights < 0).any() or not weights.any():
         rows = np.argwhere(weights.real < 0)
-        fault = f"is negative in row {rows[0][0]}" if len(rows) else "has no positive entry, or is complex"
+        fault = f"is negative in row {rows[0][0]}" if len(rows) else "has no weight above zero, or is complex"
         raise SymnetValueError(f"{what} {fault}. A weight is 1/σ² for a row whose standard deviation is σ")
     return weights
 
