@@ -12,7 +12,7 @@ from symnet.discovery.network import FREE, LOOSE, Node, columns_of, shape
 from symnet.discovery.noise import Noise, NoiseModels, knees
 from symnet.discovery.simplify import simplify
 from symnet.discovery.table import Table
-from symnet.discovery.training import PRECISION, Candidate, Trainer
+from symnet.discovery.training import EXACT, Candidate, Trainer
 
 _MOST_RUNNERS_UP = 24
 
@@ -49,7 +49,7 @@ class Entry(NamedTuple):
 
     @property
     def is_exact(self) -> bool:
-        return self.noise.sigma <= 30 * PRECISION
+        return self.noise.sigma <= EXACT
 
 
 class Archive:

@@ -10,7 +10,7 @@ import sympy
 
 from symnet.discovery.archive import Archive, Entry
 from symnet.discovery.description_length import describe
-from symnet.discovery.diagnosis import has_pattern
+from symnet.discovery.diagnosis import leaves_pattern
 from symnet.discovery.dimensions import Groups
 from symnet.discovery.evaluation import Evaluation
 from symnet.discovery.expression import to_expression
@@ -26,7 +26,7 @@ from symnet.discovery.training import Candidate
 # Odds of 1 to 50.
 _RIVAL_NATS = 4.0
 _MOST_RIVALS = 5
-_ROWS_TO_COMPARE, _ROWS_TO_TEST = 10_000, 5000
+_ROWS_TO_COMPARE = 10_000
 
 
 class Frame(NamedTuple):
@@ -108,7 +108,8 @@ def _on_all_rows(search: Search, table: Table) -> tuple[Archive, Archive, Entry]
     net, rows = best.net if best.is_exact else _estimated(best.net), whole.table_for(judged.noise)
     if not (columns_of(net) or best.is_exact):
         # The mean, whichever noise model suits.
-        net, rows, knee = total(Term(rows.unit)), replace(rows, knee=math.inf), math.inf
+        mean = np.average(rows.target / rows.multiplier, weights=(rows.weights * rows.multiplier) ** 2)
+        return compared, whole, judged._replace(net=total(Term(float(mean))))
     trained = problem.trainer(rows).train([Candidate(net)], 0)
     return compared, whole, (trained and whole.judge(trained[0].net, knee)) or judged
 
@@ -146,19 +147,21 @@ def _noise(frame: Frame, archive: Archive, best: Entry) -> tuple[str, float, str
 
 def _verdict(frame: Frame, archive: Archive, best: Entry, residuals: Array, noise: str) -> tuple[str, str]:
     data = frame.data
-    table = sample(archive.table_for(best.noise), _ROWS_TO_TEST, 2)
-    found = Evaluation(best.net, table)
+    table = archive.models.tables[best.noise.knee]
+    has_pattern = leaves_pattern(best.net, table, best.noise.outliers)
     is_constant = not columns_of(best.net) and not (frame.groups and frame.groups.scale)
     freedom = len(frame.rows) - len(best.noise.outliers) - best.description.parameters
-    if is_constant and best.is_exact:
+    # Rounding error may have a pattern. Outliers that have one are where an exact formula fails.
+    is_exact = best.is_exact and not (has_pattern and best.noise.outliers)
+    if is_constant and is_exact:
         return "constant", "the target is constant"
-    if best.is_exact and freedom > 1:
+    if is_exact and freedom > 1:
         return "exact", "exact: it matches the data to rounding error"
     if data.has_sigma and data.weights is not None and freedom > 0:
         chi2 = float(np.delete((data.weights * residuals**2)[frame.rows], best.noise.outliers).sum())
         if scipy.special.chdtrc(freedom, chi2) < 1e-3:
             return "approximate", f"only approximate: it misses by {math.sqrt(chi2 / freedom):.2g} times sigma"
-    if has_pattern(table.columns, found.value, found.residuals):
+    if has_pattern:
         return "approximate", f"only approximate: it misses by about {noise}, in a pattern that noise would not make"
     if is_constant:
         return "noise", "no formula explains the target better than its mean: it looks like noise"
@@ -181,7 +184,9 @@ def conclude(frame: Frame, searched: Table, search: Search, stopped: str) -> Dis
         # The chosen formula is on the front even if it was chosen by a relative error, which `loss` is not.
         is_apart = (each.loss - chosen.loss) * (each.complexity - chosen.complexity) < 0
         is_apart = is_apart and not (best.is_exact and each.complexity > chosen.complexity)
-        if each is chosen or (is_apart and all(each.loss < f.loss and each.complexity > f.complexity for f in front)):
+        if each is chosen or (
+            is_apart and all(each.loss < 0.99 * f.loss and each.complexity > f.complexity for f in front)
+        ):
             front.append(each)
 
     rivals = [formula(entry) for entry in _rivals(compared)]

@@ -1,7 +1,6 @@
 """Moves that make a network larger. None knows any law: each adds one term, factor or function somewhere."""
 
 import itertools
-from collections.abc import Callable
 
 from symnet.discovery.network import (
     FREE,
@@ -10,7 +9,6 @@ from symnet.discovery.network import (
     TYPICAL,
     WIDE,
     Factor,
-    Factors,
     Node,
     Term,
     columns_of,
@@ -24,16 +22,14 @@ from symnet.discovery.new_factors import (
     NEW_FACTORS,
     bracket,
     difference,
-    function_of,
     new_term,
     some_product,
     some_sign,
     some_size,
+    with_limit_one,
 )
-from symnet.discovery.parent import Parent, Site
-from symnet.discovery.parts import Parts, simplest_power
+from symnet.discovery.parent import Move, Parent, Site
 
-Move = Callable[[Parent], Node | None]
 _MAKERS = [maker for maker, _ in NEW_FACTORS]
 _ODDS = list(itertools.accumulate(odds for _, odds in NEW_FACTORS))
 
@@ -67,43 +63,8 @@ def multiply(parent: Parent) -> Node | None:
     elif choice < 0.5 and site.position is not None and (inner := [f for f in factors if isinstance(f.base, Node)]):
         dropped = rng.choice(inner)
         factors = tuple(f for f in factors if f is not dropped)
-    factors += _with_limit_one(parent, factor)
+    factors += with_limit_one(parent, factor)
     return parent.with_terms(site, new_term(parent, parent.typical(site), product(factors), 0.75))
-
-
-def _with_limit_one(parent: Parent, factor: Factor) -> Factors:
-    """The factor f(u)^p, or at times (f(u)/u)^p, which changes nothing where u is small if f(0) is 0."""
-    node = factor.base
-    if isinstance(node, int) or node.function in ("exp", "cos", "cosh", "acos") or parent.rng.random() < 0.55:
-        return (factor,)
-    last = node.terms[-1]
-    if node.function == "sum":
-        if last.mode or len(last.factors) != 1 or isinstance(inner := last.factors[0].base, int):
-            return (factor,)
-        last = inner.terms[-1]
-    return (factor, *raised(last.factors, -factor.power))
-
-
-def reshape(parent: Parent) -> Node | None:
-    """A bracket or a function gives way to another of the same product."""
-    rng = parent.rng
-    found = [(site, f.base) for site in parent.sites for f in site.term.factors if isinstance(f.base, Node)]
-    if not found:
-        return None
-    site, node = rng.choice(found)
-    parts, read = Parts(0), columns_of(node)
-    parts.take_from(node)
-    if not parts.products:
-        return None
-    inside = raised(rng.choice(parts.products), rng.choice((1, 1, 1, -1, -1, 0.5, 2)))
-    # Other nodes of the same columns may be patches for this one.
-    kept = [
-        f
-        for f in site.term.factors
-        if isinstance(f.base, int) or not (f.base is node or (columns_of(f.base) <= read and rng.random() < 0.6))
-    ]
-    factors = product((*kept, *_with_limit_one(parent, function_of(parent, inside, some_size(parent)))))
-    return parent.with_terms(site, new_term(parent, parent.typical(site), factors, 0.9))
 
 
 def _with_added(parent: Parent, site: Site, size: float, factors: tuple[Factor, ...], wide: float = 0.7) -> Node:
@@ -171,23 +132,6 @@ def shift_column(parent: Parent) -> Node | None:
     return parent.with_terms(site, new_term(parent, parent.typical(site), (*factors, power(shifted, exponent)), 0.5))
 
 
-def bend(parent: Parent) -> Node | None:
-    """Powers give way to a function of their bases. An exponent that is not simple often stands in for one."""
-    rng = parent.rng
-    found = [(site, factor) for site in parent.sites for factor in site.term.factors]
-    if not found:
-        return None
-    signed = [column for column, sign in enumerate(parent.table.column_signs) if not sign]
-    site, factor = rng.choices(
-        found, [1 + 3 * (f.base in signed) if f.power in (1, -1) else 8 if f.free else 2 for _, f in found]
-    )[0]
-    bent = tuple(f for f in site.term.factors if f is factor or (f.free and rng.random() < 0.4))
-    inside = raised(simplest_power(bent), rng.choice((1, 1, -1, -1, 2) if factor.power < 0 else (1, 1, 1, 1, -1, 2)))
-    kept = tuple(f for f in site.term.factors if f not in bent)
-    new = function_of(parent, inside, some_size(parent))
-    return parent.with_terms(site, new_term(parent, parent.typical(site), (*kept, new), 0.5))
-
-
 def wrap(parent: Parent) -> Node | None:
     """A term, some of its factors or a whole sum go inside a function that starts out close to the identity."""
     rng, site = parent.rng, _term_or_sum(parent, 0.5)
@@ -214,81 +158,6 @@ def wrap(parent: Parent) -> Node | None:
     else:
         factors = (Factor(Node(name, (Term(size, inside, mode),))),)
     return parent.with_terms(site, new_term(parent, parent.typical(site), (*outside, *factors), 0.6))
-
-
-def raise_sum(parent: Parent) -> Node | None:
-    """a + b becomes (a^(1/p) + b^(1/p))^p, which has the same limits."""
-    site = Site(parent.site().node, None)
-    if len(site.node.terms) < 2:
-        return None
-    exponent, typical = parent.rng.choice((0.5, 0.5, 2.0, 2.0, -1.0, -0.5)), parent.typical(site)
-    terms = []
-    for position, term in enumerate(site.node.terms):
-        share = parent.typical(Site(site.node, position)) / typical
-        factors = tuple(
-            Factor(f.base, f.power / abs(exponent), f.odd and exponent != 0.5, f.free) for f in term.factors
-        )
-        size = abs(share) ** (1 / abs(exponent)) * (1 if share > 0 else -1)
-        terms.append(new_term(parent, size, factors if exponent > 0 else raised(factors, -1), 1))
-    return parent.with_terms(site, new_term(parent, typical, (bracket(parent, total(*terms), (exponent,)),), 0))
-
-
-def vary_exponent(parent: Parent) -> Node | None:
-    """b^p becomes b^(c·m), or b^(p + c·m)."""
-    rng, site = parent.rng, parent.site()
-    if not site.term.factors:
-        return None
-    old = rng.choice(site.term.factors)
-    if isinstance(old.base, Node) and old.base.function == "sum":
-        inside = old.base.terms
-    else:
-        # A ratio is raised as a whole.
-        partners = [f for f in site.term.factors if f is old or (f.power * old.power < 0 and rng.random() < 0.6)]
-        inside = (Term(1.0, tuple(power(f.base, 1.0 if f is old else -1.0) for f in partners)),)
-    column = rng.choice(parent.columns)
-    exponent = rng.choice((1.0, 1.0, -1.0))
-    weight = old.power * abs(float(parent.table.columns[column, 0]) or 1.0) ** -exponent
-    factors = site.term.factors
-    if rng.random() < 0.7:
-        gone = {old.base, column, *(f.base for f in inside[0].factors if len(inside) == 1)}
-        factors = tuple(f for f in factors if f.base not in gone)
-    else:
-        weight *= 0.3 * some_sign(parent)
-    varied = Factor(Node("exp", (Term(weight, (power(column, exponent), Factor(Node("log", inside)))),)))
-    return parent.with_terms(site, new_term(parent, parent.typical(site), (*factors, varied), 0.5))
-
-
-def resum(parent: Parent) -> Node | None:
-    """Two terms are taken for the start of a series, and become a function of their ratio. Its other terms go."""
-    rng, site = parent.rng, parent.site()
-    others = [term for term in site.node.terms if term is not site.term]
-    if not others:
-        return None
-    second = rng.choice(others)
-    ratio = simplest_power(product((*second.factors, *raised(site.term.factors, -1))))
-    read = columns_of(total(site.term, second))
-    kept = [
-        t for t in others if t is not second and not (columns_of(total(t)) <= read and t.factors and rng.random() < 0.8)
-    ]
-    new = function_of(parent, raised(ratio, rng.choice((1, 1, 1, 0.5))), some_size(parent))
-    merged = new_term(parent, parent.typical(site), product((*site.term.factors, *_with_limit_one(parent, new))))
-    return parent.with_terms(Site(site.node, None), *kept, merged) if ratio else None
-
-
-def distil(parent: Parent) -> Node | None:
-    """The factors of a term that read some columns give way to the simple function that is most like them."""
-    rng = parent.rng
-    found = [(site, f.base) for site in parent.sites for f in site.term.factors if isinstance(f.base, Node)]
-    if not found:
-        return None
-    site, node = rng.choice(found)
-    read = columns_of(node)
-    alike = [f for f in site.term.factors if isinstance(f.base, Node) and columns_of(f.base) <= read]
-    gone = tuple(alike if rng.random() < 0.6 else [f for f in alike if f.base is node])
-    if not (winners := parent.screen.powers(*parent.imitation(site, gone))):
-        return None
-    factors = (*(f for f in site.term.factors if f not in gone), winners[int(len(winners) * rng.random() ** 4)])
-    return parent.with_terms(site, new_term(parent, parent.typical(site), product(factors), 1))
 
 
 def best_guesses(parent: Parent) -> list[Node]:
@@ -324,13 +193,7 @@ GROWTH: dict[Move, float] = {
     add_product: 20,
     add_constant: 4,
     add_function: 12,
-    bend: 12,
-    reshape: 14,
-    distil: 5,
-    resum: 8,
     split: 4,
     shift_column: 8,
     wrap: 6,
-    raise_sum: 3,
-    vary_exponent: 3,
 }

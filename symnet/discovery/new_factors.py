@@ -171,6 +171,19 @@ def function_of(parent: Parent, factors: Factors, size: float) -> Factor:
     return factor
 
 
+def with_limit_one(parent: Parent, factor: Factor) -> Factors:
+    """The factor f(u)^p, or at times (f(u)/u)^p, which changes nothing where u is small if f(0) is 0."""
+    node = factor.base
+    if isinstance(node, int) or node.function in ("exp", "cos", "cosh", "acos") or parent.rng.random() < 0.55:
+        return (factor,)
+    last = node.terms[-1]
+    if node.function == "sum":
+        if last.mode or len(last.factors) != 1 or isinstance(inner := last.factors[0].base, int):
+            return (factor,)
+        last = inner.terms[-1]
+    return (factor, *raised(last.factors, -factor.power))
+
+
 def function_of_product(parent: Parent, site: Site) -> Factor:
     factors, size = some_product(parent, site)
     return function_of(parent, factors, abs(size))

@@ -111,3 +111,7 @@ class Parent:
         if position is not None:
             terms = (*node.terms[:position], *terms, *node.terms[position + 1 :])
         return substituted(self.net, node, Node(node.function, terms))
+
+
+# A changed network, or None where the move does not apply.
+Move = Callable[[Parent], Node | None]

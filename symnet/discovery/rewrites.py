@@ -2,7 +2,6 @@
 
 import itertools
 
-from symnet.discovery.growth import Move
 from symnet.discovery.network import (
     FREE,
     ONE,
@@ -18,7 +17,7 @@ from symnet.discovery.network import (
     total,
 )
 from symnet.discovery.new_factors import new_term
-from symnet.discovery.parent import Parent, Site
+from symnet.discovery.parent import Move, Parent, Site
 from symnet.discovery.simplify import like_terms_added
 
 _ALIKE = [

@@ -1,172 +1,136 @@
-"""One round of the search: best-first growth and pruning, on a few rows, until it stops paying."""
+"""One round of the search: growth and pruning of a population, on a few rows, until it stops paying."""
 
 import contextlib
 import heapq
 import math
-import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from symnet.discovery.archive import Problem
-from symnet.discovery.description_length import Description
 from symnet.discovery.functions import FUNCTIONS
-from symnet.discovery.growth import GROWTH, Move, best_guesses
+from symnet.discovery.growth import GROWTH, best_guesses
 from symnet.discovery.network import FREE, LOOSE, WIDE, Node, nodes, shape
-from symnet.discovery.parent import Parent, Setting
+from symnet.discovery.parent import Move, Parent
+from symnet.discovery.planning import Plan
+from symnet.discovery.reshaping import RESHAPING
 from symnet.discovery.rewrites import REWRITES
 from symnet.discovery.simplify import simplify
-from symnet.discovery.training import PRECISION, Candidate
+from symnet.discovery.training import EXACT, PRECISION, Candidate
 
-P = dict(  # noqa: C408
-    grow=24,
-    keep=5,
-    rew=8,
-    rkeep=3,
-    revisit=3.0,
-    old=2.0,
-    round=2.0,
-    par=0.3,
-    emin=10,
-    emax=64,
-    pat=12,
-    rows=64,
-    fresh=0.65,
-    band=10,
-    slack=1.1,
-    trans=0.4,
-    sweep=0.35,
-    wide=20,
-    maxs=2.5,
-    above=3,
-    decay=40,
-    over=0.3,
-    greedy=0.3,
-    cmin=40,
-    cmax=100,
-) | eval(os.environ.get("DP", "{}"))
-_MODES = [
-    (FREE, FREE),
-    (FREE, FREE | WIDE),
-    (FREE | WIDE, FREE | WIDE),
-    (FREE | WIDE, FREE | WIDE),
-    (FREE | LOOSE, FREE | LOOSE | WIDE),
-    (FREE | WIDE | LOOSE, FREE | WIDE | LOOSE),
-]
+_GROWING = GROWTH | RESHAPING
+# Of each step's candidates, how many are drawn and how many are trained to the end.
+_GROWN, _GROWN_KEPT, _REWRITTEN, _REWRITTEN_KEPT = 24, 5, 8, 3
+# In nats: the width of a band, and the length over which a band's odds of being chosen fall by a factor of e.
+_BAND, _DECAY = 10, 40
+# Nats of priority that a network loses by being a parent, in this round and in earlier ones.
+_VISIT, _EARLIER_VISIT = 3.0, 2.0
+_GREEDY_SHARE = 0.3
+# What is set free in a candidate's inner and outermost terms, besides what its move brought.
+_CAUTIOUS = [(FREE, FREE), (FREE, FREE | WIDE)]
+_BOLD = [(FREE | WIDE, FREE | WIDE)] * 2 + [(FREE | LOOSE | wide, FREE | LOOSE | WIDE) for wide in (0, WIDE)]
 
 
-@dataclass(order=True)
-class Member:
+@dataclass(eq=False)
+class _Member:
     """`score` is the round's objective, and `priority` that plus a penalty for each time it was a parent."""
 
+    net: Node
+    key: object
+    nats: float
+    error: float
+    score: float
     priority: float
-    score: float = field(compare=False)
-    error: float = field(compare=False)
-    net: Node = field(compare=False)
-    description: Description = field(compare=False)
-    key: object = field(compare=False)
-    parent: Parent | None = field(default=None, compare=False)
-    visits: int = field(default=0, compare=False)
+    visits: int = 0
+    parent: Parent | None = field(default=None, repr=False)
 
-    @property
-    def is_exact(self) -> bool:
-        return self.error < 30 * PRECISION
+    def __lt__(self, other: "_Member") -> bool:
+        return self.priority < other.priority
 
 
 class Round:
-    """Minimises a network's nats plus `evidence` times the logarithm of its error.
+    """Minimises a network's nats plus the plan's `evidence` times the logarithm of its error.
 
-    With as much evidence as rows that is the description length. With less, a term has to explain more to be kept,
-    which stops a round from patching a wrong formula with ever more terms.
+    With as much evidence as rows that is the description length. With less, a term has to explain more to be kept.
+    Networks compete within bands of length, as in MAP-Elites, so long approximations cannot crowd out short parents.
     """
 
-    def __init__(self, problem: Problem, setting: Setting, evidence: float, visits: Counter[object]) -> None:
-        self._problem, self._setting, self._evidence, self._visits = problem, setting, evidence, visits
-        open_columns = [column for column in setting.columns if not setting.table.has_zero[column]]
-        self._trainer = problem.trainer(setting.table, open_columns)
-        self._floor = len(setting.table) * PRECISION**2
-        self._bands: dict[int, list[Member]] = {}
-        self._errors: dict[int, float] = {}
-        self.members: dict[object, Member] = {}
-        self.best: Member | None = None
+    def __init__(self, problem: Problem, plan: Plan, visits: Counter[object]) -> None:
+        self._problem, self._plan, self._visits = problem, plan, visits
+        self._table = table = plan.setting.table
+        self._trainer = problem.trainer(
+            table, [column for column in plan.setting.columns if not table.has_zero[column]]
+        )
+        self._members: dict[object, _Member] = {}
+        self._bands: dict[int, list[_Member]] = {}
+        self._least_errors: dict[int, float] = {}
+        self._best: _Member | None = None
 
-    def run(self, starts: Sequence[Candidate], patience: int, most_nats: float) -> Iterator[int]:
-        """Yields the number of networks trained in each step. Ends after `patience` steps that bring no gain.
-
-        Networks of more than `most_nats` are only rewritten and pruned.
-        """
-        self._train(starts, 4)
+    def run(self) -> Iterator[int]:
+        """Yields the number of networks trained in each step."""
+        plan = self._plan
+        self._train(plan.starts, 4)
+        yield len(plan.starts)
+        if not self._best:
+            return
         # However long the shortest start is, it may grow.
-        shortest = min((member.description.nats for member in self.members.values()), default=0)
-        most_nats = max(most_nats, shortest + P["above"])
-        yield len(starts)
-        idle, record = 0, math.inf
-        for _ in range(int(P["maxs"] * patience)):
-            if not self.best or idle >= patience:
-                break
-            member = self._choose(most_nats)
-            self._visits[member.key] += 1
-            member.parent = member.parent or Parent(member.net, self._setting)
-            may_grow = not member.is_exact and member.description.nats < most_nats
-            grown = self._guesses(member.parent) if may_grow and member.visits < 2 else []
-            grown += self._draw(member.parent, GROWTH, P["grow"] - len(grown) // 2) if may_grow else []
-            member.visits += 1
-            rewritten = self._draw(
-                member.parent, REWRITES, min(3 * len(member.parent.sites) - 2, P["rew"] * (2 - may_grow))
-            )
-            self._train(grown, P["keep"])
-            self._train(rewritten, 12 if member.is_exact else P["rkeep"] * (2 - may_grow))
-            idle += 1
-            if self.best.score < record - 1 and (self.best.is_exact or self.best.description.nats < most_nats + 10):
-                idle, record = (max(0, patience - 3) if self.best.is_exact else 0), self.best.score
-            yield len(grown) + len(rewritten) + 1
-
-    def _choose(self, most_nats: float) -> Member:
-        """The first in line of a band of lengths, among the bands that beat all shorter ones."""
-        assert self.best
-        if self.best.is_exact:
-            return self.best
-        bands, error = [], math.inf
-        for band in sorted(self._bands):
-            if self._errors[band] < error * P["slack"]:
-                bands.append(band)
-                error = min(error, self._errors[band])
-        odds = [
-            math.exp(-band * P["band"] / P["decay"]) * (1 if band * P["band"] < most_nats else P["over"])
-            for band in bands
-        ]
-        if self._setting.rng.random() < P["greedy"]:
-            odds = [
-                each * math.exp((self.best.score - self._bands[band][0].priority) / 10) + 1e-30
-                for each, band in zip(odds, bands, strict=True)
-            ]
-        queue = self._bands[self._setting.rng.choices(bands, odds)[0]]
-        member = queue[0]
-        member.priority += P["revisit"] if self.members[member.key] is member else 1000
-        heapq.heapreplace(queue, member)
-        return member
+        most_nats = max(plan.most_nats, min(member.nats for member in self._members.values()) + 3)
+        steps_left, record = plan.patience, math.inf
+        for _ in range(int(2.5 * plan.patience)):
+            yield self._step(self._best if self._best.error < EXACT else self._choose(self._best, most_nats), most_nats)
+            best, steps_left = self._best, steps_left - 1
+            if best.score < record - 1 and (best.error < EXACT or best.nats < most_nats + 10):
+                steps_left, record = 3 if best.error < EXACT else plan.patience, best.score
+            if not steps_left:
+                return
 
     def finalists(self) -> list[Node]:
         """The best by the round's objective, and by objectives that weigh the error more and less."""
-        members = list(self.members.values())
+        members = list(self._members.values())
         found = heapq.nsmallest(2, members, key=lambda member: member.score)
         for evidence in (3, 10, 30, 100, 400):
-            found += heapq.nsmallest(1, members, key=lambda m: m.description.nats + evidence * math.log(m.error))
-        return list(dict.fromkeys(member.net for member in found))
+            found += heapq.nsmallest(1, members, key=lambda member: member.nats + evidence * math.log(member.error))
+        return [self._plan.undone(member.net) for member in dict.fromkeys(found)]
+
+    def _choose(self, best: _Member, most_nats: float) -> _Member:
+        """The first in line of a band, among the bands that are about as good as all shorter ones, or better."""
+        rng, odds, error = self._plan.setting.rng, {}, math.inf
+        is_greedy = rng.random() < _GREEDY_SHARE
+        for band, queue in sorted(self._bands.items()):
+            if self._least_errors[band] < 1.1 * error:
+                error = min(error, self._least_errors[band])
+                nats = band * _BAND / _DECAY + is_greedy * (queue[0].priority - best.score) / 10
+                odds[band] = math.exp(-min(nats, 100)) * (1 if band * _BAND < most_nats else 0.3)
+        queue = self._bands[rng.choices(list(odds), list(odds.values()))[0]]
+        member = queue[0]
+        member.priority += _VISIT if self._members[member.key] is member else 1000
+        heapq.heapreplace(queue, member)
+        return member
+
+    def _step(self, member: _Member, most_nats: float) -> int:
+        parent = member.parent = member.parent or Parent(member.net, self._plan.setting)
+        self._visits[member.key] += 1
+        member.visits += 1
+        grown: list[Candidate] = []
+        if member.error >= EXACT and member.nats < most_nats:
+            with contextlib.suppress(OverflowError, ZeroDivisionError):
+                grown = [Candidate(net, FREE, FREE | WIDE) for net in best_guesses(parent)] if member.visits < 3 else []
+            grown += self._draw(parent, _GROWING, _GROWN - len(grown) // 2)
+            self._train(grown, _GROWN_KEPT)
+        effort = 1 if grown else 2
+        rewritten = self._draw(parent, REWRITES, min(3 * len(parent.sites) - 2, effort * _REWRITTEN))
+        self._train(rewritten, len(rewritten) if member.error < EXACT else effort * _REWRITTEN_KEPT)
+        return len(grown) + len(rewritten) + 1
 
     def _is_allowed(self, net: Node) -> bool:
         allowed = self._problem.functions
         return len(allowed) == len(FUNCTIONS) - 1 or all(node.function in ("sum", *allowed) for node in nodes(net))
 
-    def _guesses(self, parent: Parent) -> list[Candidate]:
-        with contextlib.suppress(OverflowError, ZeroDivisionError):
-            return [Candidate(net, FREE, FREE | WIDE) for net in best_guesses(parent)]
-        return []
-
     def _draw(self, parent: Parent, moves: dict[Move, float], count: int) -> list[Candidate]:
         found: list[Candidate] = []
         # With every exponent free, a large network is slow to train and easily led astray.
-        modes = _MODES if len(parent.sites) * len(parent.columns) < P["wide"] else _MODES + 3 * _MODES[:2]
+        modes = _BOLD + _CAUTIOUS * (1 if len(parent.sites) * len(parent.columns) < 20 else 4)
         for move in parent.rng.choices(list(moves), list(moves.values()), k=2 * count):
             # A weight may leave the floats' range on the way.
             with contextlib.suppress(OverflowError, ZeroDivisionError):
@@ -176,44 +140,38 @@ class Round:
                 break
         return found
 
-    def _train(self, candidates: Sequence[Candidate], keep: int) -> None:
-        def shortlist(costs: list[float], sizes: list[float]) -> list[int]:
-            ranks = [
-                self._evidence / 2 * math.log(cost + self._floor) + P["par"] * size
-                for cost, size in zip(costs, sizes, strict=True)
-            ]
-            chosen: list[int] = []
-            for k in sorted(range(len(ranks)), key=ranks.__getitem__):
-                # Candidates with one cost have most likely reached the same formula.
-                if ranks[k] < math.inf and all(
-                    abs(costs[k] - costs[j]) > 1e-3 * costs[k] - self._floor for j in chosen
-                ):
-                    chosen.append(k)
-                    if len(chosen) == keep:
-                        break
-            return chosen
+    def _shortlist(self, keep: int, costs: list[float], sizes: list[float]) -> list[int]:
+        floor, evidence = len(self._table) * PRECISION**2, self._plan.evidence
+        ranks = [evidence / 2 * math.log(cost + floor) + 0.3 * size for cost, size in zip(costs, sizes, strict=True)]
+        chosen: list[int] = []
+        for k in sorted(range(len(ranks)), key=ranks.__getitem__):
+            # Candidates with one cost have most likely reached the same formula.
+            if len(chosen) < keep and all(abs(costs[k] - costs[j]) > 1e-3 * costs[k] - floor for j in chosen):
+                chosen.append(k)
+        return chosen
 
-        table = self._setting.table
-        for trained, cost in (
-            self._trainer.train(candidates, min(P["round"] * self._evidence, len(table)), shortlist)
-            if candidates
-            else ()
-        ):
-            net = simplify(trained, table.column_signs)
-            if not net or not (description := self._problem.describe(net)):
-                continue
-            error = max(math.sqrt(cost / max(len(table) - description.parameters, 0.5)), PRECISION)
-            score = description.nats + min(self._evidence, len(table) - description.parameters) * math.log(error)
-            old = self.members.get(key := shape(net))
-            if old and old.score < score + 1:
-                continue
-            member = Member(score + P["old"] * math.sqrt(self._visits[key]), score, error, net, description, key)
-            self.members[key] = member
-            band = int(description.nats // P["band"])
-            heapq.heappush(self._bands.setdefault(band, []), member)
-            if error < self._errors.get(band, math.inf):
-                self._errors[band] = error
-                if self._setting.parts.share < 0.5:
-                    self._setting.parts.take_from(net)
-            if not self.best or score < self.best.score:
-                self.best = member
+    def _train(self, candidates: Sequence[Candidate], keep: int) -> None:
+        evidence = min(2 * self._plan.evidence, len(self._table))
+        for trained, cost in self._trainer.train(candidates, evidence, partial(self._shortlist, keep)):
+            if net := simplify(trained, self._table.column_signs):
+                self._admit(net, cost)
+
+    def _admit(self, net: Node, cost: float) -> None:
+        if not (description := self._problem.describe(net)):
+            return
+        freedom = max(len(self._table) - description.parameters, 0.5)
+        error = max(math.sqrt(cost / freedom), PRECISION)
+        score = description.nats + min(self._plan.evidence, freedom) * math.log(error)
+        old = self._members.get(key := shape(net))
+        if old and old.score < score + 1:
+            return
+        priority = score + _EARLIER_VISIT * math.sqrt(self._visits[key])
+        member = self._members[key] = _Member(net, key, description.nats, error, score, priority)
+        heapq.heappush(self._bands.setdefault(band := int(member.nats // _BAND), []), member)
+        if error < self._least_errors.get(band, math.inf):
+            self._least_errors[band] = error
+            # A sweep keeps to the parts that it was given.
+            if self._plan.most_nats:
+                self._plan.setting.parts.take_from(net)
+        if not self._best or score < self._best.score:
+            self._best = member

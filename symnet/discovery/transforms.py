@@ -20,8 +20,16 @@ class Transform(NamedTuple):
     applies: Callable[[float, float], bool]
     odds: float
 
-    def undone(self, net: Node, sign: float) -> Node:
-        return total(Term(sign, (power(Node(self.function, net.terms), self.exponent),), 0))
+
+class TransformedTarget(NamedTuple):
+    """`sign` was taken out of the target first."""
+
+    transform: Transform
+    sign: float
+    values: Array
+
+    def undone(self, net: Node) -> Node:
+        return total(Term(self.sign, (power(Node(self.transform.function, net.terms), self.transform.exponent),), 0))
 
 
 _TRANSFORMS = [
@@ -36,8 +44,7 @@ _TRANSFORMS = [
 ]
 
 
-def transforms_for(table: Table, functions: Collection[str]) -> list[tuple[Transform, float, Array]]:
-    """Those that apply, each with the sign that is taken out of the target first, and the new target."""
+def transformed_targets(table: Table, functions: Collection[str]) -> list[TransformedTarget]:
     sign = -1.0 if table.target.max() <= 0 else 1.0
     values = sign * table.target / table.multiplier
     found = []
@@ -46,5 +53,5 @@ def transforms_for(table: Table, functions: Collection[str]) -> list[tuple[Trans
             with np.errstate(all="ignore"):
                 target = each.forward(values)
             if abs(target).max() < 1e150 and np.ptp(target):
-                found.append((each, sign, target))
+                found.append(TransformedTarget(each, sign, target))
     return found

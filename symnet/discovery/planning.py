@@ -1,0 +1,132 @@
+"""Chooses what the next round of the search is like. No one kind of round finds every law, so they are mixed."""
+
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from symnet.discovery.archive import Archive, Entry, Problem
+from symnet.discovery.diagnosis import dependence
+from symnet.discovery.evaluation import Evaluation
+from symnet.discovery.network import FREE, Node, columns_of
+from symnet.discovery.noise import knees
+from symnet.discovery.parent import Setting
+from symnet.discovery.parts import Parts
+from symnet.discovery.screening import Screen
+from symnet.discovery.starts import fresh_starts
+from symnet.discovery.table import Table
+from symnet.discovery.training import Candidate
+from symnet.discovery.transforms import TransformedTarget, transformed_targets
+
+_ROWS = 64
+_EVIDENCE = (6, 40)
+_MOST_NATS = (40, 100)
+_PATIENCE = (6, 12, 24)
+_MOST_OPEN_COLUMNS = 10
+# Shares of the rounds: those that resume from the front; then, of the others, sweeps and those on a transformed target.
+_RESUMED, _SWEEPS, _TRANSFORMED = 0.35, 0.35, 0.4
+
+
+class Plan(NamedTuple):
+    """A round ends after `patience` steps with no gain. Networks of more than `most_nats` do not grow."""
+
+    setting: Setting
+    starts: Sequence[Candidate]
+    evidence: float
+    patience: int
+    most_nats: float
+    transformed: TransformedTarget | None = None
+
+    def undone(self, net: Node) -> Node:
+        """A network of this round as one for the target itself."""
+        return self.transformed.undone(net) if self.transformed else net
+
+
+class Planner:
+    def __init__(self, problem: Problem, archive: Archive, rng: random.Random) -> None:
+        self._problem, self._archive, self._rng = problem, archive, rng
+        self._knees = knees(problem.table.target)
+        self._transformed = [] if problem.starts else transformed_targets(problem.table, problem.functions)
+
+    def first(self) -> Plan:
+        """Short, and in relative errors, in which a power law is linear."""
+        setting = self._setting(self._sample(self._problem.table, _ROWS, self._knees[0]), self._archive.best)
+        return Plan(setting, self._starts(setting), self._log_uniform(*_EVIDENCE), 4, _MOST_NATS[0])
+
+    def polish(self, leaves_noise: bool) -> Plan:
+        """One of the best, on the rows and with the evidence to tell whether it has a part too many or too few."""
+        rng, archive = self._rng, self._archive
+        origin = archive.best if rng.random() < 0.7 else rng.choice(archive.entries[:6])
+        table = archive.table_for(archive.best.noise)
+        rows = _ROWS if archive.best.is_exact else rng.choice((256, max(512, len(table) // 2))) if leaves_noise else 128
+        table = table.take(np.array(rng.sample(range(len(table)), min(rows, len(table)))))
+        patience = 4 if rows <= 256 else 2
+        return Plan(self._setting(table, origin), [Candidate(origin.net)], rows, patience, origin.description.nats + 3)
+
+    def explore(self, rounds: int, leaves_noise: bool) -> Plan:
+        rng, best, table = self._rng, self._archive.best, self._problem.table
+        rows, evidence, patience = _ROWS, self._log_uniform(*_EVIDENCE), rng.choice(_PATIENCE)
+        most_nats = self._log_uniform(_MOST_NATS[0], min(_MOST_NATS[1], _MOST_NATS[0] + 10 + 4 * rounds))
+        if leaves_noise:
+            # Only a shorter formula can do better.
+            most_nats = min(most_nats, best.description.nats - rng.uniform(0, 15))
+            if not best.is_exact and rng.random() < 0.5:
+                rows, evidence = 2 * rows, 2 * evidence
+        knee = best.noise.knee if rng.random() < 0.4 else rng.choice(self._knees)
+
+        if rng.random() < _RESUMED:
+            origin = rng.choice([e for e in self._archive.front() if e.description.nats < most_nats + 30] or [best])
+            setting = self._setting(self._sample(table, rows, knee), origin)
+            return Plan(setting, [Candidate(origin.net)], evidence, patience, most_nats)
+
+        # A sweep tries many functions, in short formulas, of the products that long approximations hold.
+        is_sweep, transformed = rounds > 1 and rng.random() < _SWEEPS, None
+        if self._transformed and rng.random() < _TRANSFORMED / (1 + is_sweep):
+            transformed = rng.choices(self._transformed, [each.transform.odds for each in self._transformed])[0]
+            table = Table.of(table.columns, transformed.values)
+            # A logarithm's errors are absolute.
+            knee = rng.choice(knees(table.target)[3 if transformed.transform.function == "exp" else 0 :])
+            most_nats *= 1.2
+        setting = self._setting(self._sample(table, rows, knee), best, is_sweep)
+        return Plan(
+            setting, self._starts(setting, is_sweep), evidence, patience, most_nats * (not is_sweep), transformed
+        )
+
+    def _log_uniform(self, low: float, high: float) -> float:
+        return math.exp(self._rng.uniform(math.log(low), math.log(high)))
+
+    def _sample(self, table: Table, rows: int, knee: float) -> Table:
+        rng = self._rng
+        if table.target.min() < 0 < table.target.max() and rng.random() < 0.8:
+            # Near a change of sign, a relative error is huge for all but the right formula.
+            knee = max(knee, knees(table.target)[2])
+        # What looks like an outlier may instead be where the best formula is wrong.
+        left_out = set(self._archive.best.noise.outliers) if rng.random() < 0.5 else set()
+        available = [row for row in range(len(table)) if row not in left_out]
+        table = table.take(np.array(rng.sample(available, min(rows, len(available)))))
+        return table if knee == math.inf else replace(table, knee=knee, weights=np.ones(len(table)))
+
+    def _setting(self, table: Table, origin: Entry, is_sweep: bool = False) -> Setting:
+        archive, functions, rng = self._archive, self._problem.functions, self._rng
+        columns, parts = self._columns(origin), Parts(0.8 if is_sweep else 0.25)
+        for entry in archive.entries[:4] if is_sweep else archive.front()[:: rng.choice((1, -1))]:
+            parts.take_from(entry.net)
+        return Setting(table, columns, functions, Screen(table, columns, functions, rng), parts, rng)
+
+    def _starts(self, setting: Setting, is_sweep: bool = False) -> list[Candidate]:
+        return [Candidate(net, FREE, FREE) for net in self._problem.starts] or fresh_starts(setting, is_sweep)
+
+    def _columns(self, entry: Entry) -> list[int]:
+        """The columns that a round may bring in: those in use, and the others that its residuals follow most."""
+        rng, count, used = self._rng, len(self._problem.table.columns), columns_of(entry.net)
+        if count <= _MOST_OPEN_COLUMNS:
+            # Columns that do not matter only dilute the moves.
+            return sorted(used) if used and rng.random() < 0.5 else list(range(count))
+        table = self._archive.table_for(entry.noise)
+        scores = dependence(table.columns, Evaluation(entry.net, table).residuals)
+        ranked = sorted(range(count), key=lambda c: (c not in used, -scores[c] - 4 * rng.expovariate(1)))
+        others = rng.choice((1, 3, 6)) if used else _MOST_OPEN_COLUMNS
+        return sorted(ranked[: min(len(used) + others, _MOST_OPEN_COLUMNS + 2)])
