@@ -147,9 +147,6 @@ def test_copies_are_native_and_independent(nets):
 
 
 def test_what_has_no_kernel_runs_in_torch(monkeypatch):
-    table, i = sp.IndexedBase("w"), sp.Symbol("i", integer=True)
-    gathering = symnet.compile(table[i], parameters={table: A}).fuse("native")
-    assert gathering.backend == "torch" and gathering(2) == A[2]
     assert symnet.compile("f(x)", functions={"f": torch.relu}).fuse("native").backend == "torch"
     assert symnet.compile(sp.im(sp.gamma(x)), domain="complex").fuse("native").backend == "torch"
     monkeypatch.setattr(forward, "_MOST_STEPS_UNASKED", 3)

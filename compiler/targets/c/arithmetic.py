@@ -70,7 +70,7 @@ def _step(graph: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
         )
         numerator = _times(*above) if above else graph.constant(1.0)
         return numerator.call("/", _times(*below)) if below else numerator
-    if node.op in ("input", "truth", "argument", "loop", "item", "lookup"):
+    if node.op in ("input", "truth", "argument", "loop", "item", "lookup", "gather"):
         return None
     # An operator that only steers gradients, such as `guard`, has done its work by now.
     template = template_of(node.op)
@@ -78,6 +78,6 @@ def _step(graph: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
 
 
 def in_steps(graph: Graph) -> Graph:
-    """Besides leaves and operators with a C template, it leaves `lookup`s, and `loop`s with their `item`s."""
+    """Besides leaves and operators with a C template, it leaves `lookup`, `gather`, and `loop` with its `item`s."""
     graph = map_bodies(inline_subroutines(graph), in_steps)
     return expand_composites(eliminate(eliminate(graph, "solve"), "det")).rewrite(_step)

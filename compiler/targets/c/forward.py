@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ...ir.formula import Layout
+from ...ir.record import OPERATORS
 from ...runtime import tensors
 from ...runtime.arguments import COMPLEX_OF, MISSING, Signature
 from ...runtime.torch_internals import (
@@ -47,6 +48,8 @@ class _Runner:
     """A program's kernels. That for float64 is built at once, and the others when a call first needs them."""
 
     def __init__(self, program: Program, *, insists: bool) -> None:
+        # torch takes a loop one step at a time, and is never the better choice for it.
+        insists |= any(OPERATORS[op].has_body for op in program.graph.ops)
         self._program, self._insists = program, insists
         self._most_steps = _MOST_STEPS if insists else _MOST_STEPS_UNASKED
         if len(program.graph.ordered()) > self._most_steps:
@@ -69,7 +72,10 @@ class _Runner:
         if (width, batched) not in self._variants:
             routine = self._routine
             if batched:
-                ports = tuple(port._replace(flags=port.flags & ~Flag.UNBATCHED) for port in routine.operands)
+                ports = tuple(
+                    port if port.flags & Flag.GATHERED else port._replace(flags=port.flags & ~Flag.UNBATCHED)
+                    for port in routine.operands
+                )
                 routine = routine._replace(operands=ports)
             try:
                 self._variants[width, batched] = (self._plan(Kernel(routine, width, self._most_steps)),)

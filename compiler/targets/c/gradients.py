@@ -8,10 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...runtime.tensors import gather
 from ...runtime.torch_internals import bare_apply, materialized, outside_dynamo
 from ..torch.code_writer import CodeWriter
-from .adjoint import adjoint_of, varying_nodes
-from .driver import Column, Launch, Need, Plan, Plans
+from ..torch.loops import subroutine_call
+from .adjoint import adjoint_of, port_read, varying_nodes
+from .driver import Launch, Need, Plan, Plans, Role
+from .gathers import gathered
 from .kernel import Kernel
 from .mending import Mender, column_of, noticing_nan
 from .routine import NoKernel, Routine
@@ -23,6 +26,14 @@ _MOST_CHOICES = 16
 _ADJOINT_GROWTH = 4
 Gradients = Sequence[Tensor | None]
 _is_dynamo_compiling = torch.compiler.is_dynamo_compiling
+
+
+def _entries_at(table: Tensor, indices: Sequence[Tensor]) -> Tensor:
+    """As `gather`, in the few operations that batched seeds allow."""
+    place = torch.zeros((), dtype=torch.long)
+    for index, size in zip(indices, table.shape, strict=True):
+        place = place * size + index.long()
+    return table.reshape(-1).index_select(0, place.reshape(-1)).reshape(place.shape)
 
 
 class Differentiable:
@@ -65,6 +76,13 @@ class Differentiable:
         """`(like, operands) -> a tensor per column written`."""
 
         def read(writer: CodeWriter, node: Any, args: list[str]) -> str:
+            tables = {table: f"x[{port}].to(like.dtype), 'a table'" for table, port in self.routine.tables.items()}
+            if node.op == "subroutine":
+                ranks = {table: len(self.routine.operands[port].shape) for table, port in self.routine.tables.items()}
+                inner = {table: f"({tables[table]}, {ranks[table]})" for table in gathered(*node.attr.graphs)}
+                return subroutine_call(writer, node, args, read, tables=inner)
+            if node.op == "gather":
+                return f"{writer.refer(gather)}({tables[node.attr]}, {', '.join(args)})"
             return f"{writer.refer(column_of)}(x[{node.attr.port}], {writer.refer(node.attr)}).to(like.dtype)"
 
         writer = CodeWriter(read)
@@ -80,7 +98,7 @@ class _Pullback:
         # For a single result, once built: its plans, and what arranges `(None, *gradients)` for autograd.
         self.usual: tuple[Plans, Callable[[Gradients], Gradients]] | None = None
         routine = owner.routine
-        varying = varying_nodes(routine.graph, wanted)
+        varying = varying_nodes(routine, wanted)
         outputs = zip(routine.writes, routine.graph.outputs, strict=True)
         live = tuple(sorted({column.port for column, output in outputs if output in varying}))
         self.constant_results = [result for result in range(len(routine.results)) if result not in live]
@@ -88,9 +106,7 @@ class _Pullback:
         self._never_none: set[int] = set()
         if owner.is_adjoint:
             self.constant_results = []
-            self._never_none = {
-                node.attr.port for node in routine.graph.ordered() if type(node.attr) is Column
-            } & wanted
+            self._never_none = set(wanted & {port_read(routine, node) for node in routine.graph.ordered()})
         self._kernels: dict[tuple[int, ...], tuple[Kernel, Routine, list[int]]] = {}
         self._built: dict[tuple[int, ...], tuple[Plans, list[int]]] = {}
         read = {column.port for column in self._kernel(live)[0].reads}
@@ -154,9 +170,17 @@ class _Pullback:
                 if not operands[port].requires_grad:
                     operands[port] = operands[port].detach().requires_grad_()
             outputs, seeds = [], []
-            for column, output in zip(self._owner.routine.writes, self._owner.torch_code(like, operands), strict=True):
-                if output.requires_grad and (gradient := gradients[column.port]) is not None:
-                    seed = column_of(gradient, column)
+            columns = self._owner.torch_code(like, operands)
+            for number, (column, output) in enumerate(zip(self._owner.routine.writes, columns, strict=True)):
+                if (
+                    output.requires_grad
+                    and column.role != Role.INDEX
+                    and (gradient := gradients[column.port]) is not None
+                ):
+                    if column.role == Role.ADDEND:
+                        seed = _entries_at(gradient, columns[number - gradient.ndim : number])
+                    else:
+                        seed = column_of(gradient, column)
                     shape = torch.broadcast_shapes(output.shape, seed.shape)
                     outputs.append(output.expand(shape))
                     seeds.append(seed.expand(shape))

@@ -8,7 +8,8 @@ from ...ir.body import every_node
 from ...ir.graph import Node
 from .arithmetic import in_steps
 from .cache import load
-from .driver import Column, Flag, c_file, encode_plan, load_driver
+from .driver import Column, Flag, Role, c_file, encode_plan, load_driver
+from .gathers import gathered
 from .routine import NoKernel, Routine
 from .statements import Statements, leaf, type_of
 from .toolchain import processor
@@ -40,11 +41,13 @@ class Kernel:
         if (steps := sum(1 for _ in every_node(self._graph))) > most_steps:
             raise NoKernel(f"{steps:,} steps")
         self.reads: list[Column] = sorted(node.attr for node in nodes if node.op == "input")
+        tables = {table: Column(routine.tables[table], (), role=Role.TABLE) for table in gathered(self._graph)}
+        self.reads += tables.values()
         self._read_numbers = {column: number for number, column in enumerate(self.reads)}
         self._write_numbers: dict[Node, list[int]] = defaultdict(list)
         for number, output in enumerate(self._graph.outputs, len(self.reads)):
             self._write_numbers[output].append(number)
-        self._statements = Statements(width)
+        self._statements = Statements(width, {table: self._read_numbers[column] for table, column in tables.items()})
         self._scratch: dict[Node, int] = {}
         # The nodes that differ from row to row, with a bit for each operand that makes them.
         self._batched: dict[Node, int] = {}
@@ -85,7 +88,7 @@ class Kernel:
                 *self._statements.declarations,
                 *functions,
                 "void kernel(long long vectors, Unaligned *const *restrict c, V *restrict s) {",
-                f"long i = 0; {' '.join(calls[: len(before)])}",
+                f"{self._statements.opening}long i = 0; {' '.join(calls[: len(before)])}",
                 f"for (; i < vectors; i++) {{ {' '.join(calls[len(before) :])} }}\n}}\n",
             )
         )
@@ -127,7 +130,8 @@ class Kernel:
     def build(self) -> bytes:
         """Build the kernel, or take it from the cache, and give the plan that launches it."""
         library = load(self.source)
-        ctypes.c_void_p.in_dll(library, "symnet_interrupted").value = load_driver().interrupted
+        for name, service in load_driver().services.items():
+            ctypes.c_void_p.in_dll(library, name).value = service
         address = ctypes.cast(library.kernel, ctypes.c_void_p).value
         assert address is not None
         header = (address, self.width, processor().vector_bytes // self.width, len(self._scratch), self.cost)

@@ -1,14 +1,17 @@
 """A program as a function from columns to columns, which is all that a kernel knows."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from ...ir.attributes import Table
 from ...ir.formula import Layout, Slot
 from ...ir.graph import Graph, Node
 from ...ir.record import OPERATORS
 from ..torch.forward import Program
 from .driver import MOST_TRAILING_AXES, Column, Flag, Port
+from .gathers import gathered
 
 
 class NoKernel(Exception):
@@ -22,6 +25,8 @@ class Routine(NamedTuple):
     operands: tuple[Port, ...]
     results: tuple[Port, ...]
     writes: tuple[Column, ...]
+    # The operand that each `gather` reads.
+    tables: Mapping[Table, int] = MappingProxyType({})
 
 
 def tensors_of(layout: Layout) -> Iterator[Layout]:
@@ -53,11 +58,15 @@ def routine_of(program: Program) -> tuple[Routine, list[tuple[str, Any]]]:
     handled = ("truth", "real_part", "imaginary_part", "join") if is_complex else ("truth", "det", "solve")
     held: dict[tuple[str, Any], int] = {}
 
-    def leaf(graph: Graph, kind: str, slot: Any, entry: tuple[int, ...]) -> Node:
-        port = slot if kind == "input" else held.setdefault((kind, slot), len(operands))
+    def port_of(kind: str, slot: Any) -> int:
+        port: int = slot if kind == "input" else held.setdefault((kind, slot), len(operands))
         if port == len(operands):
             described = formula.parameters[slot] if kind == "parameter" else Slot(None, slot, (0,), open_ended=True)
             operands.append(_port(described, Flag.ANY_WIDTH | Flag.UNBATCHED, is_complex))
+        return port
+
+    def leaf(graph: Graph, kind: str, slot: Any, entry: tuple[int, ...]) -> Node:
+        port = port_of(kind, slot)
         if kind == "weight":
             operands[port] = operands[port]._replace(shape=(max(operands[port].shape[0], entry[0] + 1),))
         return graph.add("input", (), Column(port, tuple(map(int, entry))))
@@ -65,13 +74,18 @@ def routine_of(program: Program) -> tuple[Routine, list[tuple[str, Any]]]:
     def rule(graph: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
         if OPERATORS[node.op].reads_tensor and not node.args:
             return leaf(graph, node.op, *node.attr)
-        if node.op in ("gather", "invoke"):
+        if OPERATORS[node.op].takes_complex_tensors and OPERATORS[node.op].is_structural:
             raise NoKernel(node.op)
         if not (OPERATORS[node.op].c or OPERATORS[node.op].is_structural) and node.op not in handled:
             raise NoKernel(node.op)
         return args[0] if node.op == "real_part" else _imaginary_part(args[0]) if node.op == "imaginary_part" else None
 
     graph = program.graph.rewrite(rule)
+    tables = {table: port_of(*table) for table in gathered(graph)}
+    for port in tables.values():
+        if operands[port].flags & Flag.COMPLEX:
+            raise NoKernel("a complex table")
+        operands[port] = operands[port]._replace(flags=operands[port].flags | Flag.GATHERED | Flag.UNBATCHED)
     results: list[Port] = []
     written: dict[Column, Node] = {}
     for layout in tensors_of(formula.layout):
@@ -82,6 +96,6 @@ def routine_of(program: Program) -> tuple[Routine, list[tuple[str, Any]]]:
                 written[Column(len(results), entry, bool(imaginary))] = part
         results.append(Port(shape, Flag.COMPLEX if is_complex else Flag.NONE))
     if not written or any(len(port.shape) > MOST_TRAILING_AXES for port in (*operands, *results)):
-        raise NoKernel("this shape")
+        raise NoKernel(f"a tensor with no entries or with over {MOST_TRAILING_AXES} axes")
     graph.outputs = tuple(written.values())
-    return Routine(graph, tuple(operands), tuple(results), tuple(written)), list(held)
+    return Routine(graph, tuple(operands), tuple(results), tuple(written), tables), list(held)

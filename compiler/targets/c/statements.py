@@ -1,13 +1,15 @@
 """Steps as C statements on vectors, with the functions and tables that loops and lookups need."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from ...ir.attributes import Table
 from ...ir.body import Loop
 from ...ir.graph import Node, as_float
 from ...ir.record import OPERATORS
 from ...operators.loops import entries
 from .arithmetic import template_of
+from .gathers import GATHER
 from .templates import vector_form
 
 # For the cost model: a loop counts as this many trips, and as no more steps than the second number.
@@ -48,11 +50,19 @@ def leaf(node: Node) -> str:
 
 
 class Statements:
-    """Writes steps for floats of `width` bytes. `declarations` has to come before them."""
+    """Writes steps for floats of `width` bytes. `declarations` has to come before them.
 
-    def __init__(self, width: int) -> None:
-        self._width = width
+    `tables` has the column that holds each table to gather from. `opening` has to run first in the kernel.
+    """
+
+    def __init__(self, width: int, tables: Mapping[Table, int]) -> None:
+        self._width, self._gathered = width, tables
         self.declarations: dict[str, None] = {}
+        self.opening = "".join(f"gathered{column} = (const Table *)c[{column}]; " for column in tables.values())
+        if tables:
+            self.declarations[GATHER] = None
+            # Loops' bodies read them too, at any depth.
+            self.declarations |= {f"static __thread const Table *gathered{column};": None for column in tables.values()}
         self._loops: dict[Loop, tuple[str, list[int]]] = {}
         self._tables: dict[bytes, str] = {}
 
@@ -69,6 +79,9 @@ class Statements:
             expression, costs = f"{args[0]}[{int(node.attr)}]", []
         elif node.op == "lookup":
             expression, costs = f"lookup({self._table(node.attr)}, {args[0]})", [_COST_OF_LOOKUP]
+        elif node.op == "gather":
+            table, indices = f"gathered{self._gathered[node.attr]}", f"{len(args)}, (V[]){{{', '.join(args)}}}"
+            expression, costs = f"gather({table}, {'go' if in_loop else _ALL_LANES}, {indices})", [_COST_OF_LOOKUP]
         else:
             form = vector_form(template_of(node.op), len(args), self._width)
             self.declarations.update(dict.fromkeys(form.declarations))

@@ -16,6 +16,8 @@ typedef I M __attribute__((vector_size(BYTES)));
 /* Whether Ctrl-C has ended the call. A loop asks now and then; the driver answers, once `Kernel.build` has set this. */
 int (*symnet_interrupted)(void);
 #define INTERRUPTED() (symnet_interrupted && symnet_interrupted())
+/* The driver's function of this name, set likewise. */
+void *(*symnet_workspace)(__SIZE_TYPE__ bytes);
 
 #if defined __AVX2__ && BYTES >= 32
 #define ONE_INSTRUCTION(name, instruction, options) \

@@ -20,6 +20,7 @@ from ..toolchain import BuildError
 MOST_TRAILING_AXES = 4
 _FIRST_PROCESS = os.getpid()
 _FILES = ("views.c", "batch.c", "python.h", "tensors.c", "arrays.c", "binding.c")
+_SERVICES = ("symnet_interrupted", "symnet_workspace")
 _NUMPY_DTYPES = tuple(map(np.dtype, (np.float32, np.float64, np.complex64, np.complex128)))
 _NUMPY_OBJECTS = (np.ndarray, np.float64, np.empty, _NUMPY_DTYPES, (), object.__basicsize__)
 
@@ -62,8 +63,8 @@ class Driver(NamedTuple):
     launch: Launch
     # The same for NumPy's arrays, with no autograd.
     launch_arrays: Launch
-    # The address of the function that tells a kernel of Ctrl-C.
-    interrupted: int | None
+    # The addresses of the functions that a kernel may call, by the names of its pointers to them.
+    services: dict[str, int | None]
 
 
 class Need(enum.IntEnum):
@@ -91,12 +92,11 @@ class Flag(enum.IntFlag):
 
 class Role(enum.IntEnum):
     ENTRY = 0
-    # Read from a table: the length of the axis that `entry` holds, and a handle for looking entries up.
-    AXIS_LENGTH = 1
-    TABLE = 2
-    # Written in pairs to a table's gradient: a position in it, and what to add there.
-    POSITION = 3
-    ADDEND = 4
+    # A whole table, to gather from.
+    TABLE = 1
+    # For a table's gradient: an index for each of its axes, and then what to add to that entry.
+    INDEX = 2
+    ADDEND = 3
 
 
 class Port(NamedTuple):
@@ -134,7 +134,7 @@ def load_driver() -> Driver:
     connect.argtypes = (ctypes.py_object, pointer, ctypes.py_object, pointer, ctypes.c_int64)
     connect.restype = ctypes.py_object
     launch, launch_arrays = connect(objects, entries, _NUMPY_OBJECTS, parallel, _FIRST_PROCESS)
-    return Driver(launch, launch_arrays, ctypes.cast(library.symnet_interrupted, pointer).value)
+    return Driver(launch, launch_arrays, {name: ctypes.cast(library[name], pointer).value for name in _SERVICES})
 
 
 def _padded(numbers: tuple[int, ...]) -> tuple[int, ...]:

@@ -13,7 +13,7 @@ enum { LONG_WORK = 50000000, NANOSECONDS_BETWEEN_CHECKS = 50000000 };
 /* __init__.py names these and writes the three structs. */
 enum { OPEN_ENDED = 1, COMPLEX = 2, ANY_WIDTH = 4, UNBATCHED = 8, SPARSE = 16, GATHERED = 32 };
 enum { OUT_OF_RANGE = 1, INVALID = 2, ALWAYS = 4 };
-enum { ENTRY, AXIS_LENGTH, TABLE, POSITION, ADDEND };
+enum { ENTRY, TABLE, INDEX, ADDEND };
 typedef struct {
     int64_t flags, gradient_of, rank, shape[MOST_TRAILING_AXES];
 } Port;
@@ -26,9 +26,10 @@ typedef struct {
     Port ports[]; /* Operands, then results. After them lie the columns: those read, then those written. */
 } Plan;
 
-/* What a kernel finds in a TABLE column. vectors.h reads it. */
+/* What a kernel finds in a TABLE column. gathers.py reads it. */
 typedef struct {
     const char *data;
+    const int64_t *shape, *stride;
     int64_t width;
     int *missed;
 } Table;
@@ -40,7 +41,6 @@ typedef struct {
     char *data;
     Access access;
     int32_t first, count, sum;
-    Table table;
 } Stream;
 
 typedef void Kernel(int64_t vectors, char **columns, char *scratch);
@@ -62,6 +62,13 @@ typedef struct {
 } Job;
 
 static __thread Job *current_job;
+static __thread void *workspace;
+
+/* Zeroed memory in which a kernel keeps things from row to row, on this thread and for this job; or NULL. */
+void *symnet_workspace(size_t bytes) {
+    if (!current_job || current_job->rows <= current_job->plan->lanes) return NULL;
+    return workspace ? workspace : (workspace = calloc(1, bytes));
+}
 
 /* The `Alarm`s that this thread's floating-point status flags have raised since it last asked. */
 static int take_alarms(void) {
@@ -123,15 +130,19 @@ static void read_block(const Job *job, int64_t row, int64_t count, int64_t paddi
     }
 }
 
-/* Adds each row's value to the entry of a table that the column before it names. NaN names none. */
-static void scatter(const Stream *stream, const char *positions, const char *values, int width, int64_t count) {
-    int to_width = stream->view->width;
-    double size = (double)size_of(stream->view);
+/* Adds each row's value to the entry of a table whose indices are in the columns before it. */
+static void scatter(const Stream *stream, char *const *columns, int width, int64_t count) {
+    const View *view = stream->view;
     for (int64_t row = 0; row < count; row++) {
-        double position = number_at(positions + row * width, width);
-        if (!(position >= 0 && position < size)) continue;
-        char *entry = stream->data + (int64_t)position * to_width;
-        put(entry, to_width, number_at(entry, to_width) + number_at(values + row * width, width));
+        char *entry = stream->data;
+        int axis = 0;
+        for (; axis < view->axes; axis++) {
+            double index = number_at(columns[stream->first - view->axes + axis] + row * width, width);
+            if (!(index >= 0 && index < view->shape[axis])) break;
+            entry += (int64_t)index * view->stride[axis];
+        }
+        if (axis < view->axes) continue;
+        put(entry, view->width, number_at(entry, view->width) + number_at(columns[stream->first] + row * width, width));
     }
 }
 
@@ -150,7 +161,7 @@ static void run_block(const Job *job, int64_t row, int64_t count, char **columns
         if (stream->access == INTERLEAVED)
             (width == 8 ? transpose_doubles : transpose_floats)(stream->data + row * stride, stride, column, bytes, count, stream->count);
         else if (stream->access == SUMMED) add(sums + stream->sum, block_sum(column, width, count));
-        else if (stream->access == SCATTERED) scatter(stream, columns[stream->first - 1], column, width, count);
+        else if (stream->access == SCATTERED) scatter(stream, columns, width, count);
         else if (stream->access == STRIDED || (stream->access == DENSE && padding))
             copy(stream->data + row * stride, stream->view->width, stride, column, width, width, count);
     }
@@ -169,18 +180,13 @@ static int run_chunk(const Job *job, int64_t chunk, char **columns, char *buffer
     return 1;
 }
 
-static void fill_constant(const Job *job, const Stream *stream, char *buffer) {
+static void fill_constant(Job *job, const Stream *stream, char *buffer) {
     const Plan *plan = job->plan;
     const Column *column = columns_of(plan) + stream->first;
     const View *view = stream->view;
     int64_t count = plan->ports[column->port].flags & UNBATCHED ? 1 : job->block;
-    if (column->role == TABLE) {
-        for (int k = 0; k < 8; k++) ((const Table **)buffer)[k] = &stream->table;
-    } else if (column->role == AXIS_LENGTH) {
-        fill(buffer, (int)plan->width, (double)view->shape[column->index[0]], count);
-    } else {
-        fill(buffer, (int)plan->width, stream->data ? entry_at(stream->data, view) : 0, count);
-    }
+    if (column->role == TABLE) *(Table *)buffer = (Table){view->data, view->shape, view->stride, view->width, &job->missed};
+    else fill(buffer, (int)plan->width, stream->data ? entry_at(stream->data, view) : 0, count);
 }
 
 /* Each thread takes shares until none is left, so a smaller team than was asked for still does them all. */
@@ -196,7 +202,8 @@ static void run_shares(void *data) {
     for (int64_t k = 0; k < all; k++) columns[k] = buffers + k * bytes;
     for (const Stream *stream = job->streams; stream < job->writes; stream++)
         if (stream->access == CONSTANT) fill_constant(job, stream, columns[stream->first]);
-    current_job = job;
+    void *outer_workspace = workspace;
+    current_job = job, workspace = NULL;
     while ((share = __atomic_fetch_add(&job->next_share, 1, __ATOMIC_RELAXED)) < job->shares) {
         int64_t chunk = share * job->chunks / job->shares, end = (share + 1) * job->chunks / job->shares;
         while (chunk < end && run_chunk(job, chunk, columns, buffers, &work)) chunk++;
@@ -204,7 +211,8 @@ static void run_shares(void *data) {
         __atomic_fetch_add(&job->finished_shares, 1, __ATOMIC_RELAXED);
     }
     note_alarms(job);
-    current_job = outer;
+    free(workspace);
+    current_job = outer, workspace = outer_workspace;
     if (columns != few) free(columns);
 }
 
@@ -215,7 +223,6 @@ static void open_stream(Job *job, const View *views, int32_t k, Stream *stream) 
     int64_t rank = plan->ports[column->port].rank;
     int is_read = k < plan->reads;
     *stream = (Stream){view, view->data, is_read ? CONSTANT : DROPPED, k, 1};
-    if (column->role == TABLE) stream->table = (Table){view->data, view->width, &job->missed};
     if (column->role == ADDEND) stream->access = SCATTERED;
     if (column->role != ENTRY) return;
     if (column->imaginary && !view->is_complex) {

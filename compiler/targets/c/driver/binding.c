@@ -11,9 +11,9 @@ enum { ENCODED, ATTACH, ACCEPTS, MEND, ALARMS };
 static Parallel *openmp_parallel;
 static int64_t first_process;
 
-/* A kernel finds a table's entries by their position, which it counts in its own floats. */
+/* A kernel holds indices in its own floats. */
 static int is_usable_table(const Plan *plan, const View *view) {
-    return is_contiguous(view) && !view->is_integer && (plan->width == 8 || size_of(view) <= 1 << 24);
+    return !view->is_integer && (plan->width == 8 || size_of(view) <= 1 << 24);
 }
 
 /* Numbers and integers take the dtype of the other inputs, or else float64. A tensor has to settle the device. */

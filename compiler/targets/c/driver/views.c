@@ -23,13 +23,6 @@ static int64_t size_of(const View *view) {
     return size;
 }
 
-static int is_contiguous(const View *view) {
-    int64_t stride = view->width << view->is_complex;
-    for (int axis = view->axes; axis--; stride *= view->shape[axis])
-        if (view->shape[axis] > 1 && view->stride[axis] != stride) return 0;
-    return 1;
-}
-
 static void plan_walk(View *view, int own_axes, const int64_t *batch, int batch_axes) {
     int count = 0;
     for (int back = 1; back <= batch_axes; back++) {

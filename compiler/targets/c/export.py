@@ -1,0 +1,206 @@
+"""A program as one self-contained C99 file, for one row. Users' names reach it only as comments and plain words."""
+
+import itertools
+import math
+import re
+import textwrap
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from symnet.errors import SymnetValueError, UnsupportedError
+
+from ...frontend.naming import name_of
+from ...ir.attributes import FunctionCall
+from ...ir.body import every_node
+from ...ir.formula import Layout, Slot
+from ...ir.graph import Node
+from ...operators.loops import entries
+from ..torch.forward import Program
+from .arithmetic import in_steps
+from .driver import Column, Flag, Port
+from .expressions import Expression, ScalarWriter
+from .routine import NoKernel, routine_of
+
+_KEYWORDS = """auto break case char const continue default do double else enum extern float for goto if inline int long
+register restrict return short signed sizeof static struct switch typedef union unsigned void volatile while main
+abs NAN INFINITY HUGE_VAL float_t double_t fpclassify isfinite isinf isnan isnormal signbit"""
+_MATH_FUNCTIONS = """a?(sin|cos|tan)h? atan2 exp(2|m1)? log(10|1p|2|b)? ilogb frexp ldexp modf scalbl?n cbrt fabs hypot
+pow sqrt erfc? [lt]?gamma ceil floor nearbyint l?l?(rint|round) trunc fmod remainder remquo copysign nan
+next(after|toward) fdim fmax fmin fma [jy][01n]"""
+_RESERVED = re.compile(f"{'|'.join(_KEYWORDS.split())}|({'|'.join(_MATH_FUNCTIONS.split())})[fl]?")
+
+
+def comment_text(text: str) -> str:
+    """`text` in ASCII and on one line, with nothing that would end a comment, start one, or be a trigraph."""
+    escaped = text.encode("unicode_escape").decode()
+    return re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)|(?<=\\)$", " ", escaped)
+
+
+def _word(label: str) -> str:
+    """θ[2] as theta_2."""
+    spelled = (
+        unicodedata.name(letter, "").lower().rpartition(" ")[2] if "Α" <= letter <= "ω" else letter
+        for letter in unicodedata.normalize("NFKD", label)
+    )
+    return "_".join(re.findall("[A-Za-z0-9]+", "".join(spelled)))[:24]
+
+
+def _columns(number: int, port: Port) -> Iterator[Column]:
+    for entry in itertools.product(*map(range, port.shape)):
+        yield Column(number, entry)
+        if port.flags & Flag.COMPLEX:
+            yield Column(number, entry, imaginary=True)
+
+
+def _label(name: str, column: Column, is_complex: bool, slot: Slot | None = None) -> str:
+    if slot and isinstance(slot.leaf, tuple):
+        name = name_of(slot.element(column.entry))
+    elif column.entry:
+        name = f"{name}{list(column.entry)}"
+    return f"{'im' if column.imaginary else 're'}({name})" if is_complex else name
+
+
+def _result_names(layout: Layout, name: str) -> Iterator[str]:
+    if layout.shape is not None:
+        yield name
+    for key, part in zip(layout.keys or itertools.count(), layout.parts if layout.shape is None else (), strict=False):
+        yield from _result_names(part, f"{name}[{key!r}]")
+
+
+class _File:
+    def __init__(self, program: Program, held_value: Callable[[str, Any], NDArray[Any]], name: str, real: str) -> None:
+        self._formula, self._name, self._real = program.formula, name, real
+        self._routine, held = routine_of(program)
+        self._graph = in_steps(self._routine.graph)
+        self._slots: list[Slot] = [*self._formula.inputs]
+        self._values: dict[int, NDArray[Any]] = {}
+        for kind, slot in held:
+            self._values[len(self._slots)] = held_value(kind, slot)
+            self._slots.append(self._formula.parameters[slot] if kind == "parameter" else Slot(None, f"weight {slot}"))
+        ports = self._routine.operands
+        for port, value in self._values.items():
+            if value.ndim != len(ports[port].shape):
+                raise UnsupportedError(
+                    f"the parameter {self._slots[port].name!r} has batch axes, and the C function computes one row. "
+                    "Give it one value"
+                )
+        inputs = (column for port in range(len(self._formula.inputs)) for column in _columns(port, ports[port]))
+        self._places = {column: place for place, column in enumerate(inputs)}
+        self._writer = ScalarWriter(real, self._read_table)
+        self._helpers: dict[Any, tuple[str, str]] = {}
+
+    def _operand_label(self, column: Column) -> str:
+        slot, port = self._slots[column.port], self._routine.operands[column.port]
+        return _label(slot.name, column, bool(port.flags & Flag.COMPLEX), slot)
+
+    def _array(self, values: Sequence[float]) -> str:
+        listed = ", ".join(self._writer.literal(value).text for value in values)
+        rows = textwrap.fill(listed, 100, initial_indent=" " * 8, subsequent_indent=" " * 8, break_on_hyphens=False)
+        return f"    static const {self._real} table[{len(values)}] = {{\n{rows}\n    }};\n"
+
+    def _lookup(self, values: Sequence[float]) -> tuple[str, str]:
+        last = len(values) - 1
+        return f"{self._real} i", f"{self._array(values)}    return table[i >= {last} ? {last} : i > 0 ? (long)i : 0];"
+
+    def _gather(self, port: int) -> tuple[str, str]:
+        slot, values = self._slots[port], self._values.get(port)
+        if values is None and slot.open_ended:
+            raise UnsupportedError(
+                f"the input {slot.name!r} is a table of unknown length, which C cannot take. "
+                "Give its IndexedBase a shape, or make it a parameter"
+            )
+        shape = slot.shape if values is None else values.shape
+        inside = " && ".join(f"i{n} >= 0 && i{n} < {size} && i{n} == (long)i{n}" for n, size in enumerate(shape))
+        place = " + ".join(f"(long)i{n} * {math.prod(shape[n + 1 :])}" for n in range(len(shape))).removesuffix(" * 1")
+        indices = ", ".join(f"{self._real} i{n}" for n in range(len(shape)))
+        body = f"    return {inside} ? table[{place}] : NAN;"
+        if values is None:
+            return f"const {self._real} *table, {indices}", body
+        return (
+            indices,
+            f"    /* The parameter {comment_text(slot.name)} */\n{self._array(values.ravel().tolist())}{body}",
+        )
+
+    def _read_table(self, node: Node, args: Sequence[str]) -> str:
+        port = self._routine.tables.get(node.attr)
+        if node.attr not in self._helpers:
+            parameters, body = self._lookup(entries(node.attr)) if port is None else self._gather(port)
+            name = f"{self._name}_table{len(self._helpers) + 1}"
+            self._helpers[node.attr] = name, f"static {self._real} {name}({parameters})\n{{\n{body}\n}}\n"
+        if port is not None and port not in self._values:
+            args = [f"in + {self._places[next(_columns(port, self._routine.operands[port]))]}", *args]
+        return f"{self._helpers[node.attr][0]}({', '.join(args)})"
+
+    def _leaves(self) -> dict[Node, Expression]:
+        leaves: dict[Node, Expression] = {}
+        taken: set[str] = set()
+        for node in sorted((node for node in self._graph.ordered() if type(node.attr) is Column), key=lambda n: n.attr):
+            column, is_input = node.attr, node.attr in self._places
+            # With a prefix, no name can be a keyword, a macro or a function.
+            name = f"{'in' if is_input else 'par'}_{_word(self._operand_label(column))}".rstrip("_")
+            name += f"{'__' * ('_' in name)}{len(leaves)}" if name in taken or "_" not in name else ""
+            taken.add(name)
+            if is_input:
+                value = f"in[{self._places[column]}]"
+            else:
+                number = complex(self._values[column.port][column.entry])
+                value = self._writer.literal(number.imag if column.imaginary else number.real).text
+            self._writer.line(f"const {self._real} {name} = {value};")
+            leaves[node] = Expression(name)
+        return leaves
+
+    def text(self, description: Sequence[str]) -> str:
+        writer, routine = self._writer, self._routine
+        leaves = self._leaves()
+        if not any(node.attr in self._places for node in leaves):
+            writer.line("(void)in;")
+        for place, output in enumerate(writer.write(self._graph, leaves)):
+            writer.line(f"out[{place}] = {output.text};")
+        names = list(_result_names(self._formula.layout, "result"))
+        labels = [_label(names[c.port], c, bool(routine.results[c.port].flags & Flag.COMPLEX)) for c in routine.writes]
+        header = [
+            *description,
+            *[""] * bool(description),
+            *(f"{f'in[{place}]':<8} {self._operand_label(column)}" for column, place in self._places.items()),
+            *(f"{f'out[{place}]':<8} {label}" for place, label in enumerate(labels)),
+            "",
+            "The two arrays must not overlap. Link with -lm, and do not use -ffast-math.",
+        ]
+        comment = "".join(f" * {comment_text(line)}".rstrip() + "\n" for line in header)
+        signature = f"void {self._name}(const {self._real} *in, {self._real} *out)"
+        parts = (
+            f"/* {self._name}: written by symnet.\n *\n{comment} */\n#include <math.h>\n",
+            f"{signature};\n",
+            *(text for _, text in self._helpers.values()),
+            "\n".join((signature, "{", *writer.lines, "}\n")),
+        )
+        return "\n".join(parts)
+
+
+def export_c(
+    program: Program,
+    held_value: Callable[[str, Any], NDArray[np.generic]],
+    name: str,
+    real: str,
+    description: Sequence[str] = (),
+) -> str:
+    """`held_value(kind, slot)` gives a parameter or a tuned unit's weights, and `real` is "double" or "float"."""
+    if not isinstance(name, str) or not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name) or _RESERVED.fullmatch(name):
+        raise SymnetValueError(
+            f"{name!r} cannot name a C function. Use ASCII letters, digits and _, start with a letter, "
+            "and avoid C's keywords and the names in math.h"
+        )
+    for node in every_node(program.graph):
+        if type(node.attr) is FunctionCall:
+            called = ", ".join(program.formula.functions[node.attr.slot].names)
+            raise UnsupportedError(f"C cannot call the Python function {called}. Define it by a SymPy Lambda instead")
+    try:
+        return _File(program, held_value, name, real).text(description)
+    except NoKernel as error:
+        raise UnsupportedError(
+            f"C99 has no form of {error}. Write the formula without it, or replace it by an interpolant"
+        ) from None

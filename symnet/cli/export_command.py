@@ -1,0 +1,39 @@
+"""`symnet export`: a formula as C."""
+
+from argparse import Namespace
+from typing import Any
+
+import symnet
+from symnet.cli.exit_codes import ExitCode
+from symnet.cli.formula import assigned_numbers, compile_formula, split_equation, variables
+from symnet.cli.printing import print_json
+from symnet.errors import SymnetValueError
+from symnet.trained_ops.files import replacing
+
+
+def _module(options: Namespace) -> Any:
+    if not options.saved:
+        constants = assigned_numbers(options.assignments, variables(compile_formula(options)), options.domain)
+        inputs = [name.strip() for name in options.inputs.split(",")] if options.inputs else None
+        return compile_formula(options, inputs=inputs, parameters=constants)
+    if options.inputs:
+        raise SymnetValueError("a saved module has its order of inputs already. Leave out --inputs")
+    net = symnet.load(options.formula)
+    for name, value in assigned_numbers(options.assignments, list(net.params), net.domain).items():
+        net.params[name] = value
+    return net
+
+
+def run(options: Namespace) -> ExitCode:
+    net = _module(options)
+    name = options.name or (None if options.saved else split_equation(options.formula)[0]) or "formula"
+    dtype = "float32" if options.float else "float64"
+    source = symnet.to_c(net.jacobian() if options.jacobian else net, name=name, dtype=dtype)
+    if options.out:
+        with replacing(options.out) as scratch:
+            scratch.write_text(source, encoding="ascii")
+    if options.json:
+        print_json({"name": name, "inputs": variables(net), "out": options.out, "source": source})
+    else:
+        print(f"Wrote {name}() to {options.out}.\n" if options.out else source, end="")
+    return ExitCode.OK
