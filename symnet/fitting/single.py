@@ -22,6 +22,7 @@ from symnet.fitting.trust_region import Minimum
 POISSON_FLOORS = (1e-2, 1e-10)
 MOST_RESCALINGS = 20
 NO_MINIMUM = "no minimum was reached"
+_LOCAL = 'this is a local minimum, and start="auto" finds a far better one'
 # A smaller budget leaves no room for a search.
 _EVALUATIONS_OF_A_SEARCH = 1000
 _MOST_SCANS = 8
@@ -65,6 +66,7 @@ class SingleFit:
         self.problem, self.objective, self.plan = problem, objective, plan
         self.model, self.box, self.start = problem.model, plan.box, plan.start
         self.notes: list[str] = []
+        self._may_search = isinstance(self.model, GraphModel) and plan.budget >= _EVALUATIONS_OF_A_SEARCH
         self._generator: np.random.Generator | None = None
 
     @property
@@ -82,7 +84,8 @@ class SingleFit:
                 return None
             self.start = found
         starts = self._starts()
-        best = self._best_from(starts)
+        # A start that is slow to arrive is more often bad than far, so a search gets its turn early.
+        best = self._best_from(starts, _EVALUATIONS_OF_A_SEARCH if self._may_search and not missing.any() else None)
         if best and isinstance(model, GraphModel) and not model.check_functions(best.point, self.problem.inputs):
             best = self._best_from(starts)
         if best is None:
@@ -116,31 +119,28 @@ class SingleFit:
         found = solve(self.objective.problem, points, ONLY, self.box, max_steps=steps, tolerance=1e-9, roughly=True)
         return [self.start, found.x[found.cost.argmin()]]
 
-    def _best_from(self, starts: list[Array]) -> Minimum | None:
+    def _best_from(self, starts: list[Array], budget: int | None = None) -> Minimum | None:
         best = None
         for start in starts:
             if self.objective.is_finite(start):
-                found = self._descend(start)
+                found = self._descend(start, budget)
                 # Of two ends at one minimum, the one that says so.
                 margin = 1 + 1e-9 * (found.converged - best.converged or -1) if best else 1
                 best = found if best is None or found.cost < best.cost * margin else best
         return best
 
-    def _descend(self, start: Array) -> Minimum:
-        objective, model = self.objective, self.model
-        best = minimise(objective, start, self.box, self.plan.budget)
+    def _descend(self, start: Array, budget: int | None = None) -> Minimum:
+        objective, model, budget = self.objective, self.model, budget or self.plan.budget
+        best = minimise(objective, start, self.box, budget)
         if not (isinstance(model, GraphModel) and (edges := model.programs.structure.jumps).any()):
             return best
         for _ in range(_MOST_SCANS):
             point, cost = best.point, best.cost
             for position in np.flatnonzero(edges):
                 trial = jumps.best_of(objective.problem, *jumps.scan(objective.problem, point, position, self.box))
-                if (
-                    objective.cost_at(trial)
-                    <= objective.cost_at(point) * (1 + 1e-9) + objective.problem.rounding_cost[0]
-                ):
-                    point = trial
-            best = minimise(objective, point, self.box, self.plan.budget)
+                slack = objective.problem.rounding_cost[0] + cost * 1e-9
+                point = trial if objective.cost_at(trial) <= objective.cost_at(point) + slack else point
+            best = minimise(objective, point, self.box, budget)
             if not best.cost < cost * (1 - 1e-9):
                 return best
         return best._replace(converged=False)
@@ -166,27 +166,24 @@ class SingleFit:
 
     def _reconsidered(self, best: Minimum) -> Outcome:
         """If the user's start led to no good minimum, that of a search is taken in its place."""
-        outcome, model, plain = self._judged(best), self.model, self.objective.problem
-        if not isinstance(model, GraphModel) or self.plan.budget < _EVALUATIONS_OF_A_SEARCH:
+        outcome, plain = self._judged(best), self.objective.problem
+        if not self._may_search or (outcome.fault is None and not self._looks_poor(best)):
             return outcome
-        if outcome.fault is None and not self._looks_poor(best):
-            return outcome
-        history, start = list(self.objective.history), self._search(np.full(model.size, math.nan))
-        if start is None or not (other := self._best_from([start])):
-            return outcome
-        first_start, self.start = self.start, start
-        second = self._judged(other)
-        if outcome.fault is not None:
-            slack = best.cost * 1e-6 + plain.rounding_cost[0] if second.fault is None else 0
-            is_taken = other.cost < best.cost + slack
-        elif (is_taken := _is_far_better(other.cost, best.cost, plain.counts[0])) and self.plan.stays_local:
-            is_taken, reason = False, 'this is a local minimum, and start="auto" finds a far better one'
-            outcome = outcome._replace(fault=reason)
-        if is_taken:
-            self.notes.append("the start led to no good minimum, so a start was found from the data")
-            return second
+        history, first_start = list(self.objective.history), self.start
+        start = self._search(np.full(self.model.size, math.nan))
+        if start is not None and (other := self._best_from([start])):
+            self.start = start
+            second = self._judged(other)
+            if outcome.fault is not None:
+                slack = best.cost * 1e-6 + plain.rounding_cost[0] if second.fault is None else 0
+                is_taken = other.cost < best.cost + slack
+            elif (is_taken := _is_far_better(other.cost, best.cost, plain.counts[0])) and self.plan.stays_local:
+                is_taken, outcome = False, outcome._replace(fault=_LOCAL)
+            if is_taken:
+                self.notes.append("the start led to no good minimum, so a start was found from the data")
+                return second
         self.start, self.objective.history = first_start, history
-        return outcome
+        return outcome if best.converged else self._judged(self._descend(best.point))
 
     def _with_own_loss(self, starts: list[Array], *, searches: bool) -> Minimum | None:
         """From the plain fit. Outliers may have led that astray, so the starts are tried again beside it."""

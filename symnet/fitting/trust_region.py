@@ -51,17 +51,32 @@ def _reflective(scaling: str | float) -> Method:
         # Powers of two scale without rounding.
         size = np.exp2(np.round(np.log2(np.where(abs(start) > 1e-300, abs(start), 1))))
         unit = float(np.abs(objective.residuals(start)).max()) or 1.0
-        found = optimize.least_squares(
-            lambda z: objective.residuals(np.clip(z * size, *box)) / unit,
-            start / size,
-            lambda z: objective.jacobian(np.clip(z * size, *box)).T * (size / unit),
-            bounds=(box.low / size, box.high / size),
-            x_scale=scaling,
-            ftol=_TOLERANCE,
-            xtol=_TOLERANCE,
-            gtol=None,
-            max_nfev=budget,
-        )
+        reached = start
+
+        def residuals(z: Array) -> Array:
+            if np.isnan(z).any():
+                # With no slope to speak of, SciPy would spend the whole budget on steps that are NaN.
+                raise FloatingPointError
+            return objective.residuals(np.clip(z * size, *box)) / unit
+
+        def jacobian(z: Array) -> Array:
+            nonlocal reached
+            return objective.jacobian(reached := np.clip(z * size, *box)).T * (size / unit)
+
+        try:
+            found = optimize.least_squares(
+                residuals,
+                start / size,
+                jacobian,
+                bounds=(box.low / size, box.high / size),
+                x_scale=scaling,
+                ftol=_TOLERANCE,
+                xtol=_TOLERANCE,
+                gtol=None,
+                max_nfev=budget,
+            )
+        except FloatingPointError:
+            return reached, not objective.jacobian(reached).any()
         return np.clip(found.x * size, *box), found.status > 0
 
     return method
