@@ -5,10 +5,13 @@ Arithmetic sets them reliably. torch's maths libraries do not, so `check` looks 
 
 import contextlib
 import ctypes
+import functools
 import math
+import operator
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -96,26 +99,24 @@ def _report(found: list[int]) -> None:
     found.append(raised(ANY))
 
 
+def run(
+    code: Callable[..., Sequence[Tensor]], module: Any, like: Tensor, first: Any, operands: Any, rows: int
+) -> tuple[Sequence[Tensor], int]:
+    """The results of tensor code on the CPU, for about so many rows, and the flags that it set in any thread."""
+    if rows >= THREADED and torch.get_num_threads() > 1 and _can_ask_threads():
+        _in_each_thread(clear, ANY, 0, 0)
+    clear(ANY)
+    results = code(module, like, first, operands)
+    flags = raised(ANY)
+    if (rows < THREADED and results[0].numel() < THREADED) or torch.get_num_threads() == 1:
+        return results, flags
+    if not _can_ask_threads():
+        return results, flags | guessed(*(result for result in results if result.is_floating_point()))
+    found = [flags]
+    _in_each_thread(_report, id(found), 0, 0)
+    return results, functools.reduce(operator.or_, found)
+
+
 def _can_ask_threads() -> bool:
     # OpenMP's threads do not survive a fork, and a child that waited for them would hang.
     return bool(_in_each_thread) and os.getpid() == _FIRST_PROCESS
-
-
-def clear_in_threads() -> None:
-    """Call this before work on `THREADED` entries or more."""
-    if torch.get_num_threads() > 1 and _can_ask_threads():
-        _in_each_thread(clear, ANY, 0, 0)
-
-
-def raised_in_threads(*results: Tensor) -> int:
-    """The flags of all torch's threads, after work that gave `results`."""
-    flags = raised(ANY)
-    if torch.get_num_threads() == 1:
-        return flags
-    if not _can_ask_threads():
-        return flags | guessed(*results)
-    found: list[int] = []
-    _in_each_thread(_report, id(found), 0, 0)
-    for theirs in found:
-        flags |= theirs
-    return flags

@@ -23,6 +23,7 @@ _PLAIN_TYPES = (Tensor, Parameter)
 _RECORDERS = (torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY)
 transforms_active = _are_functorch_transforms_active
 _is_legacy_batched = torch._C._functorch.is_legacy_batchedtensor
+dispatch_modes = _len_torch_dispatch_stack
 below_autograd = _AutoDispatchBelowAutograd
 forward_mode_enabled = forward_ad._set_fwd_grad_enabled
 # While all of these are empty, in a module's `__dict__` and for all modules, calling a module is calling its `forward`.
@@ -62,14 +63,17 @@ def is_eager(like: Tensor) -> bool:
     )
 
 
+def has_saving_hooks() -> bool:
+    """Whether hooks pack what autograd saves, as those of a checkpoint do."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+
+
 def is_intercepted() -> bool:
     """Whether a dispatch mode must see the plain steps of a call.
 
     A checkpoint repeats its call, perhaps under another mode, and both have to save the same tensors.
     """
-    if not _len_torch_dispatch_stack():
-        return False
-    return not torch._C._autograd._top_saved_tensors_default_hooks(False) or is_recorded()
+    return _len_torch_dispatch_stack() > 0 and (not has_saving_hooks() or is_recorded())
 
 
 def holds_values(*tensors: Tensor) -> bool:

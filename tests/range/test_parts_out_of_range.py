@@ -194,3 +194,11 @@ def test_a_checkpoint_is_mended():
     x = doubles(800, grad=True)
     torch.utils.checkpoint.checkpoint(symnet.compile("log(cosh(x))"), x, use_reentrant=False).backward()
     assert_same(x.grad, [1])
+
+
+@on_all_backends
+def test_constants_beyond_float32_serve_under_tracers_and_transforms(backend):
+    net, x = using(backend, symnet.compile("1e-50/x")), torch.tensor([1e-20])
+    compiled = torch.compile(net, backend="eager", fullgraph=True)
+    for function in (torch.func.vmap(net), compiled, torch.export.export(net, (x,)).module()):
+        torch.testing.assert_close(function(x), torch.tensor([1e-30]), rtol=1e-6, atol=0)

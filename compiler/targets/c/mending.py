@@ -12,8 +12,8 @@ from ...ir.graph import Graph, Node
 from ...ir.record import OPERATORS
 from ...lower.passes.range_loss import suspect_rows, widths_exceeded
 from ...runtime.garbage_collection import collector_paused
+from ..torch.adjoint import adjoint_rescue
 from ..torch.forward import Program
-from ..torch.region import adjoint_rescue
 from ..torch.rescue import Rescue
 from ..torch.watch import is_worth_watching
 from .driver import Alarm, Column, Launch, Plan, Plans, Port
@@ -58,7 +58,10 @@ def _columns_of(routine: Routine, *, is_derivative: bool) -> _Columns:
 def noticing_nan(adjoint: Routine) -> Routine:
     """The same gradients. A NaN that came in as an operand sets no flag until it is compared."""
     graph = adjoint.graph.rewrite(lambda *_: None)
-    graph.outputs = tuple((output < 0).select(-output.call("abs"), output) for output in graph.outputs)
+    if graph.outputs:
+        first, *others = graph.outputs
+        # A compiler may not drop the addition, which turns -0.0 into 0.0.
+        graph.outputs = ((graph.sum(graph.outputs) < 0).select(first + 0.0, first), *others)
     return adjoint._replace(graph=graph)
 
 

@@ -15,7 +15,7 @@ from ...lower.passes.decomposition import LONGEST_CHAIN
 from ...lower.passes.range_loss import can_underflow, is_silent
 from ...runtime import tensors
 from ...runtime.torch_internals import is_eager
-from .in_place import Scratch, steps
+from .in_place import Scratch
 
 _serial = itertools.count()
 
@@ -34,6 +34,7 @@ class CodeWriter:
         # The code of what looks at a function's value, as `float_flags.check` does; and what runs before a return.
         self.check: str | None = None
         self.closing: list[str] = []
+        self.is_always_eager = False
 
     def refer(self, value: Any) -> str:
         """A global name for any object."""
@@ -54,6 +55,8 @@ class CodeWriter:
 
     def eager(self, *, at_once: bool = False) -> str:
         """Code for whether the call is eager. `at_once`, it is for the opening, and defines the name for the rest."""
+        if self.is_always_eager:
+            return "True"
         expression = f"{self.refer(is_eager)}(like)"
         if not at_once:
             return self.hoist(expression)
@@ -64,16 +67,18 @@ class CodeWriter:
         self._constants.append(value)
         return f"c[{len(self._constants) - 1}]"
 
-    def write(self, graph: Graph, kept: Sequence[Node] | None = None, *, overwriting: str | None = None) -> list[str]:
+    def write(
+        self, graph: Graph, kept: Sequence[Node] | None = None, *, overwriting: Callable[[], str] | None = None
+    ) -> list[str]:
         """Write the graph, and give the names of the `kept` nodes, by default its outputs.
 
-        With `overwriting`, the code for the arguments of `steps` after its first, dead operands can be overwritten.
+        `overwriting` gives the code for a result of `steps`. With it, dead operands can be overwritten.
         """
         scratch = Scratch(graph) if overwriting else None
         kept = graph.outputs if kept is None else kept
         uses = Counter(itertools.chain(kept, *(node.args for node in graph.ordered())))
         names: dict[Node, str] = {}
-        results = set(kept)
+        used = {arg for node in graph.ordered() for arg in node.args} if self.check else ()
         # A variable is used again once its value is dead, which frees that tensor while its memory is in cache.
         free: list[str] = []
         variables = (f"v{number}" for number in itertools.count())
@@ -85,7 +90,7 @@ class CodeWriter:
             if expression.isidentifier() and not node.args:
                 names[node] = expression
                 continue
-            if self.check and is_silent(node) and uses[node] > (node in results):
+            if self.check and is_silent(node) and node in used:
                 operands = ", ".join(names[arg] for arg in node.args if arg.op != "constant")
                 expression = f"{self.check}({expression}, {can_underflow(node)}, {operands})"
             dead = []
@@ -93,9 +98,9 @@ class CodeWriter:
                 uses[arg] -= 1
                 if not uses[arg] and names[arg][0] == "v":
                     dead.append(names[arg])
-            if scratch and (step := scratch.step(node, [arg for arg in node.args if not uses[arg]])):
+            if overwriting and scratch and (step := scratch.step(node, [arg for arg in node.args if not uses[arg]])):
                 place, first = step
-                chosen = self.hoist(f"{self.refer(steps)}({self.eager()}, {overwriting})")
+                chosen = self.hoist(overwriting())
                 expression = f"{chosen}[{place}]({names[node.args[first]]}, {names[node.args[1 - first]]})"
             free += dead
             names[node] = free.pop() if free else next(variables)

@@ -17,6 +17,7 @@ from ...runtime import tensors
 from ...runtime.arguments import COMPLEX_OF, MISSING, Signature
 from ...runtime.user_functions import Invocation
 from .code_writer import CodeWriter
+from .in_place import steps
 from .loops import subroutine_call
 from .watch import Watch, is_worth_watching
 
@@ -188,8 +189,11 @@ def build_forward(program: Program, instead: Detour | None = None) -> Callable[.
     call = f"{bool(program.has_weights)}, like, {inputs}"
     overwrites = inputs and "unit" not in program.graph.ops and not program.is_complex
 
+    def arithmetic() -> str:
+        return f"{writer.refer(steps)}({writer.eager()}, {call})"
+
     def body(graph: Graph) -> str:
-        return code.result(writer, graph.outputs, writer.write(graph, overwriting=call if overwrites else None))
+        return code.result(writer, graph.outputs, writer.write(graph, overwriting=arithmetic if overwrites else None))
 
     if "guard" in program.graph.ops:
         # Guards serve the backward pass alone, and can double the work of a branch.

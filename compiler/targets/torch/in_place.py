@@ -16,19 +16,19 @@ _STEPS = {
     ("product", (1, 1)): (2, (0, 1)),
     ("product", (1, -1)): (3, (0,)),
 }
-_COPYING = (Tensor.add, Tensor.sub, Tensor.mul, Tensor.div)
-_IN_PLACE = (Tensor.add_, Tensor.sub_, Tensor.mul_, Tensor.div_)
+COPYING = (Tensor.add, Tensor.sub, Tensor.mul, Tensor.div)
+IN_PLACE = (Tensor.add_, Tensor.sub_, Tensor.mul_, Tensor.div_)
 
 
 def steps(eager: bool, has_weights: bool, like: Tensor, *inputs: Tensor) -> Sequence[Callable[..., Tensor]]:
     """The arithmetic for one call. `like` is the first input itself only if all have one shape and dtype."""
     if not eager or like is not inputs[0] or in_forward_mode():
-        return _COPYING
+        return COPYING
     if torch.is_grad_enabled():
         for tensor in inputs:
             if has_weights or tensor.requires_grad:
-                return _COPYING
-    return _IN_PLACE
+                return COPYING
+    return IN_PLACE
 
 
 def _rounds(operator: Operator) -> bool:

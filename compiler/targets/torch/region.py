@@ -2,8 +2,9 @@
 
 import functools
 import math
+import operator
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,63 +12,19 @@ from torch import Tensor
 
 from symnet.errors import UnsupportedError
 
-from ...ir.attributes import Element
-from ...ir.derivative import dependents, pull_back
-from ...ir.graph import Graph, Node
+from ...ir.derivative import dependents
+from ...ir.graph import Node
 from ...ir.record import OPERATORS
-from ...lower.passes.expansion import expand_composites
 from ...lower.passes.masking import mask_branches
-from ...operators.holomorphic import with_real_calls
+from ...runtime import float_flags
 from ...runtime.garbage_collection import collector_paused
-from ...runtime.torch_internals import bare_apply, holds_values, outside_dynamo
+from ...runtime.torch_internals import bare_apply, has_saving_hooks, holds_values, outside_dynamo
+from .adjoint import adjoint_rescue, leaves_of
 from .rescue import Operands, Rescue, Results, slots_read, tensor_code
+from .shortcut import shortcut
 
 # Each choice of operands, and of results, has an adjoint of its own. This many are kept.
 _MOST_CHOICES = 64
-
-
-def _leaves(graph: Graph, slots: Collection[int]) -> set[Node]:
-    return {node for node in graph.nodes if OPERATORS[node.op].reads_tensor and node.attr.slot in slots}
-
-
-def _gradients(
-    graph: Graph, source: Graph, seeds: dict[int, Node], wanted: Collection[int], *, gated: bool = False
-) -> dict[int, Node]:
-    """By slot, and built in `graph`. A `gated` seed of 0 sends nothing back, whatever slopes it would meet."""
-    copies: dict[Node, Node] = {}
-    for node in source.ordered():
-        copies[node] = graph.rebuild(node, tuple(copies[arg] for arg in node.args))
-    pairs = [
-        (copies[source.outputs[position]], seed.call("ne", 0).select(seed, 0) if gated else seed)
-        for position, seed in seeds.items()
-    ]
-    return {leaf.attr.slot: value for leaf, value in pull_back(pairs, _leaves(graph, wanted)).items()}
-
-
-def adjoint_rescue(primal: Rescue, wanted: Collection[int], seeded: Sequence[int]) -> tuple[Rescue, list[int]]:
-    """From the operands and then the `seeded` outputs' gradients, to the gradients of the slots that it lists."""
-
-    def start() -> tuple[Graph, dict[int, Node]]:
-        graph = Graph()
-        return graph, {
-            output: graph.add("input", (), Element(slot)) for slot, output in enumerate(seeded, primal.arity)
-        }
-
-    def finish(graph: Graph, gradients: dict[int, Node]) -> Graph:
-        graph.outputs = tuple(gradients.get(slot) or graph.constant(0) for slot in slots)
-        return with_real_calls(expand_composites(graph))
-
-    def careful() -> Graph:
-        graph, seeds = start()
-        # The slope by an earlier seed is not 0 where that seed is.
-        by_seeds = _gradients(graph, primal.graph, seeds, primal.seeds.intersection(wanted), gated=True)
-        return finish(graph, _gradients(graph, primal.careful(), seeds, wanted, gated=True) | by_seeds)
-
-    graph, seeds = start()
-    gradients = _gradients(graph, primal.graph, seeds, wanted)
-    slots, arity = sorted(gradients), primal.arity + len(seeded)
-    every_seed = primal.seeds.union(range(primal.arity, arity))
-    return Rescue(finish(graph, gradients), arity, is_derivative=True, seeds=every_seed, careful=careful), slots
 
 
 class Region:
@@ -108,6 +65,13 @@ class Region:
         return self.traceable(module, like, None, operands)
 
 
+def _has_domain(node: Node) -> bool:
+    """Whether it is NaN for some numbers."""
+    if node.op == "product":
+        return any(power % 1 for power in node.attr)
+    return not (OPERATORS[node.op].stays_real or OPERATORS[node.op].is_structural)
+
+
 class _Pullback:
     """The backward pass to one choice of operands."""
 
@@ -115,13 +79,36 @@ class _Pullback:
         self.rescue, self._wanted = rescue, wanted
         self._adjoint = functools.lru_cache(_MOST_CHOICES)(self._derive)
         graph = rescue.graph
-        varying = dependents(graph.ordered(), _leaves(graph, wanted))
+        varying = dependents(graph.ordered(), leaves_of(graph, wanted))
         # As in torch, the derivative of a slope that is flat, such as that of abs, is 0 and not an error.
         live = tuple(i for i, output in enumerate(graph.outputs) if output in varying or rescue.seeds)
         self.constant = sorted(set(range(len(graph.outputs))).difference(live))
         # As in torch, operands whose values no gradient depends on may be changed before the backward pass.
         read = set(slots_read(self._adjoint(live)[0].rescue.graph))
         self.saved = [slot in read for slot in range(rescue.arity)]
+        self.outputs, self._live = len(graph.outputs), live
+        # Otherwise a NaN can only have come in with its row, and can only go back to it.
+        self.looks_for_nan = self.outputs > 1 or "parameter" in graph.ops or any(map(_has_domain, graph.ordered()))
+        self.saves_all = all(self.saved)
+        adjoint, slots, flat, _ = self._adjoint(live)
+        # From (None, *the adjoint's results) to what `backward` gives.
+        self._arrange = operator.itemgetter(0, *(slots.index(i) + 1 if i in slots else 0 for i in range(rescue.arity)))
+        self.has_shortcut = bool(slots) and not flat and not rescue.widths_exceeded
+        with collector_paused():
+            self.shortcut = shortcut(rescue, adjoint.rescue)
+
+    def by_shortcut(self, ctx: Any, operands: Operands, seeds: Sequence[Any], kept: Results) -> Any:
+        """None unless each result has a plain seed of one shape, no derivative of this is wanted, and all goes well."""
+        seeds = [seeds[position] for position in self._live] if self.constant else seeds
+        if torch.is_grad_enabled() or not holds_values(*seeds):
+            return None
+        like = seeds[0]
+        shape = like.shape
+        if len(seeds) > 1 and any(seed.shape != shape for seed in seeds):
+            return None
+        given, first = (*operands, *seeds, *kept), like if shape == ctx.shape else None
+        results, flags = float_flags.run(self.shortcut.backward, None, like, first, given, like.numel())
+        return None if flags else self._arrange((None, *results))
 
     @outside_dynamo
     def _derive(self, seeded: tuple[int, ...]) -> tuple[Region, list[int], list[int], list[bool]]:
@@ -133,7 +120,7 @@ class _Pullback:
         for node in reversed(graph.ordered()):
             if node in reached and (self.rescue.seeds or not OPERATORS[node.op].stops_gradients):
                 reached.update(node.args)
-        flat = [leaf.attr.slot for leaf in reached & _leaves(graph, self._wanted) if leaf.attr.slot not in slots]
+        flat = [leaf.attr.slot for leaf in reached & leaves_of(graph, self._wanted) if leaf.attr.slot not in slots]
         read = set(slots_read(adjoint.graph))
         return Region(adjoint), slots, flat, [slot in read for slot in range(adjoint.arity)]
 
@@ -163,8 +150,8 @@ class _Pullback:
             if seed is not None:
                 groups[seed.shape, seed.dtype].append(position)
         parts = [self.gradients(ctx, operands, tuple(group), [seeds[i] for i in group]) for group in groups.values()]  # type: ignore[misc]
-        if len(parts) == 1:
-            return parts[0]
+        if len(parts) < 2:
+            return parts[0] if parts else [None] * len(operands)
         sums = (
             [part[slot].sum_to_size(shape) for part in parts if part[slot] is not None]
             for slot, shape in enumerate(ctx.shapes)
@@ -177,31 +164,51 @@ def _followed(region: Region, like: Tensor, operands: Operands) -> Results:
     return region.traceable(None, like, None, operands)
 
 
+def _holds_nan(result: Tensor) -> bool:
+    # The first is the quicker to call, and the second to run.
+    return not torch.equal(result, result) if result.numel() < 4096 else math.isnan(result.sum().item())
+
+
 class Formula(torch.autograd.Function):
-    """The backward pass computes the values again, which costs less than recording each step."""
+    """Where the shortcut meets any trouble, or cannot serve, the backward pass computes the values again."""
 
     @staticmethod
     def forward(ctx: Any, call: tuple[Any, ...], *operands: Any) -> tuple[Tensor, ...]:
         pullback, module, like, first, rows, has_nan = call
-        results = pullback.rescue.compute(module, like, first, operands, rows, has_nan)
+        rescue, count, ctx.kept = pullback.rescue, pullback.outputs, None
+        # Hooks on saved tensors, as for a checkpoint, are there to see all that is kept.
+        if has_nan or not like.is_cpu or not pullback.has_shortcut or has_saving_hooks():
+            results = rescue.compute(module, like, first, operands, rows, has_nan)
+        else:
+            values, flags = float_flags.run(pullback.shortcut.forward, module, like, first, operands, rows)
+            results = values[:count]
+            if flags & rescue.alarms:
+                results = rescue.after_alarm(module, like, operands, results, flags)
+            else:
+                ctx.kept = values[count:]
+        ctx.has_nan = has_nan or (
+            (pullback.looks_for_nan or first is None) and like.is_cpu and any(map(_holds_nan, results))
+        )
         ctx.pullback, ctx.dtype, ctx.shape = pullback, like.dtype, None if first is None else like.shape
         # Attributes are set directly, which is all that `save_for_backward` and its like would do.
-        ctx.to_save = tuple([x if is_saved else None for x, is_saved in zip(operands, pullback.saved, strict=True)])
+        saved = pullback.saved
+        ctx.to_save = (
+            operands if pullback.saves_all else tuple([x if s else None for x, s in zip(operands, saved, strict=True)])
+        )
         ctx.materialize_grads = False
-        if len(results) > 1:
+        if count > 1:
             ctx.shapes = [x if x is None else x.shape for x in operands]
-        ctx.has_nan = has_nan or (like.is_cpu and math.isnan(sum([result.sum().item() for result in results])))
         if pullback.constant:
             ctx.mark_non_differentiable(*[results[position] for position in pullback.constant])
         return tuple(results)
 
     @staticmethod
-    def backward(ctx: Any, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
-        if len(seeds) > 1:
-            return None, *ctx.pullback.by_shape(ctx, ctx.saved_tensors, seeds)
-        if seeds[0] is None:
-            return (None,) * len(ctx.needs_input_grad)
-        return None, *ctx.pullback.gradients(ctx, ctx.saved_tensors, (0,), seeds)
+    def backward(ctx: Any, *seeds: Any) -> tuple[Tensor | None, ...]:
+        pullback, operands, kept = ctx.pullback, ctx.saved_tensors, ctx.kept
+        # Autograd would not free these. A second pass does without.
+        ctx.kept = None
+        found = None if kept is None or ctx.has_nan else pullback.by_shortcut(ctx, operands, seeds, kept)
+        return found or (None, *pullback.by_shape(ctx, operands, seeds))
 
 
 _apply = bare_apply(Formula)

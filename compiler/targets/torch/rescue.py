@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -18,6 +18,7 @@ from ...lower.passes.scaling import approach_zeros, scale
 from ...runtime import float_flags, tensors
 from ...runtime.garbage_collection import collector_paused
 from .code_writer import CodeWriter
+from .in_place import COPYING, IN_PLACE
 
 # The inputs by slot; None for one that is not read.
 Operands: TypeAlias = Sequence[Any]
@@ -31,6 +32,8 @@ class Units(NamedTuple):
     """For the module of units: the graph as calls of them, how another becomes such calls, and the code for one."""
 
     graph: Graph
+    # Its node for each node of the graph with no units.
+    nodes: Mapping[Node, Node]
     lower: Callable[[Graph], Graph]
     code: External
 
@@ -42,19 +45,22 @@ def slots_read(graph: Graph) -> list[int]:
 def tensor_code(graph: Graph, unit_code: External | None = None, *, checked: bool = False) -> Callable[..., Results]:
     """`(module, like, first, operands) -> outputs`. `first` is `like` if values may be overwritten, and else None.
 
-    The graph's leaves carry slots. An `input` has the batch's shape and dtype if `first` is given; a `parameter` any.
+    The graph's leaves carry slots. An `input` has the batch's shape and dtype if `first` is given; a `parameter` any,
+    and is cast; an `argument` is taken as it is.
     """
 
     def external(writer: CodeWriter, node: Node, args: list[str]) -> str:
         if unit_code and node.args:
             return unit_code(writer, node, args)
         operand = f"x[{int(node.attr.slot)}]"
-        return writer.hoist(operand if node.op == "input" else f"{writer.refer(tensors.cast)}({operand}, like)")
+        return writer.hoist(operand if node.op != "parameter" else f"{writer.refer(tensors.cast)}({operand}, like)")
 
     writer = CodeWriter(external)
-    writer.check = writer.refer(float_flags.check) if checked else None
+    if checked:
+        writer.check, writer.is_always_eager = writer.refer(float_flags.check), True
     with collector_paused():
-        names = writer.write(graph, overwriting=None if unit_code else "False, like, first")
+        steps = f"{writer.refer(COPYING)} if first is None else {writer.refer(IN_PLACE)}"
+        names = writer.write(graph, overwriting=None if unit_code else lambda: steps)
         return writer.function("rows", "self, like, first, x", (), f"({''.join(f'{name}, ' for name in names)})")
 
 
@@ -137,18 +143,14 @@ class Rescue:
         """
         if self.widths_exceeded and like.element_size() in self.widths_exceeded:
             return self._rounded(self.redo(module, like, operands), like)
-        if not like.is_cpu:
+        if like.is_cpu:
+            results, flags = float_flags.run(self._checked, module, like, first, operands, rows)
+        else:
             results = self.plain(module, like, first, operands)
             flags = float_flags.guessed(*results)
-        else:
-            if rows >= float_flags.THREADED:
-                float_flags.clear_in_threads()
-            float_flags.clear(float_flags.ANY)
-            results = self._checked(module, like, first, operands)
-            is_large = rows >= float_flags.THREADED or results[0].numel() >= float_flags.THREADED
-            flags = float_flags.raised_in_threads(*results) if is_large else float_flags.raised(float_flags.ANY)
-        if not (flags & self.alarms or has_nan):
-            return results
+        return self.after_alarm(module, like, operands, results, flags) if flags & self.alarms or has_nan else results
+
+    def after_alarm(self, module: Any, like: Tensor, operands: Operands, results: Results, flags: int) -> Results:
         mask = self._suspect_rows(like, operands, results, overflows=bool(flags & float_flags.OVERFLOW))
         return self.mend(module, like, operands, results, mask) if mask.any() else results
 

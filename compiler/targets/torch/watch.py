@@ -18,7 +18,7 @@ from ...lower.passes.weight_folding import fold_weights
 from ...operators.holomorphic import with_real_calls
 from ...runtime import float_flags
 from ...runtime.garbage_collection import collector_paused
-from ...runtime.torch_internals import holds_values, in_forward_mode, is_intercepted
+from ...runtime.torch_internals import dispatch_modes, holds_values, in_forward_mode, is_intercepted
 from .code_writer import CodeWriter
 from .region import Region
 from .rescue import Rescue, Units
@@ -61,6 +61,14 @@ def cut(tips: Sequence[Node]) -> tuple[Graph, list[Node]]:
     return inner, operands
 
 
+def _widened(is_complex: bool, like: Tensor, dtype: torch.dtype | None, *inputs: Tensor) -> tuple[Any, ...]:
+    """A float32 call as one in float64 whose result is rounded."""
+    if like.dtype is torch.float64 or like.is_mps:
+        return like, dtype, *inputs
+    wide = [tensor.to(torch.promote_types(tensor.dtype, torch.float64)) for tensor in inputs]
+    return like.new_empty((), dtype=torch.float64), dtype or (torch.complex64 if is_complex else like.dtype), *wide
+
+
 class ModuleCode(Protocol):
     """How the `forward` writes what only it knows."""
 
@@ -90,20 +98,27 @@ class Watch:
     def opening(self, writer: CodeWriter) -> list[str]:
         """Statements that hand the call to the twin, or else define `watched`, and clear the flags."""
         needing = "True" if self._has_weights else " or ".join(f"{x}.requires_grad" for x in self._inputs) or "False"
+        widths = widths_exceeded(self._graph)
         reasons = [
             f"{writer.refer(torch.is_grad_enabled)}() and ({needing})",
             f"{writer.refer(math.prod)}(batch) >= {float_flags.THREADED} or not like.is_cpu",
-            *(f"like.element_size() == {width}" for width in widths_exceeded(self._graph)),
+            *(f"like.element_size() == {width}" for width in widths),
         ]
         # These must not run twice, and may clear the flags.
         has_calls = not self._graph.ops.isdisjoint(("invoke", "subroutine"))
-        return [
-            f"if watched := {writer.eager(at_once=True)} and not {writer.refer(is_intercepted)}():",
+        intercepted = f"{writer.refer(dispatch_modes)}() and {writer.refer(is_intercepted)}()"
+        statements = [
+            f"if watched := {writer.eager(at_once=True)} and not ({intercepted}):",
             f"    if {'True' if has_calls else ' or '.join(reasons)}:",
             f"        if found := {self._call(writer, alarmed=False)}: return found[0]",
             f"        watched = {'False' if has_calls else 'like.is_cpu'}",
             f"    {writer.refer(float_flags.clear)}({self._alarms})",
         ]
+        if widths and "invoke" not in self._graph.ops:
+            # This needs no look at the values, so tracers and transforms can follow it.
+            listed = ", ".join(("like", "dtype", *self._inputs))
+            statements.append(f"{listed} = {writer.refer(_widened)}({'join' in self._graph.ops}, {listed})")
+        return statements
 
     def check(self, writer: CodeWriter) -> str:
         return f"({writer.refer(float_flags.check)} if watched else {writer.refer(float_flags.unchecked)})"
@@ -140,8 +155,12 @@ class Watch:
         def lower(graph: Graph) -> Graph:
             return insert_signs(decompose(graph, library)) if self._is_observed else decompose(graph, library)
 
-        units = Units(inner, lower, self._code)
-        return Region(Rescue(fold_weights(inner, library, {}), arity, units=units, is_derivative=self._is_derivative))
+        every = copy.copy(inner)
+        every.outputs = (*inner.outputs, *inner.ordered())
+        folded, count = fold_weights(every, library, {}), len(inner.outputs)
+        units = Units(inner, dict(zip(folded.outputs, every.outputs, strict=True)), lower, self._code)
+        folded.outputs = folded.outputs[:count]
+        return Region(Rescue(folded, arity, units=units, is_derivative=self._is_derivative))
 
     def _build(self, module: Any) -> Callable[..., Any]:
         graph, writer = with_real_calls(self._graph), CodeWriter(self._code)
@@ -156,15 +175,14 @@ class Watch:
             given = (self._code.unrounded(writer, x) if x.op == "parameter" else names[x] for x in operands)
             region = writer.refer(self._region(inner, len(operands), module))
             first = "like if like is x0 else None" if self._inputs else "None"
-            writer.add(f"r = {writer.refer(_run)}({region}, self, like, {first}, batch, {', '.join(given)})")
+            writer.add(f"first, x = {first}, ({''.join(f'{name}, ' for name in given)})")
+            # With `first`, the inputs are known to be plain tensors.
+            known = "first is not None or " if all(x.op == "input" for x in operands) else ""
+            rows = f"{writer.refer(math.prod)}(batch)"
+            writer.add(f"if {known}{writer.refer(holds_values)}(like, *x): r = {region}(self, like, first, x, {rows})")
+            writer.add(f"else: r = {region}.traceable(self, like, None, x)")
             names |= {tip: f"r[{position}]" for position, tip in enumerate(computed)}
         join = writer.refer(OPERATORS["join"].kernel)
         outputs = [f"{join}({names[pair[0]]}, {names[pair[1]]})" if pair[1:] else names[pair[0]] for pair in parts]
         result = self._code.result(writer, graph.outputs, outputs)
         return writer.function("careful", ", ".join(("self, like, batch, dtype", *self._inputs)), (), result)
-
-
-def _run(region: Region, module: Any, like: Tensor, first: Any, batch: Any, *operands: Tensor) -> Sequence[Tensor]:
-    if not holds_values(like, *operands):
-        return region.traceable(module, like, None, operands)
-    return region(module, like, first, operands, math.prod(batch))
