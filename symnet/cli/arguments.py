@@ -14,6 +14,7 @@ from symnet.errors import SymnetValueError
 _COMMANDS = (
     "eval",
     "fit",
+    "discover",
     "roots",
     "verify",
     "explain",
@@ -26,6 +27,7 @@ _OVERVIEW = """\
 examples:
   symnet eval 'a+b/c*sqrt(d)-e+f^2' a=1 b=-6 c=4 d=9 e=2 f=-7
   symnet fit 'a*exp(-k*t)' --data decay.csv --target y
+  symnet discover period --data planets.csv
   symnet roots 1 -14 63 -106 56
   symnet COMMAND --help
 

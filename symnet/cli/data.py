@@ -44,11 +44,16 @@ def input_is_piped(wait: bool) -> bool:
 
 @contextlib.contextmanager
 def opened(
-    options: Namespace, path: str, names: Sequence[str], optional: Sequence[str] = (), labels: Sequence[str] = ()
+    options: Namespace,
+    path: str,
+    names: Sequence[str],
+    optional: Sequence[str] = (),
+    labels: Sequence[str] = (),
+    other_numbers: bool = False,
 ) -> Iterator[tuple[Table, dict[str, str]]]:
     """Open a table that has all of `names`. Also give, for each name found, its key in the table's `columns`.
 
-    `labels` are columns of text.
+    `labels` are columns of text. With `other_numbers`, the remaining columns of numbers are found too.
     """
     keys = {name: name for name in (*names, *optional, *labels)}
     renamed = assigned(options.column, list(keys))
@@ -64,11 +69,13 @@ def opened(
         header=options.header and options.header.split(","),
         labels=[keys[name] for name in labels],
         skip_bad_rows=options.skip_bad_rows,
+        other_numbers=other_numbers,
     )
     with open_table(path, request, note) as table:
         for name in given:
             if name in table.header and table.header.index(name) not in table.columns.values():
                 note(f"{table.source}: column {name!r} is not read, since {name} is given a value")
+        keys |= {key: key for key in table.columns if key not in keys.values()}
         yield table, {name: key for name, key in keys.items() if key in table.columns}
 
 

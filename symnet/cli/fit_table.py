@@ -61,16 +61,24 @@ def finite_numbers(words: Sequence[str], names: Sequence[str], domain: str) -> d
     return values
 
 
-def read_table(options: Namespace, needed: Sequence[str], optional: Sequence[str], labels: Sequence[str]) -> FitTable:
+def read_table(
+    options: Namespace,
+    needed: Sequence[str],
+    optional: Sequence[str],
+    labels: Sequence[str],
+    *,
+    other_numbers: bool = False,
+) -> FitTable:
     """The rows in which no column in use is empty. Those of the `optional` names that have no column are parameters."""
     if options.data is None and not input_is_piped(wait=True):
         raise SymnetTypeError("no data to fit. Give --data FILE, or pipe a table in")
     sought = [name for name in optional if name not in needed]
-    with opened(options, options.data or "-", needed, sought, labels) as (table, keys):
+    with opened(options, options.data or "-", needed, sought, labels, other_numbers) as (table, keys):
         spare = [heading for index, heading in enumerate(table.header) if index not in table.columns.values()]
         unmatched = [name for name in optional if name not in keys]
         # A formula that reads no column is meant only where it is one name, which is then the mean.
-        lacks_columns = unmatched == list(optional) and [split_equation(options.formula)[1].strip()] != unmatched
+        lacks_columns = bool(unmatched) and unmatched == list(optional)
+        lacks_columns = lacks_columns and [split_equation(options.formula)[1].strip()] != unmatched
         _check_parameters(unmatched, table, spare, lacks_columns)
         lines, columns = whole_columns(table, keys)
     whole = _whole_rows(columns, lines, table.source)

@@ -12,9 +12,10 @@ from symnet.compiler.frontend.naming import head, name_of
 from symnet.discovery.archive import Entry, Problem
 from symnet.discovery.conclusion import Frame, conclude, sample
 from symnet.discovery.dimensions import dimensionless_groups
+from symnet.discovery.dynamics.system import Options, discover_system
 from symnet.discovery.functions import FUNCTIONS
 from symnet.discovery.reading import Data, read_data
-from symnet.discovery.results import DiscoveryResult, short
+from symnet.discovery.results import short
 from symnet.discovery.running import Budget, available_trainer, run
 from symnet.discovery.search import Search
 from symnet.discovery.table import Table
@@ -27,8 +28,9 @@ _ALWAYS = frozenset(("+", "-", "*", "/", "^", "**", "sqrt", "square", "cube", "p
 
 def discover(
     data: Any,
-    target: Any,
+    target: Any = None,
     *,
+    time: Any = None,
     inputs: Any = None,
     functions: Iterable[Any] | None = None,
     max_size: int = 60,
@@ -40,12 +42,14 @@ def discover(
     seed: int = 0,
     n_jobs: int | None = None,
     progress: bool = True,
-) -> DiscoveryResult:
+) -> Any:
     """Find the formula that describes the target most briefly. Ctrl-C returns the best so far.
 
     Args:
         data: Columns by name (a dict or a DataFrame), or an `(n, features)` array, whose columns are `x0`, `x1`, ...
         target: A column's name, or an array.
+        time: The column of times, to find differential equations. The data are then one trajectory or a list of them,
+            the targets are the states (by default, all other columns), and the result's `rhs` is what `ode` takes.
         inputs: The columns that the formula may read, or names for an array's. By default, all others.
         functions: Which of exp, log, sin, cos, tan, tanh, sinh, cosh, asin, acos, atan and erf it may use. By default,
             all. Sums, products, powers and roots are always allowed.
@@ -69,11 +73,18 @@ def discover(
     """
     _check_numbers(max_size=max_size, max_time=max_time, max_evaluations=max_evaluations, seed=seed, n_jobs=n_jobs)
     allowed = _functions(functions)
+    if time is not None:
+        if any(option is not None for option in (weights, sigma, units)):
+            raise SymnetValueError("with time, the noise is estimated, and there are no weights, sigma or units")
+        options = Options(allowed, max_size, _budget(max_time, max_evaluations), int(seed), n_jobs, progress)
+        return discover_system(data, target, time, inputs, options)
+    if target is None:
+        raise SymnetTypeError("discover needs a target: a column's name or an array. For trajectories, give time")
     frame = read_frame(read_data(data, target, inputs, weights, sigma), units)
     searched = frame.groups.table(frame.table) if frame.groups else frame.table
     is_weighted = frame.data.weights is not None
     problem = Problem(sample(searched, _ROWS_TO_SEARCH, seed), available_trainer(), allowed, max_size, is_weighted)
-    budget = Budget(max_time or (math.inf if max_evaluations else _DEFAULT_SECONDS), max_evaluations or math.inf)
+    budget = _budget(max_time, max_evaluations)
     if len(searched) < (needed := 5 + len(searched.columns)) and np.ptp(searched.target):
         warnings.warn(
             f"{len(searched)} rows are too few to tell a law from a coincidence: many formulas pass through so few "
@@ -88,6 +99,10 @@ def discover(
         search = Search(problem, int(seed))
         stopped = run(search, budget, n_jobs, show if progress else None)
         return conclude(frame, searched, search, stopped)
+
+
+def _budget(max_time: float | None, max_evaluations: int | None) -> Budget:
+    return Budget(max_time or (math.inf if max_evaluations else _DEFAULT_SECONDS), max_evaluations or math.inf)
 
 
 def read_frame(data: Data, units: Mapping[Any, Any] | None) -> Frame:

@@ -35,6 +35,8 @@ class Request:
     # Columns that must be there, and are wanted as text.
     labels: Sequence[str] = ()
     skip_bad_rows: bool = False
+    # Whether every other column that has a heading and holds mostly numbers is wanted too.
+    other_numbers: bool = False
 
 
 class Score(NamedTuple):

@@ -13,7 +13,7 @@ def tidy(name: str) -> str:
     return unicodedata.normalize("NFC", " ".join(name.replace("\ufeff", "").split()))
 
 
-def _bare(name: str) -> str:
+def bare(name: str) -> str:
     """'# flow rate (l/s)' as 'flow_rate': what a formula can call it."""
     name = re.sub(r"^[#%] ?|(?<=.) ?[(\[][^()\[\]]*[)\]]$", "", tidy(name[:200]))
     return unicodedata.normalize("NFKC", name).replace(" ", "_")
@@ -21,7 +21,7 @@ def _bare(name: str) -> str:
 
 def loosest(name: str) -> str:
     """The key that two names share if they could match at all."""
-    return _bare(name).casefold()
+    return bare(name).casefold()
 
 
 def column_number(name: str) -> int | None:
@@ -33,7 +33,7 @@ def match_columns(names: Collection[str], header: Sequence[str], line: int) -> d
     """The index of each name's column. Closer matches are made first; a name with no column is left out."""
     numbered = {name: column_number(name) for name in names if name not in header}
     matched = {name: index for name, index in numbered.items() if index is not None and index < len(header)}
-    for key in (tidy, _bare, lambda name: tidy(name).casefold(), loosest):
+    for key in (tidy, bare, lambda name: tidy(name).casefold(), loosest):
         free: dict[str, list[int]] = {}
         for index in sorted(set(range(len(header))) - set(matched.values())):
             free.setdefault(key(header[index]), []).append(index)

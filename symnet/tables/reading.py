@@ -14,11 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from symnet.errors import DamagedFileError, FileAccessError, MissingFileError, SymnetValueError
-from symnet.tables.cells import Evidence, NumberColumn, certain_mark, is_unreadable, readings
+from symnet.tables.cells import Evidence, NumberColumn, certain_mark, is_missing, is_unreadable, readings
 from symnet.tables.curves import stack_curves
 from symnet.tables.decoding import CHUNK_BYTES, decoded_lines
 from symnet.tables.layout import Layout, Request, text_layout
-from symnet.tables.names import column_label, column_number, loosest, match_columns, missing_column, tidy
+from symnet.tables.names import bare, column_label, column_number, loosest, match_columns, missing_column, tidy
 from symnet.tables.rows import DataRows
 from symnet.tables.splitting import SPACES, Row
 
@@ -74,6 +74,8 @@ class Table:
         for name in (*request.required, *request.labels):
             if name not in self.columns:
                 raise missing_column([name], self.header, self.header_line)
+        if request.other_numbers:
+            self.columns |= self._other_numbers(start)
         self._numeric = {name: index for name, index in self.columns.items() if name not in self.labels}
         data = DataRows(layout._replace(rows=rows), self.header[: self._width], self._numeric.values(), start, note)
         rows = self._whole(data)
@@ -91,6 +93,22 @@ class Table:
             name: NumberColumn(column_label(self.header, index), request.decimal, evidence, note, bool(request.decimal))
             for name, index in self._numeric.items()
         }
+
+    def _other_numbers(self, sample: Sequence[Row]) -> dict[str, int]:
+        """The columns that no name has taken and that hold mostly numbers, by what a formula would call them."""
+        found: dict[str, int] = {}
+        for index, heading in enumerate(self.header):
+            cells = [row[index] for _, row in sample if index < len(row) and not is_missing(row[index])]
+            if not heading or not cells or index in self.columns.values():
+                continue
+            if 2 * sum(map(is_unreadable, cells)) > len(cells):
+                self._note(f"{column_label(self.header, index)} is left out, since it holds text")
+            elif (other := (found | self.columns).get(bare(heading))) is not None:
+                both = f"{column_label(self.header, other)} and {column_label(self.header, index)}"
+                raise SymnetValueError(f"{both} have one name. Rename one, or name the columns to use")
+            else:
+                found[bare(heading)] = index
+        return found
 
     def blocks(self) -> Iterator[Block]:
         """Yield the data rows, a bounded number of cells at a time."""
