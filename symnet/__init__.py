@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from symnet.inspection.explain.analysis import explain
     from symnet.inspection.verify.check import verify
     from symnet.polynomial.solver import real_roots, roots
+    from symnet.solvers.equations import implicit
     from symnet.solvers.failures import why_nan
+    from symnet.solvers.interpolation import interpolant
     from symnet.storage import load, save
     from symnet.trained_ops.training.new_operator import train_op
     from symnet.uncertainty.propagation import propagate
@@ -29,6 +31,8 @@ __all__ = [
     "explain",
     "fit",
     "formulas",
+    "implicit",
+    "interpolant",
     "load",
     "nn",
     "propagate",
@@ -49,6 +53,8 @@ _HOMES = {
     "draw": "inspection.draw.graphviz",
     "explain": "inspection.explain.analysis",
     "fit": "fitting.api",
+    "implicit": "solvers.equations",
+    "interpolant": "solvers.interpolation",
     "load": "storage",
     "propagate": "uncertainty.propagation",
     "real_roots": "polynomial.solver",

@@ -1,11 +1,16 @@
 """Importing an expression in which some symbols are bound."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
+import sympy
+
 from ..ir.body import variables
 from ..ir.graph import Node, substitute
-from .importer import Importer, Scope, Steps, Value, as_number, grid
+from .importer import Importer, Scope, Steps, Value, as_number, func_of, grid, import_numbers
+from .refusals import refusal
+from .text import Term
 
 
 def entries(value: Value) -> list[Node]:
@@ -20,6 +25,32 @@ def recaptured(importer: Importer, value: Value, bound: dict[Any, Node]) -> Valu
     """`cse` lifts subexpressions out of a Sum or a Subs, variable and all. This binds the variable there too."""
     escaped = {node: bound[symbol] for symbol, node in importer.leaves.capture(bound)} if importer.met_cse else {}
     return shaped_like(value, substitute(entries(value), escaped)) if escaped else value
+
+
+def peeled(expr: Any) -> tuple[Any, Any, tuple[Any, Any]]:
+    """Of a Sum, a Product or an Integral: what its outermost variable ranges over, that variable, and its limits."""
+    *inside, outermost = expr.args
+    variable, *limits = outermost.args if func_of(outermost) is sympy.Tuple else (outermost,)
+    if len(limits) != 2 or not isinstance(variable, sympy.Symbol | sympy.Idx):
+        raise refusal(expr, "Give it a symbol and two limits, as in (x, 0, 1), or call .doit() for a closed form")
+    if len(inside) == 1:
+        return inside[0], variable, tuple(limits)
+    # SymPy's constructors walk the whole body.
+    body = Term(expr.func, tuple(inside)) if isinstance(expr, Term) else sympy.Basic.__new__(expr.func, *inside)
+    return body, variable, tuple(limits)
+
+
+def import_limits(importer: Importer, limits: Sequence[Any], scope: Scope, user: Any) -> Steps[list[Node]]:
+    """In text, a limit may be `oo` or `inf`."""
+    if isinstance(user, Term):
+        scope = scope.binding(dict.fromkeys(sympy.symbols("oo inf"), importer.graph.constant(math.inf)))
+    return (yield from import_numbers(limits, scope, user))
+
+
+def import_term(importer: Importer, expr: Any, symbol: Any, scope: Scope) -> tuple[Node, Value]:
+    """A new variable for `symbol`, and `expr` in it, which may be a matrix."""
+    (variable,) = variables(importer.graph, 1)
+    return variable, recaptured(importer, importer.run(expr, scope.binding({symbol: variable})), {symbol: variable})
 
 
 def import_body(

@@ -13,6 +13,7 @@ from sympy.codegen.cfunctions import expm1, log1p
 from ..ir.graph import Node
 from ..ir.limits import check_nodes
 from ..ir.record import OPERATORS
+from ..operators.interpolation import Interpolant
 from .fallback import rewritten
 from .importer import Importer, Scope, Steps, Value, handles, import_numbers, is_whole
 
@@ -181,6 +182,12 @@ def _lerch(importer: Importer, expr: Any, scope: Scope) -> Steps[Value]:
             [importer.graph.call(name, 1, *[a] * s.attr, *[a + 1] * s.attr, z), a], [1, -s.attr]
         )
     return (yield from rewritten(importer, expr, scope))
+
+
+@handles(Interpolant)
+def _interpolant(importer: Importer, expr: Any, scope: Scope) -> Steps[Value]:
+    table, *point = expr.args
+    return importer.graph.add("interpolant", tuple((yield from import_numbers(point, scope, expr))), table.spline)
 
 
 for _key in _FORMULAS:

@@ -29,10 +29,6 @@ _REMEDIES = {
     "IndexedBase": "Give it indices",
     "Lambda": "Call it on arguments, or compile it by itself",
 }
-UNEVALUATED_BRANCH = (
-    "Where it is the last branch of a Piecewise, declare the symbols' assumptions so that SymPy can drop it, "
-    "or keep the other branches: Piecewise(*expr.args[:-1])"
-)
 
 
 def remedy_for(expr: Any) -> str | None:
@@ -50,5 +46,4 @@ def refusal(expr: Any, remedy: str | None = None) -> UnsupportedError:
         remedy = f"Supply it with functions={{{name!r}: ...}}, or use .rewrite() to express it in other functions"
     if not remedy:
         remedy = f"Call .doit() first, or {_STAND_IN}"
-        remedy += f". {UNEVALUATED_BRANCH}" if isinstance(expr, sympy.Integral) else ""
     return UnsupportedError(f"{name} is not supported, in {head(expr)}. {remedy}")

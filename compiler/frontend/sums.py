@@ -8,16 +8,16 @@ import sympy
 
 from symnet.errors import LimitError, SymnetError
 
-from ..ir.body import every_node, variables
+from ..ir.body import every_node
 from ..ir.graph import Node
 from ..ir.limits import MAX_TERMS, check_nodes
 from ..ir.record import OPERATORS
 from ..solvers.problem import pose
-from .binding import entries, recaptured, shaped_like
-from .importer import Importer, Scope, Steps, Value, as_number, handles, import_numbers, is_whole
+from .binding import entries, import_limits, import_term, peeled, recaptured, shaped_like
+from .importer import Importer, Scope, Steps, Value, as_number, handles, is_whole
 from .matrices import matrix_product
 from .naming import head, is_small, is_variable
-from .refusals import UNEVALUATED_BRANCH, refusal
+from .refusals import refusal
 
 # Up to this many terms are written out, where the passes, tracers and `trainable="units"` can see each of them.
 _LONGEST_UNROLLED = 4096
@@ -49,45 +49,45 @@ def _span(low: Any, high: Any, first: Node, last: Node) -> int | None:
     """How far the last index lies from the first, if that is known now."""
     if is_whole(first) and is_whole(last):
         return int(last.attr - first.attr)
-    if not (low.is_Float or high.is_Float) and is_small(low) and is_small(high) and (high - low).is_Integer:
+    is_plain = all(isinstance(end, sympy.Expr) and not end.is_Float and is_small(end) for end in (low, high))
+    if is_plain and (high - low).is_Integer:
         return int(high - low)
     return None
 
 
-def _import_limit(limit: Any, scope: Scope, expr: Any) -> Steps[Node]:
+def _as_count(limit: Any) -> Any:
     """A whole Float is a count, and no constant to train."""
-    is_count = isinstance(limit, sympy.Float) and float(limit).is_integer()
-    return (yield from import_numbers([sympy.Integer(int(limit)) if is_count else limit], scope, expr))[0]
+    return sympy.Integer(int(limit)) if isinstance(limit, sympy.Float) and float(limit).is_integer() else limit
+
+
+def _known_count(limit: Any) -> int | None:
+    ends = limit.args[1:]
+    return abs(int(ends[1] - ends[0]) + 1) if [isinstance(end, sympy.Integer) for end in ends] == [True] * 2 else None
 
 
 @handles(sympy.Sum, sympy.Product)
 def _series(importer: Importer, expr: Any, scope: Scope) -> Steps[Value]:
-    *inner, (_, low, high) = expr.limits
-    # SymPy's constructors walk the whole body.
-    body = sympy.Basic.__new__(expr.func, expr.function, *inner) if inner else expr.function
-    first, last = (yield from _import_limit(low, scope, expr)), (yield from _import_limit(high, scope, expr))
-    if first.is_number(-math.inf) or last.is_number(math.inf):
-        raise refusal(expr, f"Call .doit() for a closed form. {UNEVALUATED_BRANCH}")
+    body, index, (low, high) = peeled(expr)
+    first, last = yield from import_limits(importer, (_as_count(low), _as_count(high)), scope, expr)
     span = _span(low, high, first, last)
     if span is None:
-        return _looped(importer, expr, body, scope, first, last)
-    size = count = abs(span + 1)
-    for _, start, end in inner:
-        size *= abs(int(end - start) + 1) if start.is_Integer and end.is_Integer else count
-    if size > _LONGEST_UNROLLED and not (importer.is_complex and isinstance(expr, sympy.Product)):
-        if count > MAX_TERMS or (size > MAX_TERMS and all(bound.is_Integer for limit in inner for bound in limit[1:])):
+        return _looped(importer, expr, body, index, scope, first, last)
+    count, inner = abs(span + 1), [_known_count(limit) for limit in expr.args[1:-1]]
+    size = count * math.prod(count if known is None else known for known in inner)
+    if size > _LONGEST_UNROLLED and not (importer.is_complex and expr.func is sympy.Product):
+        if count * math.prod(filter(None, inner)) > MAX_TERMS:
             raise LimitError(
                 f"{head(expr, 1)} is past the limit of {MAX_TERMS:,} terms. Call .doit() for a closed form"
             )
         inlined = set(importer.functions.being_inlined)
         try:
-            value = _looped(importer, expr, body, scope, first, last)
+            value = _looped(importer, expr, body, index, scope, first, last)
             if size > _LONGEST_SPECIALISED or all(map(_is_elementary, entries(value))):
                 return value
         except SymnetError:
             # The term needs to know its index, as the order of a derivative does.
             importer.functions.being_inlined = inlined
-    return (yield from _unrolled(importer, expr, body, scope, first, span))
+    return (yield from _unrolled(importer, expr, body, index, scope, first, span))
 
 
 def _is_elementary(result: Node) -> bool:
@@ -95,20 +95,30 @@ def _is_elementary(result: Node) -> bool:
     return all(record.c or record.expand or (record.is_structural and not record.reads_tensor) for record in records)
 
 
-def _looped(importer: Importer, expr: Any, body: Any, scope: Scope, first: Node, last: Node) -> Value:
-    op, index = "Sum" if isinstance(expr, sympy.Sum) else "Product", expr.limits[-1][0]
-    bound = variables(importer.graph, 1)
-    term = recaptured(importer, importer.run(body, scope.binding({index: bound[0]})), {index: bound[0]})
+def _looped(importer: Importer, expr: Any, body: Any, index: Any, scope: Scope, first: Node, last: Node) -> Value:
+    op = "Sum" if issubclass(expr.func, sympy.Sum) else "Product"
+    options: tuple[bool, ...] = ()
+    if any(endless := (first.is_number(-math.inf), last.is_number(math.inf))):
+        if op == "Product":
+            raise refusal(expr, "Write an infinite product as exp(Sum(log(factor))), or call .doit()")
+        op, options = "InfiniteSum", endless
+    variable, term = import_term(importer, body, index, scope)
     if op == "Product" and not isinstance(term, Node):
         raise refusal(expr, "A product of matrices needs whole numbers for its limits")
     symbol = index if isinstance(index, sympy.Symbol) else sympy.Symbol(index.name, integer=True)
     return shaped_like(
-        term, [pose(op, (first, last), bound, [as_number(entry, expr)], [symbol])[0] for entry in entries(term)]
+        term,
+        [
+            pose(op, (first, last), [variable], [as_number(entry, expr)], [symbol], options=options)[0]
+            for entry in entries(term)
+        ],
     )
 
 
-def _unrolled(importer: Importer, expr: Any, body: Any, scope: Scope, first: Node, span: int) -> Steps[Value]:
-    graph, is_sum, index = importer.graph, isinstance(expr, sympy.Sum), expr.limits[-1][0]
+def _unrolled(
+    importer: Importer, expr: Any, body: Any, index: Any, scope: Scope, first: Node, span: int
+) -> Steps[Value]:
+    graph, is_sum = importer.graph, issubclass(expr.func, sympy.Sum)
     # SymPy follows Karr: bounds in reverse give the inverse of what lies between them.
     direction, offsets = (1, range(span + 1)) if span >= 0 else (-1, range(span + 1, 0))
     count = offsets.stop - offsets.start
@@ -128,8 +138,8 @@ def _unrolled(importer: Importer, expr: Any, body: Any, scope: Scope, first: Nod
         growths.append(len(graph.nodes) - size)
         if len(terms) == _SAMPLED_TERMS:
             check_nodes(min(growths) * count, f"unrolling {head(expr, 1)}")
-    if not terms and getattr(expr.function, "is_Matrix", False):
-        shape = expr.function.shape
+    if not terms and getattr(expr.args[0], "is_Matrix", False):
+        shape = expr.args[0].shape
         terms = [(yield sympy.ZeroMatrix(*shape) if is_sum else sympy.Identity(shape[0]), scope)]
     if terms and not isinstance(terms[0], Node):
         if is_sum:

@@ -6,6 +6,7 @@ from typing import Any
 import sympy
 
 from ..ir.record import OPERATORS, Operator
+from ..solvers.implicit import written_root
 from .supplied import SuppliedFunctions
 from .text import Callee
 from .text_aliases import ALIASES
@@ -37,6 +38,10 @@ def _built_in() -> dict[str, Callee]:
         "real_root": Callee(sympy.real_root, 2, 2),
         "pow": Callee(sympy.Pow, 2, 2),
         "Piecewise": Callee(sympy.Piecewise, 1, None),
+        "Sum": Callee(sympy.Sum, 2, None),
+        "Product": Callee(sympy.Product, 2, None),
+        **dict.fromkeys(("Integral", "integrate"), Callee(sympy.Integral, 2, None)),
+        "implicit": Callee(written_root, 2, 5, expands=True),
     }
 
 

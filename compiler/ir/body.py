@@ -1,7 +1,7 @@
 """Closed subgraphs, which loops and solvers carry as their bodies."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import sympy
 
@@ -103,30 +103,37 @@ def items(node: Node) -> list[Node]:
     return [node.graph.add("item", (node,), position) for position in range(node.attr.results)]
 
 
-def _is_copied(node: Node, *, in_branch: bool) -> bool:
+def _is_copied(node: Node, *, is_hoisted: bool, solves_again: bool) -> bool:
     """Whether a value that is the same on every trip is still computed inside the body."""
     if not node.args:
         # I stays outside, where it decides the domain.
         return node.op in ("constant", "truth") or (node.op == "number" and node.attr is not sympy.I)
-    record = OPERATORS[node.op]
-    return record.is_condition or (in_branch and (record.is_arithmetic or not record.is_structural))
+    if node.op in ("gather", "function") or (node.op == "item" and not solves_again):
+        return False
+    return OPERATORS[node.op].is_condition or not is_hoisted
 
 
-def close(outputs: Sequence[Node], bound: Sequence[Node], *, hoist_branches: bool = False) -> tuple[Body, list[Node]]:
-    """`outputs` as a function of the leaves `bound` and of the largest parts that do not hold them; and those parts.
+def close(
+    outputs: Sequence[Node], bound: Sequence[Node], *, hoist: Literal["all", "outside branches", "leaves"] = "all"
+) -> tuple[Body, list[Node]]:
+    """`outputs` as a function of the leaves `bound` and of parts that do not hold them; and those parts.
 
-    A part that only a branch needs stays in that branch, unless `hoist_branches`: its slope may be NaN elsewhere.
+    `hoist` says which of those are taken out. One that only a branch needs may have a NaN for its slope elsewhere.
     """
     order = walk(outputs)
     varying = set(bound)
     for node in order:
         if not varying.isdisjoint(node.args):
             varying.add(node)
-    always = set(outputs)
+    hoisted = set() if hoist == "leaves" else set(outputs)
     for node in reversed(order):
-        if node in always:
-            always.update(node.args[:1] if node.op == "select" and not hoist_branches else node.args)
-    outside = {node for node in order if node not in varying and not _is_copied(node, in_branch=node not in always)}
+        if node in hoisted:
+            hoisted.update(node.args[:1] if node.op == "select" and hoist != "all" else node.args)
+    outside = {
+        node
+        for node in order
+        if node not in varying and not _is_copied(node, is_hoisted=node in hoisted, solves_again=hoist == "leaves")
+    }
     inside = walk(outputs, outside.union(bound))
     read = (*(arg for node in inside for arg in node.args), *outputs)
     captured = list(dict.fromkeys(node for node in read if node in outside))
@@ -148,12 +155,13 @@ def inline(closed: Graph, graph: Graph, args: Sequence[Node]) -> list[Node]:
 
 
 def every_node(*graphs: Graph) -> Iterator[Node]:
-    """The needed nodes of some graphs, and of the bodies in them at any depth."""
-    waiting = list(graphs)
+    """The needed nodes of some graphs, and of the distinct bodies in them at any depth."""
+    waiting, seen = list(graphs), set()
     while waiting:
         for node in waiting.pop().ordered():
             yield node
-            if OPERATORS[node.op].has_body:
+            if OPERATORS[node.op].has_body and node.attr not in seen:
+                seen.add(node.attr)
                 waiting += node.attr.graphs
 
 

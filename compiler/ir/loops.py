@@ -15,7 +15,7 @@ Tangents: TypeAlias = Sequence[Node | None]
 
 def _loop(go: Node, initial: Nodes, state: Nodes, outputs: Nodes, counting: "_Counting | None" = None) -> list[Node]:
     merge, bound, given = counting or (None, (), ())
-    body, captured = close(outputs, (*state, *bound), hoist_branches=True)
+    body, captured = close(outputs, (*state, *bound), hoist="all")
     return items(go.graph.add("loop", (go, *initial, *given, *captured), Loop(body, len(state), merge)))
 
 

@@ -84,4 +84,6 @@ def _passes(
     if regroup:
         graph = absorb_negations(share_pairs(graph))
     graph = decompose(graph, library)
-    return mask_branches(graph, live_units=live_units)
+    # Autograd enters a subroutine only for the sake of weights. Guards would also double each loop in a condition.
+    is_entered = not graph.ops.isdisjoint(("gather", "invoke")) or (live_units and "loop" not in graph.ops)
+    return mask_branches(graph, live_units=live_units) if is_entered or not in_subroutine else graph

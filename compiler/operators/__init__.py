@@ -12,6 +12,7 @@ from . import (  # noqa: F401
     holomorphic,
     instructions,
     integrals,
+    interpolation,
     linear_algebra,
     logic,
     loops,

@@ -12,7 +12,9 @@ _instruction = functools.partial(define, is_structural=True, ulps=0.5)
 
 _instruction("+", arity=2, meaning=operator.add, kernel=torch.add, partials=lambda y, a, b: (1, 1), c="{0} + {1}")
 _instruction("-", arity=2, meaning=operator.sub, kernel=torch.sub, partials=lambda y, a, b: (1, -1), c="{0} - {1}")
-_instruction("*", arity=2, meaning=operator.mul, c="{0} * {1}")
-_instruction("/", arity=2, meaning=operator.truediv, c="{0} / {1}")
+_instruction("*", arity=2, meaning=operator.mul, kernel=torch.mul, partials=lambda y, a, b: (b, a), c="{0} * {1}")
+_instruction(
+    "/", arity=2, meaning=operator.truediv, kernel=torch.div, partials=lambda y, a, b: (1 / b, -y / b), c="{0} / {1}"
+)
 _instruction("square root", meaning=sympy.sqrt, c="sqrt({0})")
 _instruction("cube root", meaning=sympy.cbrt, c="cbrt({0})")

@@ -46,9 +46,10 @@ def pose(
     *,
     values: int | None = None,
     options: tuple[Any, ...] = (),
+    hoist: bool = True,
 ) -> list[Node]:
     """The values of a new solver node, whose body gives `outputs` from `bound`. By default there is one for each."""
-    body, captured = close(outputs, bound)
+    body, captured = close(outputs, bound, hoist="outside branches" if hoist else "leaves")
     problem = Problem(body, tuple(symbols), (len(outputs) if values is None else values) + 1, options)
     return items(outputs[0].graph.add(op, (*operands, *captured), problem))[:-1]
 

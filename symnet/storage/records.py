@@ -12,12 +12,13 @@ from symnet.compiler.ir.formula import Formula, FunctionSlot, Layout, Slot, Tune
 from symnet.compiler.ir.graph import Graph, Node
 from symnet.compiler.ir.limits import check_nodes
 from symnet.compiler.operators import OPERATORS
+from symnet.compiler.operators.interpolation import Spline
 from symnet.compiler.operators.linear_algebra import System
 from symnet.storage.values import decode, encode
 from symnet.trained_ops.descriptions import require
 
 # What came after format 1, besides the operators with a body.
-_NEWER_OPS = ("lookup", "+", "-")
+_NEWER_OPS = ("lookup", "interpolant", "+", "-", "*", "/")
 _DEEPEST_BODY = 32
 
 
@@ -102,6 +103,8 @@ def _is_sound(formula: Formula, op: str, args: tuple[Node, ...], attr: Any, arit
         return not args and _are_counts([attr], [arity or 0])
     if arity is not None and op in ("input", "parameter", "weight"):
         return False
+    if isinstance(attr, Spline):
+        return attr.is_sound(len(args))
     if op in _NEWER_OPS:
         is_table = isinstance(attr, bytes) and len(attr) > 0 and len(attr) % 8 == 0
         return len(args) == OPERATORS[op].arity and (is_table if op == "lookup" else attr is None)

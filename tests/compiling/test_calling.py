@@ -167,7 +167,7 @@ def test_a_bad_call_names_its_cause(backend, call, kind, message):
         (sp.mathieuc(x, y, k), {}, "mathieuc is not supported.*functions="),
         (sp.Integral(sp.sin(x), x), {}, r"Integral.*\.doit\(\)"),
         (sp.sin(x).series(x, 0, 4), {}, r"\.removeO\(\)"),
-        (sp.Sum(x**k, (k, 0, sp.oo)), {}, r"\.doit\(\)"),
+        (sp.Product(1 + x**k, (k, 0, sp.oo)), {}, r"\.doit\(\)"),
         (object(), {}, "cannot compile a object"),
         ("sin((x, y))", {}, "list"),
         (x + y, {"inputs": [x]}, "needs y"),

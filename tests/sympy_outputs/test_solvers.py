@@ -97,8 +97,6 @@ def test_cse_may_lift_a_term_out_of_its_sum():
 @pytest.mark.parametrize(
     ("expr", "remedy"),
     [
-        (sp.Piecewise((1 / a, a > 0), (sp.Integral(sp.exp(-a * x), (x, 0, sp.oo)), True)), "assumptions"),
-        (sp.Piecewise((1 / (1 - x), abs(x) < 1), (sp.Sum(x**k, (k, 0, sp.oo)), True)), "assumptions"),
         (sp.Interval(0, a), "Interval.*Contains"),
         (sp.RootSum(t**3 + a * t + 1, sp.Lambda(t, sp.log(x - t)), t), "Substitute numbers"),
         (sp.SeqFormula(k**2, (k, 0, 3)), "slice"),
@@ -106,7 +104,7 @@ def test_cse_may_lift_a_term_out_of_its_sum():
         (stats.Expectation(stats.Normal("X", 0, sigma) ** 2), r"Expectation.*doit\(\)"),
         (sp.bell(10**9, evaluate=False), "bell"),
     ],
-    ids=range(8),
+    ids=range(6),
 )
 def test_the_rest_is_refused_with_a_remedy(expr, remedy):
     with pytest.raises(symnet.SymnetError, match=remedy):

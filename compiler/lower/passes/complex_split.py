@@ -78,7 +78,9 @@ class _Splitter:
                     given[inner.attr] if is_argument else self.translate(inner, [*map(values.get, inner.args)])
                 )
             pairs = [values[output] for output in graph.outputs]
-            body, outside = close([part for pair in pairs for part in pair.parts if part], bound)
+            body, outside = close(
+                [part for pair in pairs for part in pair.parts if part], bound, hoist="outside branches"
+            )
             problem = problem._replace(body=body, results=len(body.graph.outputs) + 1)
             parts = iter(items(self.graph.add(node.op, (*(arg.re for arg in real), *outside), problem)))
             results = [*(Pair(*(part and next(parts) for part in pair.parts)) for pair in pairs), Pair(next(parts))]

@@ -13,7 +13,7 @@ def expand_composites(graph: Graph, *, keep_complex_forms: bool = False) -> Grap
 
     def rule(new: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
         expand = OPERATORS[node.op].expand if expands(node.op) else None
-        return expand and expand(*args)
+        return expand and (expand(*args) if node.attr is None else expand(*args, node.attr))
 
     while any(map(expands, graph.ops)):
         graph = graph.rewrite(rule)

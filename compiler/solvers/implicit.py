@@ -1,0 +1,170 @@
+"""Implicit roots: their SymPy expression, their nodes, and their derivatives by the implicit function theorem."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import sympy
+
+from symnet.errors import SymnetValueError
+
+from ..frontend.binding import import_body, import_limits
+from ..frontend.importer import Importer, Scope, Steps, handles
+from ..frontend.naming import head
+from ..frontend.text import Term
+from ..ir.body import Problem, every_node, items
+from ..ir.graph import Node, walk
+from ..ir.loops import Nodes, Tangents, is_finite
+from .newton import FAILURES, Residuals, bracketed, damped_newton, divided, from_guess
+from .problem import body_at, body_tangents, define_solver, operands_of, pose
+
+MOST_UNKNOWNS = 32
+
+
+class ImplicitRoot(sympy.Expr):  # type: ignore[misc, unused-ignore]
+    """`ImplicitRoot(residuals, unknowns, guesses, bracket, number)`: one of the unknowns, where the residuals are 0.
+
+    The first four are Tuples, of which `guesses` and `bracket` may be empty.
+    """
+
+    is_commutative = is_real = True
+
+    @property
+    def bound_symbols(self) -> list[Any]:
+        return list(self.args[1])
+
+    @property
+    def free_symbols(self) -> set[Any]:
+        residuals, unknowns, guesses, bracket, _ = self.args
+        free: set[Any] = (residuals.free_symbols - set(unknowns)) | guesses.free_symbols | bracket.free_symbols
+        return free
+
+    @property
+    def is_number(self) -> bool:
+        # SymPy would try to compare it, and cannot evaluate it.
+        return False
+
+    def _eval_subs(self, old: Any, new: Any) -> Any:
+        residuals, unknowns, guesses, bracket, number = self.args
+        if old.free_symbols.isdisjoint(unknowns) and (changed := residuals._subs(old, new)) != residuals:
+            renamed = {unknown: unknown.as_dummy() for unknown in unknowns if unknown in new.free_symbols}
+            residuals = residuals.xreplace(renamed)._subs(old, new) if renamed else changed
+            unknowns = unknowns.xreplace(renamed)
+        return self.func(residuals, unknowns, guesses._subs(old, new), bracket._subs(old, new), number)
+
+    def _eval_derivative(self, symbol: Any) -> Any:
+        residuals, unknowns, *_, number = self.args
+        if symbol in unknowns:
+            return sympy.S.Zero
+        column = sympy.Matrix(residuals)
+        jacobian = column.jacobian(unknowns)
+        replaced = jacobian.copy()
+        replaced[:, int(number)] = -column.diff(symbol)
+        slope = replaced.det("laplace") / jacobian.det("laplace")
+        roots = {unknown: self.func(*self.args[:-1], sympy.Integer(i)) for i, unknown in enumerate(unknowns)}
+        stand_ins = {unknown: sympy.Dummy() for unknown in unknowns}
+        return slope.subs(stand_ins).xreplace({stand_ins[unknown]: root for unknown, root in roots.items()})
+
+    def _as_call(self) -> Any:
+        """In the form that text has."""
+        residuals, unknowns, guesses, bracket, number = self.args
+        if len(unknowns) == 1:
+            return sympy.Function("implicit")(*residuals, *unknowns, *bracket, *guesses)
+        return sympy.Function(f"implicit_{unknowns[number].name}")(residuals, unknowns, guesses)
+
+    def _sympystr(self, printer: Any) -> Any:
+        return printer._print(self._as_call())
+
+    _latex = _pretty = _sympystr
+
+
+def written_root(relation: Any, unknown: Any, *rest: Any) -> Term:
+    """Text's `implicit(relation, unknown)`, which may go on with the two ends of a bracket, and then with a guess."""
+    if relation.func is sympy.Eq:
+        left, right = relation.args
+        relation = Term(sympy.Add, (left, Term(sympy.Mul, (sympy.S.NegativeOne, right))))
+    bracket, guess = (rest[:2], rest[2:]) if len(rest) > 1 else ((), rest)
+    parts = (Term(sympy.Tuple, part) for part in ((relation,), (unknown,), guess, bracket))
+    return Term(ImplicitRoot, (*parts, sympy.S.Zero))
+
+
+def _size(root: Node) -> Node:
+    """What a residual would come to if none of its terms cancelled, which sets the scale of its rounding error."""
+    sizes: dict[Node, Node] = {}
+    for node in walk([root]):
+        if node.op == "sum":
+            sizes[node] = node.graph.sum(sizes[arg] for arg in node.args)
+        elif node.op == "product" and any(arg.op == "sum" for arg in node.args):
+            factors = zip(node.args, node.attr, strict=True)
+            sizes[node] = node.graph.product((sizes[a] if p > 0 else a.call("abs") for a, p in factors), node.attr)
+        else:
+            sizes[node] = node.call("abs")
+    return sizes[root].call("detach")
+
+
+def _jacobian(node: Node, point: Nodes) -> list[Node]:
+    one, count = node.graph.constant(1), len(point)
+    columns = [body_tangents(node, point, [one if i == j else None for i in range(count)]) for j in range(count)]
+    return [column[row] or node.graph.constant(0) for row in range(count) for column in columns]
+
+
+def _build(node: Node) -> list[Node]:
+    graph, count, (has_guess,) = node.graph, node.attr.results - 1, node.attr.options
+    guess, bracket = operands_of(node)[: count * has_guess], operands_of(node)[count * has_guess :]
+
+    def equations(point: Nodes) -> Residuals:
+        values = body_at(node, point)
+        return Residuals(values, [*map(_size, values)], [entry.call("detach") for entry in _jacobian(node, point)])
+
+    roots: Nodes
+    if count > 1:
+        roots, status = damped_newton(equations, guess or [graph.constant(1)] * count)
+    elif bracket and not any(end.op == "constant" and abs(end.attr) == math.inf for end in bracket):
+        *roots, status = bracketed(equations, *bracket, *guess)
+    else:
+        start = graph.constant(1)
+        if bracket:
+            low, high = bracket = bracket[0].call("min", bracket[1]), bracket[0].call("max", bracket[1])
+            below = is_finite(high).select(high - high.call("abs").call("max", 1), 1)
+            start = is_finite(low).select(low + low.call("abs").call("max", 1), below)
+        *roots, status = from_guess(equations, guess[0] if guess else start, bracket)
+    if any(inner.op in ("gather", "function") for inner in every_node(*node.attr.graphs)):
+        # One more step, of length 0, gives the weights that the body reads their gradient, however the search ended.
+        roots = [root.call("detach") for root in roots]
+        values, _, jacobian = equations(roots)
+        (steps,) = divided(jacobian, [[value - value.call("detach") for value in values]])
+        roots = [root - is_finite(step).select(step, 0) for root, step in zip(roots, steps, strict=True)]
+    return [*roots, status]
+
+
+def _tangents(node: Node, directions: Sequence[Tangents]) -> list[Tangents]:
+    roots, zero = items(node)[:-1], node.graph.constant(0)
+    changes = [body_tangents(node, roots, [None] * len(roots), direction) for direction in directions]
+    moving = [[-(change or zero) for change in column] for column in changes if any(column)]
+    solved = iter(divided(_jacobian(node, roots), moving) if moving else ())
+    return [[*next(solved), None] if any(column) else [None] * node.attr.results for column in changes]
+
+
+def _meaning(problem: Problem, operands: Sequence[Any], unknowns: Sequence[Any], residuals: Sequence[Any]) -> list[Any]:
+    guesses = len(unknowns) * problem.options[0]
+    parts = [sympy.Tuple(*part) for part in (residuals, unknowns, operands[:guesses], operands[guesses:])]
+    return [ImplicitRoot(*parts, sympy.Integer(number)) for number in range(len(unknowns))]
+
+
+define_solver("implicit", build=_build, tangents=_tangents, meaning=_meaning, failures=FAILURES)
+
+
+@handles(ImplicitRoot)
+def _root(importer: Importer, expr: Any, scope: Scope) -> Steps[Node]:
+    residuals, unknowns, guesses, bracket = (part.args for part in expr.args[:4])
+    if not all(isinstance(unknown, sympy.Symbol) for unknown in unknowns):
+        raise SymnetValueError(f"the unknown of implicit must be a name, not {head(unknowns[0])}")
+    given = yield from import_limits(importer, (*guesses, *bracket), scope, expr)
+    # A root does not depend on where the search starts, so a Float there is not trained.
+    operands = [node if node.op == "constant" else node.call("detach") for node in given]
+    bound, outputs = yield from import_body(importer, residuals, unknowns, scope, expr)
+    if missing := [unknown for unknown, leaf in zip(unknowns, bound, strict=True) if leaf not in walk(outputs)]:
+        raise SymnetValueError(f"the unknown {head(missing[0])} is not in the equation. Correct its name")
+    # A node needs an argument.
+    operands, has_guess = (operands, bool(guesses)) if operands else ([importer.graph.constant(1)] * len(bound), True)
+    return pose("implicit", operands, bound, outputs, unknowns, options=(has_guess,))[int(expr.args[4])]
