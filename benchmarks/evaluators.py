@@ -3,6 +3,7 @@
     python -m benchmarks.evaluators feynman.jsonl [--every 4] [--parts formulas arm derivatives lorenz] [--without JAX]
 
 It needs the bench extra. Each ratio is the peer's time over symnet's, so above 1 symnet is faster.
+Set SYMNET_CPP_AUTOGRAD=1 to time the backward pass with the C++ node.
 """
 
 import argparse
@@ -119,7 +120,10 @@ def derivatives(options: argparse.Namespace) -> None:
             net = symnet.compile(arm_pose(symbols), [symbols]).fuse("native").jacobian()
             theirs = casadi.jacobian(casadi.vertcat(*arm_pose(casadi.vertsplit(unknowns), casadi)), unknowns).T
         else:
-            net = symnet.compile(control_cost(symbols), [symbols]).fuse("native").hessian()
+            # SymPy would take minutes to look for simplifications in so deep a formula.
+            with sp.evaluate(False):
+                cost = control_cost(symbols)
+            net = symnet.compile(cost, [symbols]).fuse("native").hessian()
             theirs = casadi.hessian(control_cost(casadi.vertsplit(unknowns), casadi), unknowns)[0]
         function = casadi.Function("f", [unknowns], [theirs], {"cse": True})
         for count in (1, 4096):

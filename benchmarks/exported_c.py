@@ -26,7 +26,7 @@ def built(source: str, name: str = "formula") -> Callable[[NDArray[Any], int], N
     """`(rows of inputs, the number of outputs) -> rows of outputs`. A warning raises, even of a hidden double."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "f.c").write_text(source, encoding="ascii")
-        no_doubles = ["-Wdouble-promotion"] * ("const float *in" in source)
+        no_doubles = ["-Wdouble-promotion"] * ("double" not in source)
         options = (*STRICT, *no_doubles, "-O1", "-shared", "-fPIC", "f.c", "-o", "f.so", "-lm")
         subprocess.run((*find_compiler(), *options), cwd=folder, check=True)
         function = ctypes.CDLL(f"{folder}/f.so")[name]

@@ -8,6 +8,7 @@ from symnet.errors import SymnetError
 if TYPE_CHECKING:
     from symnet import formulas, nn
     from symnet.api import compile, to_dag
+    from symnet.c_export import to_c
     from symnet.discovery.api import discover
     from symnet.fitting.api import fit
     from symnet.fitting.repairing import repair
@@ -40,6 +41,7 @@ __all__ = [
     "repair",
     "roots",
     "save",
+    "to_c",
     "to_dag",
     "train_op",
     "verify",
@@ -61,6 +63,7 @@ _HOMES = {
     "repair": "fitting.repairing",
     "roots": "polynomial.solver",
     "save": "storage",
+    "to_c": "c_export",
     "to_dag": "api",
     "train_op": "trained_ops.training.new_operator",
     "verify": "inspection.verify.check",

@@ -27,11 +27,12 @@ def _description(net: Net) -> list[str]:
     return [f"result = {net.to_sympy(substitute=False)}"]
 
 
-def to_c(net: Net, *, name: str = "formula", dtype: Any = "float64") -> str:
+def to_c(net: Net, *, name: str = "formula", dtype: Any = "float64", full_range: bool = False) -> str:
     """One C99 file that defines `void name(const double *in, double *out)`, for one row. It needs only `math.h`.
 
     Parameters have their present values. A comment gives the order of the inputs and outputs. With
-    `dtype="float32"` the function takes, computes in and gives `float`.
+    `dtype="float32"` the function takes, computes in and gives `float`. With `full_range=True` it computes on
+    mantissas and exponents, which is slower, so that no part of the formula overflows or underflows.
 
     >>> import symnet
     >>> source = symnet.to_c(symnet.compile("k*sin(x)", parameters={"k": 1.5}), name="wave")
@@ -57,4 +58,5 @@ def to_c(net: Net, *, name: str = "formula", dtype: Any = "float64") -> str:
         array: NDArray[Any] = (tensor if tensor.is_complex() else tensor.cpu().double()).numpy(force=True)
         return array
 
-    return export_c(program_of(frozen, folded_graph(frozen)), held_value, name, _C_TYPES[spelled], _description(net))
+    program = program_of(frozen, folded_graph(frozen))
+    return export_c(program, held_value, name, _C_TYPES[spelled], _description(net), full_range=full_range)

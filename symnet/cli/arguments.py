@@ -19,6 +19,7 @@ _COMMANDS = (
     "verify",
     "explain",
     "draw",
+    "export",
     "train",
 )
 _PATHS = ("data", "out", "plot", "ops")

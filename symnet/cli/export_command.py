@@ -28,7 +28,9 @@ def run(options: Namespace) -> ExitCode:
     net = _module(options)
     name = options.name or (None if options.saved else split_equation(options.formula)[0]) or "formula"
     dtype = "float32" if options.float else "float64"
-    source = symnet.to_c(net.jacobian() if options.jacobian else net, name=name, dtype=dtype)
+    source = symnet.to_c(
+        net.jacobian() if options.jacobian else net, name=name, dtype=dtype, full_range=options.full_range
+    )
     if options.out:
         with replacing(options.out) as scratch:
             scratch.write_text(source, encoding="ascii")

@@ -108,9 +108,9 @@ def _open(library: bytes, key: str, folder: Path | None, command: tuple[str, ...
     )
 
 
-def load(source: str) -> ctypes.PyDLL:
+def load(source: str, command: tuple[str, ...] | None = None) -> ctypes.PyDLL:
     """The library built from `source`: from the cache if it is there and whole, and otherwise built and stored."""
-    command, folder = build_command(), _private_folder()
+    command, folder = command or build_command(), _private_folder()
     source = f"{source}\nvoid {_MARK}(void) {{}}\n"
     try:
         key = _key(command, source)

@@ -17,11 +17,17 @@ from ...frontend.naming import name_of
 from ...ir.attributes import FunctionCall
 from ...ir.body import every_node
 from ...ir.formula import Layout, Slot
-from ...ir.graph import Node
+from ...ir.graph import Graph, Node
+from ...ir.record import OPERATORS
+from ...lower.passes.masking import drop_guards
+from ...lower.passes.range_loss import widths_exceeded
+from ...lower.passes.scaling import scale
 from ...operators.loops import entries
+from ...operators.scaled import FARTHEST
 from ..torch.forward import Program
 from .arithmetic import in_steps
 from .driver import Column, Flag, Port
+from .elimination import eliminate
 from .expressions import Expression, ScalarWriter
 from .routine import NoKernel, routine_of
 
@@ -71,16 +77,45 @@ def _result_names(layout: Layout, name: str) -> Iterator[str]:
         yield from _result_names(part, f"{name}[{key!r}]")
 
 
+def _has_solver(graph: Graph) -> bool:
+    return any(OPERATORS[op].has_body for op in graph.ops)
+
+
+def _is_extreme(sizes: NDArray[np.float64]) -> bool:
+    """Whether a float cannot hold the square of one of these numbers, as with most SI constants."""
+    return bool((((sizes > 0) & (sizes < 2.0**-63)) | ((sizes > 2.0**63) & np.isfinite(sizes))).any())
+
+
+def _without_exponents(graph: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
+    if node.op != "exponent":
+        return None
+    size = args[0].call("abs")
+    nearest = (size.call("log2") / node.attr + 0.5).call("floor") * node.attr
+    return size.call("eq", 0).select(-FARTHEST, (size < math.inf).select(nearest, 0))
+
+
 class _File:
-    def __init__(self, program: Program, held_value: Callable[[str, Any], NDArray[Any]], name: str, real: str) -> None:
-        self._formula, self._name, self._real = program.formula, name, real
+    def __init__(
+        self, program: Program, held_value: Callable[[str, Any], NDArray[Any]], name: str, real: str, full_range: bool
+    ) -> None:
+        self._formula, self._name = program.formula, name
         self._routine, held = routine_of(program)
-        self._graph = in_steps(self._routine.graph)
+        graph, exceeded = self._routine.graph, widths_exceeded(self._routine.graph) if program.rescues else ()
+        # The module, too, goes to double and then to mantissas and exponents for constants that its floats cannot hold.
+        if full_range or 8 in exceeded:
+            if self._routine.tables or _has_solver(graph):
+                raise NoKernel("the full range of a solver, a long sum or a gathered table")
+            graph = scale(drop_guards(eliminate(eliminate(graph, "solve"), "det"))).rewrite(_without_exponents)
+        self._graph = in_steps(graph)
         self._slots: list[Slot] = [*self._formula.inputs]
         self._values: dict[int, NDArray[Any]] = {}
         for kind, slot in held:
             self._values[len(self._slots)] = held_value(kind, slot)
             self._slots.append(self._formula.parameters[slot] if kind == "parameter" else Slot(None, f"weight {slot}"))
+        numbers = [node.attr for node in every_node(self._graph) if type(node.attr) is float]
+        sizes = np.abs(np.concatenate([numbers, *(value.ravel() for value in self._values.values())]))
+        is_extreme = program.rescues and _is_extreme(sizes) and not _has_solver(graph)
+        self._given, self._real = real, "double" if full_range or exceeded or is_extreme else real
         ports = self._routine.operands
         for port, value in self._values.items():
             if value.ndim != len(ports[port].shape):
@@ -90,7 +125,7 @@ class _File:
                 )
         inputs = (column for port in range(len(self._formula.inputs)) for column in _columns(port, ports[port]))
         self._places = {column: place for place, column in enumerate(inputs)}
-        self._writer = ScalarWriter(real, self._read_table)
+        self._writer = ScalarWriter(self._real, self._read_table)
         self._helpers: dict[Any, tuple[str, str]] = {}
 
     def _operand_label(self, column: Column) -> str:
@@ -119,7 +154,7 @@ class _File:
         indices = ", ".join(f"{self._real} i{n}" for n in range(len(shape)))
         body = f"    return {inside} ? table[{place}] : NAN;"
         if values is None:
-            return f"const {self._real} *table, {indices}", body
+            return f"const {self._given} *table, {indices}", body
         return (
             indices,
             f"    /* The parameter {comment_text(slot.name)} */\n{self._array(values.ravel().tolist())}{body}",
@@ -159,7 +194,8 @@ class _File:
         if not any(node.attr in self._places for node in leaves):
             writer.line("(void)in;")
         for place, output in enumerate(writer.write(self._graph, leaves)):
-            writer.line(f"out[{place}] = {output.text};")
+            value = output.text if self._real == self._given else f"({self._given})({output.text})"
+            writer.line(f"out[{place}] = {value};")
         names = list(_result_names(self._formula.layout, "result"))
         labels = [_label(names[c.port], c, bool(routine.results[c.port].flags & Flag.COMPLEX)) for c in routine.writes]
         header = [
@@ -168,10 +204,12 @@ class _File:
             *(f"{f'in[{place}]':<8} {self._operand_label(column)}" for column, place in self._places.items()),
             *(f"{f'out[{place}]':<8} {label}" for place, label in enumerate(labels)),
             "",
+            *["It computes in double, since a part of the formula may be beyond a float's range."]
+            * (self._real != self._given),
             "The two arrays must not overlap. Link with -lm, and do not use -ffast-math.",
         ]
         comment = "".join(f" * {comment_text(line)}".rstrip() + "\n" for line in header)
-        signature = f"void {self._name}(const {self._real} *in, {self._real} *out)"
+        signature = f"void {self._name}(const {self._given} *in, {self._given} *out)"
         parts = (
             f"/* {self._name}: written by symnet.\n *\n{comment} */\n#include <math.h>\n",
             f"{signature};\n",
@@ -186,7 +224,9 @@ def export_c(
     held_value: Callable[[str, Any], NDArray[np.generic]],
     name: str,
     real: str,
-    description: Sequence[str] = (),
+    description: Sequence[str],
+    *,
+    full_range: bool,
 ) -> str:
     """`held_value(kind, slot)` gives a parameter or a tuned unit's weights, and `real` is "double" or "float"."""
     if not isinstance(name, str) or not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name) or _RESERVED.fullmatch(name):
@@ -199,8 +239,7 @@ def export_c(
             called = ", ".join(program.formula.functions[node.attr.slot].names)
             raise UnsupportedError(f"C cannot call the Python function {called}. Define it by a SymPy Lambda instead")
     try:
-        return _File(program, held_value, name, real).text(description)
+        return _File(program, held_value, name, real, full_range).text(description)
     except NoKernel as error:
-        raise UnsupportedError(
-            f"C99 has no form of {error}. Write the formula without it, or replace it by an interpolant"
-        ) from None
+        remedy = "Leave out full_range" if full_range else "Write the formula without it, or use an interpolant for it"
+        raise UnsupportedError(f"C99 has no form of {error}. {remedy}") from None

@@ -13,6 +13,7 @@ from ...runtime.torch_internals import bare_apply, materialized, outside_dynamo
 from ..torch.code_writer import CodeWriter
 from ..torch.loops import subroutine_call
 from .adjoint import adjoint_of, port_read, varying_nodes
+from .cpp_node import chosen_recorder
 from .driver import Launch, Need, Plan, Plans, Role
 from .gathers import gathered
 from .kernel import Kernel
@@ -49,6 +50,7 @@ class Differentiable:
         self.routine, self.width, self.launch, self.mender = routine, width, launch, mender
         self.most_steps = most_steps if self.is_adjoint else _ADJOINT_GROWTH * most_steps
         self._pullbacks: dict[bytes, _Pullback | None] = {}
+        self._record = chosen_recorder()
 
     def attach(self, needs: bytes, results: tuple[Tensor, ...], operands: tuple[Tensor, ...]) -> Any:
         """`results`, as functions of the operands that need a gradient; or False, to run the torch code instead."""
@@ -56,6 +58,8 @@ class Differentiable:
         if pullback is None:
             return False
         try:
+            if self._record:
+                return self._record(pullback.backward, pullback.is_saved, pullback.is_constant, results, operands)
             return _apply((pullback, results), *operands)
         except RuntimeError:
             # These cannot be saved, and the torch code may not need to.
@@ -113,6 +117,8 @@ class _Pullback:
         self.saved = [port for port, need in enumerate(needs) if port in read and need != Need.NUMBER]
         # Numbers, and operands whose values no gradient depends on. As in torch, those may be changed meanwhile.
         self.unsaved = sorted(set(range(len(needs))).difference(self.saved))
+        self.is_saved = bytes(port in read for port in range(len(needs)))
+        self.is_constant = bytes(result in self.constant_results for result in range(len(routine.results)))
 
     def _kernel(self, seeded: tuple[int, ...]) -> tuple[Kernel, Routine, list[int]]:
         if seeded not in self._kernels:
@@ -136,6 +142,14 @@ class _Pullback:
         except (BuildError, NoKernel):
             self._built[seeded] = (), []
         return self._built[seeded]
+
+    def backward(self, operands: tuple[Any, ...], seeds: Gradients) -> Gradients:
+        """None, and then a gradient or None for each operand."""
+        if not _is_dynamo_compiling() and self.usual:
+            plans, arrange = self.usual
+            if computed := self.launch(plans, operands, *seeds):
+                return arrange((None, *computed))
+        return (None, *self.gradients(operands, seeds))
 
     @outside_dynamo
     def gradients(self, operands: tuple[Any, ...], seeds: Gradients) -> Gradients:
@@ -218,11 +232,7 @@ class NativeKernel(torch.autograd.Function):
             for port, operand in zip(pullback.unsaved, ctx.unsaved, strict=True):
                 every.insert(port, operand)
             operands = tuple(every)
-        if not _is_dynamo_compiling() and pullback.usual:
-            plans, arrange = pullback.usual
-            if computed := pullback.launch(plans, operands, *seeds):
-                return arrange((None, *computed))
-        return (None, *pullback.gradients(operands, seeds))
+        return pullback.backward(operands, seeds)
 
 
 _apply = bare_apply(NativeKernel)

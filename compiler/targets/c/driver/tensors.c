@@ -1,4 +1,6 @@
 /* Reading and making torch's tensors: by libtorch's C entries, or else by DLPack and Python. It follows python.h. */
+#include <sys/mman.h>
+
 enum { DL_CPU = 1, DL_INT = 0, DL_FLOAT = 2, DL_COMPLEX = 5 };
 typedef struct {
     char *data;
@@ -104,7 +106,7 @@ static Object *new_tensor(View *result) {
     for (int axis = result->axes, next = 1; axis--; next = 0)
         strides[axis] = next ? 1 : strides[axis + 1] * (result->shape[axis + 1] ? result->shape[axis + 1] : 1);
     /* A large one is left to Python, which says so if memory runs out. */
-    if (libtorch.wrap && size_of(result) < 1 << 20 &&
+    if (libtorch.wrap && size_of(result) < 1 << 18 &&
         !libtorch.empty_strided(result->axes, result->shape, strides, libtorch.dtypes[dtype_number(result)](), libtorch.cpu(), 0, &made)) {
         libtorch.data_of(made, &result->data);
         Object *tensor = libtorch.wrap(made);
@@ -113,9 +115,14 @@ static Object *new_tensor(View *result) {
     Object *arguments[] = {shape_tuple(result), PyTuple_GetItem(torch.dtypes, dtype_number(result)), torch.cpu};
     Object *tensor = arguments[0] ? PyObject_Vectorcall(torch.empty, arguments, 1, torch.empty_keywords) : NULL;
     Py_DecRef(arguments[0]);
-    View view;
+    View view = {0};
     if (tensor && view_tensor(tensor, &view) != USABLE) return Py_DecRef(tensor), owned(&_Py_FalseStruct);
     result->data = view.data;
+#ifdef MADV_HUGEPAGE
+    /* As NumPy does: writing to fresh memory is otherwise mostly page faults. */
+    uintptr_t start = ((uintptr_t)view.data + 4095) & ~(uintptr_t)4095, bytes = size_of(result) * (result->width << result->is_complex);
+    if (tensor && bytes >= 1 << 22) madvise((void *)start, bytes - 4096, MADV_HUGEPAGE);
+#endif
     return tensor;
 }
 
