@@ -1,16 +1,18 @@
-"""The roots of the quadratic, cubic and quartic as SymPy formulas, for the complex domain.
+"""Ready-made SymPy formulas: line shapes, and the roots of the quadratic, cubic and quartic.
 
-These are the textbook formulas, made total: no real coefficients make them divide by zero. They still cancel when
-the roots differ much in size. `symnet.roots` is the solver to use on numbers.
+The roots are for the complex domain. They are the textbook formulas, made total: no real coefficients make them divide
+by zero. They still cancel when the roots differ much in size. `symnet.roots` is the solver to use on numbers.
 """
 
 from typing import Any
 
 import sympy as sp
 
+from symnet.compiler.frontend.line_shapes import emg, gaussian, lorentzian, pearson7, pseudo_voigt
+from symnet.compiler.operators.voigt_profile import voigt
 from symnet.errors import SymnetTypeError, SymnetValueError
 
-__all__ = ["cubic", "quadratic", "quartic"]
+__all__ = ["cubic", "emg", "gaussian", "lorentzian", "pearson7", "pseudo_voigt", "quadratic", "quartic", "voigt"]
 
 _TURN = (-1 + sp.sqrt(3) * sp.I) / 2  # A cube root of one.
 

@@ -7,6 +7,7 @@ import sympy
 
 from ..ir.record import OPERATORS, Operator
 from ..solvers.implicit import written_root
+from .line_shapes import LINE_SHAPES
 from .supplied import SuppliedFunctions
 from .text import Callee
 from .text_aliases import ALIASES
@@ -29,6 +30,8 @@ def _built_in() -> dict[str, Callee]:
         most = None if rows[0].chains else max(row.arity for row in rows) + (function is sympy.log)
         callee = Callee(function, min(row.arity - len(row.defaults) for row in rows), most)
         names.update(dict.fromkeys((function.__name__, *(alias for row in rows for alias in row.aliases)), callee))
+    for name, (write_out, count) in LINE_SHAPES.items():
+        names[name] = Callee(write_out, count, count, expands=True)
     for name, expand in ALIASES.items():
         names[name] = Callee(expand, expand.__code__.co_argcount, expand.__code__.co_argcount, expands=True)
     return names | {
@@ -47,7 +50,7 @@ def _built_in() -> dict[str, Callee]:
 
 def is_built_in_name(name: str) -> bool:
     """Whether SymPy or the table has a function of this name. One that only text knows does not count."""
-    return name in _built_in() and name not in ALIASES
+    return name in _built_in() and name not in ALIASES and name not in LINE_SHAPES
 
 
 def callees(functions: SuppliedFunctions) -> dict[str, Callee]:

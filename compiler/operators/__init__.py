@@ -23,6 +23,7 @@ from . import (  # noqa: F401
     structural,
     trained_powers,
     trigonometry,
+    voigt_profile,
 )
 
 __all__ = ["OPERATORS"]

@@ -13,7 +13,8 @@ from .arrays import Array, Recipe, is_whole, special
 from .bridge import bridged
 
 # Beyond this many sigmas from the centre, the upward recurrence cancels and the continued fraction converges.
-_FAR, _FRACTION_TERMS, _HIGHEST_ORDER = 9, 48, 16
+_FAR, _FRACTION_TERMS = 9, 32
+_GAUSSIAN_REACH, _HIGHEST_ORDER = 39, 16
 
 
 class voigt(sympy.Function):  # type: ignore[misc]
@@ -23,7 +24,7 @@ class voigt(sympy.Function):  # type: ignore[misc]
     have, say how often it is differentiated by `x` and by `gamma`.
 
     >>> voigt(0.5, 1, 0.25).evalf(6)
-    0.298897
+    0.298212
     """
 
     nargs = (3, 5)
@@ -51,29 +52,40 @@ def _precise(x: Any, sigma: Any, gamma: Any, m: Any = 0, n: Any = 0) -> Any:
     if any(mpmath.im(arg) for arg in (x, sigma, gamma)):
         return mpmath.nan
     order, sigma = int(m + n), abs(sigma)
-    # With no Lorentzian, the wings are a real part that is tiny beside the imaginary one.
-    with mpmath.extraprec(60 + (int(min((x / sigma) ** 2, 1500)) if sigma else 0)):
+    # The recurrence cancels far out. And where x and gamma differ much, one part is tiny beside the other.
+    far = abs(mpmath.mpc(gamma, x)) / sigma if sigma else 0
+    faint = abs(mpmath.mag(x) - mpmath.mag(gamma)) if gamma and x else int(min(far**2, 1500))
+    with mpmath.extraprec(40 + 2 * (order + 1) * mpmath.mag(far + 1) + faint):
         rate = mpmath.mpc(abs(gamma), -x)
-        moment = mpmath.exp((rate / sigma) ** 2 / 4) * mpmath.pcfd(-order - 1, rate / sigma) if sigma else 1
-        moment *= mpmath.factorial(order) / (sigma or rate) ** (order + 1)
+        if sigma:
+            z, previous = rate / sigma, 1
+            moment = mpmath.sqrt(mpmath.pi / 2) * mpmath.exp(z**2 / 2) * mpmath.erfc(z / mpmath.sqrt(2))
+            for k in range(order):
+                previous, moment = moment, max(k, 1) * previous - z * moment
+            moment /= sigma ** (order + 1)
+        else:
+            moment = mpmath.factorial(order) / rate ** (order + 1)
         value = mpmath.re(mpmath.j ** int(m) * (1 if gamma < 0 else -1) ** int(n) * moment) / mpmath.pi
     return +value
 
 
 def _moment(order: int, rate: Array, sigma: Array) -> Array:
     """The integral of t^order · exp(-rate·t - (sigma·t)²/2) from 0 on."""
-    far, moment = abs(rate) > _FAR * sigma, np.ones_like(rate)
+    far, moment = abs(rate) > _FAR * sigma, np.zeros_like(rate)
     ratio, distance, variance = 0.0, rate[far], sigma[far] ** 2
     product: Any = 1.0
-    for k in range(order + _FRACTION_TERMS, -1, -1):
+    for k in range(order + _FRACTION_TERMS if far.any() else 0, -1, -1):
         ratio = max(k, 1) / (distance + variance * ratio)
         product = product * ratio if k <= order else product
     moment[far] = product
-    scaled = rate[~far] / sigma[~far]
-    previous, present = np.ones_like(scaled), math.sqrt(math.pi / 2) * special.wofz(1j * scaled / math.sqrt(2))
+    # The continued fraction lacks the Gaussian's own wings, which count where the Lorentzian is faint.
+    rows = ~far | ((rate.real < sigma) & (abs(rate) < _GAUSSIAN_REACH * sigma))
+    scaled, is_near = rate[rows] / sigma[rows], ~far[rows]
+    whole = np.where(is_near, special.wofz(1j * scaled / math.sqrt(2)), np.exp(scaled**2 / 2))
+    previous, present = is_near * 1.0, math.sqrt(math.pi / 2) * whole
     for k in range(order):
         previous, present = present, max(k, 1) * previous - scaled * present
-    moment[~far] = present / sigma[~far] ** (order + 1)
+    moment[rows] += present / sigma[rows] ** (order + 1)
     return moment
 
 

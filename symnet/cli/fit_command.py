@@ -55,6 +55,8 @@ def run(options: Namespace) -> ExitCode:
     unknown = [name for name in names if name not in start and name not in fixed]
     table = read_table(options, [name for name in needed if isinstance(name, str)], unknown, options.by)
     start |= dict.fromkeys(_parameters([name for name in unknown if name not in table.columns], table))
+    if options.weights:
+        note(f"rows with a larger {options.weights} count for more. For errors, give --sigma {options.weights}")
     data = table.columns
     if options.imaginary:
         data = data | {target: data[target] + 1j * data[options.imaginary]}
@@ -65,8 +67,8 @@ def run(options: Namespace) -> ExitCode:
     texts = assigned(options.bound, [name for name in net.params if name not in fixed], "parameter")
     noise = {"sigma": sigma, "x_sigma": x_sigma.get("", x_sigma) or None, "weights": options.weights}
     try:
-        with table.naming_lines(), warnings.catch_warnings(record=True) as remarks:
-            warnings.simplefilter("always", UserWarning)
+        with table.naming_lines(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "the weights")
             result = symnet.fit(
                 net,
                 data,
@@ -81,8 +83,6 @@ def run(options: Namespace) -> ExitCode:
                 progress=sys.stderr.isatty(),
                 **noise,
             )
-        for remark in remarks:
-            note(_reworded(str(remark.message)))
         if not result.params:
             note("nothing to fit, so this is the formula's own loss. Name a parameter, or write 2 as 2.0")
         printer.show(result, target, table, variables(net))

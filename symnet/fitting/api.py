@@ -2,8 +2,6 @@
 
 import contextlib
 import math
-import re
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -24,7 +22,14 @@ from symnet.fitting.model import Model
 from symnet.fitting.objective import Objective, Progress
 from symnet.fitting.parameters import by_name, find, read_bounds, read_start, read_starts, store, unknowns_of
 from symnet.fitting.problems import Problems
-from symnet.fitting.reading import check_loss, model_for, read_problem, with_limits, without_zero_parts
+from symnet.fitting.reading import (
+    check_loss,
+    check_weights_name,
+    model_for,
+    read_problem,
+    with_limits,
+    without_zero_parts,
+)
 from symnet.fitting.results import FitResult, Setting
 from symnet.fitting.samples import Columns, read_samples
 from symnet.fitting.separate import fit_separately
@@ -32,10 +37,6 @@ from symnet.fitting.shared import fit_globally
 from symnet.fitting.single import Plan, SingleFit
 from symnet.module import Net
 from symnet.state import present_values
-
-_ERROR_NAME = re.compile(
-    r"(?i)^(?!.*(weight|inv|1/))(.*(sigma|σ|std|err|unc|±|\b(sd|se|sem)\b|_(sd|se|sem)\b)|[dsu]_?y\b)"
-)
 
 
 def fit(
@@ -88,9 +89,7 @@ def fit(
     tau = 1.43 ± 0.04
     """
     check_loss(loss, loss_scale, weights, sigma, x_sigma)
-    if isinstance(weights, str) and _ERROR_NAME.search(weights):
-        remedy = "A weight is 1/σ², so the worst rows would count most. Give such a column as sigma"
-        warnings.warn(f"the weights {weights!r} are named like standard deviations. {remedy}", stacklevel=2)
+    check_weights_name(weights, target)
     if max_evaluations < 1:
         raise SymnetValueError(f"max_evaluations must be 1 or more, not {max_evaluations!r}")
     shared = _listed(() if shared is None else shared)

@@ -107,8 +107,8 @@ class _Draw:
         for node in nodes:
             if not self._is_free(node):
                 continue
-            if node in sums:
-                self._balance(node.args)
+            if node in sums or node.op == "voigt":
+                self._balance(node.args[:3] if node.op == "voigt" else node.args)
             elif node.op == "pow":
                 self._aim(node.args[1], self._spread(0.7 if node.args[1] in structure.varying else 0.35))
                 if node.args[0] in structure.varying:

@@ -42,9 +42,9 @@ class NativeSolver:
     """Raises NoKernel for a formula that C cannot compute, and BuildError where there is no compiler."""
 
     def __init__(self, program: Program) -> None:
-        if any(node.op == "gather" for node in program.graph.ordered()):
-            raise NoKernel("gather")
         routine, self._held = routine_of(program)
+        if routine.tables:
+            raise NoKernel("gather")
         kernel = Kernel(routine, 8, _MOST_KERNEL_STEPS)
         self._reads, self._inputs = kernel.reads, len(program.formula.inputs)
         self._address, _, self._lanes, self._scratch = array.array("q", kernel.build()[:32])

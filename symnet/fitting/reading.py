@@ -2,6 +2,8 @@
 
 import dataclasses
 import math
+import re
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -31,6 +33,15 @@ def check_loss(loss: str, loss_scale: float | None, weights: Any, sigma: Any, x_
         raise SymnetValueError('with loss="poisson" the counts set their own errors. Leave out sigma and weights')
     if x_sigma is not None and sigma is None:
         raise SymnetValueError("x_sigma is weighed against the target's errors. Give sigma too")
+
+
+def check_weights_name(weights: Any, target: Any) -> None:
+    if not isinstance(weights, str) or re.search("(?i)weight|inv|1/", weights):
+        return
+    of_target = re.escape(target) if isinstance(target, str) else "y"
+    if re.search(rf"(?i)sigma|σ|std|err|unc|±|(\b|_)(sd|se|sem)\b|^[dsuΔδ]_?{of_target}$", weights):
+        remedy = "A weight is 1/σ², so the worst rows would count most. Give such a column as sigma"
+        warnings.warn(f"the weights {weights!r} are named like standard deviations. {remedy}", stacklevel=3)
 
 
 def model_for(net: Net, unknowns: list[Unknown], samples: Samples) -> Model:

@@ -1,8 +1,13 @@
+import csv
 import json
 import math
+import re
+import shlex
 from pathlib import Path
 
 import pytest
+
+from symnet.fitting import objective
 
 LINE = "time,y\n0,1\n1,3\n2,5\n3,7\n4,9\n"
 
@@ -111,3 +116,82 @@ def test_repair_takes_a_tolerance(run):
     strict = run("fit", "y = x^2", "--repair", data=data)
     assert strict.code == 1 and "raise --tolerance" in strict.out
     assert fitted(run, "y = x^2", "--repair", "--tolerance", "0.01", data=data)["status"] == "unchanged"
+
+
+DECAYS = "run,t (s),y,dy\n" + "".join(
+    f"{run},{t},{height * math.exp(-0.5 * t) + 0.01 * (-1) ** t},0.01\n"
+    for run, height in (("=A", 2), ("B", 5))
+    for t in range(8)
+)
+
+
+def test_the_page_shows_what_is_printed(run):
+    page = (Path(__file__).parents[2] / "docs" / "fit-command.md").read_text("utf-8")
+    table, command = re.search(r"```console\n\$ cat decay.csv\n(.*?)\$ symnet (.*?)```", page, re.DOTALL).groups()
+    Path("decay.csv").write_text(table)
+    words, _, *shown = command.splitlines()
+    result = run(*shlex.split(words))
+    assert result.lines[1:] == shown and "skipped 1 of 6 rows" in result.err
+
+
+def test_errors_intervals_and_derived_quantities(run):
+    report = fitted(run, "y = a*time + b", "--sigma", "2", "--level", "0.6827", "--derive", "twice=2*a", data=LINE)
+    assert report["stderr"]["a"] == pytest.approx(2 / 10**0.5) == report["derived"]["twice"]["stderr"] / 2
+    assert report["interval"]["a"] == pytest.approx([2 - 2 / 10**0.5, 2 + 2 / 10**0.5], rel=1e-4)
+    wider = fitted(run, "y = a*time + b", "--sigma", "2", "--x-sigma", "1", "--profile", data=LINE)
+    assert wider["stderr"]["a"] == pytest.approx(8**0.5 / 10**0.5)
+    assert sum(wider["interval"]["a"]) / 2 > 2.1
+    assert fitted(run, "y = mean", "--loss", "poisson", data=LINE)["stderr"] == pytest.approx({"mean": 1})
+
+
+def test_groups_are_printed_and_written_with_their_labels_as_text(run):
+    words = ["fit", "y = a*exp(-k*t)", "--by", "run", "--sigma", "dy", "--derive", "tau = 1/k"]
+    result = run(*words, "--out", "runs.csv", "--plot", "runs.svg", "--log", "y", data=DECAYS + "C,0,1,0.01\n")
+    assert result.code == 1 and "2 of 3 groups converged" in result.out and "1 value for 2 parameters" in result.out
+    rows = list(csv.DictReader(Path("runs.csv").read_text().splitlines()))
+    assert [(row["run"], row["converged"]) for row in rows] == [("'=A", "True"), ("B", "True"), ("C", "False")]
+    assert float(rows[1]["tau"]) == pytest.approx(2, rel=0.01) and "t (s)" in Path("runs.svg").read_text()
+    report = fitted(run, *words[1:], "--shared", "k", data=DECAYS)
+    assert report["params"]["k"] == pytest.approx(0.5, rel=0.01) and len(report["groups"]) == 2
+
+
+def test_the_curve_and_its_bands_are_written(run):
+    rows = list(csv.DictReader(run("fit", "y = a*time + b", "--sigma", "1", "--out", "-", data=LINE).lines))
+    assert [float(row["fit"]) for row in rows] == pytest.approx([1, 3, 5, 7, 9])
+    assert float(rows[2]["prediction_high"]) == pytest.approx(5 + 1.959964 * 1.2**0.5)
+
+
+def test_a_complex_target_comes_in_two_columns(run):
+    data = "w,re,im\n" + "".join(f"{w},{(z := 5 / (1 + 0.2j * w)).real},{z.imag}\n" for w in range(20))
+    report = fitted(run, "re = R/(1 + 1j*w*tau)", "--imaginary", "im", "--plot", "z.png", data=data)
+    assert report["params"] == pytest.approx({"R": 5, "tau": 0.2})
+
+
+def test_a_name_that_loosely_matches_a_heading_gets_a_remark(run):
+    data = "t,A (mm2),y\n1,7,2\n2,7,4\n3,7,6\n"
+    assert "A is read from the column 'A (mm2)'" in run("fit", "y = A*t", data=data).err
+    assert fitted(run, "y = A*t", "A=auto", data=data)["params"] == pytest.approx({"A": 2})
+
+
+def test_weights_get_a_remark_and_a_pipe_no_progress(run, monkeypatch):
+    monkeypatch.setattr(objective, "_SECONDS_WITHOUT_BAR", -1)
+    result = run("fit", "y = a*exp(-k*t)", "--weights", "dy", data=DECAYS)
+    assert result.err.count("--sigma dy") == 1 and "evaluations" not in result.err
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--sigma", "time"], "is 0 in line 2 of data.csv"),
+        (["--sigma", "dy"], "no column named 'dy'"),
+        (["--by", "run"], "no column named 'run'"),
+        (["--by", "y", "--shared", "q"], "--shared names 'q'"),
+        (["--shared", "a"], "Give --by too"),
+        (["--x-sigma", "1"], "Give --sigma too"),
+        (["--derive", "q/a"], "no real parameter q"),
+        (["--level", "95"], "--level must lie between"),
+    ],
+)
+def test_bad_options_are_named(run, words, message):
+    result = run("fit", "y = a*time", *words, data=LINE)
+    assert (result.code, result.out) == (2, "") and message in result.err
