@@ -3,6 +3,7 @@
 import itertools
 import math
 
+import mpmath
 import pytest
 import sympy as sp
 import torch
@@ -148,3 +149,34 @@ def test_templates_become_vector_code_or_else_run_by_lane():
         assert not vector_form(OPERATORS[name].c, OPERATORS[name].arity, 8).declarations
     assert "by_lane" in vector_form(OPERATORS["mod"].c, 2, 8).expression
     assert (vector_symbol("sin", 1, 8) or "by_lane") in vector_form(OPERATORS["sin"].c, 1, 8).expression
+
+
+def test_a_sine_and_a_cosine_computed_together_are_within_two_ulps():
+    native, _ = both([sp.sin(x), sp.cos(x)])
+    quarter_turns = (
+        torch.cat([torch.arange(1.0, 300), torch.arange(63_000.0, 63_800)]).double() * math.pi / 2
+    ).tolist()
+    spread = (random(1500) * 10 ** (2 * random(1500, seed=1))).tolist()
+    points = [*spread, *quarter_turns, 1e5, 99_999.99, -1e22, 1e300, 5e-324, 1e-200]
+    results = native(torch.tensor(points, dtype=torch.float64))
+    with mpmath.workprec(120):
+        for point, pair in zip(points, results.tolist(), strict=True):
+            for found, exact in zip(pair, (mpmath.sin(point), mpmath.cos(point)), strict=True):
+                assert abs(found - exact) <= (2 if abs(point) < 1e5 else 4) * 2.0**-52 * abs(exact), point
+    several, _ = both([f(member) for member in sp.symbols("a:g") for f in (sp.sin, sp.cos)], [sp.symbols("a:g")])
+    assert torch.equal(
+        several(torch.tensor(points[-700:], dtype=torch.float64).reshape(100, 7)).reshape(700, 2), results[-700:]
+    )
+    special = native(torch.tensor([-0.0, math.inf, math.nan, points[0]], dtype=torch.float64))
+    assert special[0, 0].signbit() and special[1:3].isnan().all() and torch.equal(special[3], results[0])
+
+
+@pytest.mark.parametrize("function", [sp.exp, sp.log, sp.sin, sp.tan, sp.tanh, sp.atan, sp.asinh, sp.erf, sp.erfc])
+def test_the_c_librarys_functions_are_within_four_ulps(function, every_operator):
+    expressions, (native, _) = every_operator
+    points = random(200).abs() * 5
+    results = native(points, points)[:, expressions.index(function(x))]
+    with mpmath.workprec(120):
+        for point, found in zip(points.tolist(), results.tolist(), strict=True):
+            exact = getattr(mpmath, function.__name__)(point)
+            assert abs(found - exact) <= 4 * 2.0**-52 * abs(exact), point

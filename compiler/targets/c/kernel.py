@@ -1,23 +1,31 @@
 """A routine as C. The source holds numbers, numbered variables and the operator table's text, and no names."""
 
 import ctypes
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 
 from ...ir.body import every_node
 from ...ir.graph import Node
+from ...ir.record import OPERATORS
 from .arithmetic import in_steps
 from .cache import load
 from .driver import Column, Flag, Role, c_file, encode_plan, load_driver
 from .gathers import gathered
 from .routine import NoKernel, Routine
+from .sine_and_cosine import Angles
 from .statements import Statements, leaf, type_of
 from .toolchain import processor
 
 # A compiler's time grows faster than a function's length, so a long loop body is cut into functions.
-_STEPS_PER_FUNCTION = 250
+_STEPS_PER_FUNCTION = 500
 _PARAMETERS = "Unaligned *const *restrict c, V *restrict s, long i"
 _COST_OF_COLUMN = 3
+
+
+def _waits(node: Node) -> bool:
+    """A call spills every live vector to memory, so those that need only operands come first."""
+    return any(arg.args for arg in node.args) or not re.match(r"\w+\(", OPERATORS[node.op].c or "")
 
 
 def _cut(steps: Sequence[Node]) -> list[list[Node]]:
@@ -59,7 +67,7 @@ class Kernel:
             if sources:
                 self._batched[node] = sources
         self.step_costs: list[tuple[int, int]] = []
-        self.source = self._source([node for node in nodes if node.args])
+        self.source = self._source(sorted((node for node in nodes if node.args), key=_waits))
         self.cost = _COST_OF_COLUMN * (len(self.reads) + len(routine.writes)) + sum(cost for _, cost in self.step_costs)
 
     def _source(self, steps: Sequence[Node]) -> str:
@@ -108,10 +116,14 @@ class Kernel:
         def write(node: Node) -> None:
             lines.extend([f"c[{number}][i] = {name_of(node)};\n" for number in self._write_numbers.get(node, ())])
 
+        angles = Angles(part if self.width == 8 else (), self._statements.declarations)
         for node in part:
             args, name = [*map(name_of, node.args)], f"v{len(names)}"
             statement, costs = self._statements.write(node, name, args)
             names[node] = name
+            if angles.has(node):
+                first, value = angles.write(node, lambda angle: angle in names or not angle.args, name_of)
+                statement = f"{first}V {name} = {value};\n"
             lines.append(statement)
             if node in self._scratch:
                 lines.append(f"s[{self._scratch[node]}] = (V){name};\n")

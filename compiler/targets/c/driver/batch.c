@@ -6,7 +6,7 @@
 #include <pthread.h>
 #include <time.h>
 
-enum { MOST_TRAILING_AXES = 4, LONGEST_BLOCK = 256, BUFFER_BYTES = 32768, MOST_CHUNKS = 256, STACK_BYTES = 16384 };
+enum { MOST_TRAILING_AXES = 4, LONGEST_BLOCK = 256, BUFFER_BYTES = 32768, MOST_CHUNKS = 256, STACK_BYTES = 40960 };
 /* Work is rows times the plan's cost. This much takes some milliseconds. */
 enum { LONG_WORK = 50000000, NANOSECONDS_BETWEEN_CHECKS = 50000000 };
 
@@ -285,8 +285,8 @@ static void store_sums(const Job *job) {
 
 static Outcome run(Job *job, const View *views) {
     int64_t all = job->plan->reads + job->plan->writes;
-    Stream few[32];
-    if (!(job->streams = all <= 32 ? few : malloc(all * sizeof(Stream)))) return NO_MEMORY;
+    Stream few[128];
+    if (!(job->streams = all <= 128 ? few : malloc(all * sizeof(Stream)))) return NO_MEMORY;
     plan_job(job, views);
     job->caller = pthread_self();
     if (!job->sum_count || (job->sums = calloc(job->chunks * job->sum_count, sizeof(Sum)))) {
