@@ -1,0 +1,171 @@
+"""A solution's derivatives, which solve the variational equations and so are held to the tolerance too."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ...ir.body import items, variables
+from ...ir.derivative import chain
+from ...ir.graph import Node, substitute
+from ...ir.jacobian import jacobian
+from ...ir.loops import Nodes, Tangents, increment, is_finite, while_loop
+from .guards import system_of
+from .location import any_of
+from .steps import operations
+from .system import System
+
+# Past this many operations for all derivatives together, they are taken one at a time, by the same code.
+_MOST_TOGETHER = 6_000
+_OPERATIONS_PER_STATE = 40
+_MOST_CANCELLATION = 100
+Direction = dict[Node, Node | None]
+
+
+def _total(*terms: Node | None) -> Node | None:
+    given = [term for term in terms if term]
+    return given[0].graph.sum(given) if given else None
+
+
+def _drift(slopes: Nodes, delay: Node | None) -> list[Node | None]:
+    return [chain(slope, delay) if delay and not slope.is_number(0) else None for slope in slopes]
+
+
+class _Variation(NamedTuple):
+    """For each state, the leaf for its derivative, and that one's slope, first value and value after an event."""
+
+    states: Tangents
+    rhs: Tangents
+    initial: Tangents
+    jump: Tangents
+
+
+def _jump(system: System, changes: Tangents, direction: Direction) -> list[Node | None]:
+    """The event comes later by `delay`, for which time the states follow their old slopes and not their new ones."""
+    delay, rates = None, system.rates(system.guards, system.rhs)
+    for number, shift in enumerate(system.tangents(system.guards, None, changes, direction)):
+        if shift:
+            delay = (system.states[-1].call("eq", number) & shift.call("ne", 0)).select(
+                -shift / rates[number], delay or 0
+            )
+    before = list(map(_total, changes, _drift(system.rhs, delay)))
+    slopes = [
+        slope if slope.is_number(0) else (system.jump[-2] > 0).select(0, slope)
+        for slope in system.at(system.rhs, system.time, system.jump)
+    ]
+    return list(map(_total, system.tangents(system.jump, delay, before, direction), _drift(slopes, delay and -delay)))
+
+
+def _variation(system: System, direction: Direction) -> _Variation:
+    fixed, leaves = [None] * len(system.states), variables(system.time.graph, len(system.states))
+    delay, *initial = system.tangents([system.start, *system.initial], None, fixed, direction)
+    if delay and system.guards:
+        delay = (system.initial[-2] > 0).select(0, delay)
+    initial = list(map(_total, initial, _drift(system.at(system.rhs, system.start, system.initial), delay and -delay)))
+    # Only the derivatives that can become other than 0 are states.
+    changes = [first and leaf for leaf, first in zip(leaves, initial, strict=True)]
+    while True:
+        rhs = system.tangents(system.rhs, None, changes, direction)
+        jump = _jump(system, changes, direction) if system.guards else fixed
+        found = [leaf if any(own) else None for leaf, *own in zip(leaves, changes, rhs, jump, strict=True)]
+        if found == changes:
+            return _Variation(changes, rhs, initial, jump)
+        changes = found
+
+
+def _solved(system: System, variations: Sequence[_Variation]) -> list[Tangents]:
+    """Each variation's states at the end, from one system that holds them all."""
+    added = [(k, i) for k, variation in enumerate(variations) for i, leaf in enumerate(variation.states) if leaf]
+    if not added:
+        return [variation.states for variation in variations]
+    settings, zero = system.settings, system.time.graph.constant(0)
+    # The two states of the events stay last.
+    place, count = len(system.states) - 2 * bool(system.guards), max(settings.groups) + 1
+
+    def widened(own: Sequence[Any], more: Iterable[Any]) -> tuple[Any, ...]:
+        return (*own[:place], *more, *own[place:]) if own else ()
+
+    settings = settings._replace(
+        atol=widened(settings.atol, (settings.atol[i] for _, i in added)),
+        groups=widened(settings.groups, ((k + 1) * count + settings.groups[i] for k, i in added)),
+    )
+    parts: dict[str, Any] = {
+        name: widened(getattr(system, name), (getattr(variations[k], name)[i] or zero for k, i in added))
+        for name in _Variation._fields
+    }
+    found = dict(zip(added, replace(system, settings=settings, **parts).solved()[place:], strict=False))
+    return [[found.get((k, i)) for i in range(len(system.states))] for k in range(len(variations))]
+
+
+def _in_turn(system: System, seeds: dict[Node, Node], count: int) -> list[Tangents]:
+    """The same for the first `count` states, by a loop over the directions."""
+    graph = system.time.graph
+
+    def step(state: tuple[Node, ...]) -> list[Node]:
+        pairs = enumerate(seeds.items())
+        direction: Direction = {arg: state[0].call("eq", k).select(seed, 0) for k, (arg, seed) in pairs}
+        (slopes,) = _solved(system, [_variation(system, direction)])
+        return [increment(state[0]), *state[1 + count :], *(slope or graph.constant(0) for slope in slopes[:count])]
+
+    _, *slopes = while_loop(
+        graph, lambda state: state[0] < len(seeds), step, (graph.constant(0),) * (1 + count * len(seeds))
+    )
+    return [slopes[k * count : (k + 1) * count] for k in range(len(seeds))]
+
+
+def _integrated_slopes(system: System, states: Nodes) -> list[Node]:
+    """The slopes at the end. In a stiff system their terms cancel and magnify the states' errors, so rows where that
+    happens get them from a differential equation of their own, as the other derivatives do."""
+    rows, slopes = jacobian(system.rhs, [system.states[i] for i in system.moving]), system.rhs
+    graph, leaves = system.time.graph, variables(system.time.graph, len(slopes))
+    terms = [graph.sum(abs(entry * state) for state, entry in row.items()) for row in rows]
+    slopes, terms = (system.at(own, system.end, states) for own in (slopes, terms))
+    cancels = {i: terms[i] > _MOST_CANCELLATION * abs(slopes[i]) for i, row in enumerate(rows) if row}
+    if not cancels:
+        return slopes
+    changes = [leaf if i in system.moving else None for i, leaf in enumerate(leaves)]
+    variation = _Variation(
+        changes,
+        system.tangents(system.rhs, graph.constant(1), changes),
+        system.at(system.rhs, system.start, system.initial),
+        system.jump and system.at(system.rhs, system.time, system.jump),
+    )
+    end = any_of(cancels.values()).select(system.end, system.start)
+    (found,) = _solved(replace(system, end=end), [variation])
+    return [cancels[i].select(found[i] or 0, slope) if i in cancels else slope for i, slope in enumerate(slopes)]
+
+
+def _by_time(system: System, states: Nodes) -> list[Node | None]:
+    # A constant slope would hide that the row has failed.
+    slopes = [is_finite(states[0]).select(slope, math.nan) for slope in _integrated_slopes(system, states)]
+    return [(states[-2] > 0).select(0, slope) if system.guards else slope for slope in slopes]
+
+
+def tangents(node: Node, directions: Sequence[Tangents]) -> list[Tangents]:
+    graph, count = node.graph, node.attr.results - 1
+    # Stand-ins keep equal arguments apart.
+    stand_ins = variables(graph, len(node.args))
+    apart = graph.rebuild(node, tuple(stand_ins))
+    system = system_of(apart)
+    positions = [i for i in range(1, len(node.args)) if any(direction[i] for direction in directions)]
+    # A derivative times its argument has the units of the state, and so can take its tolerance.
+    seeds = {stand_ins[i]: abs(stand_ins[i]).call("max", 1).call("min", 1e30).call("detach") for i in positions}
+    size = operations(system.rhs) + _OPERATIONS_PER_STATE * len(system.moving) + operations(system.jump)
+    if len(seeds) > 1 and size * len(seeds) > _MOST_TOGETHER:
+        scaled = _in_turn(system, seeds, count)
+    else:
+        scaled = _solved(system, [_variation(system, {arg: seed}) for arg, seed in seeds.items()])
+    columns = {
+        position: [slope and slope / seed for slope in slopes[:count]]
+        for position, slopes, seed in zip(positions, scaled, seeds.values(), strict=True)
+    }
+    if any(direction[0] for direction in directions):
+        columns[0] = _by_time(system, items(apart)[:-1] if len(system.states) == count else system.solved())
+    slopes = [slope for column in columns.values() for slope in column if slope]
+    actual = dict(zip(slopes, substitute(slopes, dict(zip(stand_ins, node.args, strict=True))), strict=True))
+
+    def tangent(direction: Tangents, i: int) -> Node | None:
+        pairs = ((column[i], direction[position]) for position, column in columns.items())
+        return _total(*(chain(actual[slope], change) for slope, change in pairs if slope and change))
+
+    return [[*(tangent(direction, i) for i in range(count)), None] for direction in directions]

@@ -1,0 +1,152 @@
+"""An initial value problem as nodes, and its passage into and out of a solver's node."""
+
+import enum
+import functools
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import sympy
+
+from ...ir.body import variables
+from ...ir.derivative import push_forward
+from ...ir.graph import Node, substitute
+from ...ir.loops import Nodes, Tangents
+from ..problem import body_at, operands_of, pose
+
+METHODS = ("auto", "explicit", "stiff")
+
+
+class Kind(enum.IntEnum):
+    """When an event happens, in terms of its gap."""
+
+    POSITIVE = 0
+    NOT_NEGATIVE = 1
+    ZERO = 2
+    # As `System.guards` has it.
+    GUARD = 3
+
+
+class Event(NamedTuple):
+    """`after` holds every state's new value. It is empty for an event that stops the solution."""
+
+    kind: int
+    gap: Any
+    after: Sequence[Any]
+
+
+class Dose(NamedTuple):
+    times: Sequence[Any]
+    amounts: Sequence[Any]
+
+
+class Settings(NamedTuple):
+    rtol: float
+    # For each state. A negative one stands for the default, which follows the size of the solution.
+    atol: tuple[float, ...]
+    # For each state: 0, or the number of the derivative that it belongs to.
+    groups: tuple[int, ...]
+    method: int
+    max_steps: int
+    max_step: float
+    # Whether the jumps of the right-hand side are events already.
+    is_guarded: bool = False
+
+
+class Equations(NamedTuple):
+    """What a body holds, as nodes or as SymPy expressions."""
+
+    rhs: Sequence[Any]
+    events: Sequence[Event]
+    doses: Sequence[Dose]
+
+    def flat(self) -> list[Any]:
+        events = (entry for event in self.events for entry in (event.gap, *event.after))
+        return [*self.rhs, *events, *(entry for dose in self.doses for entry in (*dose.times, *dose.amounts))]
+
+    def layout(self) -> tuple[Any, ...]:
+        events = tuple((int(event.kind), len(event.after)) for event in self.events)
+        return len(self.rhs), events, tuple(len(dose.times) for dose in self.doses)
+
+    @staticmethod
+    def of(layout: Sequence[Any], flat: Iterable[Any]) -> "Equations":
+        (size, events, doses), entries = layout, iter(flat)
+
+        def take(count: int) -> list[Any]:
+            return list(itertools.islice(entries, count))
+
+        return Equations(
+            take(size),
+            [Event(kind, next(entries), take(count)) for kind, count in events],
+            [Dose(take(count), take(size)) for count in doses],
+        )
+
+
+@dataclass(frozen=True)
+class System:
+    """States that follow `rhs` until a guard rises to 0, and then take the values of `jump`.
+
+    `time` and `states` are leaves, which the other nodes read. With guards, the last state tells `jump` which of them
+    has risen, and the solution ends once the state before it is not 0.
+    """
+
+    time: Node
+    states: Nodes
+    rhs: Nodes
+    guards: Nodes
+    jump: Nodes
+    start: Node
+    end: Node
+    initial: Nodes
+    settings: Settings
+
+    @functools.cached_property
+    def moving(self) -> list[int]:
+        """The positions of the states that change between events too."""
+        return [position for position, slope in enumerate(self.rhs) if not slope.is_number(0)]
+
+    @property
+    def direction(self) -> Node:
+        return (self.end < self.start).select(-1, 1)
+
+    def at(self, nodes: Nodes, time: Node, states: Nodes) -> list[Node]:
+        return substitute(nodes, dict(zip((self.time, *self.states), (time, *states), strict=True)))
+
+    def tangents(
+        self, nodes: Nodes, time: Node | None, states: Tangents, others: dict[Node, Node | None] | None = None
+    ) -> list[Node | None]:
+        given = dict(zip((self.time, *self.states), (time, *states), strict=True))
+        return push_forward(nodes, (others or {}) | given)
+
+    def rates(self, nodes: Nodes, slopes: Nodes) -> list[Node]:
+        """How fast `nodes` change in time, where the states do at `slopes`."""
+        graph, changes = self.time.graph, [None if slope.is_number(0) else slope for slope in slopes]
+        return [rate or graph.constant(0) for rate in self.tangents(nodes, graph.constant(1), changes)]
+
+    def solved(self) -> list[Node]:
+        """The states at the end, from a new solver node."""
+        last = len(self.guards) - 1
+        events = [Event(Kind.GUARD, guard, self.jump if j == last else ()) for j, guard in enumerate(self.guards)]
+        equations, bound = Equations(self.rhs, events, ()), (self.time, *self.states)
+        return pose(
+            "ode",
+            (self.end, self.start, *self.initial),
+            bound,
+            equations.flat(),
+            [sympy.Dummy(f"y{i}" if i else "t", dummy_index=i, real=True) for i in range(len(bound))],
+            values=len(self.states),
+            options=(equations.layout(), tuple(self.settings)),
+        )
+
+
+def chosen(condition: Node, if_true: Nodes, if_false: Nodes) -> list[Node]:
+    return [new if new is old else condition.select(new, old) for new, old in zip(if_true, if_false, strict=True)]
+
+
+def as_written(node: Node) -> tuple[System, Equations]:
+    """A solver node's equations, and its system without their events and doses."""
+    layout, settings = node.attr.options
+    time, *states = bound = variables(node.graph, len(node.attr.variables))
+    equations, (end, start, *initial) = Equations.of(layout, body_at(node, bound)), operands_of(node)
+    return System(time, states, equations.rhs, (), (), start, end, initial, Settings(*settings)), equations
