@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from symnet.polynomial.solver import real_roots, roots
     from symnet.solvers.equations import implicit
     from symnet.solvers.failures import why_nan
+    from symnet.solvers.initial_value import ode
     from symnet.solvers.interpolation import interpolant
     from symnet.storage import load, save
     from symnet.trained_ops.training.new_operator import train_op
@@ -36,6 +37,7 @@ __all__ = [
     "interpolant",
     "load",
     "nn",
+    "ode",
     "propagate",
     "real_roots",
     "repair",
@@ -58,6 +60,7 @@ _HOMES = {
     "implicit": "solvers.equations",
     "interpolant": "solvers.interpolation",
     "load": "storage",
+    "ode": "solvers.initial_value",
     "propagate": "uncertainty.propagation",
     "real_roots": "polynomial.solver",
     "repair": "fitting.repairing",
