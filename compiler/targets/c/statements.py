@@ -16,7 +16,16 @@ from .templates import vector_form
 _TRIPS, _MOST_COSTS = 30, 20_000
 _COST_OF_LOOKUP = 8
 _ALL_LANES = "(M){0} - 1"
-_ANY = "INLINE int any(M m) { I bits = 0; EACH_LANE bits |= m[lane]; return bits != 0; }"
+_ANY = """INLINE int any(M m) {
+#if defined __AVX2__ && BYTES == 32
+    int bits;
+    __asm__("vmovmskps %1, %0" : "=r"(bits) : "x"(m));
+#else
+    I bits = 0;
+    EACH_LANE bits |= m[lane];
+#endif
+    return bits != 0;
+}"""
 _LOOKUP = """INLINE V lookup(const T *table, long last, V at) {
     V y;
     at = BLEND(at > ALL(0), BLEND(at < ALL(last + 1), at, ALL(last + 1)), ALL(0));
@@ -30,6 +39,12 @@ while (any(go)) {{
 if (!(++*trips & 255) && INTERRUPTED()) {{ --*trips; return; }}
 {steps}}}
 }}"""
+# A few trips that every lane makes need no masks, and look tables up once for all lanes.
+_FIXED_LOOP = """APART void {name}(M go, V *restrict x, long *trips) {{
+if (any(go)) for (long k = 0; k < {count}; k++) {{
+{steps}}}
+}}"""
+_MOST_FIXED_TRIPS = 64
 
 
 def _literal(value: float) -> str:
@@ -49,6 +64,12 @@ def leaf(node: Node) -> str:
     return f"(M){{0}} - {int(bool(node.attr))}" if node.op == "truth" else f"ALL({_literal(as_float(node.attr))})"
 
 
+def _fixed_count(node: Node) -> int | None:
+    count = node.args[2 + node.attr.carried] if node.attr.merge else None
+    is_fixed = count and count.op == "constant" and count.attr in range(1, _MOST_FIXED_TRIPS)
+    return int(count.attr) if count and is_fixed else None
+
+
 class Statements:
     """Writes steps for floats of `width` bytes. `declarations` has to come before them.
 
@@ -63,13 +84,13 @@ class Statements:
             self.declarations[GATHER] = None
             # Loops' bodies read them too, at any depth.
             self.declarations |= {f"static __thread const Table *gathered{column};": None for column in tables.values()}
-        self._loops: dict[Loop, tuple[str, list[int]]] = {}
+        self._loops: dict[tuple[Loop, int | None], tuple[str, list[int]]] = {}
         self._tables: dict[bytes, str] = {}
 
     def write(self, node: Node, name: str, args: Sequence[str], *, in_loop: bool = False) -> tuple[str, list[int]]:
         """The statement that defines `name`, and the cost of each step that it takes."""
         if node.op == "loop":
-            function, costs = self._loop(node.attr)
+            function, costs = self._loop(node.attr, _fixed_count(node))
             active, trips = ("go", "trips") if in_loop else (_ALL_LANES, "&(long){0}")
             call = f"{function}(({active}) & (M)({args[0]} != ALL(0)), {name}, {trips});"
             return f"V {name}[] = {{{', '.join(args[1:])}}};\n{call}\n", costs
@@ -78,7 +99,10 @@ class Statements:
         elif node.op == "item":
             expression, costs = f"{args[0]}[{int(node.attr)}]", []
         elif node.op == "lookup":
-            expression, costs = f"lookup({self._table(node.attr)}, {args[0]})", [_COST_OF_LOOKUP]
+            expression, costs = (
+                f"lookup({self._table(node.attr)}, {len(node.attr) // 8 - 1}L, {args[0]})",
+                [_COST_OF_LOOKUP],
+            )
         elif node.op == "gather":
             table, indices = f"gathered{self._gathered[node.attr]}", f"{len(args)}, (V[]){{{', '.join(args)}}}"
             expression, costs = f"gather({table}, {'go' if in_loop else _ALL_LANES}, {indices})", [_COST_OF_LOOKUP]
@@ -93,22 +117,26 @@ class Statements:
             name, values = f"table{len(self._tables)}", entries(table)
             self.declarations[_LOOKUP] = None
             self.declarations[f"static const T {name}[] = {{{', '.join(map(_literal, values))}}};"] = None
-            self._tables[table] = f"{name}, {len(values) - 1}L"
+            self._tables[table] = name
         return self._tables[table]
 
-    def _loop(self, loop: Loop) -> tuple[str, list[int]]:
-        if loop not in self._loops:
+    def _loop(self, loop: Loop, count: int | None) -> tuple[str, list[int]]:
+        if (loop, count) not in self._loops:
             graph, lines, costs = loop.body.graph, [], []
             names = {node: f"v{number}" for number, node in enumerate(graph.ordered())}
             for node, name in names.items():
                 statement, own = self.write(node, name, [names[arg] for arg in node.args], in_loop=True)
+                by_counter = node.op == "lookup" and (node.args[0].op, node.args[0].attr) == ("argument", 0)
+                if count and by_counter and 8 * count <= len(node.attr):
+                    statement = f"V {name} = ALL({self._table(node.attr)}[k]);\n"
                 lines.append(statement)
                 costs += own
             again, *after = (names[output] for output in graph.outputs)
-            lines += [f"x[{position}] = BLEND(go, {name}, x[{position}]);\n" for position, name in enumerate(after)]
-            function = f"loop{len(self._loops)}"
+            for position, name in enumerate(after):
+                lines.append(f"x[{position}] = {name if count else f'BLEND(go, {name}, x[{position}])'};\n")
+            function, form = f"loop{len(self._loops)}", _FIXED_LOOP if count else _LOOP
             self.declarations[_ANY] = None
-            lines.append(f"go &= {again};\n")
-            self.declarations[_LOOP.format(name=function, steps="".join(lines))] = None
-            self._loops[loop] = function, (costs * _TRIPS)[:_MOST_COSTS]
-        return self._loops[loop]
+            lines += [] if count else [f"go &= {again};\n"]
+            self.declarations[form.format(name=function, count=count, steps="".join(lines))] = None
+            self._loops[loop, count] = function, (costs * (count or _TRIPS))[:_MOST_COSTS]
+        return self._loops[loop, count]
