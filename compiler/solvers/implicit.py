@@ -12,13 +12,16 @@ from ..frontend.binding import import_body, import_limits
 from ..frontend.importer import Importer, Scope, Steps, handles
 from ..frontend.naming import head
 from ..frontend.text import Term
-from ..ir.body import Problem, every_node, items
-from ..ir.graph import Node, walk
+from ..ir.body import Problem, every_node, items, variables
+from ..ir.derivative import differentiate
+from ..ir.graph import Node, substitute, walk
 from ..ir.loops import Nodes, Tangents, is_finite
+from ..ir.record import OPERATORS
 from .newton import FAILURES, Residuals, bracketed, damped_newton, divided, from_guess
 from .problem import body_at, body_tangents, define_solver, operands_of, pose
 
 MOST_UNKNOWNS = 32
+_SHORT_EQUATION = 30
 
 
 class ImplicitRoot(sympy.Expr):  # type: ignore[misc, unused-ignore]
@@ -108,13 +111,24 @@ def _jacobian(node: Node, point: Nodes) -> list[Node]:
     return [column[row] or node.graph.constant(0) for row in range(count) for column in columns]
 
 
+def _curvature(node: Node, point: Nodes) -> Node | None:
+    nodes = node.attr.body.graph.ordered()
+    is_elementary = all(OPERATORS[inner.op].c or OPERATORS[inner.op].is_arithmetic for inner in nodes if inner.args)
+    if len(point) > 1 or len(nodes) > _SHORT_EQUATION or not is_elementary:
+        return None
+    (x,) = variables(node.graph, 1)
+    (curvature,) = differentiate(_jacobian(node, [x]), x)
+    return curvature and substitute([curvature], {x: point[0]})[0].call("detach")
+
+
 def _build(node: Node) -> list[Node]:
     graph, count, (has_guess,) = node.graph, node.attr.results - 1, node.attr.options
     guess, bracket = operands_of(node)[: count * has_guess], operands_of(node)[count * has_guess :]
 
     def equations(point: Nodes) -> Residuals:
         values = body_at(node, point)
-        return Residuals(values, [*map(_size, values)], [entry.call("detach") for entry in _jacobian(node, point)])
+        jacobian = [entry.call("detach") for entry in _jacobian(node, point)]
+        return Residuals(values, [*map(_size, values)], jacobian, _curvature(node, point))
 
     roots: Nodes
     if count > 1:
@@ -131,7 +145,7 @@ def _build(node: Node) -> list[Node]:
     if any(inner.op in ("gather", "function") for inner in every_node(*node.attr.graphs)):
         # One more step, of length 0, gives the weights that the body reads their gradient, however the search ended.
         roots = [root.call("detach") for root in roots]
-        values, _, jacobian = equations(roots)
+        values, _, jacobian, _ = equations(roots)
         (steps,) = divided(jacobian, [[value - value.call("detach") for value in values]])
         roots = [root - is_finite(step).select(step, 0) for root, step in zip(roots, steps, strict=True)]
     return [*roots, status]

@@ -23,7 +23,7 @@ _NOT_REAL, _NO_ROOT, _NOT_FOUND, _PENDING = 2, 3, 4, -1
 # left; how far rounding in the equation may move a root.
 _EPSILON, _ROUNDING, _LAST_STEP, _VAGUEST = (2.0**-23, 2.0**-52), (5e-7, 1e-14), (1e-4, 1e-8), (1e-2, 1e-6)
 _TINY, _HUGE = (1e-37, 1e-300), (1e37, 1e300)
-_MOST_TRIALS, _MOST_TRIALS_OF_SYSTEM, _MOST_PROBES, _MOST_BISECTIONS = 60, 400, 201, 400
+_MOST_PLAIN_STEPS, _MOST_TRIALS, _MOST_TRIALS_OF_SYSTEM, _MOST_PROBES, _MOST_BISECTIONS = 12, 60, 400, 201, 400
 
 
 class Residuals(NamedTuple):
@@ -32,6 +32,8 @@ class Residuals(NamedTuple):
     values: Nodes
     sizes: Nodes
     jacobian: Nodes
+    # For a single equation, its second derivative, where that is cheap.
+    curvature: Node | None = None
 
 
 Equations = Callable[[Nodes], Residuals]
@@ -54,18 +56,58 @@ def divided(jacobian: Nodes, columns: Sequence[Nodes]) -> list[Nodes]:
     return [solution[number :: len(columns)] for number in range(len(columns))]
 
 
+def _is_sharp(blur: Node, points: Nodes) -> Node:
+    """Where the equation is flat to within rounding, as tanh(x) = 1 is, a zero means nothing."""
+    return blur <= by_precision(blur.graph, *_VAGUEST) * _largest(points).call("max", 1)
+
+
+class _Plain(NamedTuple):
+    x: Node
+    trips: Node
+    # The lengths of the last two steps, and what the equation was like before the last.
+    step: Node
+    earlier: Node
+    slope: Node
+    size: Node
+
+
+def _plain_newton(equations: Equations, guess: Node, low: Node, high: Node) -> tuple[Node, Node]:
+    """Newton's steps for as long as they shrink, with as little else as can be; and whether they found a root."""
+    graph = guess.graph
+
+    def step(state: _Plain) -> _Plain:
+        x = state.x.call("detach")
+        (value,), (size,), (slope,), curvature = equations([x])
+        change = newton = value / slope
+        if curvature:
+            # Halley's step, unless it is far from Newton's.
+            bend = value * curvature
+            change = (bend.call("abs") < slope**2).select(value * slope / (slope**2 - 0.5 * bend), newton)
+        return _Plain(x - change, increment(state.trips), newton.call("abs"), state.step, slope, size)
+
+    def is_settled(state: _Plain) -> Node:
+        is_short = state.step <= by_precision(graph, *_LAST_STEP) * state.x.call("abs")
+        return is_short & (state.step <= 1e-2 * state.earlier) & (state.trips > 1)
+
+    def goes_on(state: _Plain) -> Node:
+        return ~is_settled(state) & (state.step <= state.earlier) & (state.trips < _MOST_PLAIN_STEPS)
+
+    end = while_loop(graph, goes_on, step, _Plain(guess, *map(graph.constant, (0, math.inf, math.inf, 0, 0))))
+    blur = by_precision(graph, *_EPSILON) * (end.size / end.slope).call("abs")
+    is_inside = (low <= end.x) & (end.x <= high) & is_finite(end.x + end.slope)
+    return end.x, is_settled(end) & is_inside & _is_sharp(blur, (end.x, guess))
+
+
 def damped_newton(equations: Equations, guess: Nodes, bounds: Nodes = ()) -> tuple[Nodes, Node]:
     """The root and a status. Each trip tries a fraction of Newton's step, and keeps it if the residuals shrink."""
     graph, n = guess[0].graph, len(guess)
-    epsilon, rounding, last_step, vaguest = (
-        by_precision(graph, *t) for t in (_EPSILON, _ROUNDING, _LAST_STEP, _VAGUEST)
-    )
+    epsilon, rounding, last_step = (by_precision(graph, *pair) for pair in (_EPSILON, _ROUNDING, _LAST_STEP))
 
     def trial(state: tuple[Node, ...]) -> Nodes:
         _, trials, fraction, merit, *rest = state
         base, step, weights = rest[:n], rest[n : 2 * n], rest[2 * n :]
         point = [(x - fraction * dx).call("detach") for x, dx in zip(base, step, strict=True)]
-        values, sizes, jacobian = equations(point)
+        values, sizes, jacobian, _ = equations(point)
         new, blur = divided(jacobian, [values, [epsilon * size for size in sizes]])
         excess = [f.call("abs") for f in values]
         if n > 1:
@@ -82,13 +124,13 @@ def damped_newton(equations: Equations, guess: Nodes, bounds: Nodes = ()) -> tup
         def is_below(bound: Node) -> Node:
             return _all(dx.call("abs") <= bound * scale for dx, scale in zip(new, scales, strict=True))
 
-        is_quick = (trials > 0) & (_largest(new) < 1e-2 * fraction * _largest(step))
+        is_quick = descends & (is_below(rounding) | (_largest(new) < 1e-2 * fraction * _largest(step)))
+        is_stalled = ~descends & (fraction * _largest(step) <= 100 * last_step * _largest(point))
         is_noise = _all(f.call("abs") <= 4 * epsilon * size for f, size in zip(values, sizes, strict=True))
-        # Where the equation is flat to within rounding, as tanh(x) = 1 is, a zero means nothing.
-        is_sharp = _largest(blur) <= vaguest * _largest((*point, *guess)).call("max", 1)
-        is_found = (
-            is_usable & is_sharp & (is_below(rounding) | is_noise | (is_below(last_step) & (is_quick | ~descends)))
-        )
+        # Beside a pole the step is short too, so a short one alone says nothing.
+        is_settled = is_below(last_step) & (trials > 0) & (is_quick | is_stalled)
+        is_found = is_usable & (is_noise | is_settled) & _is_sharp(_largest(blur), (*point, *guess))
+        descends &= (trials > 0) | ~is_below(last_step)
 
         if n > 1:
             rows = (jacobian[i * n : (i + 1) * n] for i in range(n))
@@ -122,7 +164,7 @@ def _merit(excess: Nodes, weights: Nodes) -> Node:
 
 def _scalar(equations: Equations, x: Node) -> tuple[Node, Node, Node, Node]:
     """The value, its size, its slope, and whether it is a root. A zero that has only underflowed is none."""
-    (value,), (size,), (slope,) = equations([x.call("detach")])
+    (value,), (size,), (slope,), _ = equations([x.call("detach")])
     return value, size, slope, value.call("eq", 0) & ((size > 0) | (slope.call("abs") > 0) | x.call("eq", 0))
 
 
@@ -134,7 +176,7 @@ class _Search(NamedTuple):
     end: Node
 
 
-def find_bracket(equations: Equations, guess: Node, low: Node, high: Node, go: Node) -> tuple[Node, Node]:
+def find_bracket(equations: Equations, guess: Node, low: Node, high: Node) -> tuple[Node, Node]:
     """Probe ever farther to both sides of the guess, and ever nearer to 0 or a bound. The end is NaN if that fails."""
     graph = guess.graph
     unit, goal = guess.call("eq", 0).select(1, guess.call("abs")), low.call("max", 0).call("min", high)
@@ -152,7 +194,7 @@ def find_bracket(equations: Equations, guess: Node, low: Node, high: Node, go: N
         is_first = state.sign.call("eq", 0) | is_exact
         return _Search(increment(state.probes), is_first.select(x, state.start), is_first.select(sign, state.sign), end)
 
-    first = _Search(go.select(0, math.inf), guess, graph.constant(0), graph.constant(math.nan))
+    first = _Search(graph.constant(0), guess, graph.constant(0), graph.constant(math.nan))
     found = while_loop(graph, lambda s: (s.probes <= _MOST_PROBES) & s.end.call("ne", s.end), probe, first)
     return found.start, found.end
 
@@ -222,7 +264,9 @@ def bracketed(equations: Equations, a: Node, b: Node, guess: Node | None = None)
 
     start = low / 2 + high / 2
     start = ((low < guess) & (guess < high)).select(guess, start) if guess else start
-    status = (is_low | is_high).select(0, (refused > 0).select(refused, _PENDING))
+    root, is_found = _plain_newton(equations, start, low, high)
+    status = (is_low | is_high).select(0, (refused > 0).select(refused, is_found.select(0, _PENDING)))
+    start = is_found.select(root, start)
     zero = graph.constant(0)
     first = _Bracket(
         status, zero, is_low.select(low, is_high.select(high, start)), low, high, zero, graph.constant(math.inf)
@@ -234,15 +278,25 @@ def bracketed(equations: Equations, a: Node, b: Node, guess: Node | None = None)
 def from_guess(equations: Equations, guess: Node, bounds: Nodes) -> tuple[Node, Node]:
     """One unknown, with no bracket or an infinite one: where Newton's method fails, look for a bracket."""
     graph = guess.graph
-    (root,), status = damped_newton(equations, [guess], bounds)
     low, high = bounds or (graph.constant(-math.inf), graph.constant(math.inf))
+    root, is_found = _plain_newton(equations, guess, low, high)
 
-    def fall_back(state: tuple[Node, ...]) -> Nodes:
-        start, end = find_bracket(equations, state[2], low, high, state[0] > 0)
-        found, status = bracketed(equations, start, end)
-        return graph.constant(0), end.call("eq", end).select(status, _NOT_FOUND), found
+    def damp(start: Node) -> tuple[Node, Node]:
+        (root,), status = damped_newton(equations, [start], bounds)
+        return _where_failed(search, start, root, status)
 
-    # A loop of one trip at most, so that the other rows pay nothing.
-    first = (status, status, (status > 0).select(guess, root))
-    _, status, root = while_loop(graph, lambda state: state[0] > 0, fall_back, first)
+    def search(start: Node) -> tuple[Node, Node]:
+        ends = find_bracket(equations, start, low, high)
+        root, status = bracketed(equations, *ends)
+        return root, ends[1].call("eq", ends[1]).select(status, _NOT_FOUND)
+
+    return _where_failed(damp, guess, root, is_found.select(0, _NOT_FOUND))
+
+
+def _where_failed(
+    method: Callable[[Node], tuple[Node, Node]], guess: Node, root: Node, status: Node
+) -> tuple[Node, Node]:
+    """Try another method, in a loop of one trip at most, so that the other rows pay nothing."""
+    first = (status, (status > 0).select(guess, root), status)
+    _, root, status = while_loop(guess.graph, lambda state: state[0] > 0, lambda state: (0, *method(state[1])), first)
     return root, status
