@@ -127,6 +127,11 @@ class Features:
         numbers = (arg for node in calls if not OPERATORS[node.op].is_condition for arg in node.args)
         return [arg for arg in dict.fromkeys(numbers) if arg in self.varying]
 
+    def cancellations(self) -> list[Node]:
+        """For each sum of several varying terms, the condition that they have cancelled."""
+        sums = (node for node in self.nodes if node.op == "sum" and len(self.varying.intersection(node.args)) > 1)
+        return [node.call("abs") < 1e-5 * node.graph.sum(arg.call("abs") for arg in node.args) for node in sums]
+
     def frequency(self) -> Node | None:
         """The sum of the angular frequencies of the waves whose phase is linear in x."""
         phases = dict.fromkeys(node.args[-1] for node in self.nodes if node.op in _WAVES)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..ir.graph import Node, Operand
 from ..ir.loops import Nodes, lookup, reduce_range
-from .estimate import Estimate
+from .estimate import Estimate, clamp
 
 # The rule's positive nodes, from QUADPACK (Piessens et al., 1983). Every second one is Gauss's.
 _NODES = (
@@ -34,7 +34,7 @@ def _rule() -> tuple[Any, ...]:
     barycentric = 1 / (nodes[:, None] - nodes + np.eye(len(nodes))).prod(1)
     left, right = (barycentric / (end - nodes) / (barycentric / (end - nodes)).sum() for end in (-1, 1))
     at_ends = [-_END_WEIGHTS[0], *(_END_WEIGHTS[0] * left + _END_WEIGHTS[1] * right), -_END_WEIGHTS[1]]
-    return [0, *(nodes + 1) / 2, 1], np.pad(kronrod / 2, 1), np.pad((kronrod - gauss) / 2, 1), at_ends
+    return [0, *((nodes + 1) / 2).tolist(), 1], np.pad(kronrod / 2, 1), np.pad((kronrod - gauss) / 2, 1), at_ends
 
 
 def size_of(values: Nodes) -> Node:
@@ -55,18 +55,23 @@ def sums_and_maxima(
 
 
 def panel(
-    length: Node, sample: Callable[[Node], tuple[Nodes, Nodes]], width: int, watched: int
+    length: Node, sample: Callable[[Node], tuple[Nodes, Nodes]], width: int, watched: int, is_open: Node | None = None
 ) -> tuple[Estimate, list[Node]]:
-    """`sample(t)`, for t from 0 to 1, gives `width` integrands and `watched` other values, whose maxima are found."""
+    """`sample(t)`, for t from 0 to 1, gives `width` integrands and `watched` other values, whose maxima are found.
+
+    Where `is_open`, the ends are not sampled.
+    """
     graph = length.graph
     nodes, weights, *null_rules = _rule()
 
     def terms(k: Node) -> Nodes:
-        values, others = sample(lookup(nodes, k))
+        t = lookup(nodes, k)
+        values, others = sample(is_open.select(clamp(t, nodes[1], nodes[-2]), t) if is_open else t)
         weighted = [lookup(weights, k) * value for value in values]
         checks = [lookup(rule, k) * value.call("detach") for rule in null_rules for value in values]
         return [*weighted, size_of(weighted), *checks, *(other.call("detach") for other in others)]
 
     sums, maxima = sums_and_maxima(graph.constant(len(nodes)), terms, 3 * width + 1, watched)
-    parts = (sums[width], size_of(sums[width + 1 :]), *sums[:width])
+    inner, ends = size_of(sums[width + 1 : -width]), size_of(sums[-width:])
+    parts = (sums[width], inner + (is_open.select(0, ends) if is_open else ends), *sums[:width])
     return Estimate.of([graph.constant(0), *(length * part for part in parts)]), maxima

@@ -11,7 +11,7 @@ import operator
 from ..ir.graph import Node
 from ..ir.loops import Nodes, by_precision, increment, is_finite, reduce_range, while_loop
 from .breakpoints import Features
-from .estimate import APART, ROUNDINGS, TOLERANCE, UNDERFLOW, Estimate, growth
+from .estimate import APART, ROUNDINGS, TOLERANCE, UNDERFLOW, Estimate
 from .infinite_sum import sum_to_infinity
 from .kronrod import panel, sums_and_maxima
 from .problem import first_failure
@@ -24,8 +24,8 @@ FAILURES = (
     "rounding error, a slow decay or a peak that is too narrow keeps it from its tolerance",
 )
 # The estimate is that of the 10-point rule. On a smooth panel the 21-point one has half as many digits again.
-_SMOOTH = (2e-6, 1e-9)
-_MOST_SMOOTH_PANELS, _MOST_SEGMENTS = 8, 1_100_000
+_SMOOTH = (4e-6, 1e-8)
+_MOST_SMOOTH_PANELS, _MOST_SEGMENTS = 10, 1_100_000
 _LARGEST_ARGUMENT = 500
 _SEARCH_POINTS, _SEARCH_ROUNDS = 32, 9
 # In radians: an infinite range that matters for longer than the first is summed, from the second on, in panels.
@@ -105,6 +105,9 @@ def _smooth(features: Features, low: Node, high: Node) -> tuple[Node, Estimate]:
     # The ends are sampled from just inside, since they may be jumps or 0/0.
     margins = [(1e-12 * (high - low)).call("max", by_precision(graph, *ROUNDINGS) * x.call("abs")) for x in (low, high)]
     first, last = low + margins[0], high - margins[1]
+    # As in (x - sin(x))/x³ at 0, such a sample may be nothing but rounding error.
+    noisy = [condition for end in (first, last) for condition in features.at(end, features.cancellations())]
+    is_open = functools.reduce(operator.or_, noisy) if noisy else None
 
     def step(state: tuple[Node, ...]) -> Nodes:
         start, width, trials, total = state[0], state[1], state[2], Estimate.of(state[3:])
@@ -115,13 +118,13 @@ def _smooth(features: Features, low: Node, high: Node) -> tuple[Node, Estimate]:
             x = start + width * t
             return features.sample((x < first).select(first, (x > last).select(last, x)), watched)
 
-        part, maxima = panel(width, sample, len(features.outputs), len(watched))
+        part, maxima = panel(width, sample, len(features.outputs), len(watched), is_open)
         allowed = by_precision(graph, *_SMOOTH) * (total.size + part.size)
         is_tame = functools.reduce(
             operator.and_, (m < _LARGEST_ARGUMENT for m in maxima), part.error < 0.03 * part.size
         )
         is_good = is_tame & (part.error <= allowed)
-        after = width * growth(allowed, part.error, 0.3, 3), is_tame.select(increment(trials), _MOST_SMOOTH_PANELS)
+        after = width * is_good.select(2, 0.4), is_tame.select(increment(trials), _MOST_SMOOTH_PANELS)
         return is_good.select(end, start), *after, *total.plus(part, is_good).flat()
 
     initial = (low, high - low, is_finite(high - low).select(0, _MOST_SMOOTH_PANELS), *nothing.flat())
