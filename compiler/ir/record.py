@@ -29,6 +29,15 @@ class Operator:
     aliases: tuple[str, ...] = ()
     # The type of what its nodes carry as `attr`.
     attribute: Any = NoneType
+    # (`attr`, the number of arguments) -> whether they suit each other, in a node that was read from a file.
+    accepts: Callable[[Any, int], bool] | None = None
+    # The first format of saved files that can hold it.
+    file_format: int = 1
+    # How `explain` and `draw` write it, where not as a call: a text in {0}, {1}, ..., or a sign between the arguments.
+    notation: str | None = None
+    infix: str | None = None
+    # In the rows that count it has the value of the argument at this position.
+    passes_on: int | None = None
     # Values for the last arguments, where they may be left out.
     defaults: tuple[Number, ...] = ()
     # SymPy arguments (then `attr`, if the node has one) -> expression, where calling `sympy` will not do.

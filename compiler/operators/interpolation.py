@@ -175,6 +175,8 @@ define(
     "interpolant",
     arity=VARIADIC,
     attribute=Spline,
+    accepts=Spline.is_sound,
+    file_format=2,
     meaning=lambda *args: Interpolant(SplineTable(args[-1]), *args[:-1]),
     expand=_expand,
     partials=lambda y, *point: [y.graph.add(y.op, point, y.attr.differentiated(axis)) for axis in range(len(point))],

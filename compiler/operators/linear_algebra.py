@@ -128,8 +128,14 @@ def _solve_tangent(node: Node, tangents: Sequence[Node | None]) -> Node:
     return graph.add("solve", (*node.args[: n * n], *right), node.attr)
 
 
+def _accepts(system: System, count: int) -> bool:
+    are_counts = all(type(length) is int and length >= 0 for length in system)
+    return are_counts and 0 < count == system.size * (system.size + system.columns)
+
+
 define(
     "det",
+    accepts=_accepts,
     meaning=_det_meaning,
     kernel=_det,
     tangent=_det_tangent,
@@ -139,6 +145,7 @@ define(
 )
 define(
     "solve",
+    accepts=_accepts,
     meaning=_solve_meaning,
     kernel=_solve,
     tangent=_solve_tangent,

@@ -50,8 +50,8 @@ _CONDITION = {"is_condition": True, "partials": flat}
 _CONNECTIVE = {**_CONDITION, "conditions": 2, "chains": True}
 
 # `Gt` and `Ge` import as these with their sides swapped.
-define("lt", sympy.Lt, 2, kernel=torch.lt, scaled=comparing("lt"), c="{0} < {1}", **_CONDITION)
-define("le", sympy.Le, 2, kernel=torch.le, scaled=comparing("le"), c="{0} <= {1}", **_CONDITION)
+define("lt", sympy.Lt, 2, kernel=torch.lt, scaled=comparing("lt"), c="{0} < {1}", infix="<", **_CONDITION)
+define("le", sympy.Le, 2, kernel=torch.le, scaled=comparing("le"), c="{0} <= {1}", infix="≤", **_CONDITION)
 define(
     "eq",
     sympy.Eq,
@@ -61,6 +61,7 @@ define(
     scaled=comparing("eq"),
     complex=lambda a, b: a.re.call("eq", b.re) & a.im.call("eq", b.im),
     c="{0} == {1}",
+    infix="==",
     **_CONDITION,
 )
 define(
@@ -72,11 +73,12 @@ define(
     scaled=comparing("ne"),
     complex=lambda a, b: ~a.call("eq", b),
     c="{0} != {1}",
+    infix="≠",
     **_CONDITION,
 )
-define("and", sympy.And, 2, kernel=torch.logical_and, c="{0} & {1}", **_CONNECTIVE)
-define("or", sympy.Or, 2, kernel=torch.logical_or, c="{0} | {1}", **_CONNECTIVE)
-define("xor", sympy.Xor, 2, kernel=torch.logical_xor, c="{0} ^ {1}", **_CONNECTIVE)
+define("and", sympy.And, 2, kernel=torch.logical_and, c="{0} & {1}", infix="and", **_CONNECTIVE)
+define("or", sympy.Or, 2, kernel=torch.logical_or, c="{0} | {1}", infix="or", **_CONNECTIVE)
+define("xor", sympy.Xor, 2, kernel=torch.logical_xor, c="{0} ^ {1}", infix="xor", **_CONNECTIVE)
 define("not", sympy.Not, kernel=torch.logical_not, c="!{0}", conditions=1, **_CONDITION)
 define(
     "isnan",
@@ -115,6 +117,7 @@ define(
     scaled=lambda taken, x: x,
     partials=lambda y, taken, x: (None, taken.select(1, 0)),
     c="{1}",
+    passes_on=1,
     conditions=1,
     ulps=0,
     sign_rule=_of_the_values,
@@ -127,6 +130,7 @@ define(
     scaled=lambda x: x,
     partials=flat,
     c="{0}",
+    passes_on=0,
     ulps=0,
     detaches=True,
     may_alias=True,

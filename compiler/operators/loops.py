@@ -58,4 +58,12 @@ _with_body(
 # Several results that are ordinary nodes. It lasts only until the `item`s have taken them.
 _structural("tuple", arity=VARIADIC, several_results=True)
 # It carries its table, as float64 numbers in bytes, which Python hashes only once.
-_structural("lookup", attribute=bytes, meaning=_lookup_meaning, kernel=_lookup, partials=flat)
+_structural(
+    "lookup",
+    attribute=bytes,
+    accepts=lambda table, count: count == 1 and len(table) > 0 and len(table) % 8 == 0,
+    file_format=2,
+    meaning=_lookup_meaning,
+    kernel=_lookup,
+    partials=flat,
+)

@@ -31,6 +31,7 @@ define(
     scaled=of_sign("sign_of"),
     partials=flat,
     c="copysign(1, {0})",
+    notation="sgn({0})",
     **_SIGN,
     detaches=True,
 )
@@ -41,6 +42,7 @@ define(
     scaled=abs,
     partials=lambda y, x: (x.call("sign_of"),),
     c="fabs({0})",
+    notation="|{0}|",
     nonnegative=True,
     **_SIGN,
 )
@@ -63,6 +65,7 @@ define(
     scaled=of_mantissa("nan_if_negative"),
     partials=lambda y, value, radicand: (1, None),
     c="{1} < 0 ? NAN : {0}",
+    passes_on=0,
     keeps_nonnegative=True,
     **_SIGN,
 )

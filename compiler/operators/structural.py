@@ -1,8 +1,10 @@
 """The operators that give a formula its structure: leaves, sums, products, and calls of units and users' functions."""
 
 import functools
+import math
 import numbers
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any
 
 import sympy
@@ -26,6 +28,18 @@ def number(value: Any) -> sympy.Expr:
     if isinstance(value, complex):
         return number(value.real) + sympy.I * number(value.imag)
     return sympy.Float(value) if isinstance(value, float) else sympy.Rational(value)
+
+
+def _is_real(value: Any) -> bool:
+    return type(value) in (int, Fraction, float)
+
+
+def _are_signs(signs: Sequence[Any], count: int) -> bool:
+    return 0 < count == len(signs) and all(type(sign) is int and abs(sign) == 1 for sign in signs)
+
+
+def _are_exponents(exponents: Sequence[Any], count: int) -> bool:
+    return 0 < count == len(exponents) and all(_is_real(each) and 0 < abs(each) < math.inf for each in exponents)
 
 
 def _sum_meaning(*args: Any) -> sympy.Expr:
@@ -121,11 +135,14 @@ _leaf = functools.partial(_structural, arity=0, may_alias=True)
 _leaf(
     "constant",
     attribute=numbers.Complex,
+    accepts=lambda value, count: not count and _is_real(value),
     meaning=number,
     sign_rule=lambda node, known: type(node.attr) is not complex and not node.attr < 0,
 )
 # What a float would round: pi, I, a Float of other than 53 bits.
-_leaf("number", attribute=sympy.Atom, meaning=lambda atom: atom)
+_leaf(
+    "number", attribute=sympy.Atom, accepts=lambda atom, count: not count and atom.is_number, meaning=lambda atom: atom
+)
 for _name in ("input", "parameter", "weight"):
     _leaf(_name, attribute=Element, reads_tensor=True)
 # These last only while a formula is imported or differentiated.
@@ -140,6 +157,7 @@ _structural(
     "sum",
     arity=VARIADIC,
     attribute=tuple,
+    accepts=_are_signs,
     meaning=_sum_meaning,
     kernel=_sum_kernel,
     partials=lambda y, *terms: y.attr,
@@ -154,6 +172,7 @@ _structural(
     "product",
     arity=VARIADIC,
     attribute=tuple,
+    accepts=_are_exponents,
     meaning=_product_meaning,
     kernel=_product_kernel,
     partials=_product_partials,

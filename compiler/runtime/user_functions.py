@@ -13,6 +13,7 @@ from ..ir.formula import FunctionSlot
 from .arguments import as_tensor
 from .calling_conventions import call_entrywise, call_stacked
 from .tensors import cast
+from .torch_internals import transforms_active
 
 # An output's position, and how often it is differentiated by each argument.
 Request: TypeAlias = tuple[int, tuple[int, ...]]
@@ -42,7 +43,7 @@ class Invocation:
         args = tuple(torch.broadcast_tensors(*args))
         if not self._steps:
             found = self._outputs(function, like, args)
-        elif torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
+        elif torch.compiler.is_compiling() or transforms_active():
             found = self._by_transforms(function, like, args, len(self._steps))
         else:
             found = self._by_autograd(function, like, args)

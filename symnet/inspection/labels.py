@@ -18,10 +18,6 @@ from symnet.trained_ops.library import MEANINGS
 _LONGEST = 48
 _MOST_OPERANDS = 6
 _LOGIC, _SUM, _PRODUCT, _POWER, _ATOM = range(5)
-_INFIX = {"lt": "<", "le": "≤", "eq": "==", "ne": "≠", "and": "and", "or": "or", "xor": "xor"}
-_SHORT_NAMES = {"sign_of": "sgn", "real_part": "re", "imaginary_part": "im"}
-# Where it counts, each of these has the value of one operand.
-_PASSED_ON = {"guard": 1, "nan_if_negative": 0, "detach": 0}
 
 
 class Text(NamedTuple):
@@ -63,8 +59,10 @@ def label_nodes(formula: Formula, graph: Graph) -> dict[Node, Label]:
         whole = _combine(formula, node, [written[arg] for arg in node.args])
         if node.op == "apply_sign":
             whole = signed.get(node.args[0], whole)
-        elif node.op in _PASSED_ON or (node.op == "item" and _has_one_result(node.args[0])):
-            whole = written[node.args[_PASSED_ON.get(node.op, 0)]]
+        elif (passed := OPERATORS[node.op].passes_on) is not None:
+            whole = written[node.args[passed]]
+        elif node.args and _has_one_result(node.args[0]):
+            whole = written[node.args[0]]
         written[node] = whole if len(whole.text) <= _LONGEST else names[node]
         if node.op == "magnitude":
             signed[node] = written[node.args[0]]
@@ -147,25 +145,25 @@ def _number(value: Number) -> Text:
 
 
 def _combine(formula: Formula, node: Node, operands: Sequence[Text]) -> Text:
-    op, attr = node.op, node.attr
+    op, attr, record = node.op, node.attr, OPERATORS[node.op]
+    if record.notation:
+        return Text(record.notation.format(*(operand.text for operand in operands)))
+    if record.infix:
+        return Text(f" {record.infix} ".join(operand.within(_SUM) for operand in operands), _LOGIC)
     if op == "unit" and not attr.tuned:
         multiplicative, weights = MEANINGS[attr.name]
         gain = int(attr.gain) if attr.gain % 1 == 0 else attr.gain
         return _product(operands, [weight * gain for weight in weights]) if multiplicative else _sum(operands, weights)
-    if OPERATORS[op].is_arithmetic:
+    if record.is_arithmetic:
         start = (_sum if op == "sum" else _product)(operands[:_MOST_OPERANDS], attr[:_MOST_OPERANDS])
         more = f" {'+' if op == 'sum' else '*'} {len(operands) - _MOST_OPERANDS:,} more"
         return Text(start.text + more, _SUM) if len(operands) > _MOST_OPERANDS else start
-    if op in ("magnitude", "abs"):
-        return Text(f"|{operands[0].text}|")
     if op in ("apply_sign", "sign_product"):
         return _product(operands, (1, 1))
     if op == "negate":
         return _sum(operands, (-1,))
     if op == "pow":
         return Text(f"{operands[0].within(_ATOM)}^{operands[1].within(_ATOM)}", _POWER)
-    if op in _INFIX:
-        return Text(f" {_INFIX[op]} ".join(operand.within(_SUM) for operand in operands), _LOGIC)
     if op == "select":
         return Text(f"{operands[1].within(_SUM)} if {operands[0].text} else {operands[2].within(_SUM)}", _LOGIC)
     if op == "item":
@@ -173,14 +171,14 @@ def _combine(formula: Formula, node: Node, operands: Sequence[Text]) -> Text:
     listed = ", ".join(
         [operand.text for operand in operands[:_MOST_OPERANDS]] + ["…"] * (len(operands) > _MOST_OPERANDS)
     )
-    if OPERATORS[op].has_body:  # by the name that it has in the formula: Sum, Integral
+    if record.has_body:  # by the name that it has in the formula: Sum, Integral
         return Text(f"{formula.graph.nodes[node.origin].op}({listed})")
     if op == "gather":
         return Text(f"{printable(formula.slot(*attr).name)}[{listed}]")
     if op in ("function", "invoke"):
         names = formula.functions[attr[0]].names
         return Text(f"{printable(names[attr[1]] if op == 'function' else ','.join(names))}({listed})")
-    return Text(f"{attr.name if op == 'unit' else _SHORT_NAMES.get(op, op)}({listed})")
+    return Text(f"{attr.name if op == 'unit' else op}({listed})")
 
 
 def _sum(terms: Sequence[Text], signs: Sequence[Number]) -> Text:

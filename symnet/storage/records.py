@@ -1,7 +1,6 @@
 """A Formula as JSON data, and back again with every part checked."""
 
 import math
-from fractions import Fraction
 from typing import Any
 
 import sympy
@@ -12,19 +11,15 @@ from symnet.compiler.ir.formula import Formula, FunctionSlot, Layout, Slot, Tune
 from symnet.compiler.ir.graph import Graph, Node
 from symnet.compiler.ir.limits import check_nodes
 from symnet.compiler.operators import OPERATORS
-from symnet.compiler.operators.interpolation import Spline
-from symnet.compiler.operators.linear_algebra import System
 from symnet.storage.values import decode, encode
 from symnet.trained_ops.descriptions import require
 
-# What came after format 1, besides the operators with a body.
-_NEWER_OPS = ("lookup", "interpolant", "+", "-", "*", "/")
 _DEEPEST_BODY = 32
 
 
 def format_for(formula: Formula) -> int:
-    is_newer = any(OPERATORS[node.op].has_body or node.op in _NEWER_OPS for node in formula.graph.ordered())
-    return 2 if is_newer else 1
+    records = [OPERATORS[node.op] for node in formula.graph.ordered()]
+    return max((max(record.file_format, 2 if record.has_body else 1) for record in records), default=1)
 
 
 def _attribute_record(node: Node) -> Any:
@@ -60,10 +55,6 @@ def _are_counts(values: Any, below: Any = None) -> bool:
     return below is None or all(value < limit for value, limit in zip(values, below, strict=True))
 
 
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, Fraction, float)
-
-
 def _is_leaf(leaf: Any) -> bool:
     return all(map(_is_leaf, leaf)) if isinstance(leaf, tuple) else isinstance(leaf, sympy.Basic)
 
@@ -92,6 +83,7 @@ def _layout(fields: Any, start: int, depth: int = 0) -> tuple[Layout, int]:
 
 def _is_sound(formula: Formula, op: str, args: tuple[Node, ...], attr: Any, arity: int | None) -> bool:
     """`arity` is that of the body in which the node stands, if it does."""
+    record = OPERATORS[op]
     if op == "item":
         if len(args) != 1 or not OPERATORS[args[0].op].several_results:
             return False
@@ -103,20 +95,14 @@ def _is_sound(formula: Formula, op: str, args: tuple[Node, ...], attr: Any, arit
         return not args and _are_counts([attr], [arity or 0])
     if arity is not None and op in ("input", "parameter", "weight"):
         return False
-    if isinstance(attr, Spline):
-        return attr.is_sound(len(args))
-    if op in _NEWER_OPS:
-        is_table = isinstance(attr, bytes) and len(attr) > 0 and len(attr) % 8 == 0
-        return len(args) == OPERATORS[op].arity and (is_table if op == "lookup" else attr is None)
+    if record.accepts:
+        return isinstance(attr, record.attribute) and record.accepts(attr, len(args))
     if isinstance(attr, Loop):
         fits = len(args) == 1 + attr.body.arity and len(attr.body.graph.outputs) == 1 + attr.carried
         return fits and _are_counts([attr.carried], [len(args)])
     if isinstance(attr, Problem):
         is_named = all(isinstance(variable, sympy.Symbol) for variable in attr.variables)
         return is_named and _are_counts([attr.results]) and 0 <= attr.body.arity - len(attr.variables) <= len(args)
-    if op in ("constant", "number", "truth"):
-        is_named = isinstance(attr, sympy.Atom) and attr.is_number
-        return not args and {"constant": _is_number(attr), "number": is_named, "truth": type(attr) is bool}[op]
     if op in ("input", "parameter"):
         return not args and _are_counts(attr[:1]) and _are_counts(attr[1], formula.slot(op, attr[0]).shape)
     if op == "weight":
@@ -127,18 +113,13 @@ def _is_sound(formula: Formula, op: str, args: tuple[Node, ...], attr: Any, arit
             and _are_counts(attr[1:])
             and 0 < len(args) == len(formula.slot(*attr).shape)
         )
-    if op == "sum":
-        return 0 < len(args) == len(attr) and all(type(sign) is int and abs(sign) == 1 for sign in attr)
-    if op == "product":
-        return 0 < len(args) == len(attr) and all(_is_number(power) and 0 < abs(power) < math.inf for power in attr)
     if op == "function":
         slot, output, orders = attr
         check_nodes(sum(orders), "a derivative")
         known = _are_counts([slot, output], [len(formula.functions), len(formula.functions[slot].names)])
         return known and _are_counts(orders) and 0 < len(args) == len(orders)
-    if isinstance(attr, System):
-        return _are_counts(attr) and 0 < len(args) == attr.size * (attr.size + attr.columns)
-    return not OPERATORS[op].is_structural and attr is None and len(args) == OPERATORS[op].arity
+    is_stored = not record.is_structural or record.file_format > 1
+    return is_stored and isinstance(attr, record.attribute) and len(args) == record.arity
 
 
 def _read_graph(formula: Formula, graph: Graph, record: Any, arity: int | None = None, depth: int = 0) -> Graph:
