@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from symnet.api import compile, to_dag
     from symnet.c_export import to_c
     from symnet.discovery.api import discover
+    from symnet.discovery.regressor import SymbolicRegressor as SymbolicRegressor
     from symnet.fitting.api import fit
     from symnet.fitting.repairing import repair
     from symnet.inspection.draw.graphviz import draw
@@ -52,6 +53,8 @@ __all__ = [
 
 # Exports load on first use, so that `symnet --help` does not wait for torch.
 _HOMES = {
+    # Not in `__all__`: `from symnet import *` must work without scikit-learn.
+    "SymbolicRegressor": "discovery.regressor",
     "compile": "api",
     "discover": "discovery.api",
     "draw": "inspection.draw.graphviz",
@@ -84,4 +87,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return sorted({*__all__, *_HOMES, "__version__"})
