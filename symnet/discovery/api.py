@@ -10,7 +10,7 @@ import numpy as np
 
 from symnet.compiler.frontend.naming import head, name_of
 from symnet.discovery.archive import Entry, Problem
-from symnet.discovery.conclusion import Frame, conclude, sample
+from symnet.discovery.conclusion import MANY_ROWS, Frame, conclude, sample
 from symnet.discovery.dimensions import dimensionless_groups
 from symnet.discovery.dynamics.system import Options, discover_system
 from symnet.discovery.functions import FUNCTIONS
@@ -98,7 +98,21 @@ def discover(
     with np.errstate(all="ignore"):
         search = Search(problem, int(seed))
         stopped = run(search, budget, n_jobs, show if progress else None)
+        if stopped == "settled" and (wider := _on_more_rows(search, searched)):
+            search, stopped = wider, run(wider, budget, n_jobs, show if progress else None)
         return conclude(frame, searched, search, stopped)
+
+
+def _on_more_rows(search: Search, table: Table) -> Search | None:
+    """A search that carries on, if more rows show a pattern that those searched could not."""
+    if len(table) <= len(search.problem.table):
+        return None
+    wider = Search(search.problem._replace(table=sample(table, MANY_ROWS, 1)), search.new_seed())
+    for entry in search.archive.entries[:3]:
+        wider.archive.submit(entry.net)
+    wider.archive.add(judged for entry in search.archive.front() if (judged := wider.archive.judge(entry.net)))
+    wider.evaluations, best = search.evaluations, wider.archive.best
+    return wider if not best.is_exact and wider.has_pattern(best) else None
 
 
 def _budget(max_time: float | None, max_evaluations: int | None) -> Budget:

@@ -11,8 +11,8 @@ from symnet.discovery.evaluation import Evaluation
 from symnet.discovery.network import FREE, LOOSE, Node, columns_of, shape
 from symnet.discovery.noise import Noise, NoiseModels, knees
 from symnet.discovery.simplify import simplify
-from symnet.discovery.table import Table
-from symnet.discovery.training import EXACT, Candidate, Trainer
+from symnet.discovery.table import EXACT, Table
+from symnet.discovery.training import Candidate, Trainer
 
 _MOST_RUNNERS_UP = 24
 
@@ -54,7 +54,7 @@ class Entry(NamedTuple):
 
 class Archive:
     def __init__(self, problem: Problem) -> None:
-        self._problem = problem
+        self._problem, self.table = problem, problem.table
         self.models = NoiseModels(problem.table, [math.inf] if problem.weighted else knees(problem.table.target))
         self._entries: dict[object, Entry] = {}
         self._tried: dict[object, float] = {}
@@ -94,7 +94,7 @@ class Archive:
         """The network as it stands, under the noise model that suits it or under the given one."""
         if not (description := self._problem.describe(net)):
             return None
-        values, count = Evaluation(net, self._problem.table).value, description.parameters
+        values, count = Evaluation(net, self.table).value, description.parameters
         noise = self.models.under(knee, values, count) if knee else self.models.best(values, count)
         return Entry(description.nats + noise.nats, net, description, noise) if noise.nats < math.inf else None
 
@@ -113,9 +113,9 @@ class Archive:
         size = entry.description.size
         bar = min((e.noise.nats for e in self._entries.values() if e.description.size < size), default=math.inf)
         self.add([entry])
-        if entry.noise.nats > bar + 20 + len(self._problem.table) / 4 and net not in self._problem.starts:
+        if entry.noise.nats > bar + 20 + len(self.table) / 4 and net not in self._problem.starts:
             return
-        table = self._problem.table
+        table = self.table
         columns = [column for column in sorted(columns_of(net)) if not table.has_zero[column]]
         loose = FREE | LOOSE
         for attempt in range(4):

@@ -26,7 +26,7 @@ from symnet.discovery.training import Candidate
 # Odds of 1 to 50.
 _RIVAL_NATS = 4.0
 _MOST_RIVALS = 5
-_ROWS_TO_COMPARE = 10_000
+MANY_ROWS = 10_000
 
 
 class Frame(NamedTuple):
@@ -92,12 +92,12 @@ def _on_all_rows(search: Search, table: Table) -> tuple[Archive, Archive, Entry]
     """The archive in which formulas are compared, the one with all rows, and the best formula as fitted to those."""
     problem, compared = search.problem, search.archive
     _try_lookalikes(compared, problem.table)
-    if len(table) > len(problem.table):
-        compared = Archive(problem._replace(table=sample(table, _ROWS_TO_COMPARE, 1)))
+    if min(len(table), MANY_ROWS) > len(problem.table):
+        compared = Archive(problem._replace(table=sample(table, MANY_ROWS, 1)))
         for entry in search.archive.entries[:6]:
             compared.submit(entry.net)
         compared.add(judged for entry in search.archive.front() if (judged := compared.judge(entry.net)))
-    whole = compared if len(table) <= _ROWS_TO_COMPARE else Archive(problem._replace(table=table))
+    whole = compared if len(table) == len(compared.table) else Archive(problem._replace(table=table))
     while True:
         best = compared.best
         knee = list(whole.models.tables)[list(compared.models.tables).index(best.noise.knee)]

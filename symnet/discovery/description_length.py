@@ -31,7 +31,8 @@ POWERS = {0.0: 0.0, 1.0: 0.5, -1.0: 0.8, 2.0: 1.5, -2.0: 2.0, 0.5: 2.2, -0.5: 2.
     sign * value: cost for cost, values in _RARER_POWERS.items() for value in values for sign in (1, -1)
 }
 WEIGHTS = {1.0: 0.0, 2.0: 2.5, 0.5: 2.5, 3.0: 4.5, 4.0: 4.5, 0.25: 4.5, 1 / 3: 4.5, math.pi: 4.5, 2 * math.pi: 4.5}
-WEIGHTS[math.pi / 180] = 4.5
+_DEGREE = math.pi / 180
+WEIGHTS[_DEGREE] = REAL - 0.5
 
 
 class Description(NamedTuple):
@@ -62,7 +63,10 @@ def describe(root: Node, column_signs: Sequence[int]) -> Description:
         nats, parameters = nats + _COINCIDENCE * doubtful, parameters + doubtful
         for weight, factors, mode in node.terms:
             nats += TERM + (REAL if mode & FREE else WEIGHTS.get(abs(weight), REAL))
-            parameters += mode & FREE
+            if abs(weight) == _DEGREE and node.function in ("sin", "cos", "tan"):
+                nats -= 3
+            elif abs(weight) == _DEGREE or mode & FREE:
+                parameters += 1
             size += 2 if mode & FREE or abs(weight) != 1 or not factors else 0
             for base, power, odd, free in factors:
                 if isinstance(base, int):

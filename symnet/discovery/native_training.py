@@ -17,7 +17,7 @@ from symnet.discovery.description_length import POWERS, WEIGHTS, column_cost
 from symnet.discovery.functions import FUNCTIONS, Array
 from symnet.discovery.network import Factor, Node
 from symnet.discovery.table import LOG_OF_ZERO, Table
-from symnet.discovery.training import LONG_STEPS, PRECISION, SHORT_STEPS, Candidate, Shortlist, Trained, trained_term
+from symnet.discovery.training import LONG_STEPS, SHORT_STEPS, Candidate, Shortlist, Trained, trained_term
 from symnet.fitting.levenberg_marquardt import HEADER
 
 _NAMES = list(FUNCTIONS)
@@ -122,7 +122,7 @@ class NativeTrainer:
         self._table = _Table(
             (len(rows), len(table), len(logs), len(open_columns)),
             tuple(part.ctypes.data for part in self._arrays),
-            (table.knee, table.unit, len(table) * PRECISION**2, column_cost(len(logs))),
+            (table.knee, table.unit, table.floor, column_cost(len(logs))),
         )
 
     def _run(self, source: int, jobs: list[int], steps: int, evidence: float) -> tuple[Array, list[float]]:

@@ -82,7 +82,7 @@ def bracket(parent: Parent, node: Node, choices: tuple[float, ...] = _BRACKET_PO
     return Factor(node, exponent, exponent % 2 == 1, parent.rng.random() < 0.25)
 
 
-def _log_typical(parent: Parent, factors: Factors) -> float:
+def log_typical(parent: Parent, factors: Factors) -> float:
     return sum(f.power * parent.table.centres[f.base] for f in factors if isinstance(f.base, int))
 
 
@@ -152,7 +152,7 @@ def function_of(parent: Parent, factors: Factors, size: float) -> Factor:
         size = _within(parent, factors, size if shape.limit > 3 else 9, shape.limit * rng.uniform(0.5, 0.98))
     if shape.function == "log" and not shape.plus_one:
         term = Term(1.0, factors) if rng.random() < 0.4 else new_term(parent, math.exp(rng.gauss(1, 3)), factors)
-    elif rng.random() < 0.2 and abs(_log_typical(parent, factors)) < 4:
+    elif rng.random() < 0.2 and abs(log_typical(parent, factors)) < 4:
         term = Term(shape.sign, factors)
     else:
         term = new_term(parent, shape.sign * size, factors)
@@ -261,6 +261,6 @@ NEW_FACTORS: list[tuple[Callable[[Parent, Site], Factor | None], float]] = [
     (screened_function, 14),
     (screened_power, 12),
     (wave, 6),
-    (variable_power, 4),
+    (variable_power, 6),
     (reused, 12),
 ]

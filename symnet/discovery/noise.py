@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symnet.discovery.functions import Array
-from symnet.discovery.table import Table
-from symnet.discovery.training import PRECISION
+from symnet.discovery.table import PRECISION, Table
 
 _OUTLIER_SIGMAS = 4.5
 _MOST_OUTLIERS = 0.12

@@ -10,7 +10,7 @@ from symnet.discovery.evaluation import Evaluation
 from symnet.discovery.functions import Array
 from symnet.discovery.network import FREE, LOOSE, PIVOT, TYPICAL, WIDE, Factor, Node, Term, nodes, total
 from symnet.discovery.table import Table, logarithm, mean_logarithm
-from symnet.discovery.training import LONG_STEPS, PRECISION, SHORT_STEPS, Candidate, Shortlist, Trained, trained_term
+from symnet.discovery.training import LONG_STEPS, SHORT_STEPS, Candidate, Shortlist, Trained, trained_term
 from symnet.fitting.levenberg_marquardt import levenberg_marquardt
 
 # A node's position, a term's, and a factor's or else None for the term's weight.
@@ -77,7 +77,7 @@ class NetworkFit:
 
         built: list[Node] = []
         found: Evaluation
-        start, enough = [[self.numbers[place] for place in self.free]], 1e-7 * len(self._table) * PRECISION**2
+        start, enough = [[self.numbers[place] for place in self.free]], 1e-7 * self._table.floor
         solution = levenberg_marquardt(residuals, jacobian, start, max_steps=steps, tolerance=tolerance, enough=enough)
         self.numbers = self.numbers | dict(zip(self.free, solution.x[0].tolist(), strict=True))
         normal = solution.normal[0]
@@ -103,7 +103,7 @@ class NetworkFit:
         ]
 
     def round(self, evidence: float) -> None:
-        floor, refused = len(self._table) * PRECISION**2, set()
+        floor, refused = self._table.floor, set()
         while len(refused) < 4:
             built = self.built(self.numbers)
             found, options = Evaluation(built[-1], self._table), []

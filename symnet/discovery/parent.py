@@ -74,7 +74,7 @@ class Parent:
         """A score test's, as factors of a copy of the site's term, or as new terms of its sum."""
         if (test, site) not in self._winners:
             scale = abs(self.typical(site)) if site.position is None else self.values(site)
-            self._winners[test, site] = test(self._residuals, self.evaluation.adjoints[site.node] * scale)
+            self._winners[test, site] = test(self.residuals, self.evaluation.adjoints[site.node] * scale)
         return self._winners[test, site]
 
     def suggestion(self, test: Callable[[Residuals, Array], list[T]], site: Site) -> T | None:
@@ -93,7 +93,7 @@ class Parent:
         return Residuals(basis, missing - basis @ (missing @ basis)), sensitivity
 
     @cached_property
-    def _residuals(self) -> Residuals:
+    def residuals(self) -> Residuals:
         evaluation, table = self.evaluation, self.table
         by_weight, by_exponent = [], []
         for node in reversed(self.nodes):

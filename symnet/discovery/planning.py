@@ -11,12 +11,13 @@ import numpy as np
 from symnet.discovery.archive import Archive, Entry, Problem
 from symnet.discovery.diagnosis import dependence
 from symnet.discovery.evaluation import Evaluation
+from symnet.discovery.functions import Array
 from symnet.discovery.network import FREE, Node, columns_of
 from symnet.discovery.noise import knees
 from symnet.discovery.parent import Setting
 from symnet.discovery.parts import Parts
 from symnet.discovery.screening import Screen
-from symnet.discovery.starts import fresh_starts
+from symnet.discovery.starts import Kind, fresh_starts
 from symnet.discovery.table import Table
 from symnet.discovery.training import Candidate
 from symnet.discovery.transforms import TransformedTarget, transformed_targets
@@ -28,6 +29,7 @@ _PATIENCE = (6, 12, 24)
 _MOST_OPEN_COLUMNS = 10
 # Shares of the rounds: those that resume from the front; then, of the others, sweeps and those on a transformed target.
 _RESUMED, _SWEEPS, _TRANSFORMED = 0.35, 0.35, 0.4
+_SMOOTHED = 0.8
 
 
 class Plan(NamedTuple):
@@ -51,17 +53,23 @@ class Planner:
         self._knees = knees(problem.table.target)
         self._transformed = [] if problem.starts else transformed_targets(problem.table, problem.functions)
 
-    def first(self) -> Plan:
-        """Short, and in relative errors, in which a power law is linear."""
-        setting = self._setting(self._sample(self._problem.table, _ROWS, self._knees[0]), self._archive.best)
-        return Plan(setting, self._starts(setting), self._log_uniform(*_EVIDENCE), 4, _MOST_NATS[0])
+    def opening(self, number: int) -> Plan | None:
+        """The first rounds are short looks at the target and at each function of it."""
+        if number > len(self._transformed):
+            return None
+        transformed = self._transformed[number - 1] if number else None
+        table = Table.of(self._problem.table.columns, transformed.values) if transformed else self._problem.table
+        setting = self._setting(self._sample(table, _ROWS, self._knees_for(transformed)[0]), self._archive.best)
+        starts = self._starts(setting, "opening")
+        return Plan(setting, starts, self._log_uniform(*_EVIDENCE), 1 if number else 4, _MOST_NATS[0], transformed)
 
     def polish(self, leaves_noise: bool) -> Plan:
         """One of the best, on the rows and with the evidence to tell whether it has a part too many or too few."""
         rng, archive = self._rng, self._archive
         origin = archive.best if rng.random() < 0.7 else rng.choice(archive.entries[:6])
         table = archive.table_for(archive.best.noise)
-        rows = _ROWS if archive.best.is_exact else rng.choice((256, max(512, len(table) // 2))) if leaves_noise else 128
+        choices = (max(256, len(table) // 5), max(512, len(table) // 2)) if leaves_noise else (128,)
+        rows = _ROWS if archive.best.is_exact else rng.choice(choices)
         table = table.take(np.array(rng.sample(range(len(table)), min(rows, len(table)))))
         patience = 4 if rows <= 256 else 2
         return Plan(self._setting(table, origin), [Candidate(origin.net)], rows, patience, origin.description.nats + 3)
@@ -69,36 +77,45 @@ class Planner:
     def explore(self, rounds: int, leaves_noise: bool) -> Plan:
         rng, best, table = self._rng, self._archive.best, self._problem.table
         rows, evidence, patience = _ROWS, self._log_uniform(*_EVIDENCE), rng.choice(_PATIENCE)
-        most_nats = self._log_uniform(_MOST_NATS[0], min(_MOST_NATS[1], _MOST_NATS[0] + 10 + 4 * rounds))
+        most_nats = self._log_uniform(_MOST_NATS[0], min(_MOST_NATS[1], _MOST_NATS[0] + 3 * rounds))
         if leaves_noise:
             # Only a shorter formula can do better.
             most_nats = min(most_nats, best.description.nats - rng.uniform(0, 15))
-            if not best.is_exact and rng.random() < 0.5:
-                rows, evidence = 2 * rows, 2 * evidence
+        # A formula that leaves only noise is the data with the noise averaged out. On a few of its own values, others
+        # can be told apart about as well as on all the rows.
+        smooth = None
+        if leaves_noise and not best.is_exact and len(table) > 2 * _ROWS and rng.random() < _SMOOTHED:
+            smooth = Evaluation(best.net, table).value * table.multiplier
+        elif leaves_noise and not best.is_exact:
+            rows, evidence = 2 * rows, 2 * evidence
         knee = best.noise.knee if rng.random() < 0.4 else rng.choice(self._knees)
 
         if rng.random() < _RESUMED:
             origin = rng.choice([e for e in self._archive.front() if e.description.nats < most_nats + 30] or [best])
-            setting = self._setting(self._sample(table, rows, knee), origin)
+            setting = self._setting(self._sample(table, rows, knee, smooth, evidence), origin)
             return Plan(setting, [Candidate(origin.net)], evidence, patience, most_nats)
 
         # A sweep tries many functions, in short formulas, of the products that long approximations hold.
-        is_sweep, transformed = rounds > 1 and rng.random() < _SWEEPS, None
+        is_sweep, transformed = rng.random() < _SWEEPS, None
         if self._transformed and rng.random() < _TRANSFORMED / (1 + is_sweep):
             transformed = rng.choices(self._transformed, [each.transform.odds for each in self._transformed])[0]
-            table = Table.of(table.columns, transformed.values)
-            # A logarithm's errors are absolute.
-            knee = rng.choice(knees(table.target)[3 if transformed.transform.function == "exp" else 0 :])
+            smooth = None if smooth is None else transformed.applied(smooth / table.multiplier)
+            table, knee = Table.of(table.columns, transformed.values), rng.choice(self._knees_for(transformed))
             most_nats *= 1.2
-        setting = self._setting(self._sample(table, rows, knee), best, is_sweep)
-        return Plan(
-            setting, self._starts(setting, is_sweep), evidence, patience, most_nats * (not is_sweep), transformed
-        )
+        setting = self._setting(self._sample(table, rows, knee, smooth, evidence), best, is_sweep)
+        starts = self._starts(setting, "sweep" if is_sweep else "any")
+        return Plan(setting, starts, evidence, patience, 0 if is_sweep else most_nats, transformed)
+
+    def _knees_for(self, transformed: TransformedTarget | None) -> list[float]:
+        """From relative errors, in which a power law is linear, to absolute ones, which are those of a logarithm."""
+        if not transformed:
+            return self._knees
+        return knees(transformed.values)[-2 if transformed.transform.function == "exp" else 0 :]
 
     def _log_uniform(self, low: float, high: float) -> float:
         return math.exp(self._rng.uniform(math.log(low), math.log(high)))
 
-    def _sample(self, table: Table, rows: int, knee: float) -> Table:
+    def _sample(self, table: Table, rows: int, knee: float, smooth: Array | None = None, evidence: float = 1) -> Table:
         rng = self._rng
         if table.target.min() < 0 < table.target.max() and rng.random() < 0.8:
             # Near a change of sign, a relative error is huge for all but the right formula.
@@ -106,8 +123,14 @@ class Planner:
         # What looks like an outlier may instead be where the best formula is wrong.
         left_out = set(self._archive.best.noise.outliers) if rng.random() < 0.5 else set()
         available = [row for row in range(len(table)) if row not in left_out]
-        table = table.take(np.array(rng.sample(available, min(rows, len(available)))))
-        return table if knee == math.inf else replace(table, knee=knee, weights=np.ones(len(table)))
+        chosen = np.array(rng.sample(available, min(rows, len(available))))
+        few = table.take(chosen)
+        few = few if knee == math.inf else replace(few, knee=knee, weights=np.ones(len(few)))
+        if smooth is None or not np.isfinite(smooth).all():
+            return few
+        sigma = float(np.median(abs(few.residuals(smooth[chosen] / few.multiplier)))) / 0.6745
+        # At this precision, the round's objective rises with a small miss as the description length on all rows does.
+        return replace(few, target=smooth[chosen], precision=few.precision + sigma * math.sqrt(evidence / len(table)))
 
     def _setting(self, table: Table, origin: Entry, is_sweep: bool = False) -> Setting:
         archive, functions, rng = self._archive, self._problem.functions, self._rng
@@ -116,8 +139,8 @@ class Planner:
             parts.take_from(entry.net)
         return Setting(table, columns, functions, Screen(table, columns, functions, rng), parts, rng)
 
-    def _starts(self, setting: Setting, is_sweep: bool = False) -> list[Candidate]:
-        return [Candidate(net, FREE, FREE) for net in self._problem.starts] or fresh_starts(setting, is_sweep)
+    def _starts(self, setting: Setting, kind: Kind) -> list[Candidate]:
+        return [Candidate(net, FREE, FREE) for net in self._problem.starts] or fresh_starts(setting, kind)
 
     def _columns(self, entry: Entry) -> list[int]:
         """The columns that a round may bring in: those in use, and the others that its residuals follow most."""

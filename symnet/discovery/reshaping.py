@@ -1,5 +1,7 @@
 """Moves that put something new in the place of a part that only approximates it."""
 
+import math
+
 from symnet.discovery.network import (
     Factor,
     Node,
@@ -13,8 +15,8 @@ from symnet.discovery.network import (
 from symnet.discovery.new_factors import (
     bracket,
     function_of,
+    log_typical,
     new_term,
-    some_sign,
     some_size,
     with_limit_one,
 )
@@ -112,28 +114,35 @@ def raise_sum(parent: Parent) -> Node | None:
 
 
 def vary_exponent(parent: Parent) -> Node | None:
-    """b^p becomes b^(c·m), or b^(p + c·m)."""
-    rng, site = parent.rng, parent.site()
-    if not site.term.factors:
+    """b^p becomes b^(c·m) or b^(p + c·m), for a bracket, a column or a product b."""
+    rng, evaluation = parent.rng, parent.evaluation
+    found = [(site, factor) for site in parent.sites for factor in site.term.factors]
+    if not found:
         return None
-    old = rng.choice(site.term.factors)
-    if isinstance(old.base, Node) and old.base.function == "sum":
-        inside = old.base.terms
-    else:
-        # A ratio is raised as a whole.
-        partners = [f for f in site.term.factors if f is old or (f.power * old.power < 0 and rng.random() < 0.6)]
-        inside = (Term(1.0, tuple(power(f.base, 1.0 if f is old else -1.0) for f in partners)),)
-    column = rng.choice(parent.columns)
-    exponent = rng.choice((1.0, 1.0, -1.0))
-    weight = old.power * abs(float(parent.table.columns[column, 0]) or 1.0) ** -exponent
-    factors = site.term.factors
-    if rng.random() < 0.7:
-        gone = {old.base, column, *(f.base for f in inside[0].factors if len(inside) == 1)}
-        factors = tuple(f for f in factors if f.base not in gone)
-    else:
-        weight *= 0.3 * some_sign(parent)
-    varied = Factor(Node("exp", (Term(weight, (power(column, exponent), Factor(Node("log", inside)))),)))
-    return parent.with_terms(site, new_term(parent, parent.typical(site), (*factors, varied), 0.5))
+    site, old = rng.choices(found, [1 if factor.power in (1, -1) else 4 for _, factor in found])[0]
+    moved = (
+        (old,)
+        if isinstance(old.base, Node)
+        else tuple(
+            f for f in site.term.factors if f is old or (abs(abs(f.power / old.power) - 1) < 0.3 and rng.random() < 0.7)
+        )
+    )
+    base = tuple(power(f.base, math.copysign(1, f.power)) for f in moved)
+    logs = sum(f.power * evaluation.logs[f.base] for f in base)
+    winners = parent.screen.products(parent.residuals, evaluation.adjoints[site.node] * parent.values(site) * logs)
+    exponent, size = (
+        rng.choice(winners[:2]) if winners and rng.random() < 0.7 else ((Factor(rng.choice(parent.columns)),), 0.1)
+    )
+    # Those columns' own powers were standing in for this.
+    kept = tuple(
+        f for f in site.term.factors if not (f.free and f not in moved and any(f.base == e.base for e in exponent))
+    )
+    if rng.random() < 0.6:
+        kept, size = tuple(f for f in kept if f not in moved), abs(old.power)
+        exponent = simplest_power(exponent)
+    scale = math.exp(-log_typical(parent, exponent))
+    varied = Node("exp", (Term(size * scale, (*exponent, Factor(Node("log", (Term(1.0, base, 0),))))),))
+    return parent.with_terms(site, new_term(parent, parent.typical(site), (*kept, Factor(varied)), 0.7))
 
 
-RESHAPING: dict[Move, float] = {bend: 12, reshape: 14, distil: 5, resum: 8, raise_sum: 3, vary_exponent: 3}
+RESHAPING: dict[Move, float] = {bend: 12, reshape: 14, distil: 5, resum: 8, raise_sum: 3, vary_exponent: 6}

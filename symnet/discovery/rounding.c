@@ -22,7 +22,7 @@ static void invert(Trainer *t, double *inverse) {
 
 INLINE void consider(Rounding *best, int index, double from, double to, double saving, double stiffness, double evidence) {
     const double rise = (to - from) * (to - from) * stiffness;
-    if (!(rise < 1e3)) return;
+    if (!(rise < 1e3) || evidence * rise > (2 + rise) * saving) return;
     const double loss = evidence / 2 * log1p(rise);
     /* Near values go first: fixing them sharpens the rest. */
     const double rank = loss - saving + 8 * fmin(fabs(to - from), 1.5);

@@ -14,12 +14,13 @@ from symnet.discovery.growth import GROWTH, best_guesses
 from symnet.discovery.network import FREE, LOOSE, WIDE, Node, nodes, shape
 from symnet.discovery.parent import Move, Parent
 from symnet.discovery.planning import Plan
-from symnet.discovery.reshaping import RESHAPING
+from symnet.discovery.reshaping import RESHAPING, distil, reshape, resum
 from symnet.discovery.rewrites import REWRITES
 from symnet.discovery.simplify import simplify
-from symnet.discovery.training import EXACT, PRECISION, Candidate
+from symnet.discovery.table import EXACT
+from symnet.discovery.training import Candidate
 
-_GROWING = GROWTH | RESHAPING
+_GROWING, _SHRINKING = GROWTH | RESHAPING, REWRITES | {distil: 15, reshape: 15, resum: 8}
 # Of each step's candidates, how many are drawn and how many are trained to the end.
 _GROWN, _GROWN_KEPT, _REWRITTEN, _REWRITTEN_KEPT = 24, 5, 8, 3
 # In nats: the width of a band, and the length over which a band's odds of being chosen fall by a factor of e.
@@ -118,8 +119,8 @@ class Round:
                 grown = [Candidate(net, FREE, FREE | WIDE) for net in best_guesses(parent)] if member.visits < 3 else []
             grown += self._draw(parent, _GROWING, _GROWN - len(grown) // 2)
             self._train(grown, _GROWN_KEPT)
-        effort = 1 if grown else 2
-        rewritten = self._draw(parent, REWRITES, min(3 * len(parent.sites) - 2, effort * _REWRITTEN))
+        moves, effort = (REWRITES, 1) if grown else (_SHRINKING, 2)
+        rewritten = self._draw(parent, moves, min(3 * len(parent.sites) - 2, effort * _REWRITTEN))
         self._train(rewritten, len(rewritten) if member.error < EXACT else effort * _REWRITTEN_KEPT)
         return len(grown) + len(rewritten) + 1
 
@@ -141,7 +142,7 @@ class Round:
         return found
 
     def _shortlist(self, keep: int, costs: list[float], sizes: list[float]) -> list[int]:
-        floor, evidence = len(self._table) * PRECISION**2, self._plan.evidence
+        floor, evidence = self._table.floor, self._plan.evidence
         ranks = [evidence / 2 * math.log(cost + floor) + 0.3 * size for cost, size in zip(costs, sizes, strict=True)]
         chosen: list[int] = []
         for k in sorted(range(len(ranks)), key=ranks.__getitem__):
@@ -160,7 +161,7 @@ class Round:
         if not (description := self._problem.describe(net)):
             return
         freedom = max(len(self._table) - description.parameters, 0.5)
-        error = max(math.sqrt(cost / freedom), PRECISION)
+        error = math.sqrt(cost / freedom + self._table.precision**2)
         score = description.nats + min(self._plan.evidence, freedom) * math.log(error)
         old = self._members.get(key := shape(net))
         if old and old.score < score + 1:

@@ -27,7 +27,7 @@ class Search:
         self._rng = random.Random(seed)
         self._planner = Planner(problem, self.archive, self._rng)
         self._visits: Counter[object] = Counter()
-        self._rounds = 10 if entries else 0
+        self._rounds = 20 if entries else 0
         self._record, self._improved_at, self._leaves_noise = math.inf, 0, False
         self._round: Round | None = None
         self.archive.add(entries)
@@ -66,7 +66,7 @@ class Search:
             self._leaves_noise = (best.is_exact and not best.noise.outliers) or not self.has_pattern(best)
         # The longer a formula is, the more others there are that are shorter and might fit as well.
         nats = min(best.description.nats, 200)
-        needed = 12 * math.exp(nats / 11) if best.is_exact else 1000 + 100 * math.exp(nats / 9)
+        needed = 12 * math.exp(nats / 11) if best.is_exact else 1000 + 100 * math.exp(nats / 8)
         if not columns_of(best.net):
             # A fast wave looks like noise too.
             needed = 10_000
@@ -76,9 +76,12 @@ class Search:
         return leaves_pattern(entry.net, self.archive.models.tables[entry.noise.knee], entry.noise.outliers)
 
     def _plan(self) -> Plan:
-        if not self._rounds:
-            return self._planner.first()
         best = self.archive.best
+        # On this many rows, the search is after what is too small for a few of them to show.
+        if len(self.problem.table) > 2000 and columns_of(best.net) and self._rng.random() < 0.7:
+            return self._planner.polish(leaves_noise=True)
+        if not best.is_exact and (plan := self._planner.opening(self._rounds)):
+            return plan
         # A formula that leaves only noise may be the law with a part too many, or written clumsily.
         if self._leaves_noise and best.description.nats < (130 if best.is_exact else 70):
             share = 1 if self._improved_at == self.evaluations else 0.3 if best.is_exact else 0.15

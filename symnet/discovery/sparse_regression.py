@@ -9,8 +9,7 @@ import numpy as np
 from symnet.discovery.functions import Array
 from symnet.discovery.network import FREE, PIVOT, TYPICAL, WIDE, Factors, Node, Term, power, product, total
 from symnet.discovery.parent import Setting
-from symnet.discovery.table import logarithm, mean_logarithm
-from symnet.discovery.training import PRECISION
+from symnet.discovery.table import PRECISION, logarithm, mean_logarithm
 
 _MOST_MONOMIALS, _MOST_CHOSEN, _MOST_KEPT = 300, 44, 10
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from typing import Literal
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from symnet.discovery.parent import Setting
 from symnet.discovery.sparse_regression import polynomial_ratio, product_of_functions
 from symnet.discovery.table import logarithm, mean_logarithm
 from symnet.discovery.training import Candidate
+
+Kind = Literal["opening", "sweep", "any"]
 
 
 def _odd_columns(setting: Setting) -> set[int]:
@@ -50,13 +53,13 @@ def _polynomials(setting: Setting, law: Node) -> list[Candidate]:
     return found
 
 
-def fresh_starts(setting: Setting, is_sweep: bool) -> list[Candidate]:
+def fresh_starts(setting: Setting, kind: Kind) -> list[Candidate]:
     """A sweep starts from no more than two products."""
     table, rng = setting.table, setting.rng
     law = power_law(setting)
     size = law.terms[0].weight
     constant = Term(size, (), FREE | TYPICAL)
-    choice = rng.random()
+    choice, is_sweep = 0 if kind == "opening" else rng.random(), kind == "sweep"
     if is_sweep and choice < 0.35:
         others = [Term(sign * size / 2, (), FREE | TYPICAL | wide) for sign in (1, -1) for wide in (0, WIDE)]
         return [Candidate(total(law.terms[0], other)) for other in others]

@@ -11,6 +11,9 @@ from symnet.discovery.functions import Array
 
 # Stands for log 0: any positive power of it underflows, and a power of 0 is still 1.
 LOG_OF_ZERO = -1e5
+# A root-mean-square residual below this is rounding error.
+PRECISION = 1e-11
+EXACT = 30 * PRECISION
 
 
 def logarithm(values: Array) -> Array:
@@ -30,7 +33,8 @@ class Table:
     """A residual is `weights` times the difference of asinh(value/knee) between prediction and target.
 
     That is a relative error for values above `knee`, and an absolute one below. With an infinite knee it is the plain
-    difference over `unit`. A prediction is the network's value times `multiplier`.
+    difference over `unit`. A prediction is the network's value times `multiplier`. Nothing is gained by
+    residuals smaller than `precision`.
     """
 
     columns: Array
@@ -40,6 +44,7 @@ class Table:
     column_signs: tuple[int, ...]
     unit: float
     knee: float = math.inf
+    precision: float = PRECISION
 
     @classmethod
     def of(cls, columns: Array, target: Array, weights: Array | None = None, multiplier: Array | None = None) -> Self:
@@ -54,6 +59,11 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.target)
+
+    @property
+    def floor(self) -> float:
+        """The sum of squared residuals of that precision."""
+        return len(self) * self.precision**2
 
     def take(self, rows: Array) -> Self:
         parts = {name: getattr(self, name)[..., rows] for name in ("columns", "target", "weights", "multiplier")}

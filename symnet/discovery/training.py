@@ -8,9 +8,6 @@ from symnet.discovery.description_length import WEIGHTS
 from symnet.discovery.network import FREE, Factors, Node, Term
 from symnet.discovery.table import Table
 
-# A root-mean-square residual below this is rounding error.
-PRECISION = 1e-11
-EXACT = 30 * PRECISION
 # Levenberg-Marquardt steps for every candidate, and for those on the shortlist.
 SHORT_STEPS, LONG_STEPS = 12, 40
 MOST_NODES, MOST_TERMS, MOST_FACTORS, MOST_PARAMETERS = 12, 32, 160, 64

@@ -7,18 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from symnet.discovery.functions import Array
-from symnet.discovery.network import Node, Term, power, total
+from symnet.discovery.network import ONE, Node, Term, power, total
 from symnet.discovery.table import Table
 
 
 class Transform(NamedTuple):
-    """`function` and `exponent` undo it. `applies` is asked with the least and the largest value."""
+    """It is undone by f(u)^exponent, or by (1 + outer·f(u))^exponent. `applies` takes the least and largest value."""
 
     forward: Callable[[Array], Array]
     function: str
     exponent: float
     applies: Callable[[float, float], bool]
     odds: float
+    outer: float = 0.0
 
 
 class TransformedTarget(NamedTuple):
@@ -28,8 +29,18 @@ class TransformedTarget(NamedTuple):
     sign: float
     values: Array
 
+    def applied(self, target: Array) -> Array:
+        return self.transform.forward(self.sign * target)
+
     def undone(self, net: Node) -> Node:
-        return total(Term(self.sign, (power(Node(self.transform.function, net.terms), self.transform.exponent),), 0))
+        node = Node(self.transform.function, net.terms)
+        if self.transform.outer:
+            node = total(ONE, Term(self.transform.outer, (power(node),), 0))
+        return total(Term(self.sign, (power(node, self.transform.exponent),), 0))
+
+
+def _is_fraction(low: float, high: float) -> bool:
+    return low > 0 and 0.3 < high < 1
 
 
 _TRANSFORMS = [
@@ -37,6 +48,8 @@ _TRANSFORMS = [
     Transform(np.square, "sum", 0.5, lambda low, high: low >= 0, 3),
     Transform(lambda y: y**-2.0, "sum", -0.5, lambda low, high: low > 0, 1),
     Transform(np.log, "exp", 1.0, lambda low, high: low > 0, 3),
+    Transform(lambda y: np.log1p(-y), "exp", 1.0, _is_fraction, 1.5, -1),
+    Transform(lambda y: np.log(1 / y - 1), "exp", -1.0, _is_fraction, 1.5, 1),
     Transform(np.exp, "log", 1.0, lambda low, high: high - low > 0.5 and max(-low, high) < 200, 1),
     Transform(np.sin, "asin", 1.0, lambda low, high: 0.3 < max(-low, high) < math.pi / 2, 1),
     Transform(np.cos, "acos", 1.0, lambda low, high: low >= 0 and 1 < high < math.pi, 1),

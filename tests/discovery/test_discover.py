@@ -99,6 +99,12 @@ def test_many_rows_are_all_used():
     assert rest == x / y and number == pytest.approx(3.3, rel=2e-3) and len(result.residuals) == 200_000
 
 
+def test_many_rows_reveal_a_term_far_below_the_noise():
+    data = columns(20_000, names="xy")
+    result = discover(data, 3.3 * data["x"] + 0.09 * np.sin(2 * data["y"]) + noise(20_000) / 2, max_evaluations=4000)
+    assert result.expr.has(sp.sin) and result.status == "consistent"
+
+
 def test_many_columns_that_do_not_matter():
     table = np.random.default_rng(0).uniform(1, 5, (200, 30))
     assert str(discover(table, table[:, 4] * table[:, 27] / table[:, 13]).expr) == "x27*x4/x13"
