@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from symnet.solvers.failures import why_nan
     from symnet.solvers.initial_value import ode
     from symnet.solvers.interpolation import interpolant
+    from symnet.solvers.stochastic import sde
     from symnet.storage import load, save
     from symnet.trained_ops.training.new_operator import train_op
     from symnet.uncertainty.propagation import propagate
@@ -44,6 +45,7 @@ __all__ = [
     "repair",
     "roots",
     "save",
+    "sde",
     "to_c",
     "to_dag",
     "train_op",
@@ -69,6 +71,7 @@ _HOMES = {
     "repair": "fitting.repairing",
     "roots": "polynomial.solver",
     "save": "storage",
+    "sde": "solvers.stochastic",
     "to_c": "c_export",
     "to_dag": "api",
     "train_op": "trained_ops.training.new_operator",

@@ -14,6 +14,7 @@ from symnet.compiler.runtime.arguments import call_with_self
 from symnet.compiler.runtime.containers import Functions, Parameters
 from symnet.compiler.runtime.garbage_collection import collector_paused
 from symnet.compiler.runtime.precision import precision_locked
+from symnet.compiler.runtime.requirements import with_checks
 from symnet.compiler.targets.selection import BACKENDS, Methods, fused_methods
 from symnet.compiler.targets.torch.unit_calls import units_forward
 from symnet.errors import SymnetTypeError, SymnetValueError
@@ -212,6 +213,8 @@ class Net(nn.Module):
         else:
             forward = units_forward(program_of(self, compiled.graph), self.units, frozen=compiled.frozen)
             methods, self._backend = Methods(forward), "units"
+        if checked := with_checks(methods.forward, compiled.formula, is_complex=compiled.settings.is_complex):
+            methods = Methods(checked)
         # A class of its own, as torch.fx does it: torch.compile allows each `forward` only a few variants.
         members = {"forward": methods.forward, "_methods": methods, "__module__": __name__}
         call = call_with_self if any(slot.name == "self" for slot in compiled.formula.inputs) else methods.call

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import NoneType
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from symnet.errors import UnsupportedError
 
@@ -16,6 +16,23 @@ VARIADIC = -1
 Partial: TypeAlias = "Operand | Literal['unavailable'] | None"
 TangentRule: TypeAlias = Callable[[Node, Sequence[Node | None]], Node | None]
 TangentsRule: TypeAlias = Callable[[Node, Sequence[Sequence[Node | None]]], Sequence[Sequence[Node | None]]]
+
+
+class CFunction(NamedTuple):
+    """The source of `void NAME(results, argument, ...)`: in C99 on doubles, and on the kernels' vectors."""
+
+    scalar: str
+    vector: str
+    results: int
+
+
+class Requirement(NamedTuple):
+    """What an input must satisfy to be an operator's argument. `text` follows "x is"."""
+
+    position: int
+    # A tensor -> a Boolean tensor.
+    holds: Callable[[Any], Any]
+    text: str
 
 
 @dataclass(frozen=True)
@@ -112,6 +129,9 @@ class Operator:
     chains: bool = False
     # How `net.dag` marks the node.
     kind: str = "torch"
+    # In place of `c`, for an operator with several results.
+    c_function: CFunction | None = None
+    requirements: tuple[Requirement, ...] = ()
 
     @property
     def stops_gradients(self) -> bool:

@@ -7,7 +7,7 @@ from ..ir.body import Problem, close, inline, items, variables
 from ..ir.derivative import inline_with_tangents
 from ..ir.graph import Node, Operand
 from ..ir.loops import Nodes, Tangents
-from ..ir.record import VARIADIC, define
+from ..ir.record import VARIADIC, Requirement, define
 
 
 def define_solver(
@@ -18,6 +18,7 @@ def define_solver(
     meaning: Callable[..., Sequence[Any]],
     failures: tuple[str, ...],
     is_linear: bool = False,
+    requirements: tuple[Requirement, ...] = (),
 ) -> None:
     """Add a solver to the operator table. `Operator` says what the fields are."""
     define(
@@ -29,6 +30,7 @@ def define_solver(
         meaning=meaning,
         failures=failures,
         is_linear=is_linear,
+        requirements=requirements,
         has_body=True,
         several_results=True,
         is_structural=True,

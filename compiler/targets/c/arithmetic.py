@@ -72,6 +72,8 @@ def _step(graph: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
         return numerator.call("/", _times(*below)) if below else numerator
     if node.op in ("input", "truth", "argument", "loop", "item", "lookup", "gather"):
         return None
+    if OPERATORS[node.op].c_function:
+        return None
     # An operator that only steers gradients, such as `guard`, has done its work by now.
     template = template_of(node.op)
     return args[int(template[1])] if len(template) == len("{0}") else None

@@ -125,7 +125,7 @@ class _File:
                 )
         inputs = (column for port in range(len(self._formula.inputs)) for column in _columns(port, ports[port]))
         self._places = {column: place for place, column in enumerate(inputs)}
-        self._writer = ScalarWriter(self._real, self._read_table)
+        self._writer = ScalarWriter(self._real, self._call)
         self._helpers: dict[Any, tuple[str, str]] = {}
 
     def _operand_label(self, column: Column) -> str:
@@ -159,6 +159,13 @@ class _File:
             indices,
             f"    /* The parameter {comment_text(slot.name)} */\n{self._array(values.ravel().tolist())}{body}",
         )
+
+    def _call(self, node: Node, args: Sequence[str]) -> str:
+        if not (defined := OPERATORS[node.op].c_function):
+            return self._read_table(node, args)
+        name = f"{self._name}_{node.op}"
+        self._helpers[node.op] = name, defined.scalar.replace(f" {node.op}(", f" {name}(")
+        return f"{name}({', '.join(args)})"
 
     def _read_table(self, node: Node, args: Sequence[str]) -> str:
         port = self._routine.tables.get(node.attr)

@@ -30,7 +30,7 @@ class Expression(NamedTuple):
 
 
 class ScalarWriter:
-    """Writes the body of a function on `real`, "double" or "float". `call` gives the text of a read from a table."""
+    """Writes the body of a function on `real`, "double" or "float". `call` gives the text of a call of a helper."""
 
     def __init__(self, real: str, call: Callable[[Node, Sequence[str]], str]) -> None:
         self._real, self._call = real, call
@@ -90,6 +90,12 @@ class ScalarWriter:
                 values[node] = results[node.args[0]][node.attr]
             elif node.op == "loop":
                 results[node] = self._loop(node, [values[arg] for arg in node.args])
+            elif defined := OPERATORS[node.op].c_function:
+                array = f"r{next(self._numbers)}"
+                self.line(f"double {array}[{defined.results}];")
+                self.line(f"{self._call(node, [array, *(values[arg].text for arg in node.args)])};")
+                cast = "(float)" * bool(self._suffix)
+                results[node] = [Expression(f"{cast}{array}[{place}]") for place in range(defined.results)]
             else:
                 value, record = self._step(node, [values[arg] for arg in node.args]), OPERATORS[node.op]
                 is_nested = uses[node] == 1 and len(value.text) <= _LONGEST_NESTED

@@ -14,7 +14,7 @@ from .templates import vector_form
 
 # For the cost model: a loop counts as this many trips, and as no more steps than the second number.
 _TRIPS, _MOST_COSTS = 30, 20_000
-_COST_OF_LOOKUP = 8
+_COST_OF_LOOKUP, _COST_OF_FUNCTION = 8, 200
 _ALL_LANES = "(M){0} - 1"
 _ANY = """INLINE int any(M m) {
 #if defined __AVX2__ && BYTES == 32
@@ -94,6 +94,9 @@ class Statements:
             active, trips = ("go", "trips") if in_loop else (_ALL_LANES, "&(long){0}")
             call = f"{function}(({active}) & (M)({args[0]} != ALL(0)), {name}, {trips});"
             return f"V {name}[] = {{{', '.join(args[1:])}}};\n{call}\n", costs
+        if defined := OPERATORS[node.op].c_function:
+            self.declarations[defined.vector] = None
+            return f"V {name}[{defined.results}];\n{node.op}({name}, {', '.join(args)});\n", [_COST_OF_FUNCTION]
         if not node.args:
             expression, costs = leaf(node), []
         elif node.op == "item":

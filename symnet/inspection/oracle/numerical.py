@@ -30,6 +30,7 @@ def reference_method(*classes: type) -> Callable[[SomeMethod], SomeMethod]:
     In `expr`, every input and parameter is one of the Dummies `operands`. `format` is the one under test. The `Solve`
     runs at 80 bits in `precision.mp`. It gives NaN where there is no value, and raises `NoBound` where it cannot tell.
     Derivatives are `expr.diff(operand)` if SymPy can work that out, and otherwise differences of the `Solve`.
+    An expression may list, as `rough_symbols`, those by which it has none.
     """
 
     def register(method: SomeMethod) -> SomeMethod:
@@ -71,6 +72,8 @@ class Numerical:
         """The derivative by an operand, from central differences with Richardson's extrapolation."""
 
         def solve(*values: Number) -> tuple[Number, Number]:
+            if self.operands[position] in getattr(self.template, "rough_symbols", ()):
+                raise NoBound(Reason.KINK)
             scale, (value, tolerance) = abs(values[position]) or 1, self(*values)
             step = mp.ldexp(scale, -12)
             far_left, left, right, far_right = (
