@@ -7,13 +7,23 @@ import numpy as np
 
 from symnet.discovery.api import discover
 from symnet.discovery.functions import Array
-from symnet.errors import import_extra
+from symnet.errors import SymnetValueError, import_extra
 
 if TYPE_CHECKING:
     from sklearn import base
     from sklearn.utils import validation
 else:
     base, validation = (import_extra(f"sklearn.{name}", "sklearn") for name in ("base", "utils.validation"))
+
+
+def _merge_repeats(X: Array, y: Array, weights: Array | None) -> tuple[Array, Array, Array | None]:
+    """To scikit-learn a weight of 2 is the row given twice, and the order of weighted rows means nothing."""
+    rows, positions = np.unique(np.column_stack([X, y]), axis=0, return_inverse=True)
+    if weights is None and len(rows) == len(y):
+        return X, y, None
+    totals = np.bincount(positions.ravel(), weights).astype(np.float64)
+    kept = totals > 0
+    return rows[kept, :-1], rows[kept, -1], totals[kept]
 
 
 class SymbolicRegressor(base.RegressorMixin, base.BaseEstimator):  # type: ignore[misc]
@@ -50,12 +60,19 @@ class SymbolicRegressor(base.RegressorMixin, base.BaseEstimator):  # type: ignor
         self.progress = progress
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Search for the formula. `sample_weight` multiplies each row's squared error."""
+        """Search for the formula. `sample_weight` multiplies each row's squared error.
+
+        With weights or repeated rows, `result_` refers to the distinct rows of nonzero weight, sorted.
+        """
         X, y = validation.validate_data(self, X, y, dtype=np.float64, y_numeric=True)
+        weights = None if sample_weight is None else np.asarray(sample_weight, dtype=np.float64)
+        if weights is not None and (weights.shape != y.shape or not np.all(weights >= 0) or not weights.any()):
+            raise SymnetValueError(f"sample_weight must have {len(y)} numbers, none negative and not all zero")
+        X, y, weights = _merge_repeats(X, y, weights)
         names = [str(name) for name in getattr(self, "feature_names_in_", [f"x{k}" for k in range(X.shape[1])])]
         options = self.get_params()
         seed = validation.check_random_state(options.pop("random_state")).randint(2**31 - 1)
-        self.result_ = discover(X, y, inputs=names, weights=sample_weight, seed=seed, **options)
+        self.result_ = discover(X, y, inputs=names, weights=weights, seed=seed, **options)
         self.expr_ = self.result_.expr
         return self
 
