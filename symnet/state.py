@@ -12,6 +12,7 @@ from symnet.compiler.ir.graph import Graph, Node, Number, as_float
 from symnet.compiler.lower.passes.weight_folding import fold_weights
 from symnet.compiler.operators.structural import number
 from symnet.compiler.runtime.containers import Functions, Parameters
+from symnet.compiler.targets.c.subroutines import NativeSubroutine
 from symnet.compiler.targets.torch.forward import Program, build_trace
 from symnet.errors import SymnetTypeError
 from symnet.trained_ops.library import Library
@@ -65,7 +66,10 @@ def program_of(net: ModuleState, graph: Graph) -> Program:
     has_weights = bool(net.params or net.functions or net.tuned) or not compiled.frozen
     settings = compiled.settings
     rescues = settings.rewrite and compiled.exact
-    return Program(compiled.formula, graph, settings.is_complex, *keys, has_weights, rescues, settings.is_derivative)
+    native = None if net.fusion == "torch" else NativeSubroutine
+    return Program(
+        compiled.formula, graph, settings.is_complex, *keys, has_weights, rescues, settings.is_derivative, native
+    )
 
 
 def present_values(net: ModuleState, *, substitute: bool = True) -> Values:

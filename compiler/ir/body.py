@@ -50,11 +50,15 @@ class Loop(NamedTuple):
 
     With `merge`, trips are independent: the first carried value counts from 0, in steps of the first captured value,
     up to the second. A target may then run interleaved copies, and `merge` the other carried values of two into one.
+
+    If it `resumes`, the first carried value, the reach, never falls, and the second is the end. While the reach is
+    below the end, a trip does not depend on it. Rows that are otherwise equal may then share such trips.
     """
 
     body: Body
     carried: int
     merge: Body | None = None
+    resumes: bool = False
 
     @property
     def results(self) -> int:
@@ -65,7 +69,7 @@ class Loop(NamedTuple):
         return (self.body.graph, self.merge.graph) if self.merge else (self.body.graph,)
 
     def mapped(self, transform: Transform) -> "Loop":
-        return Loop(self.body.mapped(transform), self.carried, self.merge and self.merge.mapped(transform))
+        return self._replace(body=self.body.mapped(transform), merge=self.merge and self.merge.mapped(transform))
 
 
 class Problem(NamedTuple):

@@ -13,10 +13,18 @@ Nodes: TypeAlias = Sequence[Node]
 Tangents: TypeAlias = Sequence[Node | None]
 
 
-def _loop(go: Node, initial: Nodes, state: Nodes, outputs: Nodes, counting: "_Counting | None" = None) -> list[Node]:
+def _loop(
+    go: Node,
+    initial: Nodes,
+    state: Nodes,
+    outputs: Nodes,
+    counting: "_Counting | None" = None,
+    *,
+    resumes: bool = False,
+) -> list[Node]:
     merge, bound, given = counting or (None, (), ())
     body, captured = close(outputs, (*state, *bound), hoist="all")
-    return items(go.graph.add("loop", (go, *initial, *given, *captured), Loop(body, len(state), merge)))
+    return items(go.graph.add("loop", (go, *initial, *given, *captured), Loop(body, len(state), merge, resumes)))
 
 
 # A loop's `merge`; the variables for its stride and its count; their values.
@@ -24,17 +32,23 @@ _Counting: TypeAlias = tuple[Body, Nodes, Nodes]
 
 
 def while_loop(
-    graph: Graph, condition: Callable[[State], Node], step: Callable[[State], Iterable[Operand]], initial: State
+    graph: Graph,
+    condition: Callable[[State], Node],
+    step: Callable[[State], Iterable[Operand]],
+    initial: State,
+    *,
+    resumes: bool = False,
 ) -> State:
     """In each row, `state = step(state)` for as long as `condition(state)`. It is a tuple or NamedTuple of numbers.
 
     Both functions may use any other node of the graph. Count the trips with `increment`, so that the loop ends.
+    `Loop` says what `resumes` promises.
     """
     pack = getattr(type(initial), "_make", tuple)
     first, state = [graph.lift(value) for value in initial], variables(graph, len(initial))
     after = [graph.lift(value) for value in step(pack(state))]
     go = condition(pack(first)).select(1, 0)
-    result: State = pack(_loop(go, first, state, (condition(pack(after)), *after)))
+    result: State = pack(_loop(go, first, state, (condition(pack(after)), *after), resumes=resumes))
     return result
 
 

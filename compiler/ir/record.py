@@ -112,6 +112,8 @@ class Operator:
     build: Callable[[Node], Sequence[Operand]] | None = None
     # Why a solver fails, for each status from 1 up.
     failures: tuple[str, ...] = ()
+    # A solver takes so many trips that tensor code, where it can, calls a native kernel for it.
+    runs_long: bool = False
     # A solver has a value for each output of its body, and is linear in it, so a complex body is two real ones.
     is_linear: bool = False
     # In the complex domain it is given complex tensors, not pairs of real ones.

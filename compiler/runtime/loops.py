@@ -1,5 +1,6 @@
 """Loops and subroutines on tensors."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ from torch.autograd import forward_ad
 
 from symnet.errors import UnsupportedError
 
+from .shared_trips import after_shared_trips
 from .tensors import gather
 from .torch_internals import (
     forward_mode_enabled,
@@ -111,6 +113,7 @@ class TensorLoop:
     body: Function
     carried: int
     merge: Function | None
+    resumes: bool
 
     def __call__(self, frame: Frame, start: Tensor, *values: Tensor) -> Sequence[Tensor]:
         state, captured = values[: self.carried], values[self.carried :]
@@ -125,7 +128,12 @@ class TensorLoop:
                 stride = frame.like.new_full((), copies)
                 _, *parts = run(self.body, frame, first < count, (first, *state[1:]), (stride, *captured[1:]))
                 return count, *_merged(self.merge, frame, [part.expand(copies, *shape) for part in parts])
-        results: Sequence[Tensor] = run(self.body, frame, start != 0, state, captured)
+        own: Sequence[Tensor] = (start != 0, *state)
+        if self.resumes and run is _dropping and not frame.rows:
+            own = after_shared_trips(
+                functools.partial(self.body, frame), _shape(frame, (start, *values)), own, captured
+            )
+        results: Sequence[Tensor] = run(self.body, frame, own[0], own[1:], captured)
         return results
 
 
@@ -140,7 +148,7 @@ def _merged(merge: Function, frame: Frame, parts: Sequence[Tensor]) -> list[Tens
 
 
 class SubroutineCode(Protocol):
-    value: Function
+    def value(self, frame: Frame, *args: Tensor) -> Sequence[Tensor]: ...
 
     def slopes(self, positions: tuple[int, ...], results: tuple[int, ...]) -> tuple[Function, list[tuple[int, int]]]:
         """Code for those derivatives of `results` by `positions` that are not zero, and each one's pair of them."""

@@ -19,6 +19,7 @@ def define_solver(
     failures: tuple[str, ...],
     is_linear: bool = False,
     requirements: tuple[Requirement, ...] = (),
+    runs_long: bool = False,
 ) -> None:
     """Add a solver to the operator table. `Operator` says what the fields are."""
     define(
@@ -31,6 +32,7 @@ def define_solver(
         failures=failures,
         is_linear=is_linear,
         requirements=requirements,
+        runs_long=runs_long,
         has_body=True,
         several_results=True,
         is_structural=True,

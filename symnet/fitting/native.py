@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from symnet.compiler.ir.body import every_node
 from symnet.compiler.targets.c.cache import load
 from symnet.compiler.targets.c.kernel import Kernel
 from symnet.compiler.targets.c.routine import NoKernel, routine_of
@@ -45,6 +46,9 @@ class NativeSolver:
         routine, self._held = routine_of(program)
         if routine.tables:
             raise NoKernel("gather")
+        # Outside the driver, rows would not share their steps, nor Ctrl-C end them.
+        if any(node.op == "loop" and node.attr.resumes for node in every_node(routine.graph)):
+            raise NoKernel("a differential equation")
         kernel = Kernel(routine, 8, _MOST_KERNEL_STEPS)
         self._reads, self._inputs = kernel.reads, len(program.formula.inputs)
         self._address, _, self._lanes, self._scratch = array.array("q", kernel.build()[:32])

@@ -21,6 +21,7 @@ from symnet.compiler.ir.record import OPERATORS
 from symnet.compiler.lower.passes.masking import drop_guards
 from symnet.compiler.lower.passes.weight_folding import fold_weights
 from symnet.compiler.lower.pipeline import lower
+from symnet.compiler.targets.c.subroutines import NativeSubroutine
 from symnet.compiler.targets.torch.code_writer import plain_function
 from symnet.compiler.targets.torch.forward import Program, build_forward
 from symnet.errors import UnsupportedError
@@ -81,7 +82,13 @@ class Programs:
         folded, settings = drop_guards(fold_weights(lowered, self._units, {})), self._settings
         keys = ([f"slot{n}" for n in range(len(slots))] for slots in (formula.parameters, formula.functions))
         return Program(
-            formula, folded, settings.is_complex, *keys, has_weights=False, rescues=self._exact and settings.rewrite
+            formula,
+            folded,
+            settings.is_complex,
+            *keys,
+            has_weights=False,
+            rescues=self._exact and settings.rewrite,
+            native=NativeSubroutine,
         )
 
     @functools.cached_property

@@ -99,7 +99,7 @@ def _is_sound(formula: Formula, op: str, args: tuple[Node, ...], attr: Any, arit
         return isinstance(attr, record.attribute) and record.accepts(attr, len(args))
     if isinstance(attr, Loop):
         fits = len(args) == 1 + attr.body.arity and len(attr.body.graph.outputs) == 1 + attr.carried
-        return fits and _are_counts([attr.carried], [len(args)])
+        return fits and not attr.resumes and _are_counts([attr.carried], [len(args)])
     if isinstance(attr, Problem):
         is_named = all(isinstance(variable, sympy.Symbol) for variable in attr.variables)
         return is_named and _are_counts([attr.results]) and 0 <= attr.body.arity - len(attr.variables) <= len(args)

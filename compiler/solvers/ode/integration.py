@@ -210,6 +210,7 @@ def integrate(system: System) -> tuple[Nodes, Node]:
         lambda own: first.like(own).control.status < 0,
         lambda own: _trip(stepper, first.like(own)).flat(),
         first.flat(),
+        resumes=True,
     )
     last = first.like(entries)
     return last.states, last.control.status

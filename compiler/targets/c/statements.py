@@ -9,6 +9,7 @@ from ...ir.graph import Node, as_float
 from ...ir.record import OPERATORS
 from ...operators.loops import entries
 from .arithmetic import template_of
+from .driver import c_file
 from .gathers import GATHER
 from .templates import vector_form
 
@@ -45,6 +46,12 @@ if (any(go)) for (long k = 0; k < {count}; k++) {{
 {steps}}}
 }}"""
 _MOST_FIXED_TRIPS = 64
+_RESUMING_LOOP = """APART M {name}_trip(M go, V *restrict x, long *trips) {{
+{steps}return go;
+}}
+INLINE void {name}(M go, V *x, long *trips) {{
+resume({name}_trip, {loop.carried}, {loop.body.arity}, go, x, trips);
+}}"""
 
 
 def _literal(value: float) -> str:
@@ -139,7 +146,9 @@ class Statements:
                 lines.append(f"x[{position}] = {name if count else f'BLEND(go, {name}, x[{position}])'};\n")
             function, form = f"loop{len(self._loops)}", _FIXED_LOOP if count else _LOOP
             self.declarations[_ANY] = None
+            if loop.resumes:
+                self.declarations[c_file("resume.h")], form = None, _RESUMING_LOOP
             lines += [] if count else [f"go &= {again};\n"]
-            self.declarations[form.format(name=function, count=count, steps="".join(lines))] = None
+            self.declarations[form.format(name=function, count=count, loop=loop, steps="".join(lines))] = None
             self._loops[loop, count] = function, (costs * (count or _TRIPS))[:_MOST_COSTS]
         return self._loops[loop, count]

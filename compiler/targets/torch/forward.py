@@ -18,7 +18,7 @@ from ...runtime.arguments import COMPLEX_OF, MISSING, Signature
 from ...runtime.user_functions import Invocation
 from .code_writer import CodeWriter
 from .in_place import steps
-from .loops import subroutine_call
+from .loops import Native, subroutine_call
 from .watch import Watch, is_worth_watching
 
 # From this many entries on, one `unbind` costs less in the backward pass than a `select` for each.
@@ -46,6 +46,8 @@ class Program:
     # Whether rows in which a part leaves the floats' range are computed again, and whether the outputs are derivatives.
     rescues: bool = False
     is_derivative: bool = False
+    # What takes over the solvers that run long.
+    native: Native | None = None
 
 
 def _child(container: str, key: str) -> str:
@@ -81,7 +83,9 @@ class _ModuleCode:
             tables = {
                 key: f"({self._tensor(writer, *key)}, {slot.name!r}, {len(slot.shape)})" for key, slot in read.items()
             }
-            return subroutine_call(writer, node, args, self, "self", tables, has_weights=program.has_weights)
+            return subroutine_call(
+                writer, node, args, self, "self", tables, has_weights=program.has_weights, native=program.native
+            )
         if node.op == "gather":
             name = program.formula.slot(*attr).name
             return f"{writer.refer(tensors.gather)}({self._tensor(writer, *attr)}, {name!r}, {', '.join(args)})"

@@ -1,19 +1,31 @@
 """The code for subroutines and the loops in them: a Python function for each closed graph."""
 
+import functools
 import itertools
-from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from torch import Tensor
 
 from ...ir.graph import Graph, Node
+from ...ir.record import OPERATORS
 from ...ir.subroutine import Subroutine
 from ...lower.passes.masking import drop_guards
-from ...runtime.loops import Function, TensorLoop, call_subroutine, solve
+from ...runtime.loops import Frame, Function, TensorLoop, call_subroutine, solve
 from .code_writer import CodeWriter
 
 External: TypeAlias = Callable[[CodeWriter, Node, list[str]], str]
+# From a closed graph and its arity to `(module, like, *arguments) -> its results`, or None if it cannot take that call.
+Native: TypeAlias = Callable[[Graph, int], Callable[..., Sequence[Tensor] | None]]
 
 
-def _function(graph: Graph, arity: int, external: External, has_weights: bool) -> Function:
+class _Context(NamedTuple):
+    external: External
+    has_weights: bool
+    native: Native | None
+
+
+def _function(graph: Graph, arity: int, context: _Context) -> Function:
     def inside(writer: CodeWriter, node: Node, args: list[str]) -> str:
         attr, listed = node.attr, ", ".join(("frame", *args))
         if node.op == "argument":
@@ -23,13 +35,11 @@ def _function(graph: Graph, arity: int, external: External, has_weights: bool) -
         if node.op == "gather":
             return f"frame.gather({writer.refer(attr)}, {', '.join(args)})"
         if node.op == "subroutine":
-            return f"{writer.refer(solve)}({writer.refer(_Code(attr, external, has_weights))}, {listed})"
+            return f"{writer.refer(solve)}({writer.refer(_Code(attr, context))}, {listed})"
         if node.op == "loop":
-            body, merge = (
-                part and _body(part.graph, part.arity, external, has_weights) for part in (attr.body, attr.merge)
-            )
-            return f"{writer.refer(TensorLoop(body, attr.carried, merge))}({listed})"
-        return external(writer, node, args)
+            body, merge = (part and _body(part.graph, part.arity, context) for part in (attr.body, attr.merge))
+            return f"{writer.refer(TensorLoop(body, attr.carried, merge, attr.resumes))}({listed})"
+        return context.external(writer, node, args)
 
     writer = CodeWriter(inside)
     result = f"({''.join(f'{name}, ' for name in writer.write(graph))})"
@@ -37,16 +47,25 @@ def _function(graph: Graph, arity: int, external: External, has_weights: bool) -
     return writer.function("body", f"frame{parameters}", ["self, like = frame.module, frame.like"], result)
 
 
-def _body(graph: Graph, arity: int, external: External, has_weights: bool) -> Function:
+def _body(graph: Graph, arity: int, context: _Context) -> Function:
     """Autograd enters a body only for the sake of weights that it reads. Without any, it needs no guards."""
-    return _function(graph if has_weights else drop_guards(graph), arity, external, has_weights)
+    return _function(graph if context.has_weights else drop_guards(graph), arity, context)
 
 
 class _Code:
-    def __init__(self, subroutine: Subroutine, external: External, has_weights: bool) -> None:
-        self._subroutine, self._external, self._has_weights = subroutine, external, has_weights
-        self.value = _body(subroutine.graph, len(subroutine.constants), external, has_weights)
+    def __init__(self, subroutine: Subroutine, context: _Context) -> None:
+        self._subroutine, self._context = subroutine, context
+        native = context.native if OPERATORS[subroutine.op].runs_long else None
+        self._native = native and native(subroutine.graph, len(subroutine.constants))
         self._slopes: dict[Any, tuple[Function, list[tuple[int, int]]]] = {}
+
+    @functools.cached_property
+    def _on_tensors(self) -> Function:
+        return _body(self._subroutine.graph, len(self._subroutine.constants), self._context)
+
+    def value(self, frame: Frame, *args: Tensor) -> Sequence[Tensor]:
+        results = self._native(frame.module, frame.like, *args) if self._native else None
+        return results or self._on_tensors(frame, *args)
 
     def slopes(self, positions: tuple[int, ...], results: tuple[int, ...]) -> tuple[Function, list[tuple[int, int]]]:
         if (positions, results) not in self._slopes:
@@ -57,7 +76,7 @@ class _Code:
             wanted = {pair: slope for pair, slope in slopes if pair[1] in results and not slope.is_number(0)}
             graph.outputs = tuple(wanted.values())
             arity = len(subroutine.constants) + subroutine.results
-            self._slopes[positions, results] = _function(graph, arity, self._external, self._has_weights), list(wanted)
+            self._slopes[positions, results] = _function(graph, arity, self._context), list(wanted)
         return self._slopes[positions, results]
 
 
@@ -70,9 +89,10 @@ def subroutine_call(
     tables: Mapping[Any, str] | None = None,
     *,
     has_weights: bool = False,
+    native: Native | None = None,
 ) -> str:
     """The code for a `subroutine` node. `external` writes its calls of units and functions, which find `module`
     as `self`. `tables` has, for each table that it gathers from, the code of `(tensor, name, rank)`."""
     listed = ", ".join(f"{writer.refer(key)}: {code}" for key, code in (tables or {}).items())
-    code = writer.refer(_Code(node.attr, external, has_weights or bool(tables)))
+    code = writer.refer(_Code(node.attr, _Context(external, has_weights or bool(tables), native)))
     return f"{writer.refer(call_subroutine)}({code}, {module}, like, {{{listed}}}, {', '.join(args)})"

@@ -1,0 +1,93 @@
+"""A solver that takes thousands of trips, as a kernel of its own inside tensor code.
+
+The units' present weights are folded into it, so it stands in for them only while they are frozen and unwatched.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...ir.body import every_node
+from ...ir.graph import Graph, Node
+from ...lower.passes.weight_folding import fold_weights
+from ...runtime.garbage_collection import collector_paused
+from ...runtime.torch_internals import has_global_hooks, has_hooks, transforms_active
+from .driver import Column, Plan, Port, load_driver
+from .kernel import Kernel
+from .routine import NoKernel, Routine
+from .toolchain import BuildError
+
+_MOST_STEPS = 250_000
+
+
+class _Built:
+    def __init__(self, closed: Graph, arity: int, width: int) -> None:
+        def as_column(graph: Graph, node: Node, _: Any) -> Node | None:
+            return graph.add("input", (), Column(node.attr, ())) if node.op == "argument" else None
+
+        results = len(closed.outputs)
+        writes = tuple(Column(0, (position,)) for position in range(results))
+        routine = Routine(closed.rewrite(as_column), (Port(()),) * arity, (Port((results,)),), writes)
+        self._plans, self._launch = (Plan(Kernel(routine, width, _MOST_STEPS).build()),), load_driver().launch_arrays
+
+    def __call__(self, *args: Tensor) -> Tensor:
+        # As arrays, since the driver leaves tensors to torch while forward mode is on.
+        if not (results := self._launch(self._plans, tuple(arg.numpy(force=True) for arg in args))):
+            raise NoKernel("these operands")
+        return torch.from_numpy(results[0])
+
+
+class _BelowTransforms(torch.autograd.Function):
+    """Takes a kernel to the plain tensors that `torch.func` has wrapped. The arguments are detached."""
+
+    @staticmethod
+    def forward(built: _Built, *args: Tensor) -> Tensor:
+        return built(*args)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Tensor) -> None:
+        ctx.mark_non_differentiable(output)
+
+    @staticmethod
+    def vmap(_: Any, axes: Sequence[int | None], built: _Built, *args: Tensor) -> tuple[Tensor, int]:
+        moved = [x[None] if axis is None else x.movedim(axis, 0) for x, axis in zip(args, axes[1:], strict=True)]
+        rank = max(x.ndim for x in moved)
+        return _BelowTransforms.apply(built, *(x[:, *[None] * (rank - x.ndim)] for x in moved)), 0  # type: ignore[no-untyped-call]
+
+
+class NativeSubroutine:
+    """`(module, like, *arguments) -> results`, or None where the tensor code has to run."""
+
+    def __init__(self, closed: Graph, arity: int) -> None:
+        self._graph, self._arity, self._unit_names = closed, arity, sorted(closed.library_units())
+        self._reads_weights = any(node.op in ("gather", "invoke") for node in every_node(closed))
+        # For each width of a float: the weights that were last folded, and the kernel if there is one.
+        self._built: dict[int, tuple[Any, _Built | None]] = {}
+
+    def _kernel(self, library: Any, width: int) -> _Built | None:
+        units = [library[name] for name in self._unit_names]
+        if units and (has_global_hooks() or any(not unit.frozen or has_hooks(unit) for unit in units)):
+            return None
+        weights = [unit.read_out() for unit in units]
+        if width not in self._built or self._built[width][0] != weights:
+            try:
+                with collector_paused():
+                    graph = fold_weights(self._graph, library, {}) if units else self._graph
+                    self._built[width] = weights, _Built(graph, self._arity, width)
+            except (NoKernel, BuildError):
+                self._built[width] = weights, None
+        return self._built[width][1]
+
+    def __call__(self, module: Any, like: Tensor, *args: Tensor) -> Sequence[Tensor] | None:
+        if self._reads_weights or not like.is_cpu or like.dtype not in (torch.float32, torch.float64):
+            return None
+        if not (built := self._kernel(getattr(module, "units", None), like.element_size())):
+            return None
+        args = tuple(arg.detach() for arg in args)
+        try:
+            table = _BelowTransforms.apply(built, *args) if transforms_active() else built(*args)  # type: ignore[no-untyped-call]
+        except NoKernel:
+            return None
+        return [column.clone(memory_format=torch.contiguous_format) for column in table.unbind(-1)]
