@@ -219,6 +219,8 @@ class Net(nn.Module):
         members = {"forward": methods.forward, "_methods": methods, "__module__": __name__}
         call = call_with_self if any(slot.name == "self" for slot in compiled.formula.inputs) else methods.call
         self.__class__ = type("Net", (Net,), members | ({"__call__": call} if call else {}))
+        if methods.adopt:
+            methods.adopt(self.__class__)
 
     def __prepare_scriptable__(self) -> NoReturn:
         raise SymnetTypeError("torch.jit.script cannot read a generated forward. Use torch.export or torch.jit.trace")

@@ -35,6 +35,7 @@ CALL_OVERRIDES = ("forward", "_compiled_call_impl")
 CALL_NAME = "_wrapped_call_impl"
 # In the order of `struct Libtorch` in the native driver.
 _LIBTORCH_SYMBOLS = (
+    "_ZN3c104impl28tls_is_dispatch_key_includedENS_11DispatchKeyE",
     "_ZN5torch3jit6tracer15getTracingStateEv",
     "_ZN2at6native6is_negERKNS_6TensorE",
     "_ZN2at6native7is_conjERKNS_6TensorE",
@@ -45,8 +46,9 @@ _LIBTORCH_SYMBOLS = (
     *(f"aoti_torch_get_{name}" for name in ("device_type", "dtype", "dim", "sizes", "strides", "data_ptr")),
     *(f"aoti_torch_{name}" for name in ("empty_strided", "delete_tensor_object", "device_type_cpu")),
     *(f"aoti_torch_dtype_{name}" for name in ("float32", "float64", "complex64", "complex128", "int32", "int64")),
-    "_Z16THPVariable_WrapRKN2at10TensorBaseE",
 )
+# The first moves the tensor into its Python object, which is quicker. An older torch has only the second.
+_WRAP_SYMBOLS = ("_Z16THPVariable_WrapON2at10TensorBaseE", "_Z16THPVariable_WrapRKN2at10TensorBaseE")
 
 
 def in_forward_mode() -> bool:
@@ -147,12 +149,14 @@ def library_symbol(name: str) -> int | None:
 def libtorch_entries() -> ctypes.Array[ctypes.c_void_p] | None:
     """The native driver's `struct Libtorch`, or None if this torch lacks a symbol or has another layout of tensors."""
     addresses = [library_symbol(name) for name in _LIBTORCH_SYMBOLS]
+    addresses.append(library_symbol(_WRAP_SYMBOLS[0]) or library_symbol(_WRAP_SYMBOLS[1]))
+    keys = [int(getattr(torch._C.DispatchKey, f"FuncTorchDynamicLayer{side}Mode")) for side in ("Front", "Back")]
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
         tensor, offset = torch.empty(0, device="cpu"), object.__basicsize__
         if ctypes.c_void_p.from_address(id(tensor) + offset).value != tensor._cdata or not all(addresses):
             return None
         virtual_table = ctypes.c_void_p.from_address(tensor._cdata).value
-    return (ctypes.c_void_p * (2 + len(addresses)))(offset, virtual_table, *addresses)
+    return (ctypes.c_void_p * (4 + len(addresses)))(offset, virtual_table, *keys, *addresses)
 
 
 @functools.cache

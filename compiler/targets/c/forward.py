@@ -1,5 +1,6 @@
 """The methods of a native module: one call into C where the arguments allow it, and the torch code where not."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -11,18 +12,11 @@ from ...ir.formula import Layout
 from ...ir.record import OPERATORS
 from ...runtime import tensors
 from ...runtime.arguments import COMPLEX_OF, MISSING, Signature
-from ...runtime.torch_internals import (
-    CALL_NAME,
-    CALL_OVERRIDES,
-    GLOBAL_HOOKS,
-    MODULE_HOOKS,
-    child_code,
-    parameters_code,
-)
+from ...runtime.torch_internals import CALL_NAME, child_code, parameters_code
 from ..torch.code_writer import CodeWriter
 from ..torch.forward import Program
 from .cost_model import CostModel
-from .driver import Flag, Launch, Plan, Plans, load_driver
+from .driver import SHORTCUT_NAME, Flag, Plan, Plans, Shortcut, load_driver
 from .gradients import Differentiable
 from .kernel import Kernel
 from .mending import mender_for
@@ -38,10 +32,11 @@ class Methods(NamedTuple):
     """What a module's class is given."""
 
     forward: Callable[..., Any]
-    # A `__call__` that goes straight to the kernel while no hook is set.
     call: Callable[..., Any] | None = None
     # `(module, otherwise, *inputs)`: the result for NumPy's arrays, by `otherwise(*inputs)` if no kernel takes them.
     call_on_arrays: Callable[..., Any] | None = None
+    # Given the finished class, it sends calls straight to the kernel while no hook is set.
+    adopt: Callable[[type], None] | None = None
 
 
 class _Runner:
@@ -57,7 +52,8 @@ class _Runner:
         self._routine, self.held = routine_of(program)
         self.signature = Signature(program.formula, is_complex=program.is_complex)
         kernel = Kernel(self._routine, 8, self._most_steps)
-        self.launch, self.launch_arrays, _ = load_driver()
+        self.driver = load_driver()
+        self.launch = self.driver.launch
         self.plans: Plans = (self._plan(kernel),)
         # By the width of a float, and whether any parameter has batch axes.
         self._variants: dict[tuple[int, bool], Plans] = {(8, False): self.plans}
@@ -148,47 +144,34 @@ def native_methods(program: Program, torch_forward: Callable[..., Any], *, insis
         else f"parameters.get({program.parameter_keys[slot]!r}), "
         for kind, slot in runner.held
     )
+    lookup = [f"parameters = {parameters_code('params')}"] * bool(held)
     # With no inputs, nothing tells the launch which dtype to compute in.
     plans = f"{writer.refer(runner)}.plans" if inputs else "()"
-    is_compiling = f"{writer.refer(torch.compiler.is_dynamo_compiling)}()"
     result = _arranged(writer, program.formula.layout, itertools.count())
-
-    def launching(launch: Launch, arguments: str) -> list[str]:
-        lookup = [f"parameters = {parameters_code('params')}"] * bool(held)
-        return [*lookup, f"results = {writer.refer(launch)}({plans}, {arguments}, {held})"]
-
-    def shortcut(launch: Launch, unless: str) -> list[str]:
-        body = (*launching(launch, "inputs"), f"if results: return {result}")
-        return [f"if not ({unless}):", *(f"    {line}" for line in body)]
-
     statements = [
-        f"if {is_compiling}: return {by_torch}(self, {listed}*extra, **named)",
+        f"if {writer.refer(torch.compiler.is_dynamo_compiling)}(): return {by_torch}(self, {listed}*extra, **named)",
         *_binding(writer, program, runner.signature, listed),
-        *launching(runner.launch, f"({listed})"),
+        *lookup,
+        f"results = {writer.refer(runner.launch)}({plans}, ({listed}), {held})",
         "if not results:",
         f"    if results is None: results = {writer.refer(runner)}.converted(self, ({listed}))",
         f"    if not results: return {by_torch}(self, {listed})",
     ]
     parameters = f"self, {''.join(f'{name}={writer.refer(MISSING)}, ' for name in inputs)}/, *extra, **named"
-    # Module.__call__ would be a third of a small call's cost.
-    detours = (
-        f"{is_compiling} or named or (own := self.__dict__)[{MODULE_HOOKS[0]!r}]",
-        *(f"own[{name!r}]" for name in MODULE_HOOKS[1:]),
-        *(f"{name!r} in own" for name in CALL_OVERRIDES),
-        *map(writer.refer, GLOBAL_HOOKS),
+    forward = writer.function("forward", parameters, statements, result)
+    if not inputs:
+        return Methods(forward)
+    shortcut = Shortcut(
+        runner,
+        writer.function("held", "self", lookup, f"({held})") if held else None,
+        writer.function("arrange", "results", (), result) if program.formula.layout.shape is None else None,
     )
-    return Methods(
-        writer.function("forward", parameters, statements, result),
-        writer.function(
-            CALL_NAME,
-            "self, /, *inputs, **named",
-            shortcut(runner.launch, " or ".join(detours)),
-            f"{writer.refer(nn.Module)}.__call__(self, *inputs, **named)",
-        ),
-        writer.function(
-            "call_on_arrays",
-            "self, otherwise, /, *inputs, **named",
-            shortcut(runner.launch_arrays, "named"),
-            "otherwise(*inputs, **named)",
-        ),
-    )
+    # If the class only inherited it, a tracer that patches Module's would take the class's calls back for good.
+    inherited = f"{writer.refer(nn.Module)}.__call__(self, *inputs, **named)"
+
+    def adopt(cls: type) -> None:
+        setattr(cls, SHORTCUT_NAME, shortcut)
+        runner.driver.take_calls(cls)
+
+    call = writer.function(CALL_NAME, "self, /, *inputs, **named", (), inherited)
+    return Methods(forward, call, functools.partial(runner.driver.call_on_arrays, shortcut), adopt)

@@ -14,15 +14,19 @@ import torch
 from torch import Tensor
 
 from ....runtime import torch_internals
+from ....runtime.torch_internals import CALL_OVERRIDES, GLOBAL_HOOKS, MODULE_HOOKS
 from ..cache import load
 from ..toolchain import BuildError
 
 MOST_TRAILING_AXES = 4
 _FIRST_PROCESS = os.getpid()
-_FILES = ("views.c", "batch.c", "python.h", "tensors.c", "arrays.c", "binding.c")
+_FILES = ("views.c", "batch.c", "python.h", "tensors.c", "arrays.c", "binding.c", "calls.c")
 _SERVICES = ("symnet_interrupted", "symnet_workspace")
 _NUMPY_DTYPES = tuple(map(np.dtype, (np.float32, np.float64, np.complex64, np.complex128)))
 _NUMPY_OBJECTS = (np.ndarray, np.float64, np.empty, _NUMPY_DTYPES, (), object.__basicsize__)
+# The attribute of a module's class that holds its `Shortcut`.
+SHORTCUT_NAME = "_shortcut"
+_MODULE_OBJECTS = (SHORTCUT_NAME, "plans", MODULE_HOOKS, CALL_OVERRIDES, GLOBAL_HOOKS)
 
 # (a `Need` per operand; the results; the operands) -> what the launch gives.
 Attach: TypeAlias = Callable[[bytes, tuple[Tensor, ...], tuple[Tensor, ...]], Any]
@@ -59,10 +63,23 @@ Plans: TypeAlias = tuple[Plan, ...]
 Launch: TypeAlias = Callable[..., Any]
 
 
+class Shortcut(NamedTuple):
+    """What the driver needs to take a module's whole call."""
+
+    # Anything whose `plans` are the module's.
+    runner: Any
+    # From the module to its operands after the inputs, if it has any.
+    held: Callable[[Any], tuple[Any, ...]] | None
+    # From a launch's results to the module's, unless that is one tensor.
+    arrange: Callable[[tuple[Any, ...]], Any] | None
+
+
 class Driver(NamedTuple):
     launch: Launch
-    # The same for NumPy's arrays, with no autograd.
-    launch_arrays: Launch
+    # (a shortcut, its module, otherwise, *inputs) -> NumPy's arrays; by `otherwise(*inputs)` if no kernel takes them.
+    call_on_arrays: Callable[..., Any]
+    # Sends the calls of a class's modules straight to its shortcut while no hook is set, and says whether it could.
+    take_calls: Callable[[type], bool]
     # The addresses of the functions that a kernel may call, by the names of its pointers to them.
     services: dict[str, int | None]
 
@@ -131,10 +148,11 @@ def load_driver() -> Driver:
     parallel = torch_internals.library_symbol("GOMP_parallel") if torch.backends.openmp.is_available() else None
     library = load("".join(c_file(f"driver/{name}") for name in _FILES))
     connect, pointer = library.symnet_connect, ctypes.c_void_p
-    connect.argtypes = (ctypes.py_object, pointer, ctypes.py_object, pointer, ctypes.c_int64)
+    connect.argtypes = (ctypes.py_object, pointer, ctypes.py_object, ctypes.py_object, pointer, ctypes.c_int64)
     connect.restype = ctypes.py_object
-    launch, launch_arrays = connect(objects, entries, _NUMPY_OBJECTS, parallel, _FIRST_PROCESS)
-    return Driver(launch, launch_arrays, {name: ctypes.cast(library[name], pointer).value for name in _SERVICES})
+    launch, on_arrays, take_calls = connect(objects, entries, _NUMPY_OBJECTS, _MODULE_OBJECTS, parallel, _FIRST_PROCESS)
+    services = {name: ctypes.cast(library[name], pointer).value for name in _SERVICES}
+    return Driver(launch, on_arrays, take_calls, services)
 
 
 def _padded(numbers: tuple[int, ...]) -> tuple[int, ...]:

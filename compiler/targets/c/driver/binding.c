@@ -201,34 +201,21 @@ static Object *dispatch(Object *plans, Object *const *operands, int64_t count, V
     return owned(&_Py_NoneStruct);
 }
 
-static Object *launch(Object *const *arguments, intptr_t count, int is_numpy) {
-    if (!PyTuple_Size(arguments[0])) return owned(&_Py_NoneStruct);
-    const Plan *first = (const Plan *)PyBytes_AsString(PyTuple_GetItem(PyTuple_GetItem(arguments[0], 0), ENCODED));
-    intptr_t in_tuple = PyTuple_Size(arguments[1]), all = in_tuple + count - 2;
-    if (all != first->operands) return owned(&_Py_NoneStruct);
-    Object *operands[all + 1];
-    for (intptr_t k = 0; k < all; k++) operands[k] = k < in_tuple ? PyTuple_GetItem(arguments[1], k) : arguments[2 + k - in_tuple];
-    View few[24], *views = all + first->results <= 24 ? few : malloc((all + first->results) * sizeof(View));
+static Object *launch(Object *plans, Object *const *operands, intptr_t count, int is_numpy) {
+    if (!PyTuple_Size(plans)) return owned(&_Py_NoneStruct);
+    const Plan *first = (const Plan *)PyBytes_AsString(PyTuple_GetItem(PyTuple_GetItem(plans, 0), ENCODED));
+    if (count != first->operands) return owned(&_Py_NoneStruct);
+    View few[24], *views = count + first->results <= 24 ? few : malloc((count + first->results) * sizeof(View));
     if (!views) return PyErr_NoMemory();
-    Object *answer = dispatch(arguments[0], operands, all, views, is_numpy);
+    Object *answer = dispatch(plans, operands, count, views, is_numpy);
     if (views != few) free(views);
     return answer;
 }
 
 static Object *launch_tensors(Object *self, Object *const *arguments, intptr_t count) {
-    return is_intercepted() ? owned(&_Py_FalseStruct) : launch(arguments, count, 0);
-}
-
-static Object *launch_arrays(Object *self, Object *const *arguments, intptr_t count) { return launch(arguments, count, 1); }
-
-/* Gives the two launch functions. */
-Object *symnet_connect(Object *torch_objects, const struct Libtorch *entries, Object *numpy_objects, Parallel *parallel,
-                       int64_t process) {
-    static PyMethodDef methods[] = {{"launch", launch_tensors, METH_FASTCALL}, {"launch", launch_arrays, METH_FASTCALL}};
-    connect_to_torch(torch_objects, entries);
-    connect_to_numpy(numpy_objects);
-    openmp_parallel = parallel, first_process = process;
-    Object *functions = PyTuple_New(2);
-    for (int k = 0; functions && k < 2; k++) PyTuple_SetItem(functions, k, PyCFunction_NewEx(methods + k, NULL, NULL));
-    return functions;
+    if (is_intercepted()) return owned(&_Py_FalseStruct);
+    intptr_t in_tuple = PyTuple_Size(arguments[1]), all = in_tuple + count - 2;
+    Object *operands[all + 1];
+    for (intptr_t k = 0; k < all; k++) operands[k] = k < in_tuple ? PyTuple_GetItem(arguments[1], k) : arguments[2 + k - in_tuple];
+    return launch(arguments[0], operands, all, 0);
 }

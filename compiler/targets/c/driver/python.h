@@ -2,24 +2,28 @@
 typedef struct Object Object;
 typedef struct {
     const char *name;
-    Object *(*function)(Object *, Object *const *, intptr_t);
+    void *function;
     int flags;
     const char *doc;
 } PyMethodDef;
-enum { METH_FASTCALL = 0x80 };
+enum { METH_KEYWORDS = 2, METH_FASTCALL = 0x80, Py_tp_call = 50 };
 extern Object _Py_NoneStruct, _Py_TrueStruct, _Py_FalseStruct, PyFloat_Type, PyLong_Type;
 Object *PyBytes_FromStringAndSize(const char *, intptr_t), *PyCFunction_NewEx(PyMethodDef *, Object *, Object *);
-Object *PyDict_GetItem(Object *, Object *), *PyErr_NoMemory(void), *PyLong_FromLongLong(long long);
+Object *PyErr_NoMemory(void), *PyLong_FromLongLong(long long);
 Object *PyObject_GetAttr(Object *, Object *), *PyObject_GetItem(Object *, Object *), *PyObject_Type(Object *);
 Object *PyErr_Occurred(void), *PyObject_Vectorcall(Object *, Object *const *, size_t, Object *);
 Object *PyTuple_GetItem(Object *, intptr_t), *PyTuple_New(intptr_t);
+Object *PyDict_GetItemWithError(Object *, Object *), *PyObject_GenericGetDict(Object *, void *);
 char *PyBytes_AsString(Object *);
 double PyFloat_AsDouble(Object *);
 int PyErr_CheckSignals(void), PyObject_Not(Object *), PyTuple_SetItem(Object *, intptr_t, Object *);
-intptr_t PyTuple_Size(Object *);
+intptr_t PyDict_Size(Object *), PyTuple_Size(Object *);
 long long PyLong_AsLongLong(Object *);
 void *PyCapsule_GetPointer(Object *, const char *), *PyEval_SaveThread(void);
+void *PyInterpreterState_Get(void), *PyType_GetSlot(Object *, int);
 void Py_DecRef(Object *), Py_IncRef(Object *), PyErr_Clear(void), PyEval_RestoreThread(void *);
+/* PEP 523's two are outside the stable ABI, so they may be missing. */
+__attribute__((weak)) void *_PyInterpreterState_GetEvalFrameFunc(void *), *_PyEval_EvalFrameDefault(void *, void *, int);
 
 static Object *owned(Object *object) { return Py_IncRef(object), object; }
 

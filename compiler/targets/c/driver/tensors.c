@@ -22,6 +22,8 @@ static struct {
 static struct Libtorch {
     intptr_t tensor_offset;
     void *dense_class; /* The virtual table of an ordinary tensor: one that is not sparse, nested or wrapped. */
+    intptr_t transforms_keys[2]; /* The dispatch keys that torch.func's transforms turn on. */
+    _Bool (*is_key_on)(uint16_t);
     void **(*tracing_state)(void);
     _Bool (*is_neg)(void **), (*is_conj)(void **), (*requires_grad)(void *), (*is_grad_enabled)(void);
     int64_t (*dispatch_modes)(void);
@@ -42,11 +44,16 @@ static int requires_grad(Object *tensor) {
     return !is_nothing(PyObject_GetAttr(tensor, torch.requires_grad));
 }
 
+static int transforms_active(void) {
+    if (!libtorch.is_key_on) return !is_nothing(call(torch.transforms_active, NULL));
+    return libtorch.is_key_on(libtorch.transforms_keys[0]) || libtorch.is_key_on(libtorch.transforms_keys[1]);
+}
+
 /* Whether a tracer, transform or mode needs to see each tensor operation. */
 static int is_intercepted(void) {
-    return ASK(dispatch_modes) || ASK(has_function_mode) || !is_nothing(call(torch.transforms_active, NULL)) ||
+    return ASK(dispatch_modes) || ASK(has_function_mode) || transforms_active() ||
            (libtorch.tracing_state ? *libtorch.tracing_state() != NULL : !is_nothing(call(torch.is_tracing, NULL))) ||
-           PyLong_AsLongLong(PyDict_GetItem(torch.forward_ad, torch.level_name)) >= 0;
+           PyLong_AsLongLong(PyDict_GetItemWithError(torch.forward_ad, torch.level_name)) >= 0;
 }
 
 static Verdict read_dltensor(const DLTensor *tensor, View *view) {
