@@ -33,11 +33,15 @@ from .routine import NoKernel, routine_of
 
 _KEYWORDS = """auto break case char const continue default do double else enum extern float for goto if inline int long
 register restrict return short signed sizeof static struct switch typedef union unsigned void volatile while main
-abs NAN INFINITY HUGE_VAL float_t double_t fpclassify isfinite isinf isnan isnormal signbit"""
+asm typeof bool true false"""
+# math.h's other names, and the commonest of the rest of the library, which compilers know without a header.
+_LIBRARY = r"""NAN INFINITY HUGE_VAL[FL]? FP_\w+ MATH_ERR\w+ math_errhandling (float|double)_t fpclassify signbit
+is(finite|inf|nan|normal|unordered|greater(equal)?|less(equal|greater)?) l?l?abs abort exit free [cm]alloc realloc
+[fs]?(printf|scanf) puts mem(cmp|cpy|move|set) str(cat|cmp|cpy|len) (cabs|carg|cexp|cimag|clog|conj|creal)[fl]?"""
 _MATH_FUNCTIONS = """a?(sin|cos|tan)h? atan2 exp(2|m1)? log(10|1p|2|b)? ilogb frexp ldexp modf scalbl?n cbrt fabs hypot
 pow sqrt erfc? [lt]?gamma ceil floor nearbyint l?l?(rint|round) trunc fmod remainder remquo copysign nan
 next(after|toward) fdim fmax fmin fma [jy][01n]"""
-_RESERVED = re.compile(f"{'|'.join(_KEYWORDS.split())}|({'|'.join(_MATH_FUNCTIONS.split())})[fl]?")
+_RESERVED = re.compile(f"{'|'.join(_KEYWORDS.split() + _LIBRARY.split())}|({'|'.join(_MATH_FUNCTIONS.split())})[fl]?")
 
 
 def comment_text(text: str) -> str:
@@ -239,7 +243,7 @@ def export_c(
     if not isinstance(name, str) or not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name) or _RESERVED.fullmatch(name):
         raise SymnetValueError(
             f"{name!r} cannot name a C function. Use ASCII letters, digits and _, start with a letter, "
-            "and avoid C's keywords and the names in math.h"
+            "and avoid C's keywords and the names in its library"
         )
     for node in every_node(program.graph):
         if type(node.attr) is FunctionCall:

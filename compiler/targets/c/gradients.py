@@ -37,6 +37,20 @@ def _entries_at(table: Tensor, indices: Sequence[Tensor]) -> Tensor:
     return table.reshape(-1).index_select(0, place.reshape(-1)).reshape(place.shape)
 
 
+def _splitting(saved: Sequence[int], unsaved: Sequence[int], needs: bytes) -> tuple[Callable[..., Any], ...]:
+    """`operands -> (saved, unsaved)` and its inverse. Written out, since loops would cost as much as a small kernel."""
+    first = "".join(f"x{port}, " for port in saved)
+    second = "".join(f"x{port}, " for port in unsaved)
+    # The adjoint still takes its shapes from these. With their history, `x += net(x)` would be a cycle.
+    bare = "".join(f"x{port}{'.data' * (needs[port] != Need.NUMBER)}, " for port in unsaved)
+    every = "".join(f"x{port}, " for port in range(len(needs)))
+    writer = CodeWriter(lambda *_: "")
+    return (
+        writer.function("split", "operands", [f"{every}= operands"], f"({first}), ({bare})"),
+        writer.function("join", "saved, unsaved", [f"({first}), ({second}) = saved, unsaved"], f"({every})"),
+    )
+
+
 class Differentiable:
     """What records the calls of one kernel for autograd."""
 
@@ -114,9 +128,10 @@ class _Pullback:
         self._kernels: dict[tuple[int, ...], tuple[Kernel, Routine, list[int]]] = {}
         self._built: dict[tuple[int, ...], tuple[Plans, list[int]]] = {}
         read = {column.port for column in self._kernel(live)[0].reads}
-        self.saved = [port for port, need in enumerate(needs) if port in read and need != Need.NUMBER]
+        saved = [port for port, need in enumerate(needs) if port in read and need != Need.NUMBER]
         # Numbers, and operands whose values no gradient depends on. As in torch, those may be changed meanwhile.
-        self.unsaved = sorted(set(range(len(needs))).difference(self.saved))
+        unsaved = [port for port in range(len(needs)) if port not in read or needs[port] == Need.NUMBER]
+        self.split, self.join = _splitting(saved, unsaved, needs) if unsaved else (None, None)
         self.is_saved = bytes(port in read for port in range(len(needs)))
         self.is_constant = bytes(result in self.constant_results for result in range(len(routine.results)))
 
@@ -212,10 +227,8 @@ class NativeKernel(torch.autograd.Function):
         pullback, results = call
         ctx.pullback = pullback
         # Attributes are set directly, which is all that `save_for_backward` and its like would do.
-        if pullback.unsaved:
-            # The adjoint still takes its shapes from these.
-            ctx.unsaved = [x.detach() if isinstance(x := operands[port], Tensor) else x for port in pullback.unsaved]
-            ctx.to_save = tuple([operands[port] for port in pullback.saved])
+        if pullback.split:
+            ctx.to_save, ctx.unsaved = pullback.split(operands)
         else:
             ctx.to_save = operands
         ctx.materialize_grads = False
@@ -226,12 +239,7 @@ class NativeKernel(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *seeds: Tensor | None) -> Gradients:
         pullback: _Pullback = ctx.pullback
-        operands = ctx.saved_tensors
-        if pullback.unsaved:
-            every = list(operands)
-            for port, operand in zip(pullback.unsaved, ctx.unsaved, strict=True):
-                every.insert(port, operand)
-            operands = tuple(every)
+        operands = pullback.join(ctx.saved_tensors, ctx.unsaved) if pullback.join else ctx.saved_tensors
         return pullback.backward(operands, seeds)
 
 

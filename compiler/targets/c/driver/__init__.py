@@ -16,11 +16,13 @@ from torch import Tensor
 from ....runtime import torch_internals
 from ....runtime.torch_internals import CALL_OVERRIDES, GLOBAL_HOOKS, MODULE_HOOKS
 from ..cache import load
-from ..toolchain import BuildError
+from ..toolchain import BuildError, build_command
 
 MOST_TRAILING_AXES = 4
 _FIRST_PROCESS = os.getpid()
 _FILES = ("views.c", "batch.c", "python.h", "tensors.c", "arrays.c", "binding.c", "calls.c")
+# It is built once, and a small call spends most of its time in it and in its calls of other libraries.
+_OPTIONS = ("-O2", "-fno-plt")
 _SERVICES = ("symnet_interrupted", "symnet_workspace")
 _NUMPY_DTYPES = tuple(map(np.dtype, (np.float32, np.float64, np.complex64, np.complex128)))
 _NUMPY_OBJECTS = (np.ndarray, np.float64, np.empty, _NUMPY_DTYPES, (), object.__basicsize__)
@@ -146,7 +148,7 @@ def load_driver() -> Driver:
         raise BuildError(f'the native back end cannot work with this torch ({error}). Use fuse("torch")') from error
     # The OpenMP runtime that torch has loaded. A second pool would fight it for the cores.
     parallel = torch_internals.library_symbol("GOMP_parallel") if torch.backends.openmp.is_available() else None
-    library = load("".join(c_file(f"driver/{name}") for name in _FILES))
+    library = load("".join(c_file(f"driver/{name}") for name in _FILES), (*build_command(), *_OPTIONS))
     connect, pointer = library.symnet_connect, ctypes.c_void_p
     connect.argtypes = (ctypes.py_object, pointer, ctypes.py_object, ctypes.py_object, pointer, ctypes.c_int64)
     connect.restype = ctypes.py_object
