@@ -9,7 +9,7 @@ from symnet.errors import UnsupportedError
 
 from ...ir.graph import Node, Operand
 from ...ir.loops import Nodes, by_precision, increment, while_loop
-from .steps import MOST_ELIMINATIONS, Field, Linearisation, Point, Step, explicit_step, largest, rosenbrock_step
+from .steps import MOST_OPERATIONS, Field, Linearisation, Point, Step, explicit_step, largest, rosenbrock_step
 from .system import METHODS, System
 from .tableaus import RODAS5P, dop853
 
@@ -64,7 +64,7 @@ class Stepper:
         if method == "stiff" and not linear:
             raise UnsupportedError(
                 "the stiff method needs the derivative of every function in the equations, and a Jacobian that takes "
-                f"at most {MOST_ELIMINATIONS:,} multiplications to factorise. Leave `method` out"
+                f"at most {MOST_OPERATIONS:,} operations to compute, and to factorise. Leave `method` out"
             )
         self._methods: list[tuple[Method, int]] = []
         if method != "stiff":

@@ -1,6 +1,7 @@
 """One step of an explicit Runge-Kutta method, and one of a Rosenbrock method."""
 
 import functools
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -9,14 +10,14 @@ from symnet.errors import UnsupportedError
 from ...ir.graph import Node, Operand, walk
 from ...ir.jacobian import jacobian
 from ...ir.loops import Nodes, increment, lookup, while_loop
-from .sparse_lu import Factors, Matrix, ordering
+from .sparse_lu import Block, Factors, Matrix, ordering
 from .system import System
 from .tableaus import Rosenbrock, Rows, RungeKutta
 
 # Up to this many operations, a method's stages are written out. Past it they are a loop, which compiles sooner.
 _MOST_UNROLLED = 3_000
-# The most multiplications in a factorisation: about those of 45 states that all depend on each other.
-MOST_ELIMINATIONS = 30_000
+# The most operations in a Jacobian, and in its factorisation: about those of 110 states that all depend on each other.
+MOST_OPERATIONS = 40_000
 
 
 def largest(values: Iterable[Node]) -> Node:
@@ -119,28 +120,41 @@ def explicit_step(method: RungeKutta, field: Field, start: Point, h: Node) -> St
     return Step(values, stages[-1], error, abs(h) * rise / run)
 
 
+def _cost_of_jacobian(roots: Nodes, leaves: Nodes) -> int:
+    """Forward mode visits each argument of a node once for each leaf below it. A sum only passes its terms on."""
+    below = {leaf: 1 << position for position, leaf in enumerate(leaves)}
+    cost = 0
+    for node in walk(roots, below):
+        below[node] = functools.reduce(operator.or_, (below[arg] for arg in node.args), 0)
+        visits = sum(below[arg].bit_count() for arg in node.args)
+        cost += visits - below[node].bit_count() * (node.op == "sum")
+    return cost
+
+
 class Linearisation(NamedTuple):
     """The derivatives of the slopes of the states that move, by those states and by time."""
 
     jacobian: Matrix
     by_time: Sequence[Node | None]
-    blocks: list[list[int]]
+    blocks: list[Block]
 
     @staticmethod
     def of(system: System) -> "Linearisation | None":
-        """None if a function has no derivative, or the factorisation is too large."""
+        """None if a function has no derivative, or the code would be too long."""
         leaves = [system.states[position] for position in system.moving]
         columns = {leaf: column for column, leaf in enumerate(leaves)}
+        # The derivatives' blocks repeat that of the states.
+        most = MOST_OPERATIONS * len(set(system.settings.groups))
+        if _cost_of_jacobian(system.rhs, leaves) > most:
+            return None
         try:
             rows = jacobian([system.rhs[position] for position in system.moving], [*leaves, system.time])
         except UnsupportedError:
             return None
         by_time = [row.pop(system.time, None) for row in rows]
         matrix = [{columns[leaf]: entry for leaf, entry in row.items()} for row in rows]
-        blocks, work = ordering(matrix)
-        # The derivatives' blocks repeat that of the states.
-        repeats = len(set(system.settings.groups))
-        return Linearisation(matrix, by_time, blocks) if work <= MOST_ELIMINATIONS * repeats else None
+        blocks = ordering(matrix)
+        return Linearisation(matrix, by_time, blocks) if sum(block.work for block in blocks) <= most else None
 
     def at(self, field: Field, point: Point) -> "Linearisation":
         entries = [*(entry for row in self.jacobian for entry in row.values()), *filter(None, self.by_time)]
@@ -151,7 +165,7 @@ class Linearisation(NamedTuple):
     def spectral_bound(self, one: Node) -> Node:
         """From the square of |J|, whose norm does not overrate an oscillator as that of J would."""
         squares = []
-        for block in self.blocks:
+        for block in (set(block.rows) for block in self.blocks):
             rows = {i: {j: abs(entry) for j, entry in self.jacobian[i].items() if j in block} for i in block}
             sums = {i: one.graph.sum(row.values()) for i, row in rows.items()}
             squares += [one.graph.sum(entry * sums[j] for j, entry in row.items()) for row in rows.values()]

@@ -79,7 +79,8 @@ def _step(graph: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
     return args[int(template[1])] if len(template) == len("{0}") else None
 
 
-def in_steps(graph: Graph) -> Graph:
+def in_steps(graph: Graph, *, in_loop: bool = False) -> Graph:
     """Besides leaves and operators with a C template, it leaves `lookup`, `gather`, and `loop` with its `item`s."""
-    graph = map_bodies(inline_subroutines(graph), in_steps)
-    return expand_composites(eliminate(eliminate(graph, "solve"), "det")).rewrite(_step)
+    graph = map_bodies(inline_subroutines(graph), functools.partial(in_steps, in_loop=True))
+    graph = eliminate(graph, "solve", in_solver=in_loop or "loop" in graph.ops)
+    return expand_composites(eliminate(graph, "det")).rewrite(_step)

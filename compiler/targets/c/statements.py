@@ -1,5 +1,6 @@
 """Steps as C statements on vectors, with the functions and tables that loops and lookups need."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 
@@ -11,6 +12,7 @@ from ...operators.loops import entries
 from .arithmetic import template_of
 from .driver import c_file
 from .gathers import GATHER
+from .long_bodies import LONGEST_BODY, LongBody
 from .templates import vector_form
 
 # For the cost model: a loop counts as this many trips, and as no more steps than the second number.
@@ -92,6 +94,7 @@ class Statements:
             # Loops' bodies read them too, at any depth.
             self.declarations |= {f"static __thread const Table *gathered{column};": None for column in tables.values()}
         self._loops: dict[tuple[Loop, int | None], tuple[str, list[int]]] = {}
+        self._long_loops = itertools.count()
         self._tables: dict[bytes, str] = {}
 
     def write(self, node: Node, name: str, args: Sequence[str], *, in_loop: bool = False) -> tuple[str, list[int]]:
@@ -130,7 +133,30 @@ class Statements:
             self._tables[table] = name
         return self._tables[table]
 
+    def _long_loop(self, loop: Loop) -> tuple[str, list[int]]:
+        costs: list[int] = []
+
+        def write(node: Node, name: str, args: Sequence[str]) -> str:
+            if node.op == "loop":
+                inner, own = self._loop(node.attr, _fixed_count(node))
+                statement = f"{inner}(go & (M)({args[0]} != ALL(0)), {name}, trips);\n"
+            else:
+                statement, own = self.write(node, name, args, in_loop=True)
+            costs.extend(own)
+            return statement
+
+        function = f"long_loop{next(self._long_loops)}"
+        body = LongBody(loop.body.graph, function, write, _literal)
+        closing = f"for (long k = 0; k < {loop.carried}; k++) x[k] = BLEND(go, s[k + 1], x[k]);\ngo &= (M)s[0];\n"
+        source = (_RESUMING_LOOP if loop.resumes else _LOOP).format(
+            name=function, loop=loop, steps=body.steps + closing
+        )
+        self.declarations |= dict.fromkeys((_ANY, *[c_file("resume.h")] * loop.resumes, *body.declarations, source))
+        return function, (costs[:_MOST_COSTS] * _TRIPS)[:_MOST_COSTS]
+
     def _loop(self, loop: Loop, count: int | None) -> tuple[str, list[int]]:
+        if (loop, count) not in self._loops and len(loop.body.graph.ordered()) > LONGEST_BODY:
+            self._loops[loop, count] = self._long_loop(loop)
         if (loop, count) not in self._loops:
             graph, lines, costs = loop.body.graph, [], []
             names = {node: f"v{number}" for number, node in enumerate(graph.ordered())}

@@ -4,7 +4,7 @@ The units' present weights are folded into it, so it stands in for them only whi
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -14,12 +14,16 @@ from ...ir.graph import Graph, Node
 from ...lower.passes.weight_folding import fold_weights
 from ...runtime.garbage_collection import collector_paused
 from ...runtime.torch_internals import has_global_hooks, has_hooks, transforms_active
-from .driver import Column, Plan, Port, load_driver
+from .driver import Column, Plan, Port, Shortcut, load_driver
 from .kernel import Kernel
 from .routine import NoKernel, Routine
 from .toolchain import BuildError
 
 _MOST_STEPS = 250_000
+
+
+def _refuse(*_: Any) -> NoReturn:
+    raise NoKernel("these operands")
 
 
 class _Built:
@@ -30,13 +34,13 @@ class _Built:
         results = len(closed.outputs)
         writes = tuple(Column(0, (position,)) for position in range(results))
         routine = Routine(closed.rewrite(as_column), (Port(()),) * arity, (Port((results,)),), writes)
-        self._plans, self._launch = (Plan(Kernel(routine, width, _MOST_STEPS).build()),), load_driver().launch_arrays
+        self.plans = (Plan(Kernel(routine, width, _MOST_STEPS).build()),)
+        self._launch = load_driver().call_on_arrays
 
     def __call__(self, *args: Tensor) -> Tensor:
         # As arrays, since the driver leaves tensors to torch while forward mode is on.
-        if not (results := self._launch(self._plans, tuple(arg.numpy(force=True) for arg in args))):
-            raise NoKernel("these operands")
-        return torch.from_numpy(results[0])
+        arrays = (arg.numpy(force=True) for arg in args)
+        return torch.from_numpy(self._launch(Shortcut(self, None, None), None, _refuse, *arrays))
 
 
 class _BelowTransforms(torch.autograd.Function):
