@@ -6,6 +6,7 @@ The units' present weights are folded into it, so it stands in for them only whi
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -27,20 +28,23 @@ def _refuse(*_: Any) -> NoReturn:
 
 
 class _Built:
-    def __init__(self, closed: Graph, arity: int, width: int) -> None:
+    def __init__(self, closed: Graph, width: int) -> None:
+        self._read = [node.attr for node in closed.ordered() if node.op == "argument"] or [0]
+        columns = {position: Column(0, (number,)) for number, position in enumerate(self._read)}
+
         def as_column(graph: Graph, node: Node, _: Any) -> Node | None:
-            return graph.add("input", (), Column(node.attr, ())) if node.op == "argument" else None
+            return graph.add("input", (), columns[node.attr]) if node.op == "argument" else None
 
         results = len(closed.outputs)
         writes = tuple(Column(0, (position,)) for position in range(results))
-        routine = Routine(closed.rewrite(as_column), (Port(()),) * arity, (Port((results,)),), writes)
+        routine = Routine(closed.rewrite(as_column), (Port((len(columns),)),), (Port((results,)),), writes)
         self.plans = (Plan(Kernel(routine, width, _MOST_STEPS).build()),)
         self._launch = load_driver().call_on_arrays
 
     def __call__(self, *args: Tensor) -> Tensor:
         # As arrays, since the driver leaves tensors to torch while forward mode is on.
-        arrays = (arg.numpy(force=True) for arg in args)
-        return torch.from_numpy(self._launch(Shortcut(self, None, None), None, _refuse, *arrays))
+        table = np.stack(np.broadcast_arrays(*(args[position].numpy(force=True) for position in self._read)), -1)
+        return torch.from_numpy(self._launch(Shortcut(self, None, None), None, _refuse, table))
 
 
 class _BelowTransforms(torch.autograd.Function):
@@ -64,8 +68,8 @@ class _BelowTransforms(torch.autograd.Function):
 class NativeSubroutine:
     """`(module, like, *arguments) -> results`, or None where the tensor code has to run."""
 
-    def __init__(self, closed: Graph, arity: int) -> None:
-        self._graph, self._arity, self._unit_names = closed, arity, sorted(closed.library_units())
+    def __init__(self, closed: Graph) -> None:
+        self._graph, self._unit_names = closed, sorted(closed.library_units())
         self._reads_weights = any(node.op in ("gather", "invoke") for node in every_node(closed))
         # For each width of a float: the weights that were last folded, and the kernel if there is one.
         self._built: dict[int, tuple[Any, _Built | None]] = {}
@@ -79,7 +83,7 @@ class NativeSubroutine:
             try:
                 with collector_paused():
                     graph = fold_weights(self._graph, library, {}) if units else self._graph
-                    self._built[width] = weights, _Built(graph, self._arity, width)
+                    self._built[width] = weights, _Built(graph, width)
             except (NoKernel, BuildError):
                 self._built[width] = weights, None
         return self._built[width][1]

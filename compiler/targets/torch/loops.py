@@ -15,8 +15,8 @@ from ...runtime.loops import Frame, Function, TensorLoop, call_subroutine, solve
 from .code_writer import CodeWriter
 
 External: TypeAlias = Callable[[CodeWriter, Node, list[str]], str]
-# From a closed graph and its arity to `(module, like, *arguments) -> its results`, or None if it cannot take that call.
-Native: TypeAlias = Callable[[Graph, int], Callable[..., Sequence[Tensor] | None]]
+# From a closed graph to `(module, like, *arguments) -> its results`, or None if it cannot take that call.
+Native: TypeAlias = Callable[[Graph], Callable[..., Sequence[Tensor] | None]]
 
 
 class _Context(NamedTuple):
@@ -56,7 +56,7 @@ class _Code:
     def __init__(self, subroutine: Subroutine, context: _Context) -> None:
         self._subroutine, self._context = subroutine, context
         native = context.native if OPERATORS[subroutine.op].runs_long else None
-        self._native = native and native(subroutine.graph, len(subroutine.constants))
+        self._native = native and native(subroutine.graph)
         self._slopes: dict[Any, tuple[Function, list[tuple[int, int]]]] = {}
 
     @functools.cached_property
