@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import sympy as sp
 import torch
@@ -27,36 +29,38 @@ class _Compiled(torch.autograd.Function):
         return None, None, *terms.reshape(len(terms), -1, terms.shape[-1]).sum(1).unbind(-1)
 
 
+@pytest.mark.parametrize("backend, thinning", [("units", 3), ("native", 8)])
 @pytest.mark.parametrize("grammar", [strategies.REAL, strategies.BRANCHING, strategies.CANCELLING])
-def test_jacobians_of_random_formulas_are_the_oracles(grammar):
+def test_jacobians_of_random_formulas_are_the_oracles(grammar, backend, thinning):
     checked = []
 
-    @settings(max_examples=settings().max_examples // 3)
+    @settings(max_examples=settings().max_examples // thinning)
     @given(strategies.formulas(grammar), strategies.points(float, float, float))
     def check(expr, rows):
         net = symnet.compile(expr, grammar.symbols, domain="real")
-        slopes = net.jacobian()
+        slopes = using(backend, net.jacobian())
         function = lambda *columns: _Compiled.apply(net, slopes, *columns)  # noqa: E731
         checked.extend(assert_matches_sympy(function, expr, rows, inputs=net.inputs, unbounded=None)[1].checked)
 
     check()
-    assert len(checked) > 100
+    assert len(checked) > 300 // thinning
 
 
-def test_hessians_of_random_formulas_are_the_oracles():
+@pytest.mark.parametrize("backend, thinning", [("units", 4), ("native", 8)])
+def test_hessians_of_random_formulas_are_the_oracles(backend, thinning):
     checked = []
 
-    @settings(max_examples=settings().max_examples // 4)
+    @settings(max_examples=settings().max_examples // thinning)
     @given(strategies.formulas(strategies.REAL), strategies.points(float, float, float, decades=(0.5, 1, 1, 2)))
     def check(expr, rows):
         net = symnet.compile(expr, strategies.SYMBOLS, domain="real")
-        slopes, curvatures = net.jacobian(), net.hessian()
+        slopes, curvatures = net.jacobian(), using(backend, net.hessian())
         function = lambda *columns: _Compiled.apply(slopes, curvatures, *columns)  # noqa: E731
         gradient = list(slopes.to_sympy(evaluate=False))
         checked.extend(assert_matches_sympy(function, gradient, rows, inputs=net.inputs, unbounded=None)[1].checked)
 
     check()
-    assert len(checked) > 100
+    assert len(checked) > 400 // thinning
 
 
 @on_all_backends
@@ -124,6 +128,23 @@ def test_a_branch_that_is_not_taken_and_a_form_that_cancels(backend):
     assert net.jacobian()(-1, 2, 3).tolist() == [2, -1, 0]
     assert net.hessian()(-1, 2, 3).tolist() == [[0, 1, 0], [1, 0, 0], [0, 0, 0]]
     assert_same(using(backend, symnet.compile("log(1 + exp(x))")).jacobian()(800), [1])
+
+
+@on_all_backends
+@pytest.mark.parametrize("rate", [2.0, 2 + 1j])
+def test_a_jacobian_that_is_mostly_zeros(backend, rate):
+    u = sp.symbols("u:20")
+    ring = {"ring": [k * u[n - 1] + u[n] ** 2 for n in range(20)], "fixed": [k] * 5}
+    slopes = using(backend, symnet.compile(ring, [u], parameters={k: rate})).jacobian()
+    for shape in ((20,), (2, 7, 20)):
+        state = torch.linspace(-1, 2, math.prod(shape), dtype=torch.float64).reshape(shape).requires_grad_()
+        found = slopes(state)
+        assert torch.equal(found["ring"], torch.diag_embed(2 * state) + rate * torch.eye(20).roll(-1, 1))
+        assert found["fixed"].shape == (*shape[:-1], 5, 20) and not found["fixed"].any()
+        by_state, by_rate = torch.autograd.grad(found["ring"].real.sum(), (state, slopes.params["k"]))
+        assert (by_state == 2).all() and by_rate == state.numel()
+    mapped = torch.func.vmap(slopes)(state)
+    assert torch.equal(mapped["ring"], found["ring"])
 
 
 def test_the_cheaper_mode_is_taken():

@@ -52,6 +52,15 @@ def test_the_order_of_inputs_and_outputs_is_in_the_comment():
     assert [labels[f"out[{place}]"] for place in (2, 5)] == ["result['m'][1, 0]", "result['s'][1]"]
 
 
+def test_the_zeros_of_a_large_result_take_one_line():
+    u = sp.symbols("u:30")
+    net = symnet.compile({"ring": [u[n - 1] * u[n] for n in range(30)], "one": u[3] ** 2}, [u]).jacobian()
+    assert_exported(net, random(3, 30))
+    source = symnet.to_c(net)
+    assert "out[0] to out[899]: result['ring'], of shape (30, 30)" in source and "out[903] result['one'][3]" in source
+    assert source.count("\n") < 250
+
+
 def test_trained_numbers_complex_values_and_derivatives():
     tuned = symnet.compile(k * x**2 - y, parameters={k: 2.0}, trainable="units")
     with torch.no_grad():
@@ -113,6 +122,7 @@ def test_constants_that_a_float_cannot_hold_and_unused_inputs():
         (lambda: x, {}, "compiled formula"),
         (lambda: symnet.compile(x), {"dtype": "half"}, "float32"),
         *((lambda: symnet.compile(x), {"name": name}, "cannot name") for name in ("a b", "int", "sinf", "f\n", "", 3)),
+        *((lambda: symnet.compile(x), {"name": name}, "cannot name") for name in ("FP_NAN", "isless", "free")),
     ],
 )
 def test_what_c_cannot_express_is_named(net, options, message):

@@ -144,6 +144,10 @@ def test_a_long_formula_is_cut_into_functions():
     assert_agree(both([sp.Add(*terms), terms[0], k, x, 2], parameters={k: 0.3}), random(50))
 
 
+def test_many_results_that_are_the_same_in_every_row():
+    assert_agree(both([x * y, *(k + n % 7 for n in range(1100)), x], parameters={k: 0.5}), random(9), random(9, seed=1))
+
+
 def test_templates_become_vector_code_or_else_run_by_lane():
     for name in ("select", "max", "sign", "heaviside", "abs", "floor", "and", "not", "nan_if_negative"):
         assert not vector_form(OPERATORS[name].c, OPERATORS[name].arity, 8).declarations

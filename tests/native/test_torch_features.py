@@ -4,6 +4,7 @@ import contextlib
 import copy
 import gc
 import pickle
+import sys
 import weakref
 
 import pytest
@@ -208,6 +209,40 @@ def test_hooks_and_replaced_forwards_are_honoured():
         assert torch.autograd.grad(native(a := tracked(A)).sum(), a)[0].tolist() == [3] * 6
     native.forward = torch.neg
     assert torch.equal(native(A), -A)
+
+
+def python_frames(call, *inputs):
+    names = []
+    sys.setprofile(lambda frame, event, _: names.append(frame.f_code.co_name) if event == "call" else None)
+    try:
+        call(*inputs)
+    finally:
+        sys.setprofile(None)
+    return names
+
+
+def test_a_usual_call_runs_no_python_even_after_a_tracer_has_patched_modules():
+    native, _ = both("x*y")
+    torch.export.export(torch.nn.Sequential(both("x + 1")[0]), (A,))
+    assert python_frames(native, A, B) == python_frames(native.numpy(), A.numpy(), 2.0) == []
+
+
+def test_a_subclass_has_its_own_forward():
+    native, _ = both("x + 1")
+    native.__class__ = type("Negated", (type(native),), {"forward": lambda _, x: -x})
+    assert torch.equal(native(A), -A)
+
+
+def test_a_call_from_a_frame_that_torch_compile_skips(nets):
+    graphs = []
+
+    @torch.compiler.disable(recursive=False)
+    def skipped(a):
+        return nets[0](a, B)
+
+    compiled = torch.compile(lambda a: skipped(a), backend=lambda graph, _: graphs.append(graph) or graph)
+    torch.testing.assert_close(compiled(tracked(A)), nets[1](A, B))
+    assert len(graphs) == 1
 
 
 def residual_and_gradients(net, *inputs):

@@ -41,6 +41,8 @@ is(finite|inf|nan|normal|unordered|greater(equal)?|less(equal|greater)?) l?l?abs
 _MATH_FUNCTIONS = """a?(sin|cos|tan)h? atan2 exp(2|m1)? log(10|1p|2|b)? ilogb frexp ldexp modf scalbl?n cbrt fabs hypot
 pow sqrt erfc? [lt]?gamma ceil floor nearbyint l?l?(rint|round) trunc fmod remainder remquo copysign nan
 next(after|toward) fdim fmax fmin fma [jy][01n]"""
+# The comment gives a larger result than this one line, and not one for each entry.
+_MOST_LISTED = 64
 _RESERVED = re.compile(f"{'|'.join(_KEYWORDS.split() + _LIBRARY.split())}|({'|'.join(_MATH_FUNCTIONS.split())})[fl]?")
 
 
@@ -79,6 +81,18 @@ def _result_names(layout: Layout, name: str) -> Iterator[str]:
         yield name
     for key, part in zip(layout.keys or itertools.count(), layout.parts if layout.shape is None else (), strict=False):
         yield from _result_names(part, f"{name}[{key!r}]")
+
+
+def _output_legend(layout: Layout, results: Sequence[Port]) -> Iterator[str]:
+    start = 0
+    for name, port in zip(_result_names(layout, "result"), results, strict=True):
+        columns, is_complex = list(_columns(0, port)), bool(port.flags & Flag.COMPLEX)
+        if len(columns) > _MOST_LISTED:
+            parts = ", each entry's real part and then its imaginary part" * is_complex
+            yield f"out[{start}] to out[{start + len(columns) - 1}]: {name}, of shape {port.shape}, row by row{parts}"
+        else:
+            yield from (f"{f'out[{n}]':<8} {_label(name, c, is_complex)}" for n, c in enumerate(columns, start))
+        start += len(columns)
 
 
 def _has_solver(graph: Graph) -> bool:
@@ -204,16 +218,18 @@ class _File:
         leaves = self._leaves()
         if not any(node.attr in self._places for node in leaves):
             writer.line("(void)in;")
-        for place, output in enumerate(writer.write(self._graph, leaves)):
+        outputs = (column for number, port in enumerate(routine.results) for column in _columns(number, port))
+        places = {column: place for place, column in enumerate(outputs)}
+        if len(routine.writes) < len(places):
+            writer.line(f"for (long i = 0; i < {len(places)}; i++) out[i] = 0;")
+        for column, output in zip(routine.writes, writer.write(self._graph, leaves), strict=True):
             value = output.text if self._real == self._given else f"({self._given})({output.text})"
-            writer.line(f"out[{place}] = {value};")
-        names = list(_result_names(self._formula.layout, "result"))
-        labels = [_label(names[c.port], c, bool(routine.results[c.port].flags & Flag.COMPLEX)) for c in routine.writes]
+            writer.line(f"out[{places[column]}] = {value};")
         header = [
             *description,
             *[""] * bool(description),
             *(f"{f'in[{place}]':<8} {self._operand_label(column)}" for column, place in self._places.items()),
-            *(f"{f'out[{place}]':<8} {label}" for place, label in enumerate(labels)),
+            *_output_legend(self._formula.layout, routine.results),
             "",
             *["It computes in double, since a part of the formula may be beyond a float's range."]
             * (self._real != self._given),

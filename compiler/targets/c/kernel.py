@@ -77,6 +77,10 @@ class Kernel:
         parts = [*before, *(inside or [[]])]
         # An output that is a leaf, or the same in every row, still has to be written in the loop.
         copied = [output for output in self._write_numbers if not (output.args and output in self._batched)]
+        copies = [(output, column) for output in copied for column in self._write_numbers[output]]
+        groups = [copies[start : start + _STEPS_PER_FUNCTION] for start in range(0, len(copies), _STEPS_PER_FUNCTION)]
+        parts += [[] for _ in groups[1:]]
+        copies_by_part = dict(zip(range(len(parts) - 1, -1, -1), groups, strict=False))
         home = {node: number for number, part in enumerate(parts) for node in part}
         fetched = [arg for node in steps for arg in node.args if arg.args and home[arg] != home[node]]
         for node in (*fetched, *(output for output in copied if output.args)):
@@ -84,8 +88,8 @@ class Kernel:
 
         functions = []
         for number, part in enumerate(parts):
-            linkage = "INLINE" if number >= len(before) and len(inside) <= 1 else "APART"
-            body = self._body(part, copied if number == len(parts) - 1 else ())
+            linkage = "INLINE" if number == len(before) == len(parts) - 1 else "APART"
+            body = self._body(part, copies_by_part.get(number, ()))
             functions.append(f"{linkage} void part{number}({_PARAMETERS}) {{\n{body}}}")
         calls = [f"part{number}(c, s, i);" for number in range(len(parts))]
         real, integer = ("double", "long long") if self.width == 8 else ("float", "int")
@@ -101,7 +105,7 @@ class Kernel:
             )
         )
 
-    def _body(self, part: Sequence[Node], copied: Sequence[Node]) -> str:
+    def _body(self, part: Sequence[Node], copies: Sequence[tuple[Node, int]]) -> str:
         lines: list[str] = []
         names: dict[Node, str] = {}
 
@@ -113,8 +117,9 @@ class Kernel:
         def name_of(node: Node) -> str:
             return names.get(node) or define(node, self._fetch(node))
 
-        def write(node: Node) -> None:
-            lines.extend([f"c[{number}][i] = {name_of(node)};\n" for number in self._write_numbers.get(node, ())])
+        def write(node: Node, column: int) -> None:
+            name = name_of(node)
+            lines.append(f"c[{column}][i] = {name};\n")
 
         angles = Angles(part if self.width == 8 else (), self._statements.declarations)
         for node in part:
@@ -129,9 +134,10 @@ class Kernel:
                 lines.append(f"s[{self._scratch[node]}] = (V){name};\n")
             if node in self._batched:
                 self.step_costs += [(self._batched[node], cost) for cost in costs]
-                write(node)
-        for node in copied:
-            write(node)
+                for column in self._write_numbers.get(node, ()):
+                    write(node, column)
+        for node, column in copies:
+            write(node, column)
         return "".join(lines)
 
     def _fetch(self, node: Node) -> str:

@@ -9,7 +9,7 @@ from ...ir.attributes import Table
 from ...ir.formula import Layout, Slot
 from ...ir.graph import Graph, Node
 from ...ir.record import OPERATORS
-from ..torch.forward import Program
+from ..torch.forward import Program, written_entries
 from .driver import MOST_TRAILING_AXES, Column, Flag, Port
 from .gathers import gathered
 
@@ -90,11 +90,14 @@ def routine_of(program: Program) -> tuple[Routine, list[tuple[str, Any]]]:
     written: dict[Column, Node] = {}
     for layout in tensors_of(formula.layout):
         shape = tuple(map(int, layout.shape or ()))
-        for position, entry in enumerate(itertools.product(*map(range, shape)), layout.start):
-            output = graph.outputs[position]
-            for imaginary, part in enumerate(output.args if is_complex else (output,)):
-                written[Column(len(results), entry, bool(imaginary))] = part
-        results.append(Port(shape, Flag.COMPLEX if is_complex else Flag.NONE))
+        entries = list(itertools.product(*map(range, shape)))
+        outputs = graph.outputs[layout.start : layout.start + len(entries)]
+        places = written_entries(outputs)
+        for place in places:
+            for imaginary, part in enumerate(outputs[place].args if is_complex else (outputs[place],)):
+                written[Column(len(results), entries[place], bool(imaginary))] = part
+        flags = Flag.SPARSE if len(places) < len(entries) else Flag.NONE
+        results.append(Port(shape, flags | Flag.COMPLEX if is_complex else flags))
     if not written or any(len(port.shape) > MOST_TRAILING_AXES for port in (*operands, *results)):
         raise NoKernel(f"a tensor with no entries or with over {MOST_TRAILING_AXES} axes")
     graph.outputs = tuple(written.values())

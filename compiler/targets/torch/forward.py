@@ -24,6 +24,7 @@ from .watch import Watch, is_worth_watching
 # From this many entries on, one `unbind` costs less in the backward pass than a `select` for each.
 _MANY_ENTRIES = 3
 _FEW_INPUTS = 16
+_MANY_RESULTS = 64
 # From a module to another `forward`, if the present call needs one.
 Detour = Callable[[Any], Callable[..., Any] | None]
 
@@ -119,6 +120,22 @@ class _ModuleCode:
         )
 
 
+def _is_zero(entry: Node) -> bool:
+    return all(map(_is_zero, entry.args)) if entry.op == "join" else entry.is_number(0)
+
+
+def written_entries(entries: Sequence[Node]) -> Sequence[int]:
+    """The places that a result needs filled. One that is mostly zeros, as a large Jacobian is, starts as zeros."""
+    # The first is always among them, so that the result is not left with none.
+    places = [place for place, entry in enumerate(entries) if not (place and _is_zero(entry))]
+    return places if len(entries) > max(_MANY_RESULTS, 4 * len(places)) else range(len(entries))
+
+
+def _among_zeros(values: torch.Tensor, places: Sequence[int], shape: tuple[int, ...]) -> torch.Tensor:
+    batch, index = values.shape[:-1], torch.tensor(places, device=values.device)
+    return values.new_zeros((*batch, math.prod(shape))).index_copy(-1, index, values).reshape((*batch, *shape))
+
+
 def _result(writer: CodeWriter, layout: Layout, outputs: Sequence[Node], names: Sequence[str], given: set[Node]) -> str:
     if layout.kind == "scalar":
         output, name = outputs[layout.start], names[layout.start]
@@ -127,8 +144,12 @@ def _result(writer: CodeWriter, layout: Layout, outputs: Sequence[Node], names: 
         given.add(output)
         return f"{writer.refer(tensors.single)}({name}{copy}, batch, dtype)"
     if layout.shape is not None:
-        entries = ", ".join(names[layout.start : layout.start + math.prod(layout.shape)])
-        return f"{writer.refer(tensors.stacked)}([{entries}], {tuple(map(int, layout.shape))}, like, batch, dtype)"
+        shape, size = tuple(map(int, layout.shape)), math.prod(layout.shape)
+        places = written_entries(outputs[layout.start : layout.start + size])
+        stacking = f"{writer.refer(tensors.stacked)}([{', '.join(names[layout.start + place] for place in places)}]"
+        if len(places) == size:
+            return f"{stacking}, {shape}, like, batch, dtype)"
+        return f"{writer.refer(_among_zeros)}({stacking}, ({len(places)},), like, batch, dtype), {places}, {shape})"
     parts = [_result(writer, part, outputs, names, given) for part in layout.parts]
     if layout.kind == "dict":
         return f"{{{', '.join(f'{writer.refer(key)}: {part}' for key, part in zip(layout.keys, parts, strict=True))}}}"
