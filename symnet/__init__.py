@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from symnet.discovery.api import discover
     from symnet.discovery.regressor import SymbolicRegressor as SymbolicRegressor
     from symnet.fitting.api import fit
-    from symnet.fitting.repairing import repair
+    from symnet.repairing.api import repair
     from symnet.inspection.draw.graphviz import draw
     from symnet.inspection.explain.analysis import explain
     from symnet.inspection.verify.check import verify
@@ -68,7 +68,7 @@ _HOMES = {
     "ode": "solvers.initial_value",
     "propagate": "uncertainty.propagation",
     "real_roots": "polynomial.solver",
-    "repair": "fitting.repairing",
+    "repair": "repairing.api",
     "roots": "polynomial.solver",
     "save": "storage",
     "sde": "solvers.stochastic",

@@ -6,9 +6,9 @@ from typing import Literal
 from benchmarks.discovery.laws import Law, Range
 
 
-def read_textbook(part: Literal["development", "held_out"]) -> list[Law]:
+def read_textbook(part: Literal["development", "held_out"], path=Path(__file__).with_suffix(".txt")) -> list[Law]:
     laws = []
-    for line in Path(__file__).with_suffix(".txt").read_text(encoding="utf-8").splitlines():
+    for line in path.read_text(encoding="utf-8").splitlines():
         if line and not line.startswith("#"):
             name, text, variables = line.split(" | ")
             fields = [variable.split(":") for variable in variables.split()]

@@ -2,17 +2,29 @@
 
 import os
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+from symnet.discovery.results import short
 from symnet.fitting.comparison import plot_module, residuals_of
 from symnet.fitting.report import plain
 from symnet.fitting.samples import Array, Samples
 from symnet.module import Net
 
 
+class Rival(NamedTuple):
+    """Another formula that explains the data, the changes that lead to it, and its plain mean squared error."""
+
+    expr: Any
+    changes: list[str]
+    loss: float
+
+
 @dataclass(eq=False, repr=False)
 class RepairResult:
-    """`status` is `"unchanged"`, `"repaired"` or `"failed"`. Unless it is `"repaired"`, `expr` is the one given."""
+    """`status` is `"unchanged"`, `"repaired"`, `"approximate"` or `"failed"`.
+
+    `expr` is the one given if it is `"unchanged"` or `"failed"`.
+    """
 
     net: Net
     # The plain mean squared error.
@@ -22,13 +34,14 @@ class RepairResult:
     status: str
     message: str
     evaluations: int
+    rivals: list[Rival] = field(default_factory=list)
     _samples: Samples = field(kw_only=True)
     _predicted: Array = field(kw_only=True)
 
     @property
     def ok(self) -> bool:
         """Whether `expr` explains the data."""
-        return self.status != "failed"
+        return self.status in ("unchanged", "repaired")
 
     @property
     def residuals(self) -> Array:
@@ -42,7 +55,9 @@ class RepairResult:
     def to_dict(self) -> dict[str, Any]:
         """The result in the types of JSON."""
         fields = ("loss", "changes", "status", "ok", "message")
-        return {"expr": str(self.expr)} | {name: plain(getattr(self, name)) for name in fields}
+        rivals = [{"expr": str(expr), "changes": changes, "loss": plain(loss)} for expr, changes, loss in self.rivals]
+        return {"expr": str(self.expr)} | {name: plain(getattr(self, name)) for name in fields} | {"rivals": rivals}
 
     def __repr__(self) -> str:
-        return "\n".join((self.message, *self.changes, f"formula: {self.expr}", f"loss {self.loss:.6g}"))
+        rivals = [f"rival: {short(rival.expr, 6)}" for rival in self.rivals]
+        return "\n".join((self.message, *self.changes, f"formula: {self.expr}", f"loss {self.loss:.6g}", *rivals))

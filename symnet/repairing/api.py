@@ -1,7 +1,7 @@
 """`symnet.repair`."""
 
 import contextlib
-import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,17 @@ from symnet.api import compile
 from symnet.compiler.frontend.naming import name_of
 from symnet.compiler.ir.formula import Formula
 from symnet.compiler.ir.graph import Node
+from symnet.discovery.functions import Array
+from symnet.discovery.running import available_trainer
 from symnet.errors import LimitError, SymnetError, SymnetTypeError, SymnetValueError, UnsupportedError
-from symnet.fitting.repair_result import RepairResult
 from symnet.fitting.samples import Columns, Samples, read_samples
-from symnet.fitting.search import Search
-from symnet.fitting.sites import MISSING, Sites
 from symnet.module import Net
+from symnet.repairing.importer import Importer
+from symnet.repairing.results import RepairResult, Rival
+from symnet.repairing.scoring import Scorer
+from symnet.repairing.search import Search
+from symnet.repairing.tree import Values
+from symnet.repairing.verdict import conclude
 
 _LARGEST_FORMULA, _DEEPEST_FORMULA = 1000, 100
 _MOST_ROWS, _FEWEST_ROWS = 4000, 3
@@ -36,10 +41,11 @@ def repair(
     tolerance: float = 1e-10,
     progress: bool = True,
 ) -> RepairResult:
-    """Find the fewest changes to a formula's exponents, signs and factors that explain the data.
+    """Find the fewest changes to a formula that explain the data.
 
+    A change mends a factor, sign, exponent, offset, unit, function, variable or bracket, or adds a term or a factor.
     The noise, relative or absolute, is estimated. A formula that is right comes back as it is, and so does one
-    that cannot be repaired: `status` and `message` say which.
+    that cannot be repaired: `status` and `message` say which. Changes that only fit better are "approximate".
 
     Args:
         expr: A SymPy expression or a string, with one real result; or `Eq(target, expression)`.
@@ -77,33 +83,55 @@ def repair(
         raise SymnetValueError(f"repair needs at least {_FEWEST_ROWS} rows to tell a fault from noise. Give more")
 
     spare = {} if inputs is not None else _spare_columns(formula, Columns(data), samples)
-    leaves, shapes = [*net.inputs, *spare], [*(slot.shape for slot in formula.inputs), *[()] * len(spare)]
-    tensors = [*samples.inputs, *spare.values()]
-    columns = [_by_row(tensor, samples.batch, len(shape)) for tensor, shape in zip(tensors, shapes, strict=True)]
-    sites = Sites(formula, {slot: leaf for slot, leaf in enumerate(leaves) if not shapes[slot]})
-    rows = _distinct_rows(columns, samples)
+    leaves, tensors = [*net.inputs, *spare], [*samples.inputs, *spare.values()]
+    written = expr if isinstance(expr, sympy.Expr) and expr.free_symbols <= set(leaves) else net.to_sympy()
     bar = tqdm(desc="repair", unit=" rounds", leave=False, delay=2, disable=not progress)
     with bar, torch.no_grad(), np.errstate(all="ignore"):
-        search = Search(sites, [c[rows] for c in columns], samples.target[rows, 0], max(tolerance, 1e-14), bar.update)
-        search.run(min(max_changes, len(rows) - 2))
-        status = "failed" if not search.is_explained() else "repaired" if search.best.changes else "unchanged"
-        changes = [sites.describe(change) for change in search.best.changes]
-        message = _message(status, changes, search, max_changes)
+        variables = _variables(leaves, tensors, [*(slot.shape for slot in formula.inputs), *[()] * len(spare)], samples)
+        importer = Importer(list(variables))
+        tree = importer.sum(written)
+        wholes = [_predict(compile(part, net.inputs), samples) for part in list(importer.columns)[len(variables) :]]
+        columns, measured = (
+            np.array([*variables.values(), *wholes]).reshape(-1, len(samples.target)),
+            samples.target[:, 0],
+        )
+        rows = _distinct_rows(columns, measured)
+        # A constant column is only a number.
+        varying = [column for column in importer.columns.values() if np.ptp(columns[column.index, rows]) > 0]
+        scorer = Scorer(columns[:, rows], measured[rows], max(tolerance, 1e-14), available_trainer())
+        search = Search(tree, importer, varying, scorer, bar.update)
+        search.run(min(max_changes, len(rows) - 2), written)
+        status, message, chosen, others = conclude(search, max_changes)
+        losses = [np.mean((Values(columns, each.draft.numbers).of(each.draft.tree) - measured) ** 2) for each in others]
+        rivals = [Rival(each.expr, each.changes, float(loss)) for each, loss in zip(others, losses, strict=True)]
 
-    if status == "repaired":
-        expr = sites.expression(search.best.changes)
-        added = {change.site.column for change in search.best.changes if change.site.kind == MISSING}
-        used = sorted(added.union(range(len(net.inputs))))
-        net = compile(expr, [leaves[slot] for slot in used])
-        samples = Samples(tuple(tensors[slot] for slot in used), samples.batch, samples.target, None)
-    else:
-        expr, changes = expr if isinstance(expr, sympy.Expr) else net.to_sympy(), []
-    with torch.no_grad(), np.errstate(all="ignore"):
-        predicted = net(*samples.inputs).expand(samples.batch).reshape(-1, 1).numpy()
-        loss = float(np.mean(abs(predicted - samples.target) ** 2))
-    return RepairResult(
-        net, loss, expr, changes, status, message, search.evaluations, _samples=samples, _predicted=predicted
-    )
+        if chosen.changes:
+            expr = chosen.expr
+            used = [k for k, leaf in enumerate(leaves) if k < len(net.inputs) or leaf in expr.free_symbols]
+            net = compile(expr, [leaves[k] for k in used])
+            samples = replace(samples, inputs=tuple(tensors[k] for k in used))
+        elif not isinstance(expr, sympy.Expr):
+            expr = written
+        predicted = _predict(net, samples)
+        loss = float(np.mean((predicted - measured) ** 2))
+    fields = chosen.changes, status, message, scorer.evaluations, rivals
+    return RepairResult(net, loss, expr, *fields, _samples=samples, _predicted=predicted[:, None])
+
+
+def _predict(net: Net, samples: Samples) -> Array:
+    values: Array = net(*samples.inputs).expand(samples.batch).reshape(-1).double().numpy()
+    return values
+
+
+def _variables(leaves: list[Any], tensors: list[Tensor], shapes: list[Any], samples: Samples) -> dict[Any, Array]:
+    """The value in each row of every input that is one number, or is a member of a group."""
+    found = {}
+    for leaf, tensor, shape in zip(leaves, tensors, shapes, strict=True):
+        if isinstance(leaf, tuple) or not shape:
+            members = sympy.flatten([leaf])
+            table = tensor.expand((*samples.batch, *shape)).reshape(len(samples.target), -1).numpy()
+            found |= dict(zip(members, table.T, strict=False))
+    return found
 
 
 def _other_side(equation: sympy.Equality, target: Any) -> Any:
@@ -155,31 +183,8 @@ def _repeats_target(column: Tensor, samples: Samples) -> bool:
     return bool(np.allclose(abs(x) * abs(y[largest]), abs(y) * abs(x[largest]), rtol=1e-6, atol=0))
 
 
-def _by_row(tensor: Tensor, batch: tuple[int, ...], axes: int) -> Tensor:
-    shape = tensor.shape[tensor.ndim - axes :]
-    return tensor.expand((*batch, *shape)).reshape(math.prod(batch), *shape)
-
-
-def _distinct_rows(columns: list[Tensor], samples: Samples) -> Any:
+def _distinct_rows(columns: Array, target: Array) -> Any:
     """A row that is there twice would count its noise as a pattern."""
-    count = len(samples.target)
+    count = len(target)
     rows = np.random.default_rng(0).choice(count, _MOST_ROWS, replace=False) if count > _MOST_ROWS else np.arange(count)
-    table = np.hstack([samples.target[rows], *(column[rows].reshape(len(rows), -1).numpy() for column in columns)])
-    return rows[np.sort(np.unique(table, axis=0, return_index=True)[1])]
-
-
-def _message(status: str, changes: list[str], search: Search, max_changes: int) -> str:
-    def error(values: Any) -> str:
-        if bad := np.count_nonzero(~np.isfinite(values)):
-            return f"no finite value in {bad} of {len(values)} rows"
-        return f"a median relative error of {search.noise.relative_error(values):.2g}"
-
-    if status == "unchanged":
-        return f"the formula explains the data as it stands, with {error(search.best.values)}"
-    if status == "repaired":
-        return f"repaired by {len(changes)} change{'s' * (len(changes) > 1)}, to {error(search.best.values)}"
-    nearest = f" The nearest try ({'; '.join(changes)}) has {error(search.best.values)}." if changes else ""
-    return (
-        f"the formula cannot be repaired by up to {max_changes} changes of exponents, signs and factors: what is left "
-        f"over is not noise. It has {error(search.written.values)}.{nearest} To accept such an error, raise tolerance"
-    )
+    return rows[np.sort(np.unique(np.vstack([target[rows], columns[:, rows]]).T, axis=0, return_index=True)[1])]

@@ -1,0 +1,288 @@
+"""A beam search that starts at the given formula, and makes one more change at a time for as long as that pays."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symnet.discovery.functions import Array
+from symnet.discovery.table import Table
+from symnet.discovery.training import PRECISION
+from symnet.repairing import additions, number_edits, structure_edits
+from symnet.repairing.additions import Products
+from symnet.repairing.importer import Importer
+from symnet.repairing.open_search import OpenSearch
+from symnet.repairing.scoring import Change, Draft, Scored, Scorer
+from symnet.repairing.sites import Edit, Sites
+from symnet.repairing.training import slopes, train
+from symnet.repairing.tree import Column, Sum, Values
+
+Kinds = dict[Callable[[Sites], Iterable[Edit]], float]
+# The chance of each kind of mistake.
+_COMMONEST: Kinds = {number_edits.factors: 0.25, number_edits.exponents: 0.15, structure_edits.spare_terms: 0.02}
+_COMMONEST |= {number_edits.missing_columns: 0.07, number_edits.units: 0.07}
+_OTHERS: Kinds = {
+    number_edits.offsets: 0.15,
+    structure_edits.swapped_functions: 0.06,
+    structure_edits.forgotten_functions: 0.02,
+    structure_edits.other_laws: 0.02,
+    structure_edits.swapped_variables: 0.02,
+    structure_edits.brackets: 0.02,
+    structure_edits.complements: 0.005,
+    additions.functions_of_columns: 0.02,
+}
+_TERMS, _CORRECTIONS, _OPEN, _REWRITE = 0.1, 0.05, 0.05, 0.02
+# Keeps the formula as it was written unless the data speak clearly.
+_ANY_CHANGE = 3.0
+# Rows on which starts are compared, and on which a formula that is far from the data is trained.
+_GRID_ROWS, _TRAINING_ROWS = 32, 160
+# From this many rows on, residuals that look like noise leave room only for small changes.
+_MANY_ROWS = 40
+# How many formulas are changed further, at first and if that explains nothing.
+_NARROW, _WIDE = 5, 16
+_MOST_FINALISTS, _MARGIN = 12, 14.0
+
+
+class Sketch(NamedTuple):
+    """A draft after a quick fit. `rank` is a rough score, and `cost` the sum of squared residuals."""
+
+    rank: float
+    cost: float
+    draft: Draft
+
+
+def _spread(table: Table, rows: int) -> Table:
+    """At most so many rows, over the target's whole range."""
+    if len(table) <= rows:
+        return table
+    return table.take(np.argsort(table.target, kind="stable")[np.linspace(0, len(table) - 1, rows).round().astype(int)])
+
+
+class _View:
+    """A draft on some rows."""
+
+    def __init__(self, draft: Draft, table: Table) -> None:
+        self.draft, self.table, self.values = draft, table, Values(table.columns, draft.numbers)
+
+    @cached_property
+    def basis(self) -> Array:
+        """Spans the changes of the residuals that refitting the draft's numbers can make."""
+        if not self.draft.numbers:
+            return np.zeros((len(self.table), 0))
+        found: Array = np.linalg.qr(slopes(self.draft.tree, self.values, self.table, self.draft.numbers).T)[0]
+        return found
+
+    def residuals(self, tree: Sum, numbers: Any) -> Array:
+        """What such a refit would leave, to first order, for each row of the numbers."""
+        found = np.atleast_2d(self.table.residuals(self.values.varied(tree, numbers)))
+        found = np.fmin(np.maximum(found, -1e3), 1e3) if self.table.knee < math.inf else np.fmin(found, 1e50)
+        left: Array = found - found @ self.basis @ self.basis.T if self.draft.numbers else found
+        return left
+
+
+class Search:
+    """`found` has the best fit of each changed formula, and `rewrites` those that are no repair of the given one."""
+
+    def __init__(
+        self, tree: Sum, importer: Importer, columns: Sequence[Column], scorer: Scorer, tick: Callable[[], object]
+    ) -> None:
+        self._importer, self._columns, self.scorer, self._tick = importer, columns, scorer, tick
+        self.written = self.best = scorer.fit(Draft(tree, (), {}), {})
+        self.found = {tree.key: self.written}
+        self.rewrites: list[Scored] = []
+        self._products: dict[object, Products] = {}
+        target, knees = scorer.table.target, scorer.knees
+        # Near a change of sign, a relative error is huge for all but the right formula.
+        self._usual_knee = knees[min(2 if target.min() <= 0 <= target.max() else 0, len(knees) - 1)]
+        # With few rows, or few values of a column, several formulas may be exact.
+        levels = [len(np.unique(scorer.table.columns[column.index])) for column in columns]
+        self._is_rich = min(levels, default=0) >= 12
+
+    def run(self, most_changes: int, expr: Any) -> None:
+        parents, reserve = [self.written.draft], []
+        for count in range(1, most_changes + 1):
+            if self.best.residuals.is_exact:
+                return
+            sketches = self._extend(parents)
+            if not self.best.residuals.is_noise and reserve:
+                sketches = sorted(sketches + self._extend(reserve), key=lambda sketch: sketch.rank)
+            if self.best.residuals.is_noise and len(self.best.made) < count:
+                break
+            parents, reserve = self._beam(sketches, count)
+        if most_changes and not self.best.residuals.is_exact and not self._is_plain():
+            self._search_openly(expr)
+
+    def _is_plain(self) -> bool:
+        """Whether the best explains the data without bending to them."""
+        return self.best.residuals.is_noise and len(self.best.errors) < 2 and len(self.best.made) < 3
+
+    def _beam(self, sketches: Sequence[Sketch], count: int) -> tuple[list[Draft], list[Draft]]:
+        """Several edits may have one and the same effect, which is worth extending once."""
+        champion = [self.best.draft] * (len(self.best.draft.changes) == count)
+        drafts, costs = {draft.tree.key: draft for draft in champion}, []
+        for _, cost, draft in sketches:
+            if len(drafts) < (_WIDE if count == 1 else _NARROW) and all(abs(cost - c) > 1e-5 * c for c in costs):
+                costs.append(cost)
+                drafts.setdefault(draft.tree.key, draft)
+        ordered = list(drafts.values())
+        if self._is_plain():
+            return ordered[:1], []
+        # A wrong scale hides every other fault.
+        scaled = [draft for _, _, draft in sketches if count == 1 and draft.tree.terms[0].weight in draft.numbers][:1]
+        return list(dict.fromkeys(ordered[:_NARROW] + scaled)), [
+            each for each in ordered[_NARROW:] if each not in scaled
+        ]
+
+    def _weighting(self) -> tuple[float, tuple[int, ...]]:
+        noise = self.best.noise
+        return (noise.knee, noise.outliers) if self.best.residuals.is_noise else (self._usual_knee, ())
+
+    def _extend(self, parents: Sequence[Draft]) -> list[Sketch]:
+        """Try each edit on each parent. That is done again if the noise turns out to be of another kind."""
+        knees, used = self.scorer.knees, self._weighting()
+        sketches = self._try(parents, used)
+        if self.best.residuals.is_exact:
+            return sketches
+        # Absolute noise may drown all but the largest rows.
+        knee, outliers = self._weighting() if self.best.residuals.is_noise else self.best.noise[1::2]
+        if abs(knees.index(knee) - knees.index(used[0])) > 1 or (outliers and not used[1]):
+            others = self._try(parents[:2], (knee, outliers))
+            return [each for pair in zip(sketches, others, strict=False) for each in pair]
+        return sketches
+
+    def _try(self, parents: Sequence[Draft], weighting: tuple[float, tuple[int, ...]]) -> list[Sketch]:
+        sketches: list[Sketch] = []
+        for parent in parents:
+            is_close = (
+                parent is self.best.draft and len(self.scorer.table) >= _MANY_ROWS and self.best.residuals.is_noise
+            )
+            table = self.scorer.rows(*weighting)
+            view = _View(parent, table if is_close else _spread(table, _TRAINING_ROWS))
+            grid = None if is_close else _View(parent, _spread(table, _GRID_ROWS))
+            for edits in self._stages(view, (weighting, len(view.table)), is_close):
+                sketches += (fresh := self._sketch(edits, view, grid))
+                self._finish(fresh, min(sketch.rank for sketch in sketches) if sketches else 0.0)
+                if self.best.residuals.is_exact and self._is_rich:
+                    return sketches
+            self._tick()
+        return sorted(sketches, key=lambda sketch: sketch.rank)
+
+    def _stages(self, view: _View, key: object, is_close: bool) -> Iterator[list[Edit]]:
+        """Edits, whose `nats` are their whole price."""
+        sites = Sites(view.draft.tree, Values(self.scorer.table.columns, view.draft.numbers), self._columns)
+        for kinds in (_COMMONEST, _OTHERS):
+            yield [edit for kind, chance in kinds.items() for edit in _priced(kind(sites), chance)]
+        if not self._columns:
+            return
+        if key not in self._products:
+            self._products[key] = Products(view.table, self._columns, self.scorer.trainer)
+        context = sites, self._products[key], view.values, view.basis
+        learn = not (is_close or view.draft.numbers or (self._is_plain() and not self.best.errors))
+        yield _priced(additions.terms(*context, learn=learn), _TERMS, 2) + _priced(
+            additions.corrections(*context), _CORRECTIONS, 2
+        )
+
+    def _sketch(self, edits: Sequence[Edit], view: _View, grid: _View | None) -> list[Sketch]:
+        """With no grid, an edit is trained only if a step from its start would gain something."""
+        parent, rows = view.draft, len(view.table)
+        drafts, fixed = [], []
+        rest = view.residuals(parent.tree, {})[0]
+        for edit in edits:
+            if len(edit.tree.unknowns) > rows - 2 or edit.tree.unknowns != {*parent.numbers, *edit.starts}:
+                continue
+            draft = Draft(edit.tree, (*parent.changes, _change(edit, parent)), parent.numbers)
+            if not edit.starts:
+                fixed.append((float((view.residuals(edit.tree, {}) ** 2).sum()), draft))
+                continue
+            if grid:
+                costs = (grid.residuals(edit.tree, {u: each[:, None] for u, each in edit.starts.items()}) ** 2).sum(1)
+                best = int(np.argmin(np.nan_to_num(costs, nan=np.inf)))
+            elif rows / 2 * _gain(edit, view, rest) > 3:
+                best = 0
+            else:
+                continue
+            start = {unknown: float(each[best]) for unknown, each in edit.starts.items()}
+            drafts.append(replace(draft, numbers=parent.numbers | start))
+        self.scorer.evaluations += len(edits)
+        fixed.sort(key=lambda pair: pair[0] if pair[0] < math.inf else math.inf)
+        if parent.numbers:
+            drafts, fixed = drafts + [draft for _, draft in fixed[:6]], []
+        fits = train(self.scorer.trainer, [(draft.tree, draft.numbers) for draft in drafts], view.values, view.table)
+        fixed += [(fit.cost, replace(draft, numbers=fit.numbers)) for fit, draft in zip(fits, drafts, strict=True)]
+        floor = rows * max(PRECISION, self.scorer.tolerance) ** 2
+        return [
+            Sketch(draft.price + 4 * len(draft.numbers) + rows / 2 * math.log(cost + floor), cost, draft)
+            for cost, draft in fixed
+            if cost < math.inf and _is_allowed(draft)
+        ]
+
+    def _finish(self, sketches: list[Sketch], lead: float) -> None:
+        """Fit the best on all rows, under the noise that suits each, and round their numbers."""
+        for position, sketch in enumerate(sorted(sketches, key=lambda sketch: sketch.rank)[:_MOST_FINALISTS]):
+            if position < 2 or sketch.rank < lead + _MARGIN:
+                self._keep(sketch.draft)
+
+    def _scored(self, draft: Draft) -> Scored:
+        found = self.scorer.fit(draft, {})
+        return self.scorer.rounded(found) if found.score - found.digits < self.best.score + 5 else found
+
+    def _keep(self, draft: Draft) -> None:
+        found = self._scored(draft)
+        old = self.found.get(key := draft.tree.key)
+        if _is_allowed(found.draft) and found.score < (old.score if old else math.inf):
+            self.found[key] = found
+            # Rounding error does not choose between two edits with the same effect.
+            if found.score < self.best.score - 1e-3:
+                self.best = found
+
+    def _search_openly(self, expr: Any) -> None:
+        def tick(networks: int) -> None:
+            self.scorer.evaluations += networks
+            self._tick()
+
+        def draft(edit: Edit, chance: float) -> Draft:
+            numbers = {unknown: float(starts[0]) for unknown, starts in edit.starts.items()}
+            return Draft(edit.tree, (Change(edit.words, _ANY_CHANGE - math.log(chance) + edit.nats),), numbers)
+
+        table = _spread(self.scorer.rows(*self._weighting()), 2 * _TRAINING_ROWS)
+        sites = Sites(self.written.draft.tree, Values(self.scorer.table.columns, {}), self._columns)
+        search = OpenSearch(sites, self._importer, table, self.scorer.trainer, tick)
+        for edit, is_slip in search.edits():
+            if is_slip:
+                self._keep(draft(edit, _OPEN))
+            else:
+                self.rewrites.append(self._scored(draft(edit, _OPEN)))
+            if self.best.residuals.is_exact:
+                return
+        self.rewrites += [self._scored(draft(edit, _REWRITE)) for edit in search.rewritten(expr)]
+
+
+def _priced(edits: Iterable[Edit], chance: float, each: int = 1) -> list[Edit]:
+    """The edits of one kind share its chance. Where `each` come from one place, their own nats tell them apart."""
+    found = list(edits)
+    total = max(sum(edit.odds for edit in found) / each, 1.0)
+    return [edit._replace(nats=edit.nats + _ANY_CHANGE - math.log(chance * edit.odds / total)) for edit in found]
+
+
+def _change(edit: Edit, parent: Draft) -> Change:
+    last = next(reversed(list(edit.starts)), None)
+    return Change(
+        edit.words, edit.nats, last if last and last.kind != "coefficient" and last not in parent.numbers else None
+    )
+
+
+def _is_allowed(draft: Draft) -> bool:
+    """A wave that is the alias of a slower one is not."""
+    return all(abs(value) <= unknown.limit * 1.0001 and value == value for unknown, value in draft.numbers.items())
+
+
+def _gain(edit: Edit, view: _View, rest: Array) -> float:
+    """A score test: the share of the squared residuals that a small step in the edit's direction would remove."""
+    numbers = {
+        u: np.array([[each[0] + 1e-4 if u.kind == "exponent" else each[0] * 1.0001]]) for u, each in edit.starts.items()
+    }
+    step = view.residuals(edit.tree, numbers)[0] - rest
+    return float((step @ rest) ** 2 / (step @ step) / (rest @ rest))
