@@ -186,6 +186,9 @@ def corrections(sites: Sites, products: Products, values: Values, basis: Array) 
             for factors in products.explaining(wanted, basis, 2 if odds == 1 else 1) if is_real.mean() > 0.5 else ():
                 term, starts, nats = products.term(factors, wanted, values)
                 new = build(term)
+                # Where u is large on all rows, 1 + u is a power of the columns, and no correction.
+                least = np.min(abs(values.varied(term, {unknown: grid[0] for unknown, grid in starts.items()})))
+                nats += 3 * math.log(max(1.0, least))
                 yield Edit(host.with_factor(new), added("factor", new, host.where), starts, odds, nats)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import sympy
 
 from symnet.discovery.archive import Entry, Problem
 from symnet.discovery.description_length import REAL, TERM
@@ -22,6 +23,10 @@ from symnet.repairing.tree import Column, Factor, Sum, Term, Unknown, Values
 
 _EVALUATIONS = 900
 _MOST_ENTRIES, _LARGEST = 4, 24
+
+
+def _logarithm(argument: Any) -> Any:
+    return argument.args[0] if isinstance(argument, sympy.exp) else sympy.log(argument)
 
 
 class OpenSearch:
@@ -54,7 +59,8 @@ class OpenSearch:
         entries: list[Entry] = search.archive.entries[:_MOST_ENTRIES]
         for entry in entries:
             expr = to_expression(entry.net, [expr for expr, _ in named], table.column_signs, exact=entry.is_exact)
-            tree, numbers = self._importer.with_unknowns(expr)
+            # SymPy cancels these only for symbols that are declared real.
+            tree, numbers = self._importer.with_unknowns(expr.replace(sympy.log, _logarithm))
             nats = max(entry.description.nats - REAL * len(numbers) - TERM, 0)
             yield tree, {unknown: np.array([value]) for unknown, value in numbers.items()}, nats
 

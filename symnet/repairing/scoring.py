@@ -12,8 +12,8 @@ import sympy
 from symnet.discovery.functions import Array
 from symnet.discovery.noise import Noise, NoiseModels, knees
 from symnet.discovery.results import short
-from symnet.discovery.table import Table
-from symnet.discovery.training import PRECISION, Trainer
+from symnet.discovery.table import PRECISION, Table
+from symnet.discovery.training import Trainer
 from symnet.repairing.residuals import Residuals
 from symnet.repairing.simple_numbers import Simple, density, simple_values
 from symnet.repairing.sites import Words
@@ -60,8 +60,12 @@ class Scored:
     residuals: Residuals
 
     @cached_property
+    def price(self) -> float:
+        return self.draft.price + self.digits + sum(simple.cost for simple in self.simple.values())
+
+    @property
     def score(self) -> float:
-        return self.draft.price + self.digits + sum(simple.cost for simple in self.simple.values()) + self.noise.nats
+        return self.price + self.noise.nats
 
     def _sympy(self, part: Part) -> Any:
         # Digits beyond these are rounding error.

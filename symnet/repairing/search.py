@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symnet.discovery.functions import Array
-from symnet.discovery.table import Table
-from symnet.discovery.training import PRECISION
+from symnet.discovery.table import PRECISION, Table
 from symnet.repairing import additions, number_edits, structure_edits
 from symnet.repairing.additions import Products
 from symnet.repairing.importer import Importer
@@ -18,7 +17,7 @@ from symnet.repairing.open_search import OpenSearch
 from symnet.repairing.scoring import Change, Draft, Scored, Scorer
 from symnet.repairing.sites import Edit, Sites
 from symnet.repairing.training import slopes, train
-from symnet.repairing.tree import Column, Sum, Values
+from symnet.repairing.tree import Column, Factor, Sum, Unknown, Values, walk
 
 Kinds = dict[Callable[[Sites], Iterable[Edit]], float]
 # The chance of each kind of mistake.
@@ -37,6 +36,8 @@ _OTHERS: Kinds = {
 _TERMS, _CORRECTIONS, _OPEN, _REWRITE = 0.1, 0.05, 0.05, 0.02
 # Keeps the formula as it was written unless the data speak clearly.
 _ANY_CHANGE = 3.0
+# A change that costs more than this may be standing in for two common ones.
+_TWO_SLIPS = 18.0
 # Rows on which starts are compared, and on which a formula that is far from the data is trained.
 _GRID_ROWS, _TRAINING_ROWS = 32, 160
 # From this many rows on, residuals that look like noise leave room only for small changes.
@@ -81,6 +82,15 @@ class _View:
         found = np.fmin(np.maximum(found, -1e3), 1e3) if self.table.knee < math.inf else np.fmin(found, 1e50)
         left: Array = found - found @ self.basis @ self.basis.T if self.draft.numbers else found
         return left
+
+    def best_start(self, edit: Edit) -> dict[Unknown, float]:
+        starts = {unknown: each[:, None] for unknown, each in edit.starts.items()}
+        if len(edit.tree.terms) == 1 and isinstance(scale := edit.tree.terms[0].weight, Unknown) and scale in starts:
+            # The formula's own scale need not be guessed.
+            ratios = np.median(self.table.target / self.values.varied(edit.tree, starts), axis=1, keepdims=True)
+            starts[scale] = starts[scale] * np.where(np.isfinite(ratios) & (ratios != 0), ratios, 1)
+        best = np.argmin(np.nan_to_num((self.residuals(edit.tree, starts) ** 2).sum(1), nan=np.inf))
+        return {unknown: float(each[best, 0]) for unknown, each in starts.items()}
 
 
 class Search:
@@ -128,13 +138,12 @@ class Search:
                 costs.append(cost)
                 drafts.setdefault(draft.tree.key, draft)
         ordered = list(drafts.values())
-        if self._is_plain():
+        if self._is_plain() and self.best.price < _TWO_SLIPS:
             return ordered[:1], []
         # A wrong scale hides every other fault.
-        scaled = [draft for _, _, draft in sketches if count == 1 and draft.tree.terms[0].weight in draft.numbers][:1]
-        return list(dict.fromkeys(ordered[:_NARROW] + scaled)), [
-            each for each in ordered[_NARROW:] if each not in scaled
-        ]
+        scaled = [draft for _, _, draft in sketches if count == 1 and _is_rescaled(draft)][:1]
+        first = list(dict.fromkeys(ordered[: 2 if self._is_plain() else _NARROW] + scaled))
+        return first, [each for each in ordered if each not in first]
 
     def _weighting(self) -> tuple[float, tuple[int, ...]]:
         noise = self.best.noise
@@ -170,9 +179,13 @@ class Search:
             self._tick()
         return sorted(sketches, key=lambda sketch: sketch.rank)
 
+    def _sites(self, draft: Draft) -> Sites:
+        values = Values(self.scorer.table.columns, draft.numbers)
+        return Sites(draft.tree, self.written.draft.tree, values, self._columns)
+
     def _stages(self, view: _View, key: object, is_close: bool) -> Iterator[list[Edit]]:
         """Edits, whose `nats` are their whole price."""
-        sites = Sites(view.draft.tree, Values(self.scorer.table.columns, view.draft.numbers), self._columns)
+        sites = self._sites(view.draft)
         for kinds in (_COMMONEST, _OTHERS):
             yield [edit for kind, chance in kinds.items() for edit in _priced(kind(sites), chance)]
         if not self._columns:
@@ -198,13 +211,11 @@ class Search:
                 fixed.append((float((view.residuals(edit.tree, {}) ** 2).sum()), draft))
                 continue
             if grid:
-                costs = (grid.residuals(edit.tree, {u: each[:, None] for u, each in edit.starts.items()}) ** 2).sum(1)
-                best = int(np.argmin(np.nan_to_num(costs, nan=np.inf)))
+                start = grid.best_start(edit)
             elif rows / 2 * _gain(edit, view, rest) > 3:
-                best = 0
+                start = {unknown: float(each[0]) for unknown, each in edit.starts.items()}
             else:
                 continue
-            start = {unknown: float(each[best]) for unknown, each in edit.starts.items()}
             drafts.append(replace(draft, numbers=parent.numbers | start))
         self.scorer.evaluations += len(edits)
         fixed.sort(key=lambda pair: pair[0] if pair[0] < math.inf else math.inf)
@@ -232,11 +243,33 @@ class Search:
     def _keep(self, draft: Draft) -> None:
         found = self._scored(draft)
         old = self.found.get(key := draft.tree.key)
-        if _is_allowed(found.draft) and found.score < (old.score if old else math.inf):
+        if self._erases(found):
+            self.rewrites.append(found)
+        elif _is_allowed(found.draft) and found.score < (old.score if old else math.inf) and self._is_lean(found):
             self.found[key] = found
             # Rounding error does not choose between two edits with the same effect.
             if found.score < self.best.score - 1e-3:
                 self.best = found
+
+    def _erases(self, found: Scored) -> bool:
+        """Raising a formula's only factor to the power 0, and then adding another, mends nothing."""
+        is_single = sum(isinstance(part, Factor) for part in walk(self.written.draft.tree, set())) == 1
+        is_zeroed = any(simple.value == 0 and simple.cost >= 0 for simple in found.simple.values())
+        return is_single and is_zeroed and len(found.made) > 1
+
+    def _is_lean(self, found: Scored) -> bool:
+        """Each new number must matter. One in exp(1e-18*x) or tanh(200*x) only fits a part away."""
+        if any(error > 0.5 and unknown.kind != "exponent" for unknown, error in found.errors.items()):
+            return False
+        table, draft = self.scorer.rows(found.noise.knee), found.draft
+        values = Values(table.columns, draft.numbers)
+        fitted = table.compressed(values.of(draft.tree))
+        doubled = (
+            values.varied(draft.tree, {unknown: np.float64(2 * value)})
+            for unknown, value in draft.numbers.items()
+            if unknown.kind != "exponent" and abs(value) != unknown.written.size
+        )
+        return not any(np.all(abs(table.compressed(each) - fitted) < found.noise.sigma / 30) for each in doubled)
 
     def _search_openly(self, expr: Any) -> None:
         def tick(networks: int) -> None:
@@ -248,8 +281,7 @@ class Search:
             return Draft(edit.tree, (Change(edit.words, _ANY_CHANGE - math.log(chance) + edit.nats),), numbers)
 
         table = _spread(self.scorer.rows(*self._weighting()), 2 * _TRAINING_ROWS)
-        sites = Sites(self.written.draft.tree, Values(self.scorer.table.columns, {}), self._columns)
-        search = OpenSearch(sites, self._importer, table, self.scorer.trainer, tick)
+        search = OpenSearch(self._sites(self.written.draft), self._importer, table, self.scorer.trainer, tick)
         for edit, is_slip in search.edits():
             if is_slip:
                 self._keep(draft(edit, _OPEN))
@@ -272,6 +304,10 @@ def _change(edit: Edit, parent: Draft) -> Change:
     return Change(
         edit.words, edit.nats, last if last and last.kind != "coefficient" and last not in parent.numbers else None
     )
+
+
+def _is_rescaled(draft: Draft) -> bool:
+    return list(draft.numbers) == [draft.tree.terms[0].weight] and draft.changes[0].unknown is not None
 
 
 def _is_allowed(draft: Draft) -> bool:

@@ -49,10 +49,11 @@ def alike(parts: Iterable[P], key: Callable[[P], object]) -> list[list[P]]:
 
 
 class Sites:
-    """`values` has all rows. A change may bring in any of `columns`."""
+    """`values` has all rows. A change may bring in any of `columns`. `written` is `root` before any change."""
 
-    def __init__(self, root: Sum, values: Values, columns: Sequence[Column]) -> None:
+    def __init__(self, root: Sum, written: Sum, values: Values, columns: Sequence[Column]) -> None:
         self.root, self.values, self.columns = root, values, columns
+        self.written_functions = {part.label for part in walk(written, set()) if isinstance(part, Call)}
         parts = list(walk(root, set()))
         self.users: dict[Part, list[Part]] = defaultdict(list)
         for part in parts:

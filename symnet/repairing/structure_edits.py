@@ -35,8 +35,8 @@ def _without(term: Term, *factors: Factor) -> list[Factor]:
 
 
 def swapped_functions(sites: Sites) -> Iterator[Edit]:
-    """Another function of the same argument, or none."""
-    calls = [factor for factor in sites.factors if isinstance(factor.base, Call)]
+    """Another function of the same argument, or none, for one that the user wrote."""
+    calls = [f for f in sites.factors if isinstance(f.base, Call) and f.base.label in sites.written_functions]
     for group in [[factor] for factor in calls] + alike(calls, lambda factor: factor.base.key):
         old = group[0].base
         assert isinstance(old, Call)
@@ -66,6 +66,8 @@ def _wrapped(sites: Sites, inside: Sum) -> Iterator[tuple[Call, float]]:
     for name, reach in _NEAR_IDENTITY.items():
         if peak <= reach:
             yield Call(OPERATORS[name], inside), 1.0 if name in ("sin", "tan") else 0.3
+        elif name == "sin" and peak <= 2 * math.pi:
+            yield Call(OPERATORS[name], inside), 0.3
         elif name in ("sin", "tan") and 20 < peak <= math.degrees(reach):
             yield Call(OPERATORS[name], bracket(inside, DEGREE)), 0.3
     if low > 0:

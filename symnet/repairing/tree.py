@@ -67,8 +67,8 @@ ZERO, ONE, MINUS_ONE = Known(0), Known(1), Known(-1)
 class Unknown(Part):
     """A number to be fitted, in place of the one that was `written`.
 
-    Its `kind` is "factor", "unit", "exponent", "offset", "term" for an added one's weight, or "coefficient". Above `limit` in size, it would
-    be the alias of a slower wave.
+    Its `kind` is "factor", "unit", "exponent", "offset", "term" for an added one's weight, or "coefficient".
+    Above `limit` in size, it would be the alias of a slower wave.
     """
 
     def __init__(self, kind: str, written: Known = ZERO, limit: float = np.inf) -> None:

@@ -19,7 +19,7 @@ _CONFIDENT = 0.75
 # With more estimated numbers than this, changes are a curve fit.
 _MOST_ESTIMATES = 2
 # A formula that leaves a pattern approximates the data if its median relative error is below this.
-_CLOSE = 0.05
+_CLOSE, _VERY_CLOSE = 0.05, 0.001
 _FEW_ROWS = 20
 
 
@@ -68,11 +68,29 @@ def _error(found: Scored) -> str:
     return f"a median relative error of {found.residuals.relative_error:.2g}"
 
 
+def _count(found: Scored) -> str:
+    return f"{len(found.made)} change{'s' * (len(found.made) > 1)}"
+
+
 def _is_bias(written: Scored, best: Scored) -> bool:
     """Relative noise σ moves a fit of logarithms by σ²/2, which many rows would take for a fault."""
     table = best.residuals.table
     shift = table.compressed(best.residuals.values) - table.compressed(written.residuals.values)
     return table.knee < math.inf and float(np.sqrt(np.mean(shift**2))) < 0.8 * best.noise.sigma**2
+
+
+def _approximate(search: Search, doubt: str, rivals: list[Scored], advice: str = "") -> Verdict:
+    """Further changes always fit better, so the fewest that come close are worth more than the best."""
+    best = search.best
+    limit = max(_VERY_CLOSE, 1.3 * best.residuals.relative_error)
+    close = [each for each in search.found.values() if each.made and each.residuals.relative_error <= limit]
+    chosen = min(close, key=lambda each: (len(each.made), len(each.errors), each.score), default=best)
+    if len(chosen.made) >= len(best.made) or not np.isfinite(chosen.residuals.values).all():
+        chosen = best
+    elif best.residuals.is_noise:
+        doubt, rivals = "formulas with more changes fit better still", [best, *rivals[:2]]
+    message = f"only approximate: {_count(chosen)} can reach {_error(chosen)}, but {doubt}{advice}"
+    return Verdict("approximate", message, chosen, [each for each in rivals if each is not chosen])
 
 
 def conclude(search: Search, max_changes: int) -> Verdict:
@@ -81,7 +99,6 @@ def conclude(search: Search, max_changes: int) -> Verdict:
         return Verdict("unchanged", f"the formula explains the data as it stands, with {_error(written)}", written, [])
     rivals, chance = _rivals(search, best)
     caveat = ", though so few rows could hide a fault" if rows < _FEW_ROWS and not best.residuals.is_exact else ""
-    count = f"{len(best.changes)} change{'s' * (len(best.changes) > 1)}"
     others = ". Other formulas explain the data as well" if rivals else ""
     if best.residuals.is_noise:
         if best is written:
@@ -95,8 +112,8 @@ def conclude(search: Search, max_changes: int) -> Verdict:
         elif chance < _CONFIDENT:
             doubt = "the data do not single that out. More rows, or wider ranges, would"
         else:
-            return Verdict("repaired", f"repaired by {count}, to {_error(best)}{caveat}{others}", best, rivals)
-        return Verdict("approximate", f"only approximate: {count} can reach {_error(best)}, but {doubt}", best, rivals)
+            return Verdict("repaired", f"repaired by {_count(best)}, to {_error(best)}{caveat}{others}", best, rivals)
+        return _approximate(search, doubt, rivals)
 
     rivals = [each for each in rivals if each.residuals.is_noise][:2]
     advice = "To accept such an error, raise tolerance"
@@ -104,8 +121,7 @@ def conclude(search: Search, max_changes: int) -> Verdict:
     error = best.residuals.relative_error
     is_better = error < min(_CLOSE, written.residuals.relative_error / 2) and np.isfinite(best.residuals.values).all()
     if is_better and not (rivals and (rivals[0].residuals.is_exact or rivals[0].draft.price < best.draft.price)):
-        message = f"only approximate: {count} can reach {_error(best)}, but what is left over is not noise. {advice}"
-        return Verdict("approximate", message, best, rivals)
+        return _approximate(search, "what is left over is not noise", rivals, f". {advice}")
     nearest = f" The nearest try ({'; '.join(best.changes)}) has {_error(best)}." if best.changes else ""
     message = f"the formula cannot be repaired by up to {max_changes} changes: what is left over is not noise."
     return Verdict("failed", f"{message} It has {_error(written)}.{nearest} {advice}", written, rivals)

@@ -37,6 +37,7 @@ CASES = [
     (sp.asin(0.9 * x / (y + 4)) * z, sp.asin(x / (y + 4) / 2) * z, "factor of x/(y + 4): 0.9 -> 1/2"),
     (x * y + 2.5, x * y + 1, "constant: 2.5 -> 1"),
     (x * y + z**2, x * y, "factor of z**2: 1 -> 0"),
+    (x + y, sp.sin(x) + y, "function: x -> sin(x)"),
     (x**3 / (1 + x**3 * y), x**2 / (1 + x**2 * y), "exponent of x everywhere: 3 -> 2"),
 ]
 
@@ -98,7 +99,7 @@ def test_only_what_the_data_allow_is_snapped():
     assert symnet.repair(x**2, *sample(x**3.00001)).expr.exp == pytest.approx(3.00001, abs=1e-12)
 
 
-@pytest.mark.parametrize(("truth", "noise"), [(sp.sin(x) + y, 0), (sp.sin(x) + y, 0.01), (sp.sin(50 * x * y * z), 0)])
+@pytest.mark.parametrize(("truth", "noise"), [(x * sp.Mod(3 * y, 2), 0.01), (sp.sin(50 * x * y * z), 0)])
 def test_what_cannot_be_repaired_says_so(truth, noise):
     written = x + y
     result = symnet.repair(written, *sample(truth, noise), max_changes=2)

@@ -1,0 +1,86 @@
+"""Mistakes that people make, and that a close fit would hide."""
+
+import numpy as np
+import pytest
+import sympy as sp
+
+import symnet
+
+a, J, L, R, T, V = sp.symbols("a J L R T V")
+NOISES = pytest.mark.parametrize("noise", [0, 0.01])
+
+
+def table(truth, noise, rows=150, **ranges):
+    random = np.random.default_rng(0)
+    data = {name: random.uniform(*ends, rows) for name, ends in ranges.items()}
+    return data, sp.lambdify(list(data), truth)(*data.values()) * random.normal(1, noise, rows)
+
+
+@NOISES
+def test_an_offset_is_not_a_power(noise):
+    result = symnet.repair(J * R, *table(J * R + 0.3, noise, J=(0.1, 2), R=(1, 10)))
+    assert (result.status, len(result.changes)) == ("repaired", 1)
+    assert float(result.expr - J * R) == pytest.approx(0.3, rel=0.02)
+
+
+@NOISES
+def test_a_temperature_in_celsius(noise):
+    truth = 8.314 * (T + 273.15) / V
+    result = symnet.repair(8.314 * T / V, *table(truth, noise, T=(0, 100), V=(0.01, 0.05)))
+    assert (result.status, result.changes) == ("repaired", ["offset of T: 0 -> 273.15 (Celsius to kelvin)"])
+    assert sp.expand(result.expr - truth) == 0
+
+
+@NOISES
+def test_degrees_win_over_their_aliases(noise):
+    angles = np.arange(0.0, 91, 10)
+    target = np.sin(np.radians(angles)) + np.random.default_rng(0).normal(0, noise, 10)
+    result = symnet.repair(sp.sin(a), {"a": angles}, target)
+    assert (result.status, result.expr) == ("repaired", sp.sin(sp.pi * a / 180))
+    assert result.changes == ["factor of a: 1 -> pi/180 (degrees to radians)"]
+
+
+def test_the_slowest_alias_wins_even_where_a_faster_one_is_simpler():
+    steps = np.arange(40.0)
+    result = symnet.repair(sp.sin(a), {"a": steps}, np.sin(7 * steps))
+    assert float(result.expr.args[0] / a) == pytest.approx(7 - 2 * np.pi)
+
+
+@NOISES
+def test_another_function(noise):
+    result = symnet.repair(L * sp.sin(a), *table(L * sp.tan(a), noise, L=(1, 5), a=(0.1, 1.2)))
+    assert (result.status, result.changes, result.expr) == ("repaired", ["function: sin(a) -> tan(a)"], L * sp.tan(a))
+
+
+@NOISES
+def test_a_power_law_becomes_an_exponential(noise):
+    truth = 1.3e11 * sp.exp(-5200 / T)
+    result = symnet.repair(T**4, *table(truth, noise, T=(275, 373)))
+    assert (result.status, len(result.changes)) == ("repaired", 1)
+    # Far beyond the data, where a power law is off by orders of magnitude.
+    assert float((result.expr / truth).subs(T, 150)) == pytest.approx(1, rel=0.1)
+
+
+def test_what_only_fits_better_is_approximate():
+    # Water's vapour pressure in kPa, which no short formula gives to five digits.
+    pressures = [0.6113, 1.2281, 2.3388, 4.2455, 7.3814, 12.344, 19.932, 31.176, 47.373, 70.117, 101.32]
+    result = symnet.repair(0.6113 * (T / 273.15) ** 4, {"T": np.arange(273.15, 374, 10)}, pressures)
+    assert (result.status, result.ok) == ("approximate", False)
+    assert result.expr.has(sp.exp) and 0 < len(result.changes) < 3
+    assert abs(result.residuals / pressures).max() < 0.01
+
+
+def test_rivals_are_listed_where_the_data_cannot_choose():
+    data, target = table(L * a**2, 0.01, L=(1, 5), a=(1, 5))
+    result = symnet.repair(L * a, data | {"J": data["a"] * np.random.default_rng(1).normal(1, 1e-4, 150)}, target)
+    formulas = [result.expr, *(rival.expr for rival in result.rivals)]
+    assert L * a**2 in formulas and L * a * J in formulas
+    assert result.to_dict()["rivals"][0]["changes"] == result.rivals[0].changes
+
+
+def test_a_plot_draws_the_curve_between_the_points():
+    pytest.importorskip("matplotlib")
+    angles = np.arange(0.0, 91, 10)
+    x, y = symnet.repair(sp.sin(a), {"a": angles}, np.sin(np.radians(angles))).plot().axes[0].lines[1].get_data()
+    assert len(x) > 100
+    np.testing.assert_allclose(y, np.sin(np.radians(x)), atol=1e-12)
