@@ -50,7 +50,7 @@ def missing(tree: Sum, probe: Unknown, values: Values, table: Table, start: floa
         is_better = abs(errors) < abs(error)
         point, error, slope = np.where(is_better, (trial, errors, slopes), (point, error, slope))
         reach = np.where(is_better, 1.0, reach / 4)
-        if not (abs(error) > 1e-6 * abs(table.target)).any():
+        if not (abs(error) > 1e-12 * abs(table.target)).any():
             break
     slope = slope * table.slopes(table.target)
     # Where nothing would do, the row says little.

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import sympy
 
 from symnet.discovery.archive import Entry, Problem
 from symnet.discovery.description_length import REAL, TERM
@@ -19,14 +18,10 @@ from symnet.discovery.training import Trainer
 from symnet.repairing.additions import added, hosts, missing, missing_factor
 from symnet.repairing.importer import Importer
 from symnet.repairing.sites import Edit, Sites
-from symnet.repairing.tree import Column, Factor, Sum, Term, Unknown, Values
+from symnet.repairing.tree import ONE, Column, Factor, Sum, Term, Unknown, Values
 
 _EVALUATIONS = 900
 _MOST_ENTRIES, _LARGEST = 4, 24
-
-
-def _logarithm(argument: Any) -> Any:
-    return argument.args[0] if isinstance(argument, sympy.exp) else sympy.log(argument)
 
 
 class OpenSearch:
@@ -59,8 +54,7 @@ class OpenSearch:
         entries: list[Entry] = search.archive.entries[:_MOST_ENTRIES]
         for entry in entries:
             expr = to_expression(entry.net, [expr for expr, _ in named], table.column_signs, exact=entry.is_exact)
-            # SymPy cancels these only for symbols that are declared real.
-            tree, numbers = self._importer.with_unknowns(expr.replace(sympy.log, _logarithm))
+            tree, numbers = self._importer.with_unknowns(expr)
             nats = max(entry.description.nats - REAL * len(numbers) - TERM, 0)
             yield tree, {unknown: np.array([value]) for unknown, value in numbers.items()}, nats
 
@@ -76,7 +70,8 @@ class OpenSearch:
         probe = Unknown("offset")
         term = missing(slot.with_term(Term(probe)), probe, self._values, self._table, 0.0, sites.extent(sites.root)[2])
         for tree, starts, nats in self._discover(term.values, term.slopes**2):
-            is_slip = len(tree.terms) == 1 and len(starts) <= 2
+            is_bracket = [type(f.base) is Sum and f.power is ONE for f in tree.terms[0].factors] == [True]
+            is_slip = len(tree.terms) == 1 and not is_bracket and len(starts) <= 2
             yield Edit(Sum(*sites.root.terms, *tree.terms), added("term", tree, slot.where), starts, nats=nats), is_slip
 
     def rewritten(self, expr: Any) -> Iterator[Edit]:

@@ -240,12 +240,14 @@ class Search:
         found = self.scorer.fit(draft, {})
         return self.scorer.rounded(found) if found.score - found.digits < self.best.score + 5 else found
 
-    def _keep(self, draft: Draft) -> None:
+    def _keep(self, draft: Draft, *, is_rewrite: bool = False) -> None:
         found = self._scored(draft)
         old = self.found.get(key := draft.tree.key)
-        if self._erases(found):
+        if not (_is_allowed(found.draft) and found.score < (old.score if old else math.inf) and self._is_lean(found)):
+            return
+        if is_rewrite or self._erases(found):
             self.rewrites.append(found)
-        elif _is_allowed(found.draft) and found.score < (old.score if old else math.inf) and self._is_lean(found):
+        else:
             self.found[key] = found
             # Rounding error does not choose between two edits with the same effect.
             if found.score < self.best.score - 1e-3:
@@ -283,13 +285,11 @@ class Search:
         table = _spread(self.scorer.rows(*self._weighting()), 2 * _TRAINING_ROWS)
         search = OpenSearch(self._sites(self.written.draft), self._importer, table, self.scorer.trainer, tick)
         for edit, is_slip in search.edits():
-            if is_slip:
-                self._keep(draft(edit, _OPEN))
-            else:
-                self.rewrites.append(self._scored(draft(edit, _OPEN)))
+            self._keep(draft(edit, _OPEN), is_rewrite=not is_slip)
             if self.best.residuals.is_exact:
                 return
-        self.rewrites += [self._scored(draft(edit, _REWRITE)) for edit in search.rewritten(expr)]
+        for edit in search.rewritten(expr):
+            self._keep(draft(edit, _REWRITE), is_rewrite=True)
 
 
 def _priced(edits: Iterable[Edit], chance: float, each: int = 1) -> list[Edit]:

@@ -115,7 +115,8 @@ def conclude(search: Search, max_changes: int) -> Verdict:
             return Verdict("repaired", f"repaired by {_count(best)}, to {_error(best)}{caveat}{others}", best, rivals)
         return _approximate(search, doubt, rivals)
 
-    rivals = [each for each in rivals if each.residuals.is_noise][:2]
+    better = sorted((each for each in search.rewrites if each.score < best.score), key=lambda each: each.score)
+    rivals = [each for each in dict.fromkeys(better[:1] + rivals) if each.residuals.is_noise][:2]
     advice = "To accept such an error, raise tolerance"
     advice += f". Another formula explains the data: {short(rivals[0].expr)}" if rivals else ""
     error = best.residuals.relative_error
