@@ -12,11 +12,11 @@ if TYPE_CHECKING:
     from symnet.discovery.api import discover
     from symnet.discovery.regressor import SymbolicRegressor as SymbolicRegressor
     from symnet.fitting.api import fit
-    from symnet.repairing.api import repair
     from symnet.inspection.draw.graphviz import draw
     from symnet.inspection.explain.analysis import explain
     from symnet.inspection.verify.check import verify
     from symnet.polynomial.solver import real_roots, roots
+    from symnet.repairing.api import repair
     from symnet.solvers.equations import implicit
     from symnet.solvers.failures import why_nan
     from symnet.solvers.initial_value import ode

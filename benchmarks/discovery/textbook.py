@@ -5,8 +5,10 @@ from typing import Literal
 
 from benchmarks.discovery.laws import Law, Range
 
+_TEXTBOOK = Path(__file__).with_suffix(".txt")
 
-def read_textbook(part: Literal["development", "held_out"], path=Path(__file__).with_suffix(".txt")) -> list[Law]:
+
+def read_textbook(part: Literal["development", "held_out"], path: Path = _TEXTBOOK) -> list[Law]:
     laws = []
     for line in path.read_text(encoding="utf-8").splitlines():
         if line and not line.startswith("#"):

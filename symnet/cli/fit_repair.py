@@ -1,4 +1,4 @@
-"""`symnet fit --repair`: mend a formula's signs, exponents and factors on a table."""
+"""`symnet fit --repair`: mend a formula that a table contradicts."""
 
 import sys
 from argparse import Namespace

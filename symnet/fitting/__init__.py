@@ -1,1 +1,1 @@
-"""Fitting and repairing formulas on data."""
+"""Fitting formulas to data."""

@@ -187,6 +187,10 @@ def offsets(sites: Sites) -> Iterator[Edit]:
         )
 
 
+def _everywhere(column: Column, uses: int) -> Words:
+    return lambda show: show(column) + " everywhere" * (uses > 1)
+
+
 def units(sites: Sites) -> Iterator[Edit]:
     """A variable is in another unit, wherever it stands."""
     for column, uses in sites.uses.items():
@@ -194,7 +198,7 @@ def units(sites: Sites) -> Iterator[Edit]:
             terms = [term for use in uses if isinstance(term := sites.user(use), Term)]
             ratios, limit = _ratios(sites, terms, np.concatenate([_UNITS, _NEAR, [-1]]))
             unknown = Unknown("unit", ONE, limit if all(map(sites.period, terms)) else math.inf)
-            words = _factor_words(lambda show, c=column, n=len(uses): show(c) + " everywhere" * (n > 1), unknown)  # type: ignore[misc]
+            words = _factor_words(_everywhere(column, len(uses)), unknown)
             yield Edit(sites.rebased(uses, bracket(column, unknown)), words, {unknown: ratios})
         for scale, offset in _FAHRENHEIT.items():
             if offset.value + sites.extent(column)[0] > -200 and 20 < sites.peak(column) < 5000:

@@ -1,4 +1,4 @@
-"""`discover`'s search, for what no listed change supplies: any factor, any term, or any formula that uses the given one.
+"""`discover`'s search, for what no listed change supplies: any factor, any term, or any formula around the given one.
 
 The given formula costs no more than a column, so what is paid for is the description length of what is new.
 """
@@ -18,10 +18,16 @@ from symnet.discovery.training import Trainer
 from symnet.repairing.additions import added, hosts, missing, missing_factor
 from symnet.repairing.importer import Importer
 from symnet.repairing.sites import Edit, Sites
-from symnet.repairing.tree import ONE, Column, Factor, Sum, Term, Unknown, Values
+from symnet.repairing.tree import ONE, Call, Column, Factor, Known, Sum, Term, Unknown, Values, walk
 
 _EVALUATIONS = 900
 _MOST_ENTRIES, _LARGEST = 4, 24
+
+
+def _numbers(tree: Sum) -> int:
+    """Those that were estimated, and the weights that an exact fit has made simple."""
+    weights = [part.weight for part in walk(tree, set()) if isinstance(part, Term)]
+    return len(tree.unknowns) + sum(isinstance(weight, Known) and weight.size != 1 for weight in weights)
 
 
 class OpenSearch:
@@ -38,7 +44,7 @@ class OpenSearch:
     ) -> Iterator[tuple[Sum, dict[Unknown, Array], float]]:
         """The shortest descriptions of the target: each as a tree, its unknowns' values, and its price without them."""
         named = [*((column.expr, self._table.columns[column.index]) for column in self._sites.columns), *extra]
-        rows = np.flatnonzero(np.isfinite(target) & (True if weights is None else (0 < weights) & (weights < np.inf)))
+        rows = np.flatnonzero(np.isfinite(target) & (True if weights is None else (weights > 0) & (weights < np.inf)))
         if len(rows) < max(4, len(target) / 2) or not named:
             return
         columns = np.array([values[rows] for _, values in named])
@@ -64,14 +70,16 @@ class OpenSearch:
         factor = missing_factor(host, self._values, self._table)
         for tree, starts, nats in self._discover(factor.values, factor.slopes**2):
             new = Factor(tree)
-            is_one = len(tree.terms) > 1 or [type(f.base) is Column for f in tree.terms[0].factors] == [False]
-            is_slip = is_one and len(starts) <= 1 + (len(tree.terms) == 1)
+            # One bracket with one new number, or one function with two.
+            bases = [tree] if len(tree.terms) > 1 else [f.base for f in tree.terms[0].factors]
+            is_function = all(isinstance(base, Call) and base.name in FUNCTIONS for base in bases)
+            is_slip = len(bases) == 1 and not isinstance(bases[0], Column) and _numbers(tree) <= 1 + is_function
             yield Edit(host.with_factor(new), added("factor", new, host.where), starts, nats=nats), is_slip
         probe = Unknown("offset")
         term = missing(slot.with_term(Term(probe)), probe, self._values, self._table, 0.0, sites.extent(sites.root)[2])
         for tree, starts, nats in self._discover(term.values, term.slopes**2):
             is_bracket = [type(f.base) is Sum and f.power is ONE for f in tree.terms[0].factors] == [True]
-            is_slip = len(tree.terms) == 1 and not is_bracket and len(starts) <= 2
+            is_slip = len(tree.terms) == 1 and not is_bracket and _numbers(tree) <= 2
             yield Edit(Sum(*sites.root.terms, *tree.terms), added("term", tree, slot.where), starts, nats=nats), is_slip
 
     def rewritten(self, expr: Any) -> Iterator[Edit]:

@@ -11,7 +11,7 @@ def declare(commands: Commands) -> None:
     parser = add_command(
         commands,
         "fit",
-        "fit a formula's parameters to a table, or repair its signs, exponents and factors",
+        "fit a formula's parameters to a table, or repair the formula itself",
         "symnet fit 'y = a*exp(-k*t) + c' --data decay.csv --sigma dy --derive 'half_life = log(2)/k'",
         "symnet fit 'y = a*exp(-k*t)' --data runs.csv --by run --shared k --plot runs.png",
         "cat decay.csv | symnet fit 'y = 2.0*exp(-0.1*t)'",
