@@ -3,7 +3,7 @@
     python -m benchmarks.evaluators feynman.jsonl [--every 4] [--parts formulas arm derivatives lorenz] [--without JAX]
 
 It needs the bench extra. Each ratio is the peer's time over symnet's, so above 1 symnet is faster.
-Set SYMNET_CPP_AUTOGRAD=1 to time the backward pass with the C++ node.
+The optional autograd node needs a C++ compiler: without one, pass `--without C++`.
 """
 
 import argparse
@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from statistics import geometric_mean
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import sympy as sp
@@ -28,6 +29,13 @@ from benchmarks.timing import machine, print_table, race
 from symnet.errors import import_extra
 
 PEERS = ("symengine", "JAX", "heyoka")
+RATIOS = (
+    ("lambdify", "units"),
+    ("lambdify", "native"),
+    ("lambdify", "native, C++ node"),
+    ("heyoka", "native"),
+    ("heyoka", "net.numpy()"),
+)
 Seconds = dict[str, float]
 
 
@@ -37,7 +45,7 @@ def _micro(seconds: float) -> str:
 
 def _race(calls: dict[str, Callable[[], Any]], rounds: int) -> Seconds:
     # Many short turns: the best of them is little moved by whatever else the machine does.
-    return race(calls, 0.0003, rounds)
+    return race(calls, 0.001, rounds)
 
 
 class Contest:
@@ -60,10 +68,14 @@ class Contest:
             np.testing.assert_allclose(found.reshape(expected.shape), expected, 1e-8, 1e-11, err_msg=name)
         return _race(calls, rounds)
 
-    def backward(self, rows: NDArray[np.float64], rounds: int) -> Seconds:
-        columns = [torch.from_numpy(row).clone() for row in rows]
-        calls = {name: timed_call(self.modules[name], columns, backward=True) for name in ("lambdify", "native")}
-        torch.testing.assert_close(calls["native"]()[0], calls["lambdify"]()[0])
+    def backward(self, rows: NDArray[np.float64], rounds: int, *, with_cpp: bool) -> Seconds:
+        columns, modules = [torch.from_numpy(row).clone() for row in rows], dict(self.modules)
+        if with_cpp:
+            with mock.patch.dict(os.environ, SYMNET_CPP_AUTOGRAD="1"):
+                modules["native, C++ node"] = modules["units"].fuse("native")
+        calls = {name: timed_call(module, columns, backward=True) for name, module in modules.items()}
+        for call in calls.values():
+            torch.testing.assert_close(call()[0], calls["lambdify"]()[0])
         return _race(calls, rounds)
 
 
@@ -73,27 +85,29 @@ def _report(title: str, timings: dict[str, list[Seconds]]) -> None:
         for case, found in timings.items()
     }
     names = list(next(iter(means.values())))
-    peers = [name for name in ("lambdify", "heyoka") if name in names]
+    pairs = [pair for pair in RATIOS if set(pair) <= set(names)]
     rows = [
         [
             case,
-            *(_micro(mean[name]) if name in mean else "" for name in names),
-            *(f"{mean[peer] / mean['native']:.2f}" if peer in mean else "" for peer in peers),
+            *(_micro(mean[name]) for name in names),
+            *(f"{mean[peer] / mean[own]:.2f}" for peer, own in pairs),
         ]
         for case, mean in means.items()
     ]
-    print_table(f"{title}, µs a call", ["batch", *names, *(f"{peer} / native" for peer in peers)], rows)
+    print_table(f"{title}, µs a call", ["batch", *names, *map(" / ".join, pairs)], rows)
 
 
 def formulas(options: argparse.Namespace) -> None:
     timings: dict[str, list[Seconds]] = defaultdict(list)
+    backward, with_cpp = [], "C++" not in options.without
     chosen = read_formulas(options.corpus)[:: options.every]
     for formula in chosen:
         contest = Contest(formula.expr, formula.symbols, options.peers)
         for batch in (1, 1024, 65_536):
             timings[f"{batch:,}"].append(contest.forward(np.array(formula.sample(batch)), options.rounds))
-        timings["1,024, with backward"].append(contest.backward(np.array(formula.sample(1024)), options.rounds))
+        backward.append(contest.backward(np.array(formula.sample(1024)), options.rounds, with_cpp=with_cpp))
     _report(f"Geometric means over {len(chosen)} formulas", timings)
+    _report("The same with the gradient by every input", {"1,024": backward})
 
 
 def arm(options: argparse.Namespace) -> None:
@@ -163,9 +177,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("corpus")
     parser.add_argument("--every", type=int, default=4, help="take every n-th formula")
-    parser.add_argument("--rounds", type=int, default=8)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--without", nargs="+", choices=PEERS, default=[])
+    parser.add_argument("--without", nargs="+", choices=(*PEERS, "C++"), default=[])
     options = parser.parse_args()
     options.peers = [name for name in PEERS if name not in options.without]
     torch.set_num_threads(1)

@@ -15,7 +15,7 @@ from symnet.compiler.runtime.containers import Functions, Parameters
 from symnet.compiler.runtime.garbage_collection import collector_paused
 from symnet.compiler.runtime.precision import precision_locked
 from symnet.compiler.runtime.requirements import with_checks
-from symnet.compiler.targets.selection import BACKENDS, Methods, fused_methods
+from symnet.compiler.targets.selection import BACKENDS, BuildError, Methods, fused_methods
 from symnet.compiler.targets.torch.unit_calls import units_forward
 from symnet.errors import SymnetTypeError, SymnetValueError
 from symnet.numpy_function import NumpyFunction
@@ -160,7 +160,13 @@ class Net(nn.Module):
         >>> symnet.compile(["k*y", "-x"], ["t", ["x", "y"]], parameters={"k": 2.0}).numpy()(0, [1, 3])
         array([ 6., -1.])
         """
-        net = self if self.fusion or not self.compiled.frozen else self.fuse()
+        net = self
+        if self.compiled.frozen and self.backend != "native" and self.fusion in (None, "auto"):
+            # However long the formula is: a solver makes many small calls, at which torch is slowest.
+            try:
+                net = self.fuse("native")
+            except BuildError:
+                net = self.fuse("torch")
         return NumpyFunction.of(net, [slot.name for slot in net.compiled.formula.inputs], net._methods.call_on_arrays)
 
     def jacobian(self, wrt: Any = None) -> "Net":

@@ -5,7 +5,7 @@ from .c.routine import NoKernel
 from .c.toolchain import BuildError
 from .torch.forward import Program, build_forward
 
-__all__ = ["BACKENDS", "Methods", "fused_methods"]
+__all__ = ["BACKENDS", "BuildError", "Methods", "fused_methods"]
 BACKENDS = ("auto", "torch", "native")
 
 

@@ -153,6 +153,8 @@ def test_what_has_no_kernel_runs_in_torch(monkeypatch):
     monkeypatch.setattr(forward, "_MOST_STEPS_UNASKED", 3)
     large = symnet.compile("sin(x)*x + y")
     assert (large.fuse().backend, large.fuse("native").backend) == ("torch", "native")
+    assert large.hessian().fuse().backend == "native"
+    assert python_frames(large.numpy(), 1.0, 2.0) == python_frames(large.fuse().numpy(), 1.0, 2.0) == []
 
 
 def test_auto_leaves_to_torch_a_grid_on_which_it_does_far_less_work():

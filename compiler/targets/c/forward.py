@@ -46,7 +46,8 @@ class _Runner:
         # torch takes a loop one step at a time, and is never the better choice for it.
         insists |= any(OPERATORS[op].has_body for op in program.graph.ops)
         self._program, self._insists = program, insists
-        self._most_steps = _MOST_STEPS if insists else _MOST_STEPS_UNASKED
+        # A Hessian is many times as long as its formula, and is compiled to be called often.
+        self._most_steps = _MOST_STEPS if insists or program.is_derivative else _MOST_STEPS_UNASKED
         if len(program.graph.ordered()) > self._most_steps:
             raise NoKernel("so large a graph")
         self._routine, self.held = routine_of(program)
