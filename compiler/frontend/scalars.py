@@ -167,7 +167,9 @@ def apply(operator: Operator, args: list[Node]) -> Node:
     return decided(args[0].call(operator.name, *args[1:], *operator.defaults[len(operator.defaults) - missing :]))
 
 
-def _call(rows: list[Operator], importer: Importer, expr: Any, scope: Scope) -> Steps[Node]:
+def _call(rows: list[Operator], importer: Importer, expr: Any, scope: Scope) -> Steps[Any]:
+    if expr.func is sympy.exp and getattr(expr.args[0], "is_Matrix", False):
+        return (yield Term(sympy.MatrixBase.exp, expr.args), scope)
     operator = next((row for row in rows if row.arity == len(expr.args)), rows[0])
     args = []
     for arg in expr.args:

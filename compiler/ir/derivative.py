@@ -123,6 +123,21 @@ def differentiate(
     return push_forward(roots, known, leaf_tangent, is_complex=is_complex)
 
 
+def solver_tangents(roots: Sequence[Node], variables: Sequence[Node]) -> list[dict[Node, Node | None]]:
+    """For each variable, a `known` for `differentiate` that holds the real solvers' tangents.
+
+    A solver's rule is asked for all the variables at once, so that one more solve can serve them all.
+    """
+    known: list[dict[Node, Node | None]] = [{variable: variable.graph.constant(1)} for variable in variables]
+    for node in walk(roots):
+        if (rule := OPERATORS[node.op].tangents) and OPERATORS[node.op].runs_long:
+            given = [(own, direction) for own in known if any(direction := push_forward(node.args, own))]
+            found = rule(node, [direction for _, direction in given]) if given else ()
+            for (own, _), results in zip(given, found, strict=True):
+                own[node] = node.graph.call("tuple", *(result or 0 for result in results))
+    return known
+
+
 def push_forward(
     roots: Sequence[Node],
     tangents: dict[Node, Node | None],

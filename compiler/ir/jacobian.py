@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from .derivative import differentiate, pull_back
+from .derivative import differentiate, pull_back, solver_tangents
 from .graph import Node, walk
 from .record import OPERATORS
 
@@ -46,9 +46,11 @@ def jacobian(roots: Sequence[Node], variables: Sequence[Node], *, is_complex: bo
         wanted = set(variables)
         return [pull_back([(root, root.graph.constant(1))], wanted) if masks[root] else {} for root in roots]
     rows: Sparse = [{} for _ in roots]
+    known = solver_tangents(() if is_complex else roots, variables)
     for position, variable in enumerate(variables):
         varying = [row for row, root in enumerate(roots) if masks[root] >> position & 1]
-        slopes = differentiate([roots[row] for row in varying], variable, is_complex=is_complex)
+        slopes = differentiate([roots[row] for row in varying], variable, is_complex=is_complex, known=known[position])
+        known[position].clear()
         for row, slope in zip(varying, slopes, strict=True):
             if slope:
                 rows[row][variable] = slope

@@ -1,5 +1,6 @@
 """The code that a fit runs: a formula's values and their derivatives, lowered to the units and folded."""
 
+import contextlib
 import dataclasses
 import functools
 import weakref
@@ -14,7 +15,7 @@ from torch import Tensor
 
 from symnet.compiler.compiled import Compiled
 from symnet.compiler.ir.attributes import Element
-from symnet.compiler.ir.derivative import differentiate
+from symnet.compiler.ir.derivative import differentiate, solver_tangents
 from symnet.compiler.ir.formula import Layout
 from symnet.compiler.ir.graph import Graph, Node
 from symnet.compiler.ir.record import OPERATORS
@@ -54,7 +55,10 @@ class Programs:
         self._graph = graph = formula.graph.rewrite(lambda *_: None)
         self._outputs = graph.outputs
         self._variables = [graph.add("parameter", (), Element(slot)) for slot in trained]
-        self._slopes = [self._differentiate(variable) for variable in self._variables]
+        known: list[dict[Node, Node | None]] = [{} for _ in trained]
+        with contextlib.suppress(UnsupportedError):
+            known = solver_tangents(() if self._settings.is_complex else self._outputs, self._variables)
+        self._slopes = list(map(self._differentiate, self._variables, known))
         # Inexact units would compute a derivative's formula wrongly, each with an error of its own.
         self.by_differences = np.array([slopes is None or not self._exact for slopes in self._slopes], bool)
         # For the batched solver: the work done so far in torch, and the C kernel once that is worth building.
@@ -67,9 +71,9 @@ class Programs:
         known, key = _built.setdefault(net.compiled, {}), (tuple(trained), tuple(complex_inputs), weights)
         return known.get(key) or known.setdefault(key, Programs(net, trained, complex_inputs))
 
-    def _differentiate(self, variable: Node) -> list[Node] | None:
+    def _differentiate(self, variable: Node, known: dict[Node, Node | None]) -> list[Node] | None:
         try:
-            slopes = differentiate(self._outputs, variable, is_complex=self._settings.is_complex)
+            slopes = differentiate(self._outputs, variable, is_complex=self._settings.is_complex, known=known)
         except UnsupportedError:
             return None
         return [slope or self._graph.constant(0) for slope in slopes]

@@ -25,11 +25,11 @@ class FirstOrder(NamedTuple):
 def expression(value: Any, role: str) -> Any:
     if getattr(value, "ndim", None) == 0 and not getattr(value, "requires_grad", False):
         value = value.item()
-    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+    if isinstance(value, numbers.Complex) and not isinstance(value, bool):
         return sympy.sympify(value, strict=True)
     if not isinstance(value, sympy.Expr) or value.is_Matrix:
         raise SymnetTypeError(
-            f"{role} must be a SymPy expression or a real number, not a {type(value).__name__}. "
+            f"{role} must be a SymPy expression or a number, not a {type(value).__name__}. "
             "For a value that varies, write a symbol, and pass the values to the compiled module"
         )
     return value

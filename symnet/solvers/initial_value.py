@@ -12,6 +12,7 @@ from symnet.compiler.frontend.naming import head
 from symnet.compiler.solvers.ode.expression import InitialValueProblem, ODESolution
 from symnet.compiler.solvers.ode.system import METHODS, Dose, Equations, Event, Kind, Settings
 from symnet.errors import LimitError, SymnetTypeError, SymnetValueError
+from symnet.solvers.complex_states import in_parts
 from symnet.solvers.first_order import LISTS, FirstOrder, expression, first_order
 
 MOST_STATES = 1_000
@@ -196,7 +197,14 @@ def ode(
     start, values = _initial_values(initial, states, t, expression(start, "start"))
     equations = Equations(list(system.slopes.values()), _events(events, stop, states), _doses(doses, states, t))
     settings = _settings(states, rtol, atol, method, max_steps, max_step)
-    problem = InitialValueProblem.of(*_bound(system, equations, t), start, values, settings)
-    solution = {state: ODESolution(problem, sympy.Integer(number), t) for number, state in enumerate(states)}
+    variables, equations = _bound(system, equations, t)
+    if is_complex := sympy.Tuple(*equations.flat(), *values).has(sympy.I):
+        variables, equations, values = in_parts(variables, equations, values)
+        settings = settings._replace(atol=tuple(a for a in settings.atol for _ in range(2)), groups=settings.groups * 2)
+    problem = InitialValueProblem.of(variables, equations, start, values, settings)
+    found = [ODESolution(problem, sympy.Integer(number), t) for number in range(len(values))]
+    if is_complex:
+        found = [re + sympy.I * im for re, im in zip(found[::2], found[1::2], strict=True)]
+    solution = dict(zip(states, found, strict=True))
     multipliers = {leaf: value for leaf, value in system.others.items() if isinstance(leaf, AppliedUndef)}
     return solution | {leaf: value.xreplace(solution) for leaf, value in multipliers.items()}

@@ -9,7 +9,8 @@ from ...ir.body import items, variables
 from ...ir.derivative import chain
 from ...ir.graph import Node, substitute
 from ...ir.jacobian import jacobian
-from ...ir.loops import Nodes, Tangents, increment, is_finite, while_loop
+from ...ir.loops import Nodes, Tangents, is_finite
+from ..in_turn import in_turn
 from .guards import system_of
 from .location import any_of
 from .steps import operations
@@ -99,18 +100,13 @@ def _solved(system: System, variations: Sequence[_Variation]) -> list[Tangents]:
 
 def _in_turn(system: System, seeds: dict[Node, Node], count: int) -> list[Tangents]:
     """The same for the first `count` states, by a loop over the directions."""
-    graph = system.time.graph
 
-    def step(state: tuple[Node, ...]) -> list[Node]:
+    def row(number: Node) -> Tangents:
         pairs = enumerate(seeds.items())
-        direction: Direction = {arg: state[0].call("eq", k).select(seed, 0) for k, (arg, seed) in pairs}
-        (slopes,) = _solved(system, [_variation(system, direction)])
-        return [increment(state[0]), *state[1 + count :], *(slope or graph.constant(0) for slope in slopes[:count])]
+        direction: Direction = {arg: number.call("eq", k).select(seed, 0) for k, (arg, seed) in pairs}
+        return _solved(system, [_variation(system, direction)])[0][:count]
 
-    _, *slopes = while_loop(
-        graph, lambda state: state[0] < len(seeds), step, (graph.constant(0),) * (1 + count * len(seeds))
-    )
-    return [slopes[k * count : (k + 1) * count] for k in range(len(seeds))]
+    return in_turn(system.time.graph, len(seeds), count, row)
 
 
 def _integrated_slopes(system: System, states: Nodes) -> list[Node]:

@@ -12,6 +12,7 @@ from sympy.core.relational import Relational
 from sympy.logic.boolalg import BooleanAtom, BooleanFunction
 from sympy.matrices.expressions.matexpr import MatrixElement
 
+from symnet.compiler.solvers.matrix_exponential import written_out
 from symnet.errors import UnsupportedError
 from symnet.inspection.oracle.error_bounds import Arithmetic
 from symnet.inspection.oracle.expansion import Pivoted, write_out
@@ -249,6 +250,8 @@ def entries(expr: Any) -> list[Any]:
         return [expr.as_expr()]
     if isinstance(expr, dict):
         expr = list(expr.values())
+    if isinstance(expr, sp.MatrixExpr) or _is_matrix_exponential(expr):
+        expr = expr.replace(_is_matrix_exponential, _exponential_written_out)
     if isinstance(expr, sp.MatrixExpr) and not isinstance(expr, sp.MatrixBase):
         expr = expr.as_explicit()
     if isinstance(expr, sp.MatrixBase | sp.NDimArray):
@@ -256,6 +259,14 @@ def entries(expr: Any) -> list[Any]:
     if isinstance(expr, list | tuple | sp.Tuple):
         return [entry for part in expr for entry in entries(part)]
     return [expr if hasattr(expr, "func") else sp.sympify(expr, strict=True)]
+
+
+def _is_matrix_exponential(expr: Any) -> bool:
+    return isinstance(expr, sp.exp) and bool(expr.args[0].is_Matrix)
+
+
+def _exponential_written_out(expr: Any) -> Any:
+    return sp.ImmutableMatrix(*expr.args[0].shape, written_out(entries(expr.args[0])))
 
 
 def _leaf(node: Any, scope: Scope) -> int | None:

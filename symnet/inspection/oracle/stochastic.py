@@ -38,7 +38,7 @@ def _increments(path: int, processes: int, intervals: float, length: float) -> l
     return [[h, *(z * math.sqrt(length) for z in row)] for h, row in zip(lengths, draws, strict=False)]
 
 
-def _in_floats(exprs: Sequence[Any], symbols: Sequence[Any], arithmetic: Arithmetic) -> Callable[..., Any]:
+def in_floats(exprs: Sequence[Any], symbols: Sequence[Any], arithmetic: Arithmetic) -> Callable[..., Any]:
     """Thousands of steps are too many for mpmath, which is kept for formulas that hold other solvers."""
     if not any(
         is_numerical(part) or isinstance(part, sp.Derivative) for e in exprs for part in sp.preorder_traversal(e)
@@ -58,8 +58,8 @@ def _solution(expr: Any, operands: tuple[sp.Dummy, ...], arithmetic: Arithmetic)
     for j, k in np.ndindex(len(dW), len(dW)) if is_milstein else ():
         second += rows[:, 1 + k].jacobian(states) * rows[:, 1 + j] * (dW[j] * dW[k] - h * int(j == k)) / 2
     terms = [*(rows * sp.Matrix(changes)), *second.replace(sp.DiracDelta, lambda *_: sp.S.Zero)]
-    step = _in_floats(terms, [time, *states, *changes, *operands], arithmetic)
-    setting = _in_floats([*given, *initial], operands, arithmetic)
+    step = in_floats(terms, [time, *states, *changes, *operands], arithmetic)
+    setting = in_floats([*given, *initial], operands, arithmetic)
 
     def solve(*numbers: Number) -> tuple[Number, Number]:
         values = [np.float64(value.real) for value in numbers]
