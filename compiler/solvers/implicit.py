@@ -17,8 +17,9 @@ from ..ir.derivative import differentiate
 from ..ir.graph import Node, substitute, walk
 from ..ir.loops import Nodes, Tangents, is_finite
 from ..ir.record import OPERATORS
-from .newton import FAILURES, Residuals, bracketed, damped_newton, divided, from_guess
 from .problem import body_at, body_tangents, define_solver, operands_of, pose
+from .residuals import FAILURES, Equations, Residuals, divided, rounding_scale
+from .roots import root_from_guess, root_in_bracket, root_of_system
 
 MOST_UNKNOWNS = 32
 _SHORT_EQUATION = 30
@@ -91,64 +92,61 @@ def written_root(relation: Any, unknown: Any, *rest: Any) -> Term:
     return Term(ImplicitRoot, (*parts, sympy.S.Zero))
 
 
-def _size(root: Node) -> Node:
-    """What a residual would come to if none of its terms cancelled, which sets the scale of its rounding error."""
-    sizes: dict[Node, Node] = {}
-    for node in walk([root]):
-        if node.op == "sum":
-            sizes[node] = node.graph.sum(sizes[arg] for arg in node.args)
-        elif node.op == "product" and any(arg.op == "sum" for arg in node.args):
-            factors = zip(node.args, node.attr, strict=True)
-            sizes[node] = node.graph.product((sizes[a] if p > 0 else a.call("abs") for a, p in factors), node.attr)
-        else:
-            sizes[node] = node.call("abs")
-    return sizes[root].call("detach")
-
-
 def _jacobian(node: Node, point: Nodes) -> list[Node]:
     one, count = node.graph.constant(1), len(point)
     columns = [body_tangents(node, point, [one if i == j else None for i in range(count)]) for j in range(count)]
     return [column[row] or node.graph.constant(0) for row in range(count) for column in columns]
 
 
-def _curvature(node: Node, point: Nodes) -> Node | None:
+def _curvature(node: Node, jacobian: Nodes, point: Nodes) -> Node | None:
     nodes = node.attr.body.graph.ordered()
     is_elementary = all(OPERATORS[inner.op].c or OPERATORS[inner.op].is_arithmetic for inner in nodes if inner.args)
     if len(point) > 1 or len(nodes) > _SHORT_EQUATION or not is_elementary:
         return None
-    (x,) = variables(node.graph, 1)
-    (curvature,) = differentiate(_jacobian(node, [x]), x)
-    return curvature and substitute([curvature], {x: point[0]})[0].call("detach")
+    return differentiate(jacobian, point[0])[0]
+
+
+def _equations(node: Node) -> Equations:
+    unknowns = variables(node.graph, node.attr.results - 1)
+    values, jacobian = body_at(node, unknowns), _jacobian(node, unknowns)
+    sizes, curvature = [rounding_scale(value, unknowns) for value in values], _curvature(node, jacobian, unknowns)
+    fixed = [entry.call("detach") for entry in (*jacobian, *filter(None, [curvature]))]
+
+    def at(point: Nodes) -> Residuals:
+        n, found = len(point), substitute([*values, *sizes, *fixed], dict(zip(unknowns, point, strict=True)))
+        return Residuals(found[:n], found[n : 2 * n], found[2 * n : n * (n + 2)], *found[n * (n + 2) :])
+
+    return at
+
+
+def _tied_to_weights(node: Node, roots: Nodes) -> Nodes:
+    """Newton steps of length 0, which give the weights that the body reads their derivatives, up to the third."""
+    roots = [root.call("detach") for root in roots]
+    for _ in range(2):
+        (steps,) = divided(_jacobian(node, roots), [[f - f.call("detach") for f in body_at(node, roots)]])
+        roots = [root - is_finite(step).select(step, 0) for root, step in zip(roots, steps, strict=True)]
+    return roots
 
 
 def _build(node: Node) -> list[Node]:
     graph, count, (has_guess,) = node.graph, node.attr.results - 1, node.attr.options
-    guess, bracket = operands_of(node)[: count * has_guess], operands_of(node)[count * has_guess :]
-
-    def equations(point: Nodes) -> Residuals:
-        values = body_at(node, point)
-        jacobian = [entry.call("detach") for entry in _jacobian(node, point)]
-        return Residuals(values, [*map(_size, values)], jacobian, _curvature(node, point))
-
+    guess, ends = operands_of(node)[: count * has_guess], operands_of(node)[count * has_guess :]
+    equations, bracket = _equations(node), [ends[0].call(op, ends[1]) for op in ("min", "max") if ends]
     roots: Nodes
     if count > 1:
-        roots, status = damped_newton(equations, guess or [graph.constant(1)] * count)
-    elif bracket and not any(end.op == "constant" and abs(end.attr) == math.inf for end in bracket):
-        *roots, status = bracketed(equations, *bracket, *guess)
+        roots, status = root_of_system(equations, guess or [graph.constant(1)] * count)
+    elif ends and not any(end.op == "constant" and abs(end.attr) == math.inf for end in ends):
+        *roots, status = root_in_bracket(equations, bracket[0], bracket[1], guess[0] if guess else None)
     else:
         start = graph.constant(1)
         if bracket:
-            low, high = bracket = bracket[0].call("min", bracket[1]), bracket[0].call("max", bracket[1])
-            below = is_finite(high).select(high - high.call("abs").call("max", 1), 1)
-            start = is_finite(low).select(low + low.call("abs").call("max", 1), below)
-        *roots, status = from_guess(equations, guess[0] if guess else start, bracket)
-    if any(inner.op in ("gather", "function") for inner in every_node(*node.attr.graphs)):
-        # One more step, of length 0, gives the weights that the body reads their gradient, however the search ended.
-        roots = [root.call("detach") for root in roots]
-        values, _, jacobian, _ = equations(roots)
-        (steps,) = divided(jacobian, [[value - value.call("detach") for value in values]])
-        roots = [root - is_finite(step).select(step, 0) for root, step in zip(roots, steps, strict=True)]
-    return [*roots, status]
+            low, high = bracket
+            below = is_finite(high).select(high - abs(high).call("max", 1), 1)
+            start = is_finite(low).select(low + abs(low).call("max", 1), below)
+            start = ((low <= guess[0]) & (guess[0] <= high)).select(guess[0], start) if guess else start
+        *roots, status = root_from_guess(equations, guess[0] if guess and not bracket else start, bracket)
+    reads_weights = any(inner.op in ("gather", "function") for inner in every_node(*node.attr.graphs))
+    return [*(_tied_to_weights(node, roots) if reads_weights else roots), status]
 
 
 def _tangents(node: Node, directions: Sequence[Tangents]) -> list[Tangents]:

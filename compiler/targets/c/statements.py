@@ -13,6 +13,7 @@ from .arithmetic import template_of
 from .driver import c_file
 from .gathers import GATHER
 from .long_bodies import LONGEST_BODY, LongBody
+from .sine_and_cosine import Angles
 from .templates import vector_form
 
 # For the cost model: a loop counts as this many trips, and as no more steps than the second number.
@@ -160,8 +161,13 @@ class Statements:
         if (loop, count) not in self._loops:
             graph, lines, costs = loop.body.graph, [], []
             names = {node: f"v{number}" for number, node in enumerate(graph.ordered())}
+            angles, written = Angles([*names] if self._width == 8 else (), self.declarations), set[Node]()
             for node, name in names.items():
                 statement, own = self.write(node, name, [names[arg] for arg in node.args], in_loop=True)
+                written.add(node)
+                if angles.has(node):
+                    first, value = angles.write(node, written.__contains__, names.__getitem__)
+                    statement = f"{first}V {name} = {value};\n"
                 by_counter = node.op == "lookup" and (node.args[0].op, node.args[0].attr) == ("argument", 0)
                 if count and by_counter and 8 * count <= len(node.attr):
                     statement = f"V {name} = ALL({self._table(node.attr)}[k]);\n"
