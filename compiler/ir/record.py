@@ -114,6 +114,8 @@ class Operator:
     failures: tuple[str, ...] = ()
     # A solver takes so many trips that tensor code, where it can, calls a native kernel for it.
     runs_long: bool = False
+    # A formula that holds this solver is computed in float64 where it can be, and rounded once.
+    needs_doubles: bool = False
     # A solver has a value for each output of its body, and is linear in it, so a complex body is two real ones.
     is_linear: bool = False
     # In the complex domain it is given complex tensors, not pairs of real ones.

@@ -16,7 +16,9 @@ from symnet.trained_ops.devices import has_float64
 
 from ..frontend.leaves import listing
 from ..frontend.naming import name_of
+from ..ir.body import every_node
 from ..ir.formula import Formula, Slot
+from ..ir.record import OPERATORS
 
 COMPLEX_OF = {torch.float32: torch.complex64, torch.float64: torch.complex128}
 _REAL_OF = {torch.complex32: torch.float16, torch.complex64: torch.float32, torch.complex128: torch.float64}
@@ -101,6 +103,9 @@ class Signature:
     def __init__(self, formula: Formula, *, is_complex: bool) -> None:
         self._slots = formula.inputs
         self._is_complex = is_complex
+        # A user's module has a dtype of its own.
+        may_widen = not (is_complex or formula.functions) and any(OPERATORS[op].has_body for op in formula.graph.ops)
+        self.widens = may_widen and any(OPERATORS[node.op].needs_doubles for node in every_node(formula.graph))
         self._parameters = [slot.name for slot in formula.parameters]
         self._all_scalar = bool(self._slots) and not any(slot.shape for slot in self._slots)
         self._takes_complex = [is_complex and not slot.is_real for slot in self._slots]
@@ -125,7 +130,8 @@ class Signature:
                 if value.device != device or value.layout != torch.strided:
                     break
             else:
-                if (dtype is torch.float64 or dtype is torch.float32) and first.layout == torch.strided:
+                is_working = dtype is torch.float64 or (dtype is torch.float32 and not self.widens)
+                if is_working and first.layout == torch.strided:
                     return given, first, shape, None
         return self._convert(module, given)
 
@@ -184,6 +190,7 @@ class Signature:
         dtype = torch.float32 if dtype is torch.float64 and not has_float64(device) else dtype
         # Half precision is computed in float32 and rounded once.
         working = dtype if dtype in COMPLEX_OF else torch.float32
+        working = torch.float64 if self.widens and has_float64(device) else working
         tensors = [tensor.to(device, COMPLEX_OF[working] if tensor.is_complex() else working) for tensor in tensors]
         like = torch.empty((), dtype=working, device=device)
         return tensors, like, self._batch_shape(tensors), None if working is dtype or self._is_complex else dtype

@@ -163,7 +163,7 @@ def _meaning(problem: Problem, operands: Sequence[Any], unknowns: Sequence[Any],
     return [ImplicitRoot(*parts, sympy.Integer(number)) for number in range(len(unknowns))]
 
 
-define_solver("implicit", build=_build, tangents=_tangents, meaning=_meaning, failures=FAILURES)
+define_solver("implicit", build=_build, tangents=_tangents, meaning=_meaning, failures=FAILURES, needs_doubles=True)
 
 
 @handles(ImplicitRoot)

@@ -162,4 +162,12 @@ def _meaning(problem: Problem, limits: Sequence[Any], bound: Sequence[Any], term
     return [sympy.Sum(term, (*bound, *limits)) for term in terms]
 
 
-define_solver("InfiniteSum", build=_build, tangents=_tangents, meaning=_meaning, failures=FAILURES, is_linear=True)
+define_solver(
+    "InfiniteSum",
+    build=_build,
+    tangents=_tangents,
+    meaning=_meaning,
+    failures=FAILURES,
+    is_linear=True,
+    needs_doubles=True,
+)

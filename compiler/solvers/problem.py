@@ -20,6 +20,7 @@ def define_solver(
     is_linear: bool = False,
     requirements: tuple[Requirement, ...] = (),
     runs_long: bool = False,
+    needs_doubles: bool = False,
 ) -> None:
     """Add a solver to the operator table. `Operator` says what the fields are."""
     define(
@@ -33,6 +34,7 @@ def define_solver(
         is_linear=is_linear,
         requirements=requirements,
         runs_long=runs_long,
+        needs_doubles=needs_doubles,
         has_body=True,
         several_results=True,
         is_structural=True,

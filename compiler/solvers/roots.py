@@ -1,4 +1,4 @@
-"""Finding a root: the quickest method first, then safer ones in the rows that need them, each with its result checked."""
+"""Finding a root: the quickest method first, then safer ones in the rows that need them."""
 
 import math
 from collections.abc import Callable

@@ -177,9 +177,9 @@ def _method(
 ) -> Callable[..., Any]:
     inputs = [f"x{slot}" for slot in range(len(program.formula.inputs))]
     listed, missing = "".join(f"{name}, " for name in inputs), writer.refer(MISSING)
-    signature = writer.refer(Signature(program.formula, is_complex=program.is_complex))
-    opening = [f"({listed}), like, batch, dtype = {signature}.prepare(self, ({listed}), extra, named)"]
-    if 0 < len(inputs) <= _FEW_INPUTS and not any(slot.shape for slot in program.formula.inputs):
+    signature = Signature(program.formula, is_complex=program.is_complex)
+    opening = [f"({listed}), like, batch, dtype = {writer.refer(signature)}.prepare(self, ({listed}), extra, named)"]
+    if 0 < len(inputs) <= _FEW_INPUTS and not (signature.widens or any(slot.shape for slot in program.formula.inputs)):
         opening = [
             f"if {_need_nothing(writer, inputs)}: like, batch, dtype = x0, x0.shape, None",
             f"else: {opening[0]}",
