@@ -38,7 +38,9 @@ def find_bracket(equations: Equations, guess: Node, low: Node, high: Node, go: N
         x = (state.probes <= 0).select(guess, (state.probes >= _MOST_PROBES).select(goal, x))
         x = x.call("max", low).call("min", high)
         value, noise, slope = scalar(equations, x)
-        sign = (is_finite(x) & ((abs(value) > noise) | ~is_finite(noise)) & (abs(value) > 0)).select(value.call("sign"), 0)
+        sign = (is_finite(x) & ((abs(value) > noise) | ~is_finite(noise)) & (abs(value) > 0)).select(
+            value.call("sign"), 0
+        )
         is_telling = (state.probes <= 0) | x.call("eq", goal) | (1e-6 * abs(slope) * unit > noise)
         is_exact = _is_root(x, value, noise, slope) & is_telling
         end = ((sign * state.sign < 0) | is_exact).select(x, math.nan)

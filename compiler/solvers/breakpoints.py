@@ -115,6 +115,11 @@ class Features:
                     found += [self.solve(arg, level) for level in levels]
         return list(dict.fromkeys([zero, *(root for roots in found for root in roots or ())]))
 
+    def polynomial_sums(self) -> list[tuple[Node, list[Node]]]:
+        """The sums of several terms that are linear or quadratic in x, each with its coefficients."""
+        sums = [node for node in self.nodes if node.op == "sum" and len(node.args) > 1 and node in self._polynomials]
+        return [(node, self._polynomials[node]) for node in sums[:_MOST_CENTRES]]
+
     def exponents(self) -> list[Node]:
         """The logarithms of factors that may peak sharply at a place that the formula does not give."""
         zero = self.x.graph.constant(0)

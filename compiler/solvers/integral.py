@@ -19,6 +19,7 @@ from ..ir.loops import Nodes, Tangents, by_precision, is_finite
 from ..operators.interpolation import Spline
 from .breakpoints import Features
 from .estimate import APART, ROUNDINGS
+from .full_range import constants_at_risk, value_at
 from .problem import body_at, define_solver, operands_of, pose
 from .quadrature import FAILURES, integrate
 
@@ -37,7 +38,7 @@ def _opened(node: Node) -> tuple[Features, Node, Node]:
 def _pose(op: str, x: Node, integrand: Node, a: Node, b: Node, symbols: Sequence[Any]) -> Node:
     if op == _IMPROPER:
         return pose(op, (), [x], [integrand, a, b], symbols, values=1, hoist=False)[0]
-    return pose(op, (a, b), [x], [integrand], symbols)[0]
+    return pose(op, (a, b), [x], [integrand], symbols, hoist=not constants_at_risk([integrand], x))[0]
 
 
 def _build(node: Node) -> list[Node]:
@@ -49,7 +50,7 @@ def _is_at(point: Node, other: Node) -> Node:
     return (point - other).call("abs") <= by_precision(point.graph, *APART) * other.call("abs")
 
 
-def _one_sided(features: Features, point: Node, side: Node) -> list[Node]:
+def _one_sided(features: Features, point: Node, side: Node, symbols: Sequence[Any]) -> list[Node]:
     """The integrand's limit at `point`, from above if `side` is 1 and from below if it is -1."""
     forced = {}
     for node, level, jumps, roots in features.switches:
@@ -59,7 +60,7 @@ def _one_sided(features: Features, point: Node, side: Node) -> list[Node]:
             forced[node] = level.call(node.op, 0) if node.op in ("lt", "le") else level.call(node.op, *node.args[1:])
     if forced or features.stepped:
         point = point + side * by_precision(point.graph, *ROUNDINGS) * point.call("abs")
-    return features.at(point, substitute(features.outputs, forced))
+    return [value_at(output, features.x, point, symbols) for output in substitute(features.outputs, forced)]
 
 
 def _steps(features: Features) -> list[Node]:
@@ -69,7 +70,9 @@ def _steps(features: Features) -> list[Node]:
     return [*unsolved, *(arg for node in stepped for arg in node.args)]
 
 
-def _jump_terms(features: Features, a: Node, b: Node, moved: dict[Node, Node | None]) -> list[list[Node]]:
+def _jump_terms(
+    features: Features, a: Node, b: Node, moved: dict[Node, Node | None], symbols: Sequence[Any]
+) -> list[list[Node]]:
     """For each jump that moves inside the range: the height of each output's jump, times its speed past x."""
     if any(push_forward(_steps(features), moved)):
         raise UnsupportedError(
@@ -84,16 +87,19 @@ def _jump_terms(features: Features, a: Node, b: Node, moved: dict[Node, Node | N
             counts = (a.call("min", b) < root) & (root < a.call("max", b))
             for other in (a, b, *roots[:number]):
                 counts &= ~_is_at(other, root)
-            sides = zip(_one_sided(features, root, -one), _one_sided(features, root, one), strict=True)
+            sides = zip(*(_one_sided(features, root, side, symbols) for side in (-one, one)), strict=True)
             terms.append([counts.select((below - above) * speed * (b < a).select(-1, 1), 0) for below, above in sides])
     return terms
 
 
 def _tangent(node: Node, features: Features, a: Node, b: Node, moved: dict[Node, Node | None]) -> list[Node | None]:
     graph, x, speeds = node.graph, features.x, push_forward([a, b], moved)
-    inwards = (b < a).select(-1, 1)
+    inwards, symbols = (b < a).select(-1, 1), node.attr.variables
     terms = [
-        [is_finite(limit).select(sign * value * speed, 0) for value in _one_sided(features, limit, -sign * inwards)]
+        [
+            is_finite(limit).select(sign * value * speed, 0)
+            for value in _one_sided(features, limit, -sign * inwards, symbols)
+        ]
         for limit, speed, sign in zip((a, b), speeds, (-1, 1), strict=True)
         if speed
     ]
@@ -102,17 +108,17 @@ def _tangent(node: Node, features: Features, a: Node, b: Node, moved: dict[Node,
         # The variable is carried along with the limits, so that it keeps its distance from a singular end.
         start, change = speeds[0] or graph.constant(0), (speeds[1] or 0) - (speeds[0] or graph.constant(0))
         is_bounded = is_finite(b - a)
-        moved[x] = start + change * is_bounded.select((x - a) / (b - a), is_finite(a).select(0, 1))
         stretch = is_bounded.select(change / (b - a), 0)
+        moved[x] = is_finite(a).select(start, start + change) + stretch * (x - is_bounded.select(a, 0))
         terms = [[a.call("eq", b).select(value * change, 0) for value in features.at(a, features.outputs)]]
     integrands = push_forward(features.outputs, moved)
     if stretch:
         integrands = [f * stretch + (slope or 0) for f, slope in zip(features.outputs, integrands, strict=True)]
-    terms += _jump_terms(features, a, b, moved)
+    terms += _jump_terms(features, a, b, moved, symbols)
     tangents: list[Node | None] = []
     for position, integrand in enumerate(integrands):
         parts = [term[position] for term in terms]
-        parts += [_pose(node.op, x, integrand, a, b, node.attr.variables)] if integrand else []
+        parts += [_pose(node.op, x, integrand, a, b, symbols)] if integrand else []
         tangents.append(graph.sum(parts) if parts else None)
     return tangents
 
@@ -133,7 +139,13 @@ def _meaning(problem: Problem, limits: Sequence[Any], bound: Sequence[Any], outp
 
 for _name in ("Integral", _IMPROPER):
     define_solver(
-        _name, build=_build, tangents=_tangents, meaning=_meaning, failures=FAILURES, is_linear=_name != _IMPROPER
+        _name,
+        build=_build,
+        tangents=_tangents,
+        meaning=_meaning,
+        failures=FAILURES,
+        is_linear=_name != _IMPROPER,
+        needs_doubles=True,
     )
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ..ir.graph import Node
 from ..ir.loops import Nodes, by_precision, increment, is_finite, lookup, while_loop
+from .anchoring import Anchored
 from .breakpoints import Features
 from .estimate import ROUNDINGS, UNDERFLOW, Estimate, clamp, growth
 from .kronrod import panel, size_of, sums_and_maxima
@@ -28,7 +29,7 @@ class _Scan(NamedTuple):
     # The numbers of the first and last points that matter.
     first: Node
     last: Node
-    # Whether every point is NaN, and whether the farthest is.
+    # Whether the points are NaN where they are not 0, and whether the farthest is NaN.
     is_undefined: Node
     ends_undefined: Node
 
@@ -37,11 +38,15 @@ class Ray:
     """The points from `anchor` to the distance `reach`, in the `direction` 1 or -1."""
 
     def __init__(self, features: Features, anchor: Node, direction: Node, reach: Node) -> None:
-        self._features, self._anchor, self._direction = features, anchor, direction
+        self._features = features
         self._graph, self._width, self._is_bounded = anchor.graph, len(features.outputs), is_finite(reach)
         far = self._by_dtype(_FARTHEST)
         self._far = self._is_bounded.select(reach, far.call("max", 1e6 * anchor.call("abs")))
-        near = (self._by_dtype(_NEAREST) * anchor.call("abs")).call("max", self._far.call("min", 1) / far)
+        nearest = (self._by_dtype(_NEAREST) * abs(anchor)).call("min", self._far / 4096)
+        self._integrand = Anchored(features, anchor, direction, nearest)
+        # The number whose rounding limits how near a sample can be.
+        self._rounded = self._integrand.is_exact.select(0, abs(anchor))
+        near = (self._by_dtype(_NEAREST) * self._rounded).call("max", self._far.call("min", 1) / far)
         self._near = near.call("max", self._by_dtype(UNDERFLOW)).call("min", self._far / 4096)
         span = self._far.call("log").call("-", self._near.call("log"))
         # The scan's points are numbered from 0 to this.
@@ -56,17 +61,14 @@ class Ray:
         return (number <= 0).select(self._near, (number >= self._last).select(self._far, inside))
 
     def _sample(self, distance: Node, watched: Nodes = ()) -> tuple[list[Node], list[Node], Node]:
-        """f·d, the watched values, and d as it is after rounding, since a singularity makes much of the difference."""
-        x = (self._anchor + self._direction * distance).call("detach")
-        actual = (x - self._anchor).call("abs")
-        distance = (actual > 0).select(actual, distance)
-        values, others = self._features.sample(x, watched)
+        """f·d, the watched values, and d as it is after rounding."""
+        values, others, distance = self._integrand.at(distance, self._features.outputs, watched)
         return [value * distance for value in values], others, distance
 
     def _scan(self, outputs: Nodes) -> _Scan:
         def size_at(number: Node) -> tuple[Node, Node]:
-            distance = self._distance(number)
-            size = size_of(self._features.at(self._anchor + self._direction * distance, outputs)) * distance
+            values, _, distance = self._integrand.at(self._distance(number), outputs)
+            size = size_of(values) * distance
             return is_finite(size).select(size, 0), is_finite(size)
 
         _, (rough,) = sums_and_maxima((self._last / 3).call("ceil"), lambda k: size_at(3 * k)[:1], 0, 1)
@@ -75,10 +77,10 @@ class Ray:
             size, is_number = size_at(number)
             matters = size > self._by_dtype(_NEGLIGIBLE) * rough
             places = (matters.select(-number, -math.inf), matters.select(number, -math.inf))
-            return size, *places, is_number.select(number, -1)
+            return size, *places, is_number.select(number, -1), is_number.select(0, 1)
 
-        _, (largest, first, last, defined) = sums_and_maxima(increment(self._last), terms, 0, 4)
-        return _Scan(largest, -first, last, defined < 0, defined < self._last)
+        _, (largest, first, last, defined, missing) = sums_and_maxima(increment(self._last), terms, 0, 5)
+        return _Scan(largest, -first, last, (missing > 0) & (largest <= 0), defined < self._last)
 
     def extent(self) -> Node:
         """About how far out the integrand matters."""
@@ -86,7 +88,7 @@ class Ray:
 
     def _tail(self, is_outer: Node, matters: Node) -> Estimate:
         """What lies beyond the nearest or the farthest distance, from the power law through three points."""
-        closest = (self._by_dtype(ROUNDINGS) * self._anchor.call("abs")).call("min", self._near)
+        closest = (self._by_dtype(ROUNDINGS) * self._rounded).call("min", self._near)
 
         def terms(k: Node) -> Nodes:
             factor = lookup((1, 4, 16, 1), k)
@@ -120,7 +122,7 @@ class Ray:
         largest, first, last, is_undefined, ends_undefined = self._scan(self._features.outputs)
         scale = scale.call("max", largest)
         # Beside an anchor other than 0, a peak may hide below the nearest distance.
-        ends = (first <= 0) | ~is_undefined & (self._near <= self._by_dtype(_NEAREST) * self._anchor.call("abs"))
+        ends = (first <= 0) | ~is_undefined & (self._near <= self._by_dtype(_NEAREST) * self._rounded)
 
         def tail(side: Node) -> Nodes:
             return self._tail(
