@@ -26,6 +26,13 @@ CASES = {
         (1 + sp.erf(x), (-7, 0)),
         (1 - sp.erfc(x), (1e-12, 0)),
         (1 - sp.tanh(x), (30, 0)),
+        (2 - sp.erfc(x), (-7, 0)),
+        (1 - sp.tanh(x) ** 2, (-30, 0)),
+    ],
+    "difference of error functions": [
+        (sp.erf(x) - sp.erf(y), (7, 8)),
+        (sp.erf(x) + sp.erf(y), (-7, 8)),
+        (sp.erfc(x) - sp.erfc(y), (-8, -7)),
     ],
     "difference of exponentials": [(exp(x) - exp(-x), (1e-12, 0)), (exp(x + y) - exp(x), (2, 1e-12))],
     "difference of logarithms": [

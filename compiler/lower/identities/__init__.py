@@ -30,6 +30,7 @@ DIFFERENCES = (
     Identity("exp(u) - 1", "sum", paired(cancellation.exp_less_one), ("exp",), is_complex=True),
     Identity("1 - cos(u)", "sum", paired(cancellation.versine), ("cos", "cosh"), is_complex=True),
     Identity("1 - erf(u)", "sum", paired(cancellation.complement), ("erf", "erfc", "tanh")),
+    Identity("difference of error functions", "sum", paired(cancellation.erf_difference), ("erf", "erfc")),
     Identity("difference of exponentials", "sum", paired(cancellation.exp_difference), ("exp",)),
     Identity("difference of logarithms", "sum", paired(cancellation.log_difference), ("log",)),
     Identity("difference of sines", "sum", paired(cancellation.angle_difference), ("sin", "cos", "tan", "atan")),

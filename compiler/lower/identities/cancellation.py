@@ -42,8 +42,15 @@ def versine(reader: Reader, match: Match) -> Node | None:
 
 
 def complement(reader: Reader, match: Match) -> Node | None:
-    """erf(u) ± 1, erfc(u) - 1 and tanh(u) ± 1."""
+    """erf(u) ± 1, erfc(u) - 1, erfc(u) - 2, tanh(u) ± 1 and tanh(u)² - 1."""
+    base, exponent = match.head
+    if (base.op, exponent, match.ratio) == ("tanh", 2, -1) and not match.other:
+        # Near 0 it is the slope of the product that would cancel.
+        u = base.args[0]
+        return (u.call("abs") < 1).select(base**2 - 1, -4 * logistic_of(2 * u) * logistic_of(-2 * u))
     head = match.call("erf", "erfc", "tanh")
+    if head and (head.op, match.ratio) == ("erfc", -2) and not match.other:
+        return -(-head.args[0]).call("erfc")
     if not head or match.other or abs(match.ratio) != 1:
         return None
     u, is_sum = head.args[0], match.ratio == 1
@@ -52,6 +59,19 @@ def complement(reader: Reader, match: Match) -> Node | None:
     if head.op == "erf":
         return (-u).call("erfc") if is_sum else -u.call("erfc")
     return 2 * logistic_of(2 * u) if is_sum else -2 * logistic_of(-2 * u)
+
+
+def erf_difference(reader: Reader, match: Match) -> Node | None:
+    """erf(a) ± erf(b) and erfc(a) - erfc(b), the mass between two points, from the nearer tail."""
+    head, other = match.call("erf", "erfc"), match._replace(ratio=-abs(match.ratio)).opposite()
+    if not head or not other or other.op != head.op or (head.op == "erfc" and match.ratio > 0):
+        return None
+    a, b = head.args[0], -other.args[0] if match.ratio > 0 else other.args[0]
+    side = (a + b < 0).select(-1, 1)
+    of_tails = side * ((side * a).call("erfc") - (side * b).call("erfc"))
+    if head.op == "erfc":
+        return of_tails
+    return ((a + b).call("abs") > 1).select(-of_tails, head + other if match.ratio > 0 else head - other)
 
 
 def exp_difference(reader: Reader, match: Match) -> Node | None:
