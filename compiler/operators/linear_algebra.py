@@ -62,7 +62,8 @@ def _singular_det(matrix: Tensor) -> Tensor:
 
 def _det(*args: Any) -> Tensor:
     *entries, system = args
-    matrix = _matrix(entries, system.size)
+    # torch factorises the transpose of what it is given. Pivoting within columns makes their scales harmless.
+    matrix = _matrix([entry for column in range(system.size) for entry in entries[column :: system.size]], system.size)
     # One matrix that is not finite would make the derivative's SVD fail for the whole batch.
     finite = matrix.isfinite().all(-1).all(-1)
     identity = torch.eye(system.size, dtype=matrix.dtype, device=matrix.device)
