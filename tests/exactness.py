@@ -3,12 +3,14 @@
 import numpy as np
 import torch
 
+from symnet.inspection.columns import computes_as_written
 from symnet.inspection.oracle import Oracle
 from symnet.inspection.oracle.comparison import Reference
 from symnet.inspection.oracle.error_bounds import TOLERANCE
+from symnet.inspection.oracle.out_of_range import judge_out_of_range
 
 
-def reference_for(expr, inputs, points, *, domain="real", dtype=torch.float64, gradients=True):
+def reference_for(expr, inputs, points, *, domain="real", dtype=torch.float64, gradients=True, as_written=False):
     """The oracle's answers, to pass to `assert_within_tolerance` for each of several back ends."""
     if isinstance(points, dict):
         by_name = {str(key): column for key, column in points.items()}
@@ -18,13 +20,18 @@ def reference_for(expr, inputs, points, *, domain="real", dtype=torch.float64, g
     tensors = [
         torch.tensor(column, dtype=dtype.to_complex() if np.iscomplexobj(column) else dtype) for column in columns
     ]
-    oracle = Oracle(expr, inputs, domain=domain, dtype=dtype, gradients=gradients)
+    oracle = Oracle(expr, inputs, domain=domain, dtype=dtype, gradients=gradients, as_written=as_written)
     return Reference(oracle, tensors, refine=False)
 
 
 def assert_within_tolerance(function, reference, *, unbounded=0):
     """See `assert_matches_sympy`."""
     values, derivatives = reference.judge(function)
+    skipped = {sample.row for sample in values.samples + derivatives.samples if sample.exact.reason}
+    if not reference.oracle.as_written:
+        rows = range(len(reference.points))
+        lost = judge_out_of_range(reference.oracle, reference, (values, derivatives), rows, len(rows))
+        assert not lost, f"a part out of range spoils {lost[0]} at {reference.points[lost[0].row]}"
     for tally in (values, derivatives):
         if tally.failures:
             worst = tally.worst
@@ -34,7 +41,6 @@ def assert_within_tolerance(function, reference, *, unbounded=0):
                 f"of entry {worst.entry} at {reference.points[worst.row]} is {worst.computed!r}, "
                 f"not {complex(worst.exact.value)!r} ({worst.bounds:.3g} bounds of {float(worst.exact.bound):.3g})"
             )
-    skipped = {sample.row for sample in values.samples + derivatives.samples if sample.exact.reason}
     assert unbounded is None or len(skipped) <= unbounded, (
         f"{len(skipped)} points have no finite bound, where {unbounded} may: "
         f"{dict(values.unbounded + derivatives.unbounded)} at {[reference.points[row] for row in sorted(skipped)][:5]}"
@@ -52,5 +58,6 @@ def assert_matches_sympy(net, expr, points, *, inputs=None, unbounded=0, **optio
         checking nothing. None allows any number.
     options: `domain="complex"`, `dtype=torch.float32`, `gradients=False`.
     """
+    options.setdefault("as_written", not hasattr(net, "compiled") or computes_as_written(net.compiled))
     reference = reference_for(expr, net.inputs if inputs is None else inputs, points, **options)
     return assert_within_tolerance(net, reference, unbounded=unbounded)

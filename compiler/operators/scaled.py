@@ -28,6 +28,8 @@ _LONGEST_SHIFT = 2040
 _LOG2_HEAD, _LOG2_TAIL = float.fromhex("0x1.62e42fee00000p-1"), float.fromhex("0x1.a39ef35793c76p-33")
 # The largest power of two that one call of pow is asked for.
 _WIDEST_POWER = 900
+# An exponent from here up is kept apart from the lesser ones, which it could round away.
+_FAR = 2.0**53
 
 
 def _ldexp(x: Tensor, exponent: Tensor) -> Tensor:
@@ -46,14 +48,31 @@ def _nearest(x: Node, step: float = 1) -> Node:
     return (x * (1 / step) + 0.5).call("floor") * step
 
 
+def _plus(a: Node | None, b: Node | None) -> Node | None:
+    return a + b if a and b else a or b
+
+
+def _minus(a: Node | None, b: Node | None) -> Node | None:
+    return a if not b else a - b if a else -b
+
+
+def _either(condition: Node, a: Node | None, b: Node | None) -> Node | None:
+    return condition.select(a or 0, b or 0) if a or b else None
+
+
 class Scaled:
-    """`mantissa * 2**exponent`, where an exponent of None is 0. `spread` bounds |log2 mantissa|."""
+    """`mantissa * 2**(exponent + far)`, where None is 0. `spread` bounds |log2 mantissa|.
 
-    __slots__ = ("exponent", "graph", "mantissa", "spread")
+    Only a value with an `exponent` has a `far` one, which is 0 or enormous, as that of exp(1e20) is.
+    """
 
-    def __init__(self, mantissa: Node, exponent: Node | None = None, spread: float = math.inf) -> None:
+    __slots__ = ("exponent", "far", "graph", "mantissa", "spread")
+
+    def __init__(
+        self, mantissa: Node, exponent: Node | None = None, spread: float = math.inf, far: Node | None = None
+    ) -> None:
         self.graph: Graph = mantissa.graph
-        self.mantissa, self.exponent, self.spread = mantissa, exponent, spread
+        self.mantissa, self.exponent, self.spread, self.far = mantissa, exponent, spread, far
 
     @staticmethod
     def constant(graph: Graph, value: Number) -> "Scaled":
@@ -76,25 +95,31 @@ class Scaled:
     @property
     def value(self) -> Node:
         """The nearest float, which may be 0 or infinite."""
-        return self.mantissa.call("ldexp", self.exponent) if self.exponent else self.mantissa
+        return self.mantissa.call("ldexp", self.shift) if self.exponent else self.mantissa
 
     @property
     def shift(self) -> Node:
-        return self.exponent or self.graph.constant(0)
+        """The whole exponent."""
+        return _plus(self.exponent, self.far) or self.graph.constant(0)
+
+    def parted(self) -> "Scaled":
+        """The same value, with its exponent as the `far` one where that is enormous."""
+        is_near = self.shift.call("abs") < _FAR
+        return Scaled(self.mantissa, is_near.select(self.shift, 0), self.spread, is_near.select(0, self.shift))
 
     def normalized(self, step: int = STEP) -> "Scaled":
         """The same value, with a mantissa within 2^±step/2."""
         if self.spread <= step / 2 + 1 and step > 1:
             return self
         taken = self.graph.add("exponent", (self.mantissa,), step)
-        return Scaled(self.mantissa.call("ldexp", -taken), self.exponent + taken if self.exponent else taken, step / 2)
+        return Scaled(self.mantissa.call("ldexp", -taken), _plus(self.exponent, taken), step / 2, self.far)
 
     def within(self, spread: float = _WIDEST_SPREAD) -> "Scaled":
         return self if self.spread <= spread else self.normalized()
 
     def with_mantissa(self, mantissa: Node) -> "Scaled":
         """For a function that changes at most the sign."""
-        return Scaled(mantissa, self.exponent, self.spread)
+        return Scaled(mantissa, self.exponent, self.spread, self.far)
 
     def __abs__(self) -> "Scaled":
         return self.with_mantissa(self.mantissa.call("abs"))
@@ -107,12 +132,12 @@ class Scaled:
 
     def __mul__(self, other: "Scaled | Operand") -> "Scaled":
         a, b = self.within(), self.lift(other).within()
-        exponent = a.exponent + b.exponent if a.exponent and b.exponent else a.exponent or b.exponent
-        return Scaled(a.mantissa * b.mantissa, exponent, a.spread + b.spread)
+        return Scaled(a.mantissa * b.mantissa, _plus(a.exponent, b.exponent), a.spread + b.spread, _plus(a.far, b.far))
 
     def __truediv__(self, other: "Scaled | Operand") -> "Scaled":
         a, b = self.within(), self.lift(other).within()
-        return Scaled(a.mantissa / b.mantissa, a.shift - b.exponent if b.exponent else a.exponent, a.spread + b.spread)
+        exponent, far = _minus(a.exponent, b.exponent), _minus(a.far, b.far)
+        return Scaled(a.mantissa / b.mantissa, exponent, a.spread + b.spread, far)
 
     def __pow__(self, power: Number) -> "Scaled":
         size = abs(as_float(power))
@@ -125,9 +150,11 @@ class Scaled:
         if not base.exponent:
             return result
         if power % 0.5 == 0:
-            return Scaled(result.mantissa, _bounded(base.exponent * power), result.spread)
+            far = base.far and _bounded(base.far * power)
+            return Scaled(result.mantissa, _bounded(base.exponent * power), result.spread, far)
         head = Fraction(round(power * 2**20), 2**20)
-        return result * _exp2(base.exponent * float(head)) * _exp2(base.exponent * float(Fraction(power) - head))
+        result = result * _exp2(base.shift * float(head)) * _exp2(base.shift * float(Fraction(power) - head))
+        return result.parted() if base.far else result
 
     def to_the(self, exponent: "Scaled") -> "Scaled":
         """The power, for an exponent that may differ from row to row."""
@@ -135,7 +162,7 @@ class Scaled:
         sign = base.mantissa.call("sign").call("pow", y)
         size = _mantissa_power(base.mantissa.call("abs"), y) * _exp2_of_product(base.shift, y)
         regular = _is_regular(base.mantissa) & (y.call("abs") < FARTHEST)
-        return choose(regular, size * sign, Scaled(self.value.call("pow", y)))
+        return choose(regular, size * sign, Scaled(self.value.call("pow", y))).parted()
 
     def exp(self) -> "Scaled":
         u = self.value
@@ -171,7 +198,7 @@ def _of_logarithm(u: Node, mantissa: Node, shift: Node) -> Scaled:
     """A large logarithm has no digits left for the mantissa, and one past any exponent gives 0 or infinity."""
     size = u.call("abs")
     coarse = (size < FARTHEST / 4).select(1, u.call("exp"))
-    return Scaled((size < 2.0**53).select(mantissa, coarse), shift, STEP / 2 + 8)
+    return Scaled((size < 2.0**53).select(mantissa, coarse), shift, STEP / 2 + 8).parted()
 
 
 def _exp2(u: Node) -> Scaled:
@@ -200,24 +227,39 @@ def on_floats(op: str, *args: Scaled) -> Scaled:
 
 def choose(condition: Node, if_true: Scaled, if_false: Scaled) -> Scaled:
     """`Node.select` for scaled values."""
-    exponent = condition.select(if_true.shift, if_false.shift) if if_true.exponent or if_false.exponent else None
-    return Scaled(condition.select(if_true.mantissa, if_false.mantissa), exponent, max(if_true.spread, if_false.spread))
+    return Scaled(
+        condition.select(if_true.mantissa, if_false.mantissa),
+        _either(condition, if_true.exponent, if_false.exponent),
+        max(if_true.spread, if_false.spread),
+        _either(condition, if_true.far, if_false.far),
+    )
 
 
-def aligned(*values: Scaled) -> tuple[list[Node], Node | None]:
-    """Mantissas for one exponent, the largest, and that exponent."""
-    terms = [value.within() for value in values]
-    if len({term.exponent for term in terms}) == 1:
-        return [term.mantissa for term in terms], terms[0].exponent
-    top = functools.reduce(lambda a, b: a.call("max", b), dict.fromkeys(term.shift for term in terms))
-    return [term.mantissa.call("ldexp", term.shift - top) for term in terms], top
+def _gap(a: Scaled, b: Scaled) -> Node:
+    """The difference of the exponents."""
+    return _plus(_minus(a.exponent, b.exponent), _minus(a.far, b.far)) or a.graph.constant(0)
+
+
+def _higher(a: Scaled, b: Scaled) -> Scaled:
+    """Of two powers of two."""
+    if a.far or b.far:
+        return choose(_gap(a, b) < 0, b, a)
+    return Scaled(a.mantissa, a.shift.call("max", b.shift))
+
+
+def aligned(*values: Scaled) -> tuple[list[Node], Scaled]:
+    """Mantissas for one power of two, the largest, and that power."""
+    terms, one = [value.within() for value in values], values[0].graph.constant(1)
+    powers = {(term.exponent, term.far): Scaled(one, term.exponent, far=term.far) for term in terms}
+    top = functools.reduce(_higher, powers.values())
+    return [term.mantissa.call("ldexp", _gap(term, top)) if len(powers) > 1 else term.mantissa for term in terms], top
 
 
 def total(terms: Sequence[Scaled], signs: Sequence[int]) -> Scaled:
     if len(terms) == 1:
         return terms[0] if signs[0] == 1 else -terms[0]
-    mantissas, exponent = aligned(*terms)
-    return Scaled(terms[0].graph.sum(mantissas, signs), exponent)
+    mantissas, power = aligned(*terms)
+    return power.with_mantissa(terms[0].graph.sum(mantissas, signs))
 
 
 def product(factors: Sequence[Scaled], powers: Sequence[Number]) -> Scaled:
@@ -249,8 +291,9 @@ def homogeneous(op: str, degree: int = 1) -> Callable[..., Scaled]:
     """For f(ta, tb) = t^degree f(a, b), with a degree of 0 or 1."""
 
     def rule(*args: Scaled) -> Scaled:
-        mantissas, exponent = aligned(*args)
-        return Scaled(args[0].graph.call(op, *mantissas), exponent if degree else None)
+        mantissas, power = aligned(*args)
+        result = args[0].graph.call(op, *mantissas)
+        return power.with_mantissa(result) if degree else Scaled(result)
 
     return rule
 

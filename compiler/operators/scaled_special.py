@@ -90,7 +90,7 @@ def scaled_by_recipe(recipe: Recipe, args: Sequence[Scaled], *, is_complex: bool
     operands = tuple(node for arg in args for node in (arg.mantissa, arg.shift))
     results = graph.add("scaled_special", operands, _Call(recipe, is_complex))
     re, im, exponent = (graph.add("item", (results,), position) for position in range(3))
-    return Scaled(re, exponent), Scaled(im, exponent)
+    return Scaled(re, exponent).parted(), Scaled(im, exponent).parted()
 
 
 # Its results are the real and the imaginary mantissa, and their exponent.

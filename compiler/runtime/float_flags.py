@@ -81,11 +81,15 @@ def unchecked(value: Tensor, underflows: bool, *args: Tensor) -> Tensor:
     return value
 
 
+def is_ordinary(value: Tensor) -> Tensor:
+    """Where it is finite and has all its digits."""
+    size = value.abs()
+    return (size >= _SMALLEST[size.dtype]) & (size < math.inf)
+
+
 def guessed(*results: Tensor) -> int:
     """Where there are no flags to read: all of them, if a result is not an ordinary number."""
-    sizes = [result.abs() for result in results]
-    ordinary = [((size >= _SMALLEST[size.dtype]) & (size < math.inf)).all() for size in sizes]
-    return 0 if torch.stack(ordinary).all() else ANY
+    return 0 if torch.stack([is_ordinary(result).all() for result in results]).all() else ANY
 
 
 _Parallel = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)

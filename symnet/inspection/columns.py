@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from symnet.compiler.compiled import Compiled
 from symnet.compiler.frontend.importer import SYMPY_FAILURES
 from symnet.compiler.frontend.naming import name_of
 from symnet.errors import UnsupportedError
@@ -20,6 +21,11 @@ class Basis(NamedTuple):
 
     kind: Literal["source", "expr", "module"]
     reason: str = ""
+
+
+def computes_as_written(compiled: Compiled) -> bool:
+    """Whether its options ask for plain floating point and plain autograd, with no row redone."""
+    return not (compiled.settings.rewrite and compiled.exact) or compiled.settings.tuned
 
 
 class ColumnFunction:
@@ -53,6 +59,7 @@ class ColumnFunction:
             gradients=gradients,
             constants=parameter_values(self.net),
             definitions=definitions,
+            as_written=computes_as_written(self.net.compiled),
         )
 
     def best_oracle(self, dtype: torch.dtype, *, gradients: bool) -> tuple[Oracle, Basis]:

@@ -22,7 +22,7 @@ SUITES = {
 }
 
 
-def run_suite(suite, prepare, share, *, phases=tuple(Phase), dtype=torch.float64, **options):
+def run_suite(suite, prepare, share, *, phases=tuple(Phase), dtype=torch.float64, is_hooked=False, **options):
     """Check a share of the profile's number of formulas, and count the numbers with a bound and without."""
     grammar, domain, coordinates = SUITES[suite]
     counts = Counter()
@@ -31,7 +31,9 @@ def run_suite(suite, prepare, share, *, phases=tuple(Phase), dtype=torch.float64
     @given(formulas(grammar), points(*coordinates))
     def check(expr, rows):
         net = prepare(symnet.compile(expr, grammar.symbols, domain=domain, **options))
-        for tally in assert_matches_sympy(net, expr, rows, unbounded=None, domain=domain, dtype=dtype):
+        # Autograd has to reach the hooks, so the backward pass is its own, and redoes no row.
+        judging = {"as_written": True} if is_hooked else {}
+        for tally in assert_matches_sympy(net, expr, rows, unbounded=None, domain=domain, dtype=dtype, **judging):
             counts["bounded"] += sum(sample.computed == sample.computed for sample in tally.checked)
             counts["unbounded"] += tally.unbounded.total()
 
@@ -55,7 +57,7 @@ def test_formulas_in_the_form_given():
 
 def test_through_the_sign_nodes():
     with torch.nn.modules.module.register_module_forward_hook(lambda *_: None):
-        counts = run_suite("real", BACK_ENDS["units"], 0.4)
+        counts = run_suite("real", BACK_ENDS["units"], 0.4, is_hooked=True)
     assert counts["bounded"] > counts["unbounded"] / 2, counts
 
 

@@ -47,6 +47,11 @@ def value_and_gradient(net, point, dtype=DOUBLE):
         # A subnormal part gives a finite result with few right digits.
         ("1 + x*y*z", {"x": 1.1e-160, "y": 1.3e-160, "z": 1e308}, DOUBLE),
         ("x^40*exp(-x)", {"x": 740}, DOUBLE),
+        ("y/x^3", {"x": 1e-60, "y": 3}, DOUBLE),
+        ("x*log(exp(x))", {"x": 1e80}, DOUBLE),
+        # A normal hazard rate, and a truncated normal density.
+        ("exp(-x^2)/(1 - (1 + erf(x))/2)", {"x": 30}, DOUBLE),
+        ("exp(-x^2)/(erf(b) - erf(a))", {"x": 12.5, "a": 12, "b": 13}, SINGLE),
     ],
 )
 def test_values_and_gradients(backend, text, point, dtype):
@@ -61,6 +66,7 @@ def test_values_and_gradients(backend, text, point, dtype):
     ("text", "x", "dtype", "expected"),
     [
         ("2e40*x", 1e-10, SINGLE, 2e30),
+        ("log(1 - tanh(x)^2)", 400, DOUBLE, math.log(4) - 800),
         ("x + 4000!/3999!", 0, DOUBLE, 4000),
         ("x + log(5000!)", 0, DOUBLE, math.lgamma(5001)),
         ("log(x/4000!)", 1, DOUBLE, -math.lgamma(4001)),

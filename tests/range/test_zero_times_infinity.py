@@ -128,5 +128,11 @@ def test_a_compiled_jacobian_takes_limits_too(backend, tmp_path):
         assert_same(net(doubles(0), doubles(0)), [[0, -0.5]])
 
 
+def test_a_factorial_beside_a_slope_that_is_nan():
+    net = symnet.compile("sqrt(x)*y!")
+    a, b = doubles(-1, -2, 4, grad=True), doubles(3, 3, 3)
+    assert_same(torch.autograd.grad(net(a, b).sum(), a)[0], [NAN, NAN, 1.5])
+
+
 def test_a_value_is_never_taken_as_a_limit():
     assert symnet.compile("sin(x)/x + x")(0.0).isnan()

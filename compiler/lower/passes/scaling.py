@@ -46,7 +46,7 @@ class _Scaler:
 class _Approacher(_Scaler):
     def __init__(self, inputs: int, exact: Collection[int]) -> None:
         super().__init__()
-        self._exact = exact
+        self._exact, self._varying = exact, set[Node]()
         self._side, self._order = (self.graph.add("input", (), Element(inputs + slot)) for slot in (0, 1))
         self._depth = self._order * -_DEPTH
         # For each value, the exponent of the largest infinitesimal that it may have rounded away.
@@ -54,7 +54,10 @@ class _Approacher(_Scaler):
 
     def translate(self, node: Node, args: Sequence[Any]) -> Any:
         value = super().translate(node, args)
-        if not isinstance(value, Scaled) or node.op == "constant":
+        # What no input moves is exact. It may be a table, too, whose shape is not that of the rows.
+        if OPERATORS[node.op].reads_tensor or not self._varying.isdisjoint(node.args):
+            self._varying.add(node)
+        if not isinstance(value, Scaled) or node not in self._varying:
             return value
         inherited = [self._lost[arg] for arg in node.args if arg in self._lost] or [self._depth]
         lost = functools.reduce(lambda a, b: a.call("max", b), inherited)
@@ -83,11 +86,11 @@ class _Approacher(_Scaler):
 
 def _unless_infinities_cancel(value: Scaled, terms: Sequence[Scaled]) -> Scaled:
     """What is left of such terms was lost in their rounding."""
-    mantissas, exponent = aligned(*terms)
-    if exponent is None:
+    mantissas, power = aligned(*terms)
+    if power.exponent is None:
         return value
     cancelled = value.mantissa.call("abs") < mantissas[0].call("abs") * 2.0**-30
-    return value.with_mantissa((cancelled & (exponent > _BEYOND)).select(math.nan, value.mantissa))
+    return value.with_mantissa((cancelled & (power.shift > _BEYOND)).select(math.nan, value.mantissa))
 
 
 def scale(graph: Graph) -> Graph:

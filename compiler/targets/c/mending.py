@@ -1,5 +1,6 @@
 """After a launch that set the processor's flags, a second kernel finds the rows at fault, and those are redone."""
 
+import copy
 import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
@@ -11,10 +12,12 @@ from ...ir.attributes import Element
 from ...ir.graph import Graph, Node
 from ...ir.record import OPERATORS
 from ...lower.passes.range_loss import suspect_rows, widths_exceeded
+from ...runtime.float_flags import guessed, is_ordinary
 from ...runtime.garbage_collection import collector_paused
+from ...runtime.tensors import gather
 from ..torch.adjoint import adjoint_rescue
 from ..torch.forward import Program
-from ..torch.rescue import Rescue
+from ..torch.rescue import Rescue, Results, tensor_code
 from ..torch.watch import is_worth_watching
 from .driver import Alarm, Column, Launch, Plan, Plans, Port
 from .kernel import Kernel
@@ -25,12 +28,22 @@ from .toolchain import BuildError
 _GROWTH = 6
 
 
+class _Gathered(NamedTuple):
+    """The entries of a table that the rows pick. `indices` is tensor code on the rescue's earlier operands."""
+
+    port: int
+    indices: Callable[..., Results]
+
+    def places(self, like: Tensor, given: Sequence[Tensor]) -> Results:
+        return self.indices(None, like, None, given)
+
+
 class _Columns(NamedTuple):
     """A routine as a rescue, with the column for each of its operands and for each of its outputs."""
 
     rescue: Rescue
-    reads: Sequence[Column]
-    writes: Sequence[Column]
+    reads: Sequence[Column | _Gathered]
+    writes: Sequence[Column | _Gathered]
 
 
 def column_of(tensor: Tensor, column: Column) -> Tensor:
@@ -43,13 +56,18 @@ def column_of(tensor: Tensor, column: Column) -> Tensor:
 
 
 def _columns_of(routine: Routine, *, is_derivative: bool) -> _Columns:
-    reads: list[Column] = []
+    reads: list[Column | _Gathered] = []
 
     def rule(graph: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
-        if node.op == "input":
+        if node.op == "gather":
+            indices = copy.copy(graph)
+            indices.outputs = args
+            reads.append(_Gathered(routine.tables[node.attr], tensor_code(indices)))
+        elif node.op == "input":
             reads.append(node.attr)
-            return graph.add("input", (), Element(len(reads) - 1))
-        return args[1] if node.op == "guard" else None
+        else:
+            return args[1] if node.op == "guard" else None
+        return graph.add("input", (), Element(len(reads) - 1))
 
     graph = routine.graph.rewrite(rule)
     return _Columns(Rescue(graph, len(reads), is_derivative=is_derivative), reads, routine.writes)
@@ -58,15 +76,19 @@ def _columns_of(routine: Routine, *, is_derivative: bool) -> _Columns:
 def noticing_nan(adjoint: Routine) -> Routine:
     """The same gradients. A NaN that came in as an operand sets no flag until it is compared."""
     graph = adjoint.graph.rewrite(lambda *_: None)
-    if graph.outputs:
+    operands = [node for node in graph.ordered() if OPERATORS[node.op].reads_tensor]
+    if operands:
         first, *others = graph.outputs
         # A compiler may not drop the addition, which turns -0.0 into 0.0.
-        graph.outputs = ((graph.sum(graph.outputs) < 0).select(first + 0.0, first), *others)
+        graph.outputs = ((graph.sum(operands) < 0).select(first + 0.0, first), *others)
     return adjoint._replace(graph=graph)
 
 
 class Mender:
-    """Corrects the results of one routine's kernels. All that it needs is built when a launch first does."""
+    """Corrects the results of one routine's kernels. All that it needs is built when a launch first does.
+
+    A rescue cannot hold a loop. With one, only float32 is mended: a result that is no ordinary number, by float64.
+    """
 
     def __init__(
         self,
@@ -82,6 +104,7 @@ class Mender:
         self._is_adjoint = columns is not None
         self._alarms = Alarm.OUT_OF_RANGE | Alarm.INVALID if is_derivative else Alarm.OUT_OF_RANGE
         self._widths_exceeded = widths_exceeded(routine.graph)
+        self._has_loops = any(OPERATORS[op].has_body for op in routine.graph.ops)
         self._finder = functools.cache(self._build_finder)
 
     def of_adjoint(self, adjoint: Routine, wanted: Collection[int], seeded: Sequence[int]) -> "Mender":
@@ -101,6 +124,8 @@ class Mender:
         return Mender(adjoint, self._launch, self._most_steps, is_derivative=True, columns=columns)
 
     def watching(self, plan: Plan, width: int) -> Plan:
+        if self._has_loops and width == 8:
+            return plan
         alarms = Alarm.ALWAYS if width in self._widths_exceeded else self._alarms
         return plan._replace(mend=functools.partial(self._mend, width), alarms=int(alarms))
 
@@ -124,7 +149,11 @@ class Mender:
     def _mend(self, width: int, results: Sequence[Tensor], operands: tuple[Any, ...]) -> None:
         # Without a finder, every row is redone.
         mask = None
-        if width not in self._widths_exceeded and (found := self._launch(self._finder(width), operands)):
+        is_held = width not in self._widths_exceeded
+        if is_held and self._has_loops:
+            if not guessed(*results):
+                return
+        elif is_held and (found := self._launch(self._finder(width), operands)):
             if not found[0].any():
                 return
             mask = found[0].bool()
@@ -134,38 +163,57 @@ class Mender:
             )
             better = self._launch(self._in_doubles, wide) if width == 4 else None
             if not better:
-                self._redo(results, wide, mask)
+                if not self._has_loops:
+                    self._redo(results, wide, mask)
                 return
             for result, new, port in zip(results, better, self._routine.results, strict=True):
                 # A gradient that is summed over the rows is replaced whole.
                 if mask is not None and result.shape[: result.ndim - len(port.shape)] == mask.shape:
                     new = torch.where(mask.reshape(mask.shape + (1,) * len(port.shape)), new, result)
+                elif is_held and self._has_loops:
+                    new = torch.where(is_ordinary(result), result, new)
                 result.copy_(new)
 
     def _redo(self, results: Sequence[Tensor], operands: Sequence[Any], mask: Tensor | None) -> None:
         rescue, reads, writes = self._columns()
         like = torch.empty((), dtype=torch.float64, device="cpu")
         tensors = [x if torch.is_tensor(x) else like.new_tensor(float(x)) for x in operands]
-        given = [column_of(tensors[column.port], column) for column in reads]
-        targets = [column_of(results[column.port], column) for column in writes]
+        given: list[Tensor] = []
+        for read in reads:
+            tensor = tensors[read.port]
+            given.append(
+                column_of(tensor, read)
+                if isinstance(read, Column)
+                else gather(tensor, "a table", *read.places(like, given))
+            )
+        targets = [column_of(results[write.port], write) if isinstance(write, Column) else None for write in writes]
         batch = torch.broadcast_shapes(*(value.shape for value in given)) if mask is None else mask.shape
         if mask is None:
             values = rescue.redo(None, like, given)
         else:
-            is_summed = any(target.shape != batch for target in targets)
-            plain = rescue.plain(None, like, None, given) if is_summed else targets
-            old = [t.double() if t.shape == batch else p.expand(batch) for t, p in zip(targets, plain, strict=True)]
+            plain = functools.cache(lambda: rescue.plain(None, like, None, given))
+            old = [
+                target.double() if target is not None and target.shape == batch else plain()[position].expand(batch)
+                for position, target in enumerate(targets)
+            ]
             values = rescue.mend(None, like, given, old, mask)
+        scattered = [
+            (write, value) for write, value in zip(writes, values, strict=True) if isinstance(write, _Gathered)
+        ]
+        for write, _ in scattered:
+            results[write.port].zero_()
         for target, value in zip(targets, values, strict=True):
-            is_summed = self._is_adjoint and target.numel() == 1
-            target.copy_(value.expand(torch.broadcast_shapes(value.shape, batch)).sum() if is_summed else value)
+            if target is not None:
+                is_summed = self._is_adjoint and target.numel() == 1
+                target.copy_(value.expand(torch.broadcast_shapes(value.shape, batch)).sum() if is_summed else value)
+        for write, value in scattered:
+            table, places = results[write.port], [place.long().expand(batch) for place in write.places(like, given)]
+            table.index_put_(tuple(places), value.expand(batch).to(table.dtype), accumulate=True)
 
 
 def mender_for(program: Program, routine: Routine, launch: Launch, most_steps: int) -> Mender | None:
-    """None for a program that needs no watching, or whose loops or tables a rescue cannot hold."""
-    graph, is_derivative = routine.graph, program.is_derivative
+    """None for a program that needs no watching."""
+    is_derivative = program.is_derivative
     if not (program.rescues and is_worth_watching(program.graph, is_derivative=is_derivative)):
-        return None
-    if any(OPERATORS[op].has_body for op in graph.ops) or "gather" in program.graph.ops:
         return None
     return Mender(routine, launch, most_steps, is_derivative=is_derivative)

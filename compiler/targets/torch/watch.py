@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -25,6 +25,9 @@ from .rescue import Rescue, Units
 
 # The scaled form of a graph is about ten times its size. Larger graphs than this are computed as they are.
 MOST_NODES = 20_000
+_CALLS = ("invoke", "subroutine")
+# A rescue cannot hold these, so each has one for its arguments. Those repeat shared steps, hence the limit.
+_TAKERS, _MOST_TAKERS = (*_CALLS, "det", "solve"), 16
 
 
 def is_worth_watching(graph: Graph, *, is_derivative: bool) -> bool:
@@ -59,6 +62,31 @@ def cut(tips: Sequence[Node]) -> tuple[Graph, list[Node]]:
         copies[node] = args[1] if node.op == "guard" else inner.rebuild(node, args)
     inner.outputs = tuple(map(copy_of, tips))
     return inner, operands
+
+
+def _rescuable_arguments(graph: Graph) -> dict[Node, list[int]]:
+    """For each of the `_TAKERS`, the positions of the arguments that a rescue could compute."""
+    # A rescue drops guards, which keep out the NaN gradients of a branch not taken. An `invoke` selects its own rows.
+    guarded: set[Node] = set()
+    found = {}
+    for node in graph.ordered():
+        if node.op == "guard" or (_is_elementwise(node) and not guarded.isdisjoint(node.args)):
+            guarded.add(node)
+        if node.op in _TAKERS:
+            found[node] = [
+                position
+                for position, arg in enumerate(node.args)
+                if arg.args and _is_elementwise(arg) and (node.op == "invoke" or arg not in guarded)
+                if not OPERATORS[arg.op].is_condition
+            ]
+    return found if len(found) <= _MOST_TAKERS else {}
+
+
+class _Call(NamedTuple):
+    """What a `region` node carries. Its arguments are those of the `operands` that are no parameters."""
+
+    region: Region
+    operands: tuple[Node, ...]
 
 
 def _widened(is_complex: bool, like: Tensor, dtype: torch.dtype | None, *inputs: Tensor) -> tuple[Any, ...]:
@@ -105,7 +133,7 @@ class Watch:
             *(f"like.element_size() == {width}" for width in widths),
         ]
         # These must not run twice, and may clear the flags.
-        has_calls = not self._graph.ops.isdisjoint(("invoke", "subroutine"))
+        has_calls = not self._graph.ops.isdisjoint(_CALLS)
         intercepted = f"{writer.refer(dispatch_modes)}() and {writer.refer(is_intercepted)}()"
         statements = [
             f"if watched := {writer.eager(at_once=True)} and not ({intercepted}):",
@@ -150,7 +178,9 @@ class Watch:
         if "unit" not in inner.ops:
             return Region(Rescue(inner, arity, is_derivative=self._is_derivative))
         library = module.units
-        self._weights = [(name, library[name].last_weights) for name in inner.library_units()]
+        self._weights = list(
+            (dict(self._weights) | {n: library[n].last_weights for n in inner.library_units()}).items()
+        )
 
         def lower(graph: Graph) -> Graph:
             return insert_signs(decompose(graph, library)) if self._is_observed else decompose(graph, library)
@@ -162,8 +192,43 @@ class Watch:
         folded.outputs = folded.outputs[:count]
         return Region(Rescue(folded, arity, units=units, is_derivative=self._is_derivative))
 
+    def _with_regions(self, graph: Graph, module: Any) -> Graph:
+        """The graph with the arguments of solvers, matrix operators and users' functions computed by regions."""
+        rescuable = _rescuable_arguments(graph)
+
+        def rule(new: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
+            tips = list(dict.fromkeys(args[position] for position in rescuable.get(node, ())))
+            if not tips:
+                return None
+            inner, operands = cut(tips)
+            if not (has_parts_at_risk(inner) or widths_exceeded(inner)):
+                return None
+            call = _Call(self._region(inner, len(operands), module), tuple(operands))
+            region = new.add("region", tuple(x for x in operands if x.op != "parameter"), call)
+            items = {tip: new.add("item", (region,), position) for position, tip in enumerate(tips)}
+            return new.rebuild(node, tuple(items.get(arg, arg) for arg in args))
+
+        return graph.rewrite(rule) if rescuable else graph
+
+    def _call_of(self, writer: CodeWriter, call: _Call, args: Sequence[str]) -> str:
+        names, region = iter(args), writer.refer(call.region)
+        given = (self._code.unrounded(writer, x) if x.op == "parameter" else next(names) for x in call.operands)
+        first = "like if like is x0 else None" if self._inputs else "None"
+        writer.add(f"first, x = {first}, ({''.join(f'{name}, ' for name in given)})")
+        # With `first`, the inputs are known to be plain tensors.
+        known = "first is not None or " if all(x.op == "input" for x in call.operands) else ""
+        return (
+            f"{region}(self, like, first, x, {writer.refer(math.prod)}(batch)) "
+            f"if {known}{writer.refer(holds_values)}(like, *x) else {region}.traceable(self, like, None, x)"
+        )
+
     def _build(self, module: Any) -> Callable[..., Any]:
-        graph, writer = with_real_calls(self._graph), CodeWriter(self._code)
+        def external(writer: CodeWriter, node: Node, args: list[str]) -> str:
+            return (
+                self._call_of(writer, node.attr, args) if type(node.attr) is _Call else self._code(writer, node, args)
+            )
+
+        graph, writer = self._with_regions(with_real_calls(self._graph), module), CodeWriter(external)
         parts = [output.args if output.op == "join" else (output,) for output in graph.outputs]
         tips = list(dict.fromkeys(part for pair in parts for part in pair))
         computed = [tip for tip in tips if tip.args and _is_elementwise(tip)]
@@ -172,15 +237,8 @@ class Watch:
         before.outputs = (*(x for x in operands if x.op != "parameter"), *set(tips).difference(computed))
         names = dict(zip(before.outputs, writer.write(before), strict=True))
         if computed:
-            given = (self._code.unrounded(writer, x) if x.op == "parameter" else names[x] for x in operands)
-            region = writer.refer(self._region(inner, len(operands), module))
-            first = "like if like is x0 else None" if self._inputs else "None"
-            writer.add(f"first, x = {first}, ({''.join(f'{name}, ' for name in given)})")
-            # With `first`, the inputs are known to be plain tensors.
-            known = "first is not None or " if all(x.op == "input" for x in operands) else ""
-            rows = f"{writer.refer(math.prod)}(batch)"
-            writer.add(f"if {known}{writer.refer(holds_values)}(like, *x): r = {region}(self, like, first, x, {rows})")
-            writer.add(f"else: r = {region}.traceable(self, like, None, x)")
+            call = _Call(self._region(inner, len(operands), module), tuple(operands))
+            writer.add(f"r = {self._call_of(writer, call, [names[x] for x in operands if x.op != 'parameter'])}")
             names |= {tip: f"r[{position}]" for position, tip in enumerate(computed)}
         join = writer.refer(OPERATORS["join"].kernel)
         outputs = [f"{join}({names[pair[0]]}, {names[pair[1]]})" if pair[1:] else names[pair[0]] for pair in parts]

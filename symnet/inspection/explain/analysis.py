@@ -11,8 +11,8 @@ from torch import Tensor
 from symnet.compiler.ir.graph import Node
 from symnet.compiler.ir.record import OPERATORS
 from symnet.errors import SymnetIndexError, UnsupportedError
-from symnet.inspection.columns import ColumnFunction
-from symnet.inspection.explain.findings import Trouble, call_of, find_trouble, operands_of, read_rows
+from symnet.inspection.columns import ColumnFunction, computes_as_written
+from symnet.inspection.explain.findings import Trouble, call_of, find_trouble, operands_of, read_rows, redone_results
 from symnet.inspection.explain.local_errors import Row
 from symnet.inspection.explain.report import Explanation, Finding, NodeRecord, Result
 from symnet.inspection.formatting import number_text
@@ -94,9 +94,14 @@ def _judged(
 
     def by_units(*_: Tensor) -> Tensor:
         traced = trace(function.net, *chosen)[1]
-        return torch.stack(
-            [traced[output].expand(len(rows)) for output in function.net.compiled.unit_graph.outputs], -1
-        )
+        outputs = function.net.compiled.unit_graph.outputs
+        results = torch.stack([traced[output].expand(len(rows)) for output in outputs], -1)
+        redone = redone_results(function, chosen, len(rows))
+        if redone is None:
+            return results
+        # The table's own numbers stay, unless the module has found others.
+        is_kept = torch.isclose(results, redone.to(results), rtol=64 * torch.finfo(results.dtype).eps, atol=0)
+        return torch.where(is_kept, results, redone)
 
     reference = Reference(oracle, function.columns(chosen))
     return reference, reference.judge(by_units)[0].samples
@@ -204,6 +209,8 @@ def _remedy(net: Net, trouble: Trouble, trace: Row) -> str:
     exact = trace.exact(node)
     if exact is None or exact.reason in (Reason.POLE, Reason.UNDEFINED):
         return "That is a pole or a 0/0. Keep the inputs away from it, or give it a branch of its own with Piecewise."
+    if trouble.kind == "infinity" and not (trouble.harmful or computes_as_written(net.compiled)):
+        return "The value overflows, and the module computes such rows again with a wider range. Nothing need be done."
     if trouble.kind == "infinity":
         return f"The value overflows. Rescale the inputs, or rearrange the formula{wider}."
     if net.domain == "real":

@@ -13,8 +13,9 @@ from symnet.compiler.ir.graph import Graph, Node
 from symnet.compiler.ir.record import OPERATORS
 from symnet.compiler.runtime.arguments import MISSING, Signature, as_tensor
 from symnet.errors import SymnetValueError
-from symnet.inspection.columns import ColumnFunction
+from symnet.inspection.columns import ColumnFunction, computes_as_written
 from symnet.inspection.labels import is_leaf
+from symnet.inspection.oracle.comparison import flatten_outputs
 from symnet.state import trace
 
 _FEWEST_DIGITS_REPORTED = 3
@@ -64,8 +65,18 @@ def find_trouble(function: ColumnFunction, arguments: list[Tensor], rows: int) -
         traced = trace(function.net, *arguments)[1]
     values = {node: np.broadcast_to(tensor.numpy(force=True), rows) for node, tensor in row_wise(graph, traced).items()}
     spoilt = ~np.all([np.isfinite(values[output]) for output in graph.outputs], axis=0)
+    if spoilt.any() and (results := redone_results(function, arguments, rows)) is not None:
+        spoilt &= ~results.isfinite().all(-1).numpy(force=True)
     used = rows_in_use(graph, values, np.ones(rows, dtype=bool))
     return [trouble for node in values for trouble in _at(node, values, used[node], spoilt)]
+
+
+def redone_results(function: ColumnFunction, arguments: list[Tensor], rows: int) -> Tensor | None:
+    """`(rows, entries)` from a module that redoes the rows in which a part leaves the range, as its trace does not."""
+    if computes_as_written(function.net.compiled):
+        return None
+    with torch.no_grad():
+        return flatten_outputs(function.net(*arguments), rows)
 
 
 def row_wise(graph: Graph, traced: Mapping[Node, Any]) -> dict[Node, Tensor]:
@@ -123,11 +134,10 @@ def _at(node: Node, values: dict[Node, Any], used: Any, spoilt: Any) -> Iterator
                 )
     if operands and value.dtype.kind == "f" and not OPERATORS[node.op].is_condition and not _is_sum(node):
         tiny = np.finfo(value.dtype).tiny
-        vanishes = (
-            used
-            & (np.abs(value) < tiny)
-            & np.all([np.isfinite(each) & (np.abs(each) >= tiny) for each in operands], axis=0)
-        )
+        # A zero among the many entries of a determinant does not account for a result of 0.
+        holds_zeros = len(operands) > 2
+        sound = [np.isfinite(each) & ((np.abs(each) >= tiny) | (holds_zeros & (each == 0))) for each in operands]
+        vanishes = used & (np.abs(value) < tiny) & np.all(sound, axis=0)
         if vanishes.any():  # only a suspect, until the oracle says that the true value is no zero
             yield Trouble("underflow", node, int(vanishes.argmax()), int(vanishes.sum()), harmful=False)
     # The difference of two inputs is exact: only an operand that was rounded has digits to lose.

@@ -35,7 +35,8 @@ class Adjoint(NamedTuple):
 class ChainRule:
     """Adds a step for each partial derivative, so that those are bounded in the same way as the values."""
 
-    def __init__(self, steps: Reader) -> None:
+    def __init__(self, steps: Reader, *, as_written: bool) -> None:
+        self._as_written = as_written
         self._steps = steps
         self._partials = {
             (place, position): self._differentiate(step, position)
@@ -77,9 +78,9 @@ class ChainRule:
 
     def _edges(self, run: Evaluation, place: int, adjoint: Adjoint | Reason) -> Iterator[tuple[int, Outcome, Outcome]]:
         step = self._steps.all[place]
-        if isinstance(adjoint, Adjoint) and (reason := self._leaves_range(run, place, adjoint)):
+        if self._as_written and isinstance(adjoint, Adjoint) and (reason := self._leaves_range(run, place, adjoint)):
             yield from ((operand, reason, FALSE) for operand in step.operands)
-        elif step.kind in (Kind.PIECEWISE, Kind.EXTREMUM, Kind.PIVOTED):
+        elif step.kind in (Kind.PIECEWISE, Kind.EXTREMUM, Kind.PIVOTED) or place in run.taken:
             taken = run.taken.get(place)
             for operand in step.operands if taken is None else [taken]:
                 yield operand, Reason.KINK if taken is None else TRUE, FALSE

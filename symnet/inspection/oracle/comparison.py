@@ -80,8 +80,9 @@ class Reference:
     def __init__(self, oracle: Oracle, columns: Sequence[Tensor], *, refine: Refine = True) -> None:
         self.columns = list(columns)
         self.points = list(zip(*(column.tolist() for column in columns), strict=True)) if columns else [()]
-        self.answers: list[list[Answer]] = [_share_faults(oracle.at(point, refine=refine)) for point in self.points]
-        self._format = oracle.format
+        answers = [oracle.at(point, refine=refine) for point in self.points]
+        self.answers: list[list[Answer]] = list(map(_share_faults, answers)) if oracle.as_written else answers
+        self.oracle, self._format = oracle, oracle.format
         self._gradients = oracle.gradients
 
     def judge(self, function: Callable[..., Any]) -> tuple[Tally, Tally]:
@@ -121,7 +122,7 @@ class Reference:
 
 
 def _share_faults(answers: list[Answer]) -> list[Answer]:
-    """Backpropagation visits every entry, if only with a factor of 0: one that is not smooth leaves none a bound."""
+    """Plain autograd visits every entry, if only with a factor of 0: one that is not smooth leaves none a bound."""
     if len(answers) == 1:
         return answers
     reasons = [exact.reason for answer in answers for exact in answer.gradient if exact.reason]

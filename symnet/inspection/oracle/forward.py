@@ -45,7 +45,10 @@ _RELATIONS = {
 class Evaluation:
     """The outcome of each step, and for a selection the operand that it took (None at a tie)."""
 
-    def __init__(self, steps: Steps, point: Sequence[Number], arithmetic: Arithmetic) -> None:
+    def __init__(
+        self, steps: Steps, point: Sequence[Number], arithmetic: Arithmetic, *, switches: bool = False
+    ) -> None:
+        self._steps, self._switches = steps, switches
         self._signs = steps.signs
         self._constants = steps.constants.setdefault(arithmetic, {})
         self.arithmetic = arithmetic
@@ -79,6 +82,9 @@ class Evaluation:
         if step.kind is Kind.RELATION:
             return _relation(step.detail.rel_op, *operands)
         if any(operand is NAN for operand in operands):
+            if self._switches and step.kind is Kind.PRODUCT and (off := list(filter(self._is_off, step.operands))):
+                self.taken[len(self.outcomes)] = off[0]
+                return FALSE
             if step.kind is Kind.POWER and (operands[0].value == 1 or operands[1].value == 0):
                 raise NoBound(Reason.UNDEFINED)  # IEEE arithmetic says 1
             return NAN
@@ -102,6 +108,29 @@ class Evaluation:
             function, position = step.detail
             return self._apply(function, function.slope(position), operands)
         return self._function(step.detail, operands)
+
+    def _is_off(self, place: int) -> bool:
+        """Whether it is 0 by a factor that is made of Heaviside steps and constants alone."""
+        factors = [place]
+        while factors:
+            step, outcome = self._steps.all[factor := factors.pop()], self.outcomes[factor]
+            if isinstance(outcome, Reason) or outcome.value != 0 or not self._steps.varies[factor]:
+                continue
+            if self._is_stepwise(factor):
+                return True
+            factors += step.operands if step.kind in (Kind.PRODUCT, Kind.POWER) else ()
+        return False
+
+    def _is_stepwise(self, place: int) -> bool:
+        pending, seen = [place], set()
+        while pending:
+            step = self._steps.all[pending.pop()]
+            if step.kind in (Kind.SUM, Kind.PRODUCT, Kind.POWER):
+                pending += [operand for operand in step.operands if self._steps.varies[operand] and operand not in seen]
+                seen.update(step.operands)
+            elif step.kind is not Kind.FUNCTION or step.detail.template.func is not sp.Heaviside:
+                return False
+        return True
 
     def _numerical(self, solve: Kernel, operands: list[Estimate]) -> Estimate:
         value, tolerance = solve(*(operand.value for operand in operands))

@@ -16,7 +16,7 @@ from symnet.inspection.oracle.error_bounds import NAN, ZERO, Arithmetic, Magnitu
 from symnet.inspection.oracle.forward import Evaluation
 from symnet.inspection.oracle.precision import mp, working_precision
 from symnet.inspection.oracle.reader import Reader, entries
-from symnet.inspection.oracle.steps import Kind
+from symnet.inspection.oracle.steps import Kind, Step
 
 # Working this many bits beyond a format leaves the oracle's own error at 2**-75 of that format's bound.
 _GUARD_BITS = 75
@@ -54,6 +54,8 @@ class Oracle:
     """Evaluates a formula (an expression, list, dict, matrix or array) for `inputs`, which are leaves or their names.
 
     `constants` gives other leaves a value, and `definitions` gives functions a `Lambda`, by their names.
+    `as_written` is for a module that redoes no rows: it may lose a derivative by a divisor D where 1/D² is out of
+    range, or by way of another entry that is not finite, and a Heaviside factor of 0 does not stop a NaN.
 
     >>> x = sp.Symbol("x")
     >>> [answer] = Oracle(sp.sqrt(x + 1) - sp.sqrt(x), [x]).at([1e100])
@@ -72,15 +74,16 @@ class Oracle:
         gradients: bool = True,
         constants: Mapping[Any, sp.Expr] | None = None,
         definitions: Mapping[str, Any] | None = None,
+        as_written: bool = False,
     ) -> None:
-        self.format = format_of(dtype, domain)
-        self.gradients = gradients
+        self.format, self._dtype, self._domain = format_of(dtype, domain), dtype, domain
+        self.gradients, self.as_written = gradients, as_written
         self._steps = steps = Reader(self.format, definitions)
         self._inputs = [steps.add(Kind.INPUT, (), position) for position in range(len(inputs))]
         self._names = list(map(str, inputs))
         leaves = {leaf: steps.constant(value) for leaf, value in (constants or {}).items()}
         self._outputs = steps.read_formula(entries(expr), leaves | dict(zip(inputs, self._inputs, strict=True)))
-        self._chain_rule = ChainRule(self._steps) if gradients else None
+        self._chain_rule = ChainRule(self._steps, as_written=as_written) if gradients else None
 
     @property
     def size(self) -> int:
@@ -136,7 +139,7 @@ class Oracle:
         """The part of the formula at which an entry's value, or else its gradient, overflows or underflows."""
         place = self._outputs[entry]
         with working_precision(self.format.bits + _GUARD_BITS):
-            run = Evaluation(self._steps, point, self.format)
+            run = Evaluation(self._steps, point, self.format, switches=not self.as_written)
             outcome = run.outcomes[place]
             if outcome in OUT_OF_RANGE:
                 while True:
@@ -145,6 +148,9 @@ class Oracle:
                     if not (failed := [operand for operand in operands if run.outcomes[operand] is outcome]):
                         return f"{self._steps.written(place, self._names)} {outcome!s}s"
                     place = failed[0]
+            inside = (self._term_out_of_range(run, step) for step in self._steps.all if step.kind is Kind.NUMERICAL)
+            if found := next(filter(None, inside), None):
+                return found
             if self._chain_rule is None or isinstance(outcome, Reason):
                 return None
             adjoints = self._chain_rule.sweep(run, place)
@@ -154,6 +160,21 @@ class Oracle:
                     return f"the derivative of {self._steps.written(place, self._names)} {reason}s"
         return None
 
+    def _term_out_of_range(self, run: Evaluation, step: Step) -> str | None:
+        """The same for a term of a sum or an integral, which is tried at the ends and in between."""
+        template, operands = step.detail.template, [run.outcomes[place] for place in step.operands]
+        values = [operand.value for operand in operands if not isinstance(operand, Reason)]
+        if not hasattr(template, "limits") or len(template.limits) > 1 or len(values) < len(operands):
+            return None
+        [(variable, *limits)], point = template.limits, dict(zip(step.detail.operands, values, strict=True))
+        low, high = (float(sp.re(limit.subs(point))) for limit in limits)
+        named = [sp.Symbol(self._steps.written(place, self._names)) for place in step.operands]
+        function = template.function.xreplace(dict(zip(point, named, strict=True)))
+        term = Oracle(function, [*named, variable], domain=self._domain, dtype=self._dtype, gradients=False)
+        places = (low, high, (low + high) // 2, *(low + 10.0**power for power in range(4)))
+        found = (term.step_out_of_range([*values, at], 0) for at in places if math.isfinite(at) and low <= at <= high)
+        return next((f"{step} inside the {type(template).__name__}" for step in found if step), None)
+
     def _run(self, point: Sequence[complex], arithmetic: Arithmetic) -> list[list[Exact]]:
         """For each entry, its value and then its gradient."""
         directions = [(place, 1) for place in self._inputs]
@@ -162,7 +183,7 @@ class Oracle:
         ]
         rows = []
         with working_precision(arithmetic.bits + _GUARD_BITS):
-            run = Evaluation(self._steps, point, arithmetic)
+            run = Evaluation(self._steps, point, arithmetic, switches=not self.as_written)
             for output in self._outputs:
                 outcome = run.outcomes[output]
                 value = _unbounded(outcome) if isinstance(outcome, Reason) else Exact(outcome.value, outcome.error)

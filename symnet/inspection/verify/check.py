@@ -102,6 +102,9 @@ class _Comparison:
         remarks = []
         if failed := values.failed + gradients.failed:
             verdict = f"FAILED: {failed:,} numbers are more than {TOLERANCE} running error bounds from SymPy"
+            worst = (self.tallies[0].failures or self.tallies[1].failures)[0]
+            if step := self.oracle.step_out_of_range(self.reference.points[worst.row], worst.entry):
+                remarks = [f"Where the first of them is, {printable(step, 200)}."]
         elif lost and lost[0].typical:
             verdict = f"FAILED: results are wrong where {lost[0].step}"
         elif not within[0].checked:
