@@ -13,6 +13,32 @@ from .refusals import refusal
 from .text import Term
 
 
+class _Unfolded:
+    """Leaves each `Piecewise` where it is. SymPy lifts it out of an inner integral, variable and all."""
+
+    __slots__ = ()
+
+    def __new__(cls, term: Any, *limits: Any) -> Any:
+        made = sympy.Expr.__new__(cls, sympy.S(term), *(sympy.Tuple(*limit) for limit in limits))
+        made.is_commutative = True
+        return made
+
+
+class NestedIntegral(_Unfolded, sympy.Integral):  # type: ignore[misc]
+    pass
+
+
+class NestedSum(_Unfolded, sympy.Sum):  # type: ignore[misc]
+    pass
+
+
+def with_limits(kind: Any, term: Any, limit: Sequence[Any]) -> Any:
+    """`kind(term, limit)` for an Integral or a Sum, with the same value even if `term` holds another one."""
+    nested = {sympy.Integral: NestedIntegral, sympy.Sum: NestedSum}.get(kind)
+    inner = (part for part in term.atoms(sympy.Integral, sympy.Sum) if part is not term or not isinstance(term, kind))
+    return (nested if nested and any(part.has(sympy.Piecewise) for part in inner) else kind)(term, tuple(limit))
+
+
 def entries(value: Value) -> list[Node]:
     return [value] if isinstance(value, Node) else list(value.flat)
 

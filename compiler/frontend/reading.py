@@ -14,7 +14,7 @@ from ..ir.body import map_bodies
 from ..ir.formula import Formula, Layout, Slot
 from ..ir.graph import Graph, Node
 from ..lower.passes.constant_folding import holds_non_real_constant
-from . import calculus, definitions, fallback, matrices, objects, polar, scalars, sets, sums
+from . import calculus, definitions, fallback, matrices, objects, polar, scalars, sets, statistics, sums
 from .floats import float_constant
 from .importer import SYMPY_FAILURES, Importer, Scope
 from .leaves import Leaves, Place, declared_inputs, listing
@@ -24,7 +24,7 @@ from .structure import lay_out
 from .supplied import SuppliedFunctions
 
 # Importing these registers their handlers.
-_HANDLER_MODULES = (solvers, sums, scalars, calculus, matrices, sets, polar, definitions, objects, fallback)
+_HANDLER_MODULES = (solvers, sums, scalars, calculus, matrices, sets, polar, definitions, objects, statistics, fallback)
 
 
 class Imported(NamedTuple):

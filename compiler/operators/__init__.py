@@ -17,6 +17,7 @@ from . import (  # noqa: F401
     logic,
     loops,
     parts,
+    poisson,
     series,
     signs,
     stepwise,

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import sympy
 import torch
 from sympy.codegen import cfunctions
+from sympy.functions.elementary.piecewise import ExprCondPair
 from torch import Tensor
 
 from ..ir.graph import Node
@@ -32,10 +33,12 @@ def decided(node: Node) -> Node:
 
 
 def _select_meaning(condition: sympy.Basic, if_true: sympy.Expr, if_false: sympy.Expr) -> sympy.Expr:
-    if if_false is sympy.nan:
-        return sympy.Piecewise((if_true, condition))
-    rest = if_false.args if isinstance(if_false, sympy.Piecewise) else [(if_false, True)]
-    return sympy.Piecewise((if_true, condition), *rest)
+    rest = if_false.args if isinstance(if_false, sympy.Piecewise) else [(if_false, sympy.true)]
+    cases = [(if_true, condition), *(rest if if_false is not sympy.nan else ())]
+    if any(part.has(sympy.Piecewise) for _, holds in cases for part in holds.atoms(sympy.Integral, sympy.Sum)):
+        # SymPy's constructor would lift the inner Piecewise out of its integral, variable and all.
+        return sympy.Basic.__new__(sympy.Piecewise, *(sympy.Basic.__new__(ExprCondPair, *case) for case in cases))
+    return sympy.Piecewise(*cases)
 
 
 def _guard(taken: Tensor, x: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import sympy
 
+from ..frontend.binding import with_limits
 from ..ir.body import Problem, variables
 from ..ir.graph import Node, Operand
 from ..ir.loops import Nodes, Tangents, by_precision, increment, is_finite, sum_range, while_loop
@@ -159,7 +160,7 @@ def _tangents(node: Node, directions: Sequence[Tangents]) -> list[Tangents]:
 
 
 def _meaning(problem: Problem, limits: Sequence[Any], bound: Sequence[Any], terms: Sequence[Any]) -> list[Any]:
-    return [sympy.Sum(term, (*bound, *limits)) for term in terms]
+    return [with_limits(sympy.Sum, term, (*bound, *limits)) for term in terms]
 
 
 define_solver(

@@ -9,7 +9,7 @@ import sympy
 
 from symnet.errors import UnsupportedError
 
-from ..frontend.binding import entries, import_limits, import_term, peeled, shaped_like
+from ..frontend.binding import entries, import_limits, import_term, peeled, shaped_like, with_limits
 from ..frontend.importer import Importer, Scope, Steps, Value, as_number, handles
 from ..frontend.refusals import refusal
 from ..ir.body import Problem, every_node, variables
@@ -134,7 +134,7 @@ def _tangents(node: Node, directions: Sequence[Tangents]) -> list[Tangents]:
 
 def _meaning(problem: Problem, limits: Sequence[Any], bound: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
     *integrands, a, b = *outputs, *limits
-    return [sympy.Integral(integrand, (*bound, a, b)) for integrand in integrands]
+    return [with_limits(sympy.Integral, integrand, (*bound, a, b)) for integrand in integrands]
 
 
 for _name in ("Integral", _IMPROPER):

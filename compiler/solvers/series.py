@@ -5,6 +5,7 @@ from typing import Any
 
 import sympy
 
+from ..frontend.binding import with_limits
 from ..ir.body import Problem, variables
 from ..ir.derivative import push_forward
 from ..ir.graph import Node, substitute
@@ -59,7 +60,7 @@ def _product_tangents(node: Node, directions: Sequence[Tangents]) -> list[Tangen
 
 
 def _meaning(kind: Any, problem: Problem, limits: Sequence[Any], bound: Sequence[Any], terms: Sequence[Any]) -> Any:
-    return [kind(term, (*bound, *limits)) for term in terms]
+    return [with_limits(kind, term, (*bound, *limits)) for term in terms]
 
 
 define_solver(

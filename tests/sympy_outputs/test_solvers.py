@@ -101,7 +101,7 @@ def test_cse_may_lift_a_term_out_of_its_sum():
         (sp.RootSum(t**3 + a * t + 1, sp.Lambda(t, sp.log(x - t)), t), "Substitute numbers"),
         (sp.SeqFormula(k**2, (k, 0, 3)), "slice"),
         (sp.Quaternion(x, a, 1, 1), "to_Matrix"),
-        (stats.Expectation(stats.Normal("X", 0, sigma) ** 2), r"Expectation.*doit\(\)"),
+        (stats.Expectation(stats.PoissonProcess("N", sigma)(2)), r"Expectation.*doit\(\)"),
         (sp.bell(10**9, evaluate=False), "bell"),
     ],
     ids=range(6),

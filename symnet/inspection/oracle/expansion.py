@@ -6,6 +6,7 @@ from typing import Any
 import sympy as sp
 from sympy.matrices.expressions.matexpr import MatrixElement
 
+from symnet.compiler.frontend.statistics import is_statistic
 from symnet.errors import UnsupportedError
 
 _LARGEST_DETERMINANT = 12
@@ -45,4 +46,6 @@ def write_out(node: sp.Basic) -> Any:
         return node.args[1].as_relational(node.args[0])
     if isinstance(node, MatrixElement | sp.Trace) and isinstance(node.args[0], sp.MatrixExpr):
         node = node.func(node.args[0].as_explicit(), *node.args[1:])
+    if any(map(is_statistic, sp.preorder_traversal(node))):
+        raise UnsupportedError("SymPy may never finish working out an expectation. Give verify a closed form, as expr=")
     return node.doit()

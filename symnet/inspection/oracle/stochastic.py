@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from symnet.compiler.frontend.statistics import is_statistic
 from symnet.compiler.solvers.sde import SDE
 from symnet.inspection.oracle.error_bounds import NAN, Arithmetic, NoBound, Number, Reason
 from symnet.inspection.oracle.numerical import Solve, is_numerical, reference_method
@@ -40,9 +41,8 @@ def _increments(path: int, processes: int, intervals: float, length: float) -> l
 
 def in_floats(exprs: Sequence[Any], symbols: Sequence[Any], arithmetic: Arithmetic) -> Callable[..., Any]:
     """Thousands of steps are too many for mpmath, which is kept for formulas that hold other solvers."""
-    if not any(
-        is_numerical(part) or isinstance(part, sp.Derivative) for e in exprs for part in sp.preorder_traversal(e)
-    ):
+    parts = (part for expr in exprs for part in sp.preorder_traversal(expr))
+    if not any(is_numerical(part) or is_statistic(part) or isinstance(part, sp.Derivative) for part in parts):
         function: Callable[..., Any] = sp.lambdify(symbols, list(exprs), ["scipy", "numpy"], cse=True)
         return function
     kernels = [values_of(expr, symbols, arithmetic) for expr in exprs]
