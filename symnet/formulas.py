@@ -1,4 +1,4 @@
-"""Ready-made SymPy formulas: line shapes, and the roots of the quadratic, cubic and quartic.
+"""Ready-made SymPy formulas: line shapes, a matrix's exponential, and the roots of the quadratic, cubic and quartic.
 
 The roots are for the complex domain. They are the textbook formulas, made total: no real coefficients make them divide
 by zero. They still cancel when the roots differ much in size. `symnet.roots` is the solver to use on numbers.
@@ -10,9 +10,21 @@ import sympy as sp
 
 from symnet.compiler.frontend.line_shapes import emg, gaussian, lorentzian, pearson7, pseudo_voigt
 from symnet.compiler.operators.voigt_profile import voigt
+from symnet.compiler.solvers.matrix_exponential import written_out
 from symnet.errors import SymnetTypeError, SymnetValueError
 
-__all__ = ["cubic", "emg", "gaussian", "lorentzian", "pearson7", "pseudo_voigt", "quadratic", "quartic", "voigt"]
+__all__ = [
+    "cubic",
+    "emg",
+    "expm",
+    "gaussian",
+    "lorentzian",
+    "pearson7",
+    "pseudo_voigt",
+    "quadratic",
+    "quartic",
+    "voigt",
+]
 
 _TURN = (-1 + sp.sqrt(3) * sp.I) / 2  # A cube root of one.
 
@@ -108,6 +120,18 @@ def _is_negative(value: sp.Expr) -> sp.Basic:
 
 def _all_zero(*values: sp.Expr) -> sp.Basic:
     return sp.And(*(sp.Eq(value, 0) for value in values))
+
+
+def expm(matrix: Any) -> Any:
+    """The exponential of a square matrix, computed in numbers. Unlike `sympy.exp`'s, it can be indexed and multiplied.
+
+    >>> import symnet
+    >>> round(symnet.compile(expm(sp.Matrix([[0, 1], [-1, 0]]) * sp.Symbol("t"))[0, 0])(1).item(), 6)
+    0.540302
+    """
+    if not getattr(matrix, "is_Matrix", False) or not matrix.is_square or not sp.S(matrix.rows).is_Integer:
+        raise SymnetTypeError("expm needs a square SymPy Matrix, or a matrix expression whose size is a number")
+    return sp.ImmutableMatrix(*matrix.shape, written_out(list(sp.Matrix(matrix))))
 
 
 def _read(coefficients: tuple[Any, ...], name: str, count: int) -> list[sp.Expr]:

@@ -1,5 +1,6 @@
 """The usual model: its unknowns are real numbers in the formula, and its Jacobian is differentiated on the graph."""
 
+import copy
 import functools
 import math
 from collections.abc import Sequence
@@ -57,6 +58,12 @@ class GraphModel(Model):
     @functools.cached_property
     def programs(self) -> Programs:
         return Programs.of(self.net, self._slots, self._complex_inputs)
+
+    def roughened(self) -> "GraphModel":
+        """For a search: the same model, with its differential equations solved cheaply."""
+        rough = copy.copy(self)
+        rough.programs = Programs.of(self.net, self._slots, self._complex_inputs, is_rough=True)
+        return rough
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "programs"}

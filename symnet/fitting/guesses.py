@@ -2,6 +2,7 @@
 
 The rules are those of dimensional analysis. A function's argument is of order 1, the terms of a sum are of one size,
 what is subtracted from an input lies among that input's values, and a frequency is a peak of the periodogram.
+Each term of a differential equation changes its state some times over in the time that the data cover.
 """
 
 import math
@@ -10,8 +11,9 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from symnet.compiler.ir.graph import Node, as_float
+from symnet.compiler.ir.graph import Node, as_float, walk
 from symnet.compiler.ir.record import OPERATORS
+from symnet.compiler.solvers.ode.system import System
 from symnet.fitting.graph_model import GraphModel
 from symnet.fitting.parameters import Box
 from symnet.fitting.problems import Problems
@@ -104,22 +106,55 @@ class _Draw:
         for phase in structure.phases:
             # The half is for squares, such as sin(w·x)².
             self._aim(phase, self._either(0.8, 1.0, 0.5), measure="radian", signed=True)
+        for node, system in structure.systems.items():
+            self._aim_system(node, system)
+        self._aim_arguments(nodes)
+        for output in structure.outputs:
+            self._aim(output, self._pick(abs(self.guesses.target).max(0)))
+        return np.stack([self.values.get(variable, self._spread(1)) for variable in structure.variables], 1)
+
+    def _aim_arguments(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
             if not self._is_free(node):
                 continue
-            if node in sums or node.op == "voigt":
+            if node.op in ("sum", "voigt", *_COMPARISONS):
                 self._balance(node.args[:3] if node.op == "voigt" else node.args)
             elif node.op == "pow":
-                self._aim(node.args[1], self._spread(0.7 if node.args[1] in structure.varying else 0.35))
-                if node.args[0] in structure.varying:
+                self._aim(node.args[1], self._spread(0.7 if node.args[1] in self.structure.varying else 0.35))
+                if node.args[0] in self.structure.varying:
                     self._aim(node.args[0], self._spread(0.5))
             elif not (OPERATORS[node.op].is_arithmetic or OPERATORS[node.op].conditions or node.op == "abs"):
                 for arg in node.args:
                     is_opaque = not arg.args and len(node.args) > 1
                     self._aim(arg, self._any_scale() if is_opaque else self._spread(0.7))
-        for output in structure.outputs:
-            self._aim(output, self._pick(abs(self.guesses.target).max(0)))
-        return np.stack([self.values.get(variable, self._spread(1)) for variable in structure.variables], 1)
+
+    def _aim_system(self, node: Node, system: System) -> None:
+        outputs, target = self.structure.outputs, self.guesses.target
+        measured = {out.attr: row for out, row in zip(outputs, target, strict=False) if out.args == (node,)}
+        times = self.guesses.known.get(system.end, np.ones(target.shape[1])) - self.guesses.known.get(system.start, 0)
+        rate = 10 ** self.random.uniform(0, 1.7, self.count) / (abs(times).max() or 1)
+        rate = self._either(0.7, rate, 1 / self._of_column(times, "radian")) if np.ptp(times) else rate
+        self.values[system.time] = 1 / rate
+        for i, (state, first) in enumerate(zip(system.states, system.initial, strict=True)):
+            sizes = abs(measured.get(i, target[0]))
+            size = self._either(0.5, sizes.mean(), sizes.max())
+            if state in system.rhs[:i]:
+                size = rate * self.values[system.states[system.rhs.index(state)]]
+            if i in measured:
+                earliest = measured[i][abs(times).argmin()]
+                self._aim(first, earliest * self._spread(0.05) + 0.02 * size * self._spread(0.5), signed=True)
+            else:
+                self._aim(first, size * self._spread(0.5))
+                given = abs(self._size(first, "value"))
+                size = np.where(given > 0, given, size)
+            self.values[state] = size
+        terms = [
+            (i, term) for i, slope in enumerate(system.rhs) for term in (slope.args if slope.op == "sum" else [slope])
+        ]
+        self._aim_arguments([inner for inner in walk(term for _, term in terms) if inner.args])
+        # A term that holds its own state tells the most about its rate.
+        for i, term in sorted(terms, key=lambda it: (system.states[it[0]] not in walk(it[1:]), it[0] not in measured)):
+            self._aim(term, self.values[system.states[i]] * rate * self._spread(0.4))
 
     def _is_free(self, node: Node) -> bool:
         return bool(self.structure.reads[node] & self.free)
@@ -174,7 +209,9 @@ class _Draw:
             return self._of_column(known[node], measure)
         if node in self.values or self.structure.depth[node] > _DEEPEST:
             return self.values.get(node, size)
-        if node.op == "product":
+        if node.op == "constant":
+            size = size * as_float(node.attr)
+        elif node.op == "product":
             for factor, exponent in zip(node.args, node.attr, strict=True):
                 size = size * _power(self._size(factor, measure), as_float(exponent))
         elif node.op == "sum":

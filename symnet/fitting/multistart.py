@@ -1,11 +1,13 @@
 """A start from the data alone: many guesses at once, the linear parameters solved exactly, and the best refined."""
 
+import dataclasses
 import math
 
 import numpy as np
 
 from symnet.fitting.batched import solve, solve_linear
 from symnet.fitting.convergence import is_aliased
+from symnet.fitting.graph_model import GraphModel
 from symnet.fitting.guesses import Guesses
 from symnet.fitting.parameters import Box
 from symnet.fitting.problems import ONLY, Problems
@@ -29,6 +31,16 @@ def search(problem: Problems, given: Array, box: Box, random: np.random.Generato
 
     After the first round, each term of the best model so far is guessed anew, while the others stay.
     """
+    model = problem.model
+    if not (isinstance(model, GraphModel) and problem.structure.systems):
+        return _search(problem, given, box, random)
+    rough = model.roughened()
+    found = _search(dataclasses.replace(problem, model=rough), given, box, random)
+    model.evaluations = rough.evaluations
+    return found
+
+
+def _search(problem: Problems, given: Array, box: Box, random: np.random.Generator) -> Array | None:
     problem, structure = _thinned(problem, random), problem.structure
     free = np.isnan(given) & ~structure.linear & ~structure.unused
     # Special functions of a negative or huge order are slow. The final descent may still go there.

@@ -22,6 +22,7 @@ from symnet.compiler.ir.record import OPERATORS
 from symnet.compiler.lower.passes.masking import drop_guards
 from symnet.compiler.lower.passes.weight_folding import fold_weights
 from symnet.compiler.lower.pipeline import lower
+from symnet.compiler.solvers.ode.system import roughened
 from symnet.compiler.targets.c.subroutines import NativeSubroutine
 from symnet.compiler.targets.torch.code_writer import plain_function
 from symnet.compiler.targets.torch.forward import Program, build_forward
@@ -29,6 +30,8 @@ from symnet.errors import UnsupportedError
 from symnet.fitting.structure import Structure
 from symnet.module import Net
 
+# The tolerance and the most steps of a differential equation in a search, whose wild guesses would take millions.
+_ROUGH = 1e-6, 2000
 with torch.inference_mode(False):
     _LIKE = torch.zeros((), dtype=torch.float64, device="cpu")
 _built: "weakref.WeakKeyDictionary[Compiled, dict[Hashable, Programs]]" = weakref.WeakKeyDictionary()
@@ -41,7 +44,9 @@ def flat_layout(outputs: int) -> Layout:
 class Programs:
     """For one formula, choice of parameters and set of weights."""
 
-    def __init__(self, net: Net, trained: Sequence[int], complex_inputs: Sequence[bool]) -> None:
+    def __init__(
+        self, net: Net, trained: Sequence[int], complex_inputs: Sequence[bool], *, is_rough: bool = False
+    ) -> None:
         self.trained, self._settings, self._units = trained, net.compiled.settings, net.units.snapshot()
         self._exact = net.compiled.exact and self._units.exact
         formula = net.compiled.formula
@@ -52,7 +57,7 @@ class Programs:
         )
         self._formula = dataclasses.replace(formula, inputs=inputs)
         # A copy, since the derivatives are added to it.
-        self._graph = graph = formula.graph.rewrite(lambda *_: None)
+        self._graph = graph = roughened(formula.graph, *_ROUGH) if is_rough else formula.graph.rewrite(lambda *_: None)
         self._outputs = graph.outputs
         self._variables = [graph.add("parameter", (), Element(slot)) for slot in trained]
         known: list[dict[Node, Node | None]] = [{} for _ in trained]
@@ -66,10 +71,10 @@ class Programs:
         self.native: Any = None
 
     @staticmethod
-    def of(net: Net, trained: Sequence[int], complex_inputs: Sequence[bool]) -> "Programs":
+    def of(net: Net, trained: Sequence[int], complex_inputs: Sequence[bool], *, is_rough: bool = False) -> "Programs":
         weights = tuple(net.units[name].read_out() for name in sorted(net.compiled.graph.library_units()))
-        known, key = _built.setdefault(net.compiled, {}), (tuple(trained), tuple(complex_inputs), weights)
-        return known.get(key) or known.setdefault(key, Programs(net, trained, complex_inputs))
+        known, key = _built.setdefault(net.compiled, {}), (tuple(trained), tuple(complex_inputs), weights, is_rough)
+        return known.get(key) or known.setdefault(key, Programs(net, trained, complex_inputs, is_rough=is_rough))
 
     def _differentiate(self, variable: Node, known: dict[Node, Node | None]) -> list[Node] | None:
         try:

@@ -7,6 +7,7 @@ import numpy as np
 
 from symnet.compiler.ir.graph import Node, walk
 from symnet.compiler.ir.record import OPERATORS, flat
+from symnet.compiler.solvers.ode.system import as_written
 
 # They oscillate along their last argument.
 _PERIODIC = ("sin", "cos", "tan", "sinc", "besselj", "bessely", "jn", "yn")
@@ -32,9 +33,11 @@ class Structure:
         self.outputs, self.variables, self.nodes = outputs, variables, walk(outputs)
         # The parameters that each node reads, and the nodes that read an input.
         self.reads = {variable: 1 << position for position, variable in enumerate(variables)}
-        self.varying: set[Node] = set()
+        self.systems = {node: as_written(node)[0] for node in self.nodes if node.op == "ode"}
+        self.varying = {leaf for system in self.systems.values() for leaf in (system.time, *system.states)}
+        rates = [rate for system in self.systems.values() for rate in (*system.states, system.time, *system.rhs)]
         self.depth: dict[Node, int] = {}
-        for node in walk([*outputs, *(slope for row in slopes for slope in row or ())]):
+        for node in walk([*outputs, *rates, *(slope for row in slopes for slope in row or ())]):
             self.reads[node] = self.reads.get(node, 0) | self._read_by(node.args)
             self.depth[node] = 1 + max((self.depth[arg] for arg in node.args), default=0)
             if node.op in ("input", "gather") or not self.varying.isdisjoint(node.args):

@@ -11,7 +11,7 @@ import sympy
 
 from ...ir.body import variables
 from ...ir.derivative import push_forward
-from ...ir.graph import Node, substitute
+from ...ir.graph import Graph, Node, substitute
 from ...ir.loops import Nodes, Tangents
 from ..problem import body_at, operands_of, pose
 
@@ -150,3 +150,17 @@ def as_written(node: Node) -> tuple[System, Equations]:
     time, *states = bound = variables(node.graph, len(node.attr.variables))
     equations, (end, start, *initial) = Equations.of(layout, body_at(node, bound)), operands_of(node)
     return System(time, states, equations.rhs, (), (), start, end, initial, Settings(*settings)), equations
+
+
+def roughened(graph: Graph, rtol: float, max_steps: int) -> Graph:
+    """`graph` with its differential equations solved less finely, and given up sooner. Each dose adds a few steps."""
+
+    def rule(new: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
+        if node.op != "ode":
+            return None
+        layout, settings = node.attr.options[0], Settings(*node.attr.options[1])
+        most = min(settings.max_steps, max_steps + 10 * sum(layout[2]))
+        settings = settings._replace(rtol=max(settings.rtol, rtol), max_steps=most)
+        return new.add("ode", args, node.attr._replace(options=(layout, tuple(settings))))
+
+    return graph.rewrite(rule)
