@@ -91,11 +91,9 @@ def repair(
         importer = Importer(list(variables))
         tree = importer.sum(written)
         wholes = [_predict(compile(part, net.inputs), samples) for part in list(importer.columns)[len(variables) :]]
-        columns, measured = (
-            np.array([*variables.values(), *wholes]).reshape(-1, len(samples.target)),
-            samples.target[:, 0],
-        )
-        rows = _distinct_rows(columns, measured)
+        measured = samples.target[:, 0]
+        columns = np.array([*variables.values(), *wholes]).reshape(-1, len(measured))
+        rows = _without_overflows(_distinct_rows(columns, measured), Values(columns, {}).of(tree), net, samples)
         # A constant column is only a number.
         varying = [column for column in importer.columns.values() if np.ptp(columns[column.index, rows]) > 0]
         scorer = Scorer(columns[:, rows], measured[rows], max(tolerance, 1e-14), available_trainer())
@@ -181,6 +179,15 @@ def _repeats_target(column: Tensor, samples: Samples) -> bool:
     x, y = column.numpy().ravel(), samples.target[:, 0]
     largest = np.argmax(abs(y))
     return bool(np.allclose(abs(x) * abs(y[largest]), abs(y) * abs(x[largest]), rtol=1e-6, atol=0))
+
+
+def _without_overflows(rows: Array, values: Array, net: Net, samples: Samples) -> Array:
+    """The module computes log(exp(1000) - 1) and the search cannot. It must not take such a row for a fault."""
+    if np.isfinite(values).all():
+        return rows
+    target = samples.target[:, 0]
+    is_spared = (~np.isfinite(values) & (abs(_predict(net, samples) - target) <= 0.1 * abs(target)))[rows]
+    return rows[~is_spared] if is_spared.mean() < 0.5 else rows
 
 
 def _distinct_rows(columns: Array, target: Array) -> Any:

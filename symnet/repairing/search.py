@@ -22,12 +22,13 @@ from symnet.repairing.tree import Column, Factor, Sum, Unknown, Values, walk
 Kinds = dict[Callable[[Sites], Iterable[Edit]], float]
 # The chance of each kind of mistake.
 _COMMONEST: Kinds = {number_edits.factors: 0.25, number_edits.exponents: 0.15, structure_edits.spare_terms: 0.02}
-_COMMONEST |= {number_edits.missing_columns: 0.07, number_edits.units: 0.07}
+_COMMONEST |= {number_edits.missing_columns: 0.07, number_edits.units: 0.07, structure_edits.constants: 0.01}
 _OTHERS: Kinds = {
     number_edits.offsets: 0.15,
     structure_edits.swapped_functions: 0.06,
     structure_edits.forgotten_functions: 0.02,
     structure_edits.other_laws: 0.02,
+    structure_edits.first_order_forms: 0.01,
     structure_edits.swapped_variables: 0.02,
     structure_edits.brackets: 0.02,
     structure_edits.complements: 0.005,
@@ -137,7 +138,8 @@ class Search:
             if len(drafts) < (_WIDE if count == 1 else _NARROW) and all(abs(cost - c) > 1e-5 * c for c in costs):
                 costs.append(cost)
                 drafts.setdefault(draft.tree.key, draft)
-        ordered = list(drafts.values())
+        # A constant has nothing of the formula left to change.
+        ordered = [draft for draft in drafts.values() if any(term.factors for term in draft.tree.terms)]
         if self._is_plain() and self.best.price < _TWO_SLIPS:
             return ordered[:1], []
         # A wrong scale hides every other fault.
@@ -307,7 +309,8 @@ def _change(edit: Edit, parent: Draft) -> Change:
 
 
 def _is_rescaled(draft: Draft) -> bool:
-    return list(draft.numbers) == [draft.tree.terms[0].weight] and draft.changes[0].unknown is not None
+    weight = draft.tree.terms[0].weight
+    return list(draft.numbers) == [weight] and weight.label == "factor"
 
 
 def _is_allowed(draft: Draft) -> bool:

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy
 
+from symnet.discovery.description_length import POWERS
 from symnet.discovery.functions import Array
 from symnet.repairing.tree import Unknown
 
-# The chance of each exponent, by its denominator.
-_EXPONENTS = {1: 0.07, 2: 0.025, 3: 0.004, 4: 0.004, 5: 0.001, 6: 0.0005, 10: 0.0007, 20: 1e-4, 100: 2e-5}
+# The cost of an exponent that networks do not count as simple, by its denominator.
+_OTHER_POWERS = {1: 7.0, 2: 7.0, 3: 7.5, 4: 7.5, 5: 7.0, 6: 7.5, 10: 7.3, 20: 9.2, 100: 10.8}
 _CONSTANTS = {
     sympy.S.One: 1.0,
     **dict.fromkeys((sympy.pi, 1 / sympy.pi), 0.1),
@@ -120,17 +121,19 @@ def _multiples(unknown: Unknown, value: float, error: float) -> list[Simple]:
     ]
 
 
+def _power(fraction: Fraction) -> Simple:
+    """As people write them: 3/2, but 2.6."""
+    value = float(fraction)
+    cost = 1 + POWERS[value] if value in POWERS else _OTHER_POWERS[fraction.denominator]
+    return Simple(value, sympy.Rational(fraction) if fraction.denominator % 5 else sympy.Float(value), cost)
+
+
 def simple_values(unknown: Unknown, value: float, error: float) -> list[Simple]:
     """Those near a fitted value. `error` is an exponent's standard error, and otherwise the relative one."""
     error = min(max(error, 1e-13), 0.5)
     if unknown.kind == "exponent":
-        fractions = {Fraction(round(value * denominator), denominator) for denominator in _EXPONENTS}
-        return [
-            # As people write them: 3/2, but 2.6.
-            Simple(float(f), sympy.Rational(f) if f.denominator % 5 else sympy.Float(float(f)), -math.log(chance))
-            for f in sorted(fractions)
-            if (chance := _EXPONENTS.get(f.denominator)) and abs(f - value) < 20 * error
-        ]
+        fractions = {Fraction(round(value * denominator), denominator) for denominator in _OTHER_POWERS}
+        return [_power(f) for f in sorted(fractions) if f.denominator in _OTHER_POWERS and abs(f - value) < 20 * error]
     if not 1e-290 < abs(value) / (unknown.written.size or 1) < 1e290:
         return []
     found = _multiples(unknown, value, error) if unknown.written.size else []

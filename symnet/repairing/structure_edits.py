@@ -10,7 +10,7 @@ import sympy
 from symnet.discovery.functions import FUNCTIONS
 from symnet.repairing.importer import OPERATORS
 from symnet.repairing.sites import Edit, Sites, Words, alike
-from symnet.repairing.tree import MINUS_ONE, ONE, Call, Column, Factor, Known, Part, Sum, Term, Unknown, bracket
+from symnet.repairing.tree import MINUS_ONE, ONE, ZERO, Call, Column, Factor, Known, Part, Sum, Term, Unknown, bracket
 
 _FAMILIES = ("sin cos tan", "asin acos atan", "sinh cosh tanh", "sin sinh", "cos cosh", "tan tanh", "exp log")
 _FAMILIES += ("sin asin", "cos acos", "tan atan", "exp sinh cosh", "tanh erf atan")
@@ -122,6 +122,31 @@ def other_laws(sites: Sites) -> Iterator[Edit]:
                 yield _rescaled(sites, term, factor, Factor(inside, exponent), {exponent: _RATES[:8]})
 
 
+def _growth(base: Part) -> Term | None:
+    """The u of 1 + u, exp(u) or (1 + r)**n, where it is n*r."""
+    if isinstance(base, Sum) and len(base.terms) == 2:
+        return next((u for one, u in itertools.permutations(base.terms) if one.args == (ONE,)), None)
+    if isinstance(base, Call) and base.name in ("exp", "pow") and len(last := _as_sum(base.args[-1]).terms) == 1:
+        if base.name == "exp":
+            return last[0]
+        if (rate := _growth(base.args[0])) and not (rate.weight.unknowns or last[0].weight.unknowns):
+            return Term(Known(rate.weight.label * last[0].weight.label), *rate.factors, *last[0].factors)
+    return None
+
+
+def first_order_forms(sites: Sites) -> Iterator[Edit]:
+    """Another of the forms that agree for small u: linear, continuous and compound growth."""
+    for old, factors in [(sites.root, []), *((factor.base, [factor]) for factor in sites.factors)]:
+        if not (u := _growth(old)):
+            continue
+        forms: list[Part] = [Sum(Term(ONE), u), Call(OPERATORS["exp"], Sum(u))]
+        for steps in u.factors if len(u.factors) > 1 else ():
+            forms.append(Call(OPERATORS["pow"], Sum(Term(ONE), Term(u.weight, *_without(u, steps))), bracket(steps)))
+        for new in forms:
+            if new.key != old.key:
+                yield Edit(sites.rebased(factors, new) if factors else _as_sum(new), _becomes(old, new, "function"))
+
+
 def swapped_variables(sites: Sites) -> Iterator[Edit]:
     """Another column stands in one place or in all, or two have changed places."""
     for old, uses in sites.uses.items():
@@ -183,6 +208,13 @@ def spare_terms(sites: Sites) -> Iterator[Edit]:
             if not term.unknowns:
                 shorter = Sum(*(other for other in part.terms if other is not term))
                 yield Edit(sites.replaced({part: shorter}), _dropped(sites, term))
+
+
+def constants(sites: Sites) -> Iterator[Edit]:
+    """The target does not vary at all."""
+    number = Unknown("coefficient")
+    for new, starts in ((ZERO, {}), (number, {number: np.ones(1)})) if not sites.root.unknowns else ():
+        yield Edit(Sum(Term(new)), _becomes(sites.root, new, "formula"), starts)
 
 
 def _dropped(sites: Sites, term: Term) -> Words:

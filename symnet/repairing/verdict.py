@@ -109,12 +109,17 @@ def conclude(search: Search, max_changes: int) -> Verdict:
             doubt = "there are too few rows to confirm that"
         elif len(best.errors) > _MOST_ESTIMATES and not is_exact:
             doubt = "so many new numbers would fit a wrong formula too"
+        elif best.residuals.is_wide:
+            doubt = "the scatter is too wide to confirm that"
         elif chance < _CONFIDENT:
             doubt = "the data do not single that out. More rows, or wider ranges, would"
         else:
             return Verdict("repaired", f"repaired by {_count(best)}, to {_error(best)}{caveat}{others}", best, rivals)
         return _approximate(search, doubt, rivals)
 
+    if best.made and not np.ptp(best.residuals.values) and not best.residuals.has_pattern:
+        message = "the formula cannot be repaired: nothing beats the target's mean, so the target looks like noise"
+        return Verdict("failed", message, written, [best])
     better = sorted((each for each in search.rewrites if each.score < best.score), key=lambda each: each.score)
     rivals = [each for each in dict.fromkeys(better[:1] + rivals) if each.residuals.is_noise][:2]
     advice = "To accept such an error, raise tolerance"

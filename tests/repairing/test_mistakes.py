@@ -61,6 +61,39 @@ def test_a_power_law_becomes_an_exponential(noise):
     assert float((result.expr / truth).subs(T, 150)) == pytest.approx(1, rel=0.1)
 
 
+def test_simple_interest_becomes_compound():
+    result = symnet.repair(L * (1 + R * T), *table(L * (1 + R) ** T, 0.01, L=(100, 900), R=(0.01, 0.12), T=(1, 30)))
+    assert (result.status, result.expr) == ("repaired", L * (1 + R) ** T)
+
+
+@pytest.mark.parametrize("constant", [0, 3])
+def test_a_constant_target_gives_the_constant(constant):
+    result = symnet.repair(2 * a, {"a": np.linspace(1, 5, 50)}, np.full(50, constant))
+    assert (result.status, result.expr, result.changes) == ("repaired", constant, [f"formula: 2*a -> {constant}"])
+
+
+def test_noise_is_called_noise():
+    random = np.random.default_rng(0)
+    target = random.normal(5, 1, 100)
+    result = symnet.repair(2 * a, {"a": random.uniform(1, 5, 100)}, target, max_changes=1)
+    assert result.status == "failed" and "looks like noise" in result.message
+    assert float(result.rivals[0].expr) == pytest.approx(target.mean(), abs=0.3)
+
+
+def test_wide_scatter_is_no_fault_but_confirms_no_change():
+    random = np.random.default_rng(0)
+    data = {"a": random.uniform(0, 2, 100)}
+    target = 500 * data["a"] + random.normal(0, 220, 100)
+    assert symnet.repair(500 * a, data, target).status == "unchanged"
+    result = symnet.repair(-500 * a, data, target)
+    assert (result.status, result.expr) == ("approximate", 500 * a)
+
+
+def test_a_part_that_overflows_is_no_fault():
+    data, target = table(a, 0.01, a=(50, 900))
+    assert symnet.repair(sp.log(sp.exp(a) - 1), data, target).status == "unchanged"
+
+
 def test_what_only_fits_better_is_approximate():
     # Water's vapour pressure in kPa, which no short formula gives to five digits.
     pressures = [0.6113, 1.2281, 2.3388, 4.2455, 7.3814, 12.344, 19.932, 31.176, 47.373, 70.117, 101.32]
