@@ -155,7 +155,8 @@ def export_nodes(
             expression = arguments[node.attr] if node.op == "argument" else None
             if expression is None and (fits or node.op in ("item", "gather") or not args):
                 # SymPy raises where the module gives NaN, as for Max(nan, x) and Mod(x, 0).
-                with contextlib.suppress(ArithmeticError, TypeError, ValueError):
+                # Unevaluated, it can also expand without end when it asks about an argument, as of log1p(log1p(x)).
+                with contextlib.suppress(ArithmeticError, RecursionError, TypeError, ValueError):
                     expression = meaning(formula, node, args, values)
             if expression is None:
                 # Even unevaluated, SymPy's constructors ask about their arguments, all the way down.

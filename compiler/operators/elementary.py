@@ -56,12 +56,19 @@ def _pow(base: Tensor, exponent: Tensor) -> Tensor:
     if exponent.requires_grad:
         # At a base of 0, torch's second derivative by the exponent is 0 times log(0).
         exponent = torch.where(base == 0, exponent.detach(), exponent)
+        if base.requires_grad:
+            # At an exponent of 0, torch takes the slope by the base for a constant.
+            rows = (exponent == 0) & (base > 0) & (base < math.inf)
+            through_logarithm = (torch.where(rows, exponent, 0) * torch.where(rows, base, 1).log()).exp()
+            return torch.where(rows, through_logarithm, torch.pow(base, exponent))
     return torch.pow(base, exponent)
 
 
 def _pow_partials(y: Node, base: Node, exponent: Node) -> tuple[Node, Node]:
+    lower = base.call("pow", exponent - 1)
     return (
-        is_zero(exponent).select(0, exponent * base.call("pow", exponent - 1)),
+        # Only in place of 0 times infinity: elsewhere this slope is 0 too, but its slope by the exponent is not.
+        (is_zero(exponent) & ~(lower.call("abs") < math.inf)).select(0, exponent * lower),
         is_zero(base).select(0, y * base.call("log")),
     )
 

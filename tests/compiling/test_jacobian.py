@@ -147,6 +147,19 @@ def test_a_jacobian_that_is_mostly_zeros(backend, rate):
     assert torch.equal(mapped["ring"], found["ring"])
 
 
+@on_all_backends
+def test_a_power_where_the_exponent_is_zero(backend):
+    net = using(backend, symnet.compile(x**y))
+    for found in (net.hessian()(2, 0), torch.autograd.functional.hessian(lambda p: net(*p), doubles(2, 0))):
+        assert_same(found, [[0, 0.5], [0.5, math.log(2) ** 2]])
+    assert net.jacobian([x])(doubles(0, 5e-324, -2, math.inf), 0).tolist() == [[0]] * 4
+
+
+def test_a_derivative_that_sympy_would_expand_for_ever():
+    (slope,) = symnet.compile("log(log(x + 1) + 1)").jacobian().to_sympy(evaluate=False)
+    assert float(slope.subs(x, 1)) == pytest.approx(1 / (2 + 2 * math.log(2)))
+
+
 def test_the_cheaper_mode_is_taken():
     xs, state = sp.symbols("x:60"), z
     for control in xs:
