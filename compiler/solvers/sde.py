@@ -158,6 +158,7 @@ define_solver(
         f"it takes more than {MAX_STEPS:,} steps, or in float32 more than {COUNTS_TO[0]:,}",
         "the solution overflows, or leaves the domain of its drift or diffusion",
     ),
+    runs_long=True,
     requirements=(
         Requirement(2, _is_path, f"the path of an sde, and must be {_PATH}"),
         Requirement(3, lambda step: step > 0, "the step of an sde, and must be positive"),
