@@ -9,10 +9,6 @@ A native module leaves a formula to the torch code if C lacks one of its functio
 
 import argparse
 import importlib
-import os
-import pickle
-import subprocess
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -40,14 +36,6 @@ def draw_cases(dtype: torch.dtype, count: int, seed: int) -> list[Any]:
 
     hypothesis.seed(seed)(settings(hypothesis.given(strategy)(collect)))()
     return found
-
-
-def evaluated_by(checkout: Path, jobs: Sequence[Any]) -> Any:
-    if not (checkout / "symnet" / "__init__.py").exists():
-        sys.exit(f"{checkout} is no checkout of symnet")
-    command, environment = [sys.executable, "-P", range_worker.__file__], os.environ | {"PYTHONPATH": str(checkout)}
-    done = subprocess.run(command, input=pickle.dumps(jobs), stdout=subprocess.PIPE, env=environment, check=True)
-    return pickle.loads(done.stdout)
 
 
 def score(cases: Sequence[Any], results: Sequence[Any]) -> tuple[list[str], list[str]]:
@@ -80,7 +68,8 @@ def main() -> None:
             # A formula with a function that C lacks stays with the torch code.
             jobs = [(case.expr, dtype, case.points, "auto" if backend == "native" else backend) for case in cases]
             if version == "before":
-                cells, _ = score(cases, evaluated_by(options.before.resolve(), jobs))
+                with range_worker.symnet_in(options.before) as call:
+                    cells, _ = score(cases, [call(range_worker.evaluate, *job) for job in jobs])
             else:
                 cells, wrong = score(cases, [range_worker.evaluate(*job) for job in jobs])
                 left += [f"- {name}, {backend}: {line}" for line in wrong]

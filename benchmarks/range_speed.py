@@ -1,14 +1,16 @@
 """What it costs to watch for values that leave the floats' range, and what it costs when one does.
 
-    python -m benchmarks.range_speed feynman.jsonl [--every 3] [--threads 2]
+    python -m benchmarks.range_speed feynman.jsonl [--before CHECKOUT] [--every 3] [--threads 2]
 
-Each formula is timed beside a twin that is compiled from the same graph with the watch left out.
+Each formula is timed beside a twin that is compiled from the same graph with the watch left out. With
+--before, it is also timed beside the symnet in CHECKOUT, in CPU time on one thread.
 """
 
 import argparse
-import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 from unittest import mock
@@ -19,6 +21,7 @@ from torch import Tensor
 import symnet
 from benchmarks.corpus import read_formulas
 from benchmarks.peers import timed_call
+from benchmarks.range_worker import cpu_seconds, symnet_in
 from benchmarks.timing import machine, print_table, race
 from symnet.compiler.targets.torch import watch
 
@@ -51,16 +54,42 @@ def ratio(pair: dict[str, Callable[..., Tensor]], columns: list[Tensor], *, back
     return seconds["watched"] / seconds["unwatched"]
 
 
+Ratios = dict[tuple[bool, int], dict[str, list[float]]]
+
+
+def print_ratios(title: str, ratios: Ratios) -> None:
+    rows = [
+        ["with backward" if backward else "forward", f"{batch:,}", *(f"{geometric_mean(by[b]):.2f}" for b in BACKENDS)]
+        for (backward, batch), by in sorted(ratios.items())
+    ]
+    print_table(f"{title}. {machine()}", ["pass", "batch", *BACKENDS], rows)
+
+
+def against_checkout(checkout: Path, formulas: Sequence[Any], batches: Sequence[int]) -> Ratios:
+    ratios: Ratios = defaultdict(lambda: defaultdict(list))
+    with symnet_in(Path(__file__).parents[1]) as now, symnet_in(checkout) as before:
+        for row, backend, batch, backward in itertools.product(formulas, BACKENDS, batches, (False, True)):
+            job = row.expr, tuple(row.symbols), backend, row.sample(batch), backward
+            turns = [(now(cpu_seconds, *job), before(cpu_seconds, *job)) for _ in range(2)]
+            new, old = map(min, zip(*turns, strict=True))
+            ratios[backward, batch][backend].append(new / old)
+    return ratios
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("corpus")
+    parser.add_argument("--before", type=Path)
     parser.add_argument("--batches", type=int, nargs="+", default=[16, 1024, 65_536])
     parser.add_argument("--every", type=int, default=3, help="take every n-th formula")
     parser.add_argument("--threads", type=int, default=1)
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
     formulas = read_formulas(options.corpus)[:: options.every]
-    ratios: dict[tuple[bool, int], dict[str, list[float]]] = defaultdict(functools.partial(defaultdict, list))  # type: ignore[arg-type]
+    if options.before:
+        title = f"{len(formulas)} formulas, float64: time now over time before"
+        print_ratios(title, against_checkout(options.before, formulas, options.batches))
+    ratios: Ratios = defaultdict(lambda: defaultdict(list))
     for row in formulas:
         columns = [torch.from_numpy(column) for column in row.sample(max(options.batches))]
         for backend in BACKENDS:
@@ -69,12 +98,7 @@ def main() -> None:
                 for backward in (False, True):
                     found = ratio(pair, [column[:batch].clone() for column in columns], backward=backward)
                     ratios[backward, batch][backend].append(found)
-    rows = [
-        ["with backward" if backward else "forward", f"{batch:,}", *(f"{geometric_mean(by[b]):.2f}" for b in BACKENDS)]
-        for (backward, batch), by in sorted(ratios.items())
-    ]
-    title = f"{len(formulas)} formulas, float64: time with the watch over time without. {machine()}"
-    print_table(title, ["pass", "batch", *BACKENDS], rows)
+    print_ratios(f"{len(formulas)} formulas, float64: time with the watch over time without", ratios)
 
     rows = []
     for what, text, (low, high), dtype in TROUBLES:

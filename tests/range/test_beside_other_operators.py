@@ -7,7 +7,7 @@ import sympy as sp
 import torch
 
 import symnet
-from tests.backends import HAS_C_COMPILER, assert_same, doubles, on_all_backends, on_torch_backends, using
+from tests.backends import assert_same, doubles, on_all_backends, on_torch_backends, using
 
 x, y, t = sp.symbols("x y t")
 i = sp.Symbol("i", integer=True)
@@ -89,11 +89,10 @@ def test_the_slopes_of_a_determinant_with_one_huge_entry():
     assert_same(matrix.grad[:, 0], [9, 3, -5], rtol=1e-13)
 
 
-@pytest.mark.skipif(not HAS_C_COMPILER, reason="no C compiler")
-def test_verify_names_the_part_of_an_integrand_that_a_kernel_loses():
-    net = symnet.compile(sp.Integral(t**199 * sp.exp(-t - 858), (t, 0, x))).fuse("native")
-    report = symnet.verify(net, (190, 210), samples=2)
-    assert not report.ok and "flows inside the Integral" in " ".join(str(report).split())
+def test_verify_names_the_part_that_a_loop_loses():
+    net = symnet.compile(sp.Product(sp.cosh(x) / sp.cosh(x + 1 / i), (i, 1, y)))
+    report = symnet.verify(net, {"x": (800, 900), "y": (2, 5)}, samples=2)
+    assert not report.ok and "overflows inside the Product" in " ".join(str(report).split())
 
 
 def test_torch_compile_can_leave_a_module_to_redo_its_rows():

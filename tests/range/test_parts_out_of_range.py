@@ -196,6 +196,14 @@ def test_without_rewriting_the_form_given_is_computed(backend):
     assert using(backend, symnet.compile("2e40*x", rewrite=False))(torch.tensor([1e-10])) == math.inf
 
 
+@on_all_backends
+def test_a_slope_that_alone_overflows_is_right_in_each_backward_pass(backend):
+    x = doubles(1e-60, 2, grad=True)
+    values = using(backend, symnet.compile("3/x^3 + x"))(x)
+    for _ in range(2):
+        assert_same(torch.autograd.grad(values.sum(), x, retain_graph=True)[0], [-9e240, 1 - 9 / 16])
+
+
 def test_a_checkpoint_is_mended():
     x = doubles(800, grad=True)
     torch.utils.checkpoint.checkpoint(symnet.compile("log(cosh(x))"), x, use_reentrant=False).backward()

@@ -17,6 +17,7 @@ from ...ir.graph import Node
 from ...ir.record import OPERATORS
 from ...lower.passes.masking import mask_branches
 from ...runtime import float_flags
+from ...runtime.float_flags import ANY, clear, raised
 from ...runtime.garbage_collection import collector_paused
 from ...runtime.torch_internals import bare_apply, has_saving_hooks, holds_values, outside_dynamo
 from .adjoint import adjoint_rescue, leaves_of
@@ -56,6 +57,8 @@ class Region:
             return self.rescue.compute(module, like, first, operands, rows, has_nan)
         if pullback := self._pullback(needs):
             try:
+                if pullback.is_simple and first is not None and rows < float_flags.THREADED and not has_nan:
+                    return (_apply_simple((pullback, module, like), *operands),)
                 results: Results = _apply((pullback, module, like, first, rows, has_nan), *operands)
                 return results
             except RuntimeError:
@@ -92,8 +95,10 @@ class _Pullback:
         self.saves_all = all(self.saved)
         adjoint, slots, flat, _ = self._adjoint(live)
         # From (None, *the adjoint's results) to what `backward` gives.
-        self._arrange = operator.itemgetter(0, *(slots.index(i) + 1 if i in slots else 0 for i in range(rescue.arity)))
+        self.arrange = operator.itemgetter(0, *(slots.index(i) + 1 if i in slots else 0 for i in range(rescue.arity)))
         self.has_shortcut = bool(slots) and not flat and not rescue.widths_exceeded
+        # One result, with the shape of the operands.
+        self.is_simple = self.has_shortcut and self.outputs == 1 and self.saves_all and "parameter" not in graph.ops
         with collector_paused():
             self.shortcut = shortcut(rescue, adjoint.rescue)
 
@@ -108,7 +113,7 @@ class _Pullback:
             return None
         given, first = (*operands, *seeds, *kept), like if shape == ctx.shape else None
         results, flags = float_flags.run(self.shortcut.backward, None, like, first, given, like.numel())
-        return None if flags else self._arrange((None, *results))
+        return None if flags else self.arrange((None, *results))
 
     @outside_dynamo
     def _derive(self, seeded: tuple[int, ...]) -> tuple[Region, list[int], list[int], list[bool]]:
@@ -211,4 +216,33 @@ class Formula(torch.autograd.Function):
         return found or (None, *pullback.by_shape(ctx, operands, seeds))
 
 
-_apply = bare_apply(Formula)
+class SimpleFormula(torch.autograd.Function):
+    """`Formula` for a small call with one result, in which each line of Python counts. It hands any trouble on."""
+
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Any, ...], *operands: Any) -> Tensor:
+        pullback, module, like = call
+        if like.is_cpu and not has_saving_hooks():
+            clear(ANY)
+            result, *ctx.kept = pullback.shortcut.forward(module, like, like, operands)
+            if not raised(ANY) and (not pullback.looks_for_nan or not _holds_nan(result)):
+                ctx.pullback, ctx.to_save, ctx.materialize_grads, ctx.is_usual = pullback, operands, False, True
+                return result  # type: ignore[no-any-return]
+        ctx.is_usual = False
+        return Formula.forward(ctx, (pullback, module, like, like, like.numel(), False), *operands)[0]
+
+    @staticmethod
+    def backward(ctx: Any, seed: Any) -> Any:
+        if ctx.is_usual and seed is not None:
+            pullback, kept, ctx.kept = ctx.pullback, ctx.kept, None
+            if kept is not None and not torch.is_grad_enabled() and holds_values(seed):
+                operands = (*ctx.saved_tensors, seed, *kept)
+                clear(ANY)
+                results = pullback.shortcut.backward(None, seed, seed, operands)
+                if not raised(ANY):
+                    return pullback.arrange((None, *results))
+            ctx.has_nan, ctx.dtype, ctx.shape = False, seed.dtype, seed.shape
+        return (None,) * (1 + ctx.pullback.rescue.arity) if seed is None else Formula.backward(ctx, seed)
+
+
+_apply, _apply_simple = bare_apply(Formula), bare_apply(SimpleFormula)

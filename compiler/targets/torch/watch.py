@@ -89,6 +89,10 @@ class _Call(NamedTuple):
     operands: tuple[Node, ...]
 
 
+def _can_read_values(like: Tensor) -> bool:
+    return not (like.is_meta or (like.is_cuda and torch.cuda.is_current_stream_capturing()))
+
+
 def _widened(is_complex: bool, like: Tensor, dtype: torch.dtype | None, *inputs: Tensor) -> tuple[Any, ...]:
     """A float32 call as one in float64 whose result is rounded."""
     if like.dtype is torch.float64 or like.is_mps:
@@ -157,7 +161,7 @@ class Watch:
 
     def __call__(self, alarmed: bool, module: Any, like: Tensor, *rest: Any) -> tuple[Any] | None:
         """The call's result from the twin, if that can compute it."""
-        if in_forward_mode() or like.is_meta or (like.is_cuda and torch.cuda.is_current_stream_capturing()):
+        if in_forward_mode() or not (like.is_cpu or _can_read_values(like)):
             return None
         may_wait = self._is_observed and not alarmed and torch.is_grad_enabled()
         if may_wait and (self._has_weights or any(tensor.requires_grad for tensor in rest[2:])):
