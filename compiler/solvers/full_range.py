@@ -5,15 +5,17 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import sympy
+
 from ..ir.body import Problem, close, inline, variables
-from ..ir.graph import Node, substitute, walk
+from ..ir.graph import Graph, Node, substitute, walk
 from ..ir.loops import Nodes, Tangents, by_precision, is_finite, while_loop
 from ..ir.record import OPERATORS
 from ..lower.passes.expansion import expand_composites
-from ..lower.passes.scaling import scale
+from ..lower.passes.scaling import scale_portably
 from .problem import body_at, define_solver, linear_tangents, operands_of, pose
 
-_MOST_NODES = 200
+_MOST_NODES, _LARGEST_GAMMA = 200, 170
 
 
 def is_elementwise(nodes: Nodes) -> bool:
@@ -40,10 +42,17 @@ def is_lost(value: Node) -> Node:
     return ~is_finite(value) | value.call("eq", 0)
 
 
+def _by_logarithm(graph: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
+    if OPERATORS[node.op].sympy not in (sympy.gamma, sympy.factorial):
+        return None
+    x = args[0] if OPERATORS[node.op].sympy is sympy.gamma else args[0] + 1
+    return (x > _LARGEST_GAMMA).select(x.call("loggamma").call("exp"), graph.rebuild(node, args))
+
+
 def recomputed(rows: Iterable[Node], values: Nodes, outputs: Nodes, leaves: Nodes, point: Nodes) -> list[Node]:
     """`values`, but where any of `rows` holds, `outputs` in full range with `point` for their `leaves`."""
     graph, (body, captured) = values[0].graph, close(outputs, leaves, hoist="leaves")
-    scaled = scale(expand_composites(body.graph))
+    scaled = scale_portably(expand_composites(body.graph.rewrite(_by_logarithm)))
 
     def again(state: tuple[Node, ...]) -> Nodes:
         at = state[1 : 1 + len(point)]
@@ -64,7 +73,11 @@ def value_at(output: Node, x: Node, point: Node, symbols: Sequence[Any]) -> Node
 def _build(node: Node) -> list[Node]:
     leaves, point = variables(node.graph, 1), operands_of(node)
     values = body_at(node, point)
-    return [*recomputed(map(is_lost, values), values, body_at(node, leaves), leaves, point), node.graph.constant(0)]
+    again = recomputed(map(is_lost, values), values, body_at(node, leaves), leaves, point)
+    return [
+        *(new.call("eq", new).select(new, old) for new, old in zip(again, values, strict=True)),
+        node.graph.constant(0),
+    ]
 
 
 def _tangents(node: Node, directions: Sequence[Tangents]) -> list[Tangents]:

@@ -9,7 +9,7 @@ from typing import Any
 from ...ir.attributes import Element
 from ...ir.graph import Graph, Node
 from ...ir.record import OPERATORS
-from ...operators.scaled import Scaled, aligned, choose, product, total
+from ...operators.scaled import FARTHEST, Scaled, aligned, choose, product, total
 from .expansion import expand_composites
 
 # An infinitesimal is 2 to the minus this, or its square: its thousandth root is still below any float.
@@ -41,6 +41,16 @@ class _Scaler:
             values[node] = self.translate(node, [values[arg] for arg in node.args])
         self.graph.outputs = tuple(values[output].value for output in graph.outputs)
         return expand_composites(self.graph)
+
+
+class _PortableScaler(_Scaler):
+    def translate(self, node: Node, args: Sequence[Any]) -> Any:
+        known = len(self.graph.nodes)
+        value = super().translate(node, args)
+        if not isinstance(value, Scaled) or all(new.op != "scaled_special" for new in self.graph.nodes[known:]):
+            return value
+        plain = self.graph.rebuild(node, tuple(arg.value for arg in args))
+        return Scaled(((abs(plain) > 0) & (abs(plain) < math.inf)).select(plain, math.nan))
 
 
 class _Approacher(_Scaler):
@@ -96,6 +106,20 @@ def _unless_infinities_cancel(value: Scaled, terms: Sequence[Scaled]) -> Scaled:
 def scale(graph: Graph) -> Graph:
     """The same outputs, in float64. `graph` has sums and products, not units."""
     return _Scaler().run(graph)
+
+
+def scale_portably(graph: Graph) -> Graph:
+    """Like `scale`, for any target. A special function that would need NumPy is NaN where it leaves the range."""
+    return _PortableScaler().run(graph).rewrite(without_exponents)
+
+
+def without_exponents(graph: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
+    """A rule for `Graph.rewrite` that leaves a scaled graph with only what C has."""
+    if node.op != "exponent":
+        return None
+    size = args[0].call("abs")
+    nearest = (size.call("log2") / node.attr + 0.5).call("floor") * node.attr
+    return size.call("eq", 0).select(-FARTHEST, (size < math.inf).select(nearest, 0))
 
 
 def approach_zeros(graph: Graph, inputs: int, exact: Collection[int]) -> Graph:

@@ -21,9 +21,8 @@ from ...ir.graph import Graph, Node
 from ...ir.record import OPERATORS
 from ...lower.passes.masking import drop_guards
 from ...lower.passes.range_loss import widths_exceeded
-from ...lower.passes.scaling import scale
+from ...lower.passes.scaling import scale, without_exponents
 from ...operators.loops import entries
-from ...operators.scaled import FARTHEST
 from ..torch.forward import Program
 from .arithmetic import in_steps
 from .driver import Column, Flag, Port
@@ -104,14 +103,6 @@ def _is_extreme(sizes: NDArray[np.float64]) -> bool:
     return bool((((sizes > 0) & (sizes < 2.0**-63)) | ((sizes > 2.0**63) & np.isfinite(sizes))).any())
 
 
-def _without_exponents(graph: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
-    if node.op != "exponent":
-        return None
-    size = args[0].call("abs")
-    nearest = (size.call("log2") / node.attr + 0.5).call("floor") * node.attr
-    return size.call("eq", 0).select(-FARTHEST, (size < math.inf).select(nearest, 0))
-
-
 class _File:
     def __init__(
         self, program: Program, held_value: Callable[[str, Any], NDArray[Any]], name: str, real: str, full_range: bool
@@ -123,7 +114,7 @@ class _File:
         if full_range or 8 in exceeded:
             if self._routine.tables or _has_solver(graph):
                 raise NoKernel("the full range of a solver, a long sum or a gathered table")
-            graph = scale(drop_guards(eliminate(eliminate(graph, "solve"), "det"))).rewrite(_without_exponents)
+            graph = scale(drop_guards(eliminate(eliminate(graph, "solve"), "det"))).rewrite(without_exponents)
         self._graph = in_steps(graph)
         self._slots: list[Slot] = [*self._formula.inputs]
         self._values: dict[int, NDArray[Any]] = {}
