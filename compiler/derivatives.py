@@ -27,6 +27,7 @@ from .ir.record import OPERATORS
 from .lower.identities import apply_identities
 from .lower.passes.clamps import lift_clamps
 from .lower.passes.tuning import open_tuned, tune
+from .solvers.table_entries import expose_entries
 
 
 class Variable(NamedTuple):
@@ -120,7 +121,7 @@ def _widened(layout: Layout, axes: tuple[int, ...]) -> Layout:
 
 def derivative_formula(compiled: Compiled, variables: Sequence[Variable], order: int) -> Formula:
     """The formula whose result has one more axis (`order` 1) or two more (`order` 2), along `variables`."""
-    formula, graph = compiled.formula, _prepared(compiled)
+    formula, graph = compiled.formula, expose_entries(_prepared(compiled), variables)
     check_nodes(len(graph.outputs) * len(variables) ** order, "a Hessian" if order == 2 else "a Jacobian")
     readers = _readers(graph, variables)
     nodes = list(dict.fromkeys(node for found in readers for node, _ in found))

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NoReturn, Protocol, TypeAlias
 
 import torch
 from torch import Tensor
@@ -197,6 +197,33 @@ def _plus(total: Tensor | None, term: Tensor) -> Tensor:
     return term if total is None else total + term
 
 
+class _NoMixedDerivative(torch.autograd.Function):
+    """Zero. It is added to a derivative by weights, which came through trips that saw only detached arguments."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(*args: Tensor) -> Tensor:
+        return args[0].new_zeros(())
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        pass
+
+    @staticmethod
+    def backward(ctx: Any, *_: Any) -> NoReturn:
+        raise UnsupportedError(
+            "a derivative by weights inside a solver (a table's, a module's or a unit's) cannot be differentiated by "
+            "the solver's other arguments. Take the two in the other order, or use net.hessian"
+        )
+
+    jvp = backward
+
+
+def _final(derivative: Tensor | None, args: Sequence[Tensor]) -> Tensor | None:
+    return None if derivative is None else derivative + _NoMixedDerivative.apply(*args)  # type: ignore[no-untyped-call]
+
+
 class _Solved(torch.autograd.Function):
     """Ties results that are already computed to the arguments."""
 
@@ -219,15 +246,19 @@ class _Solved(torch.autograd.Function):
         wanted = [needs or None for needs in ctx.needs_input_grad[1 : 1 + ctx.call.arity]]
         for (position, result), slope in ctx.call.slopes(ctx.saved_tensors, wanted, seeds):
             gradients[position] = _plus(gradients[position], slope * seeds[result])
-        return None, *gradients, *seeds
+        args, has_weights = ctx.saved_tensors[: ctx.call.arity], ctx.needs_input_grad[1 + ctx.call.arity :]
+        passed = (_final(seed if needs else None, args) for seed, needs in zip(seeds, has_weights, strict=True))
+        return None, *gradients, *passed
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor, ...]:
         # torch calls this with forward mode off, which would make jacfwd(jacfwd(f)) zero.
         with forward_mode_enabled(True):
             saved = [forward_ad.unpack_dual(tensor, level=0).primal for tensor in ctx.saved_tensors]
-            given, own = tangents[: ctx.call.arity], tangents[ctx.call.arity :]
+            given = tangents[: ctx.call.arity]
+            own = [_final(tangent, saved[: len(given)]) for tangent in tangents[len(given) :]]
             totals = [_plus(t, torch.zeros_like(result)) for t, result in zip(own, saved[len(given) :], strict=True)]
             for (position, result), slope in ctx.call.slopes(saved, given, totals):
                 totals[result] = totals[result] + slope * given[position]
-            return tuple(totals)
+            # A slope that reads weights has a tangent of its own.
+            return tuple(forward_ad.unpack_dual(total, level=0).primal for total in totals)
