@@ -47,7 +47,10 @@ class Spline(NamedTuple):
 
 @functools.lru_cache(maxsize=32)
 def coefficients(spline: Spline) -> Any:
-    """An array with the axes (power, cell) for each variable, which runs from 0 to 1 over a cell."""
+    """An array with the axes (power, cell) for each variable, which runs from 0 to 1 over a cell.
+
+    The last knot starts a cell too, as wide as the one before, so that the table's last value comes back exactly.
+    """
     axes = [np.frombuffer(knots) for knots in spline.knots]
     table = np.frombuffer(spline.values).reshape([len(knots) for knots in axes])
     for knots, order in zip(axes, spline.orders, strict=True):
@@ -60,8 +63,11 @@ def coefficients(spline: Spline) -> Any:
             unit = 2.0 ** math.frexp(knots[-1] - knots[0])[1]
             curve = (CubicSpline if spline.kind == "cubic" else PchipInterpolator)(knots / unit, table)
             powers = [curve.c[3 - power] * (widths / unit) ** power for power in range(4)]
+        beyond = [sum(math.comb(n, k) * term[-1:] for n, term in enumerate(powers)) for k in range(1, len(powers))]
+        powers = [np.concatenate(both) for both in zip(powers, (table[-1:], *beyond), strict=True)]
+        widths = np.concatenate((widths, widths[-1:]))
         for _ in range(min(order, 4)):
-            powers = [power * term / widths for power, term in enumerate(powers)][1:] or [0 * rise]
+            powers = [power * term / widths for power, term in enumerate(powers)][1:] or [0 * table]
         table = np.moveaxis(np.stack(powers), (0, 1), (-2, -1))
     return table
 
@@ -69,8 +75,8 @@ def coefficients(spline: Spline) -> Any:
 def _cell(knots: Any, x: Node) -> Node:
     """The number of the cell that holds `x`, or of the nearest, by bisection."""
     # No number is at or past a NaN.
-    starts, cell = [*knots[:-1], math.nan], x.graph.constant(0)
-    for bit in reversed(range((len(knots) - 2).bit_length())):
+    starts, cell = [*knots, math.nan], x.graph.constant(0)
+    for bit in reversed(range((len(knots) - 1).bit_length())):
         further = increment(cell, 2**bit)
         cell = (x >= lookup(starts, further)).select(further, cell)
     return cell
@@ -99,7 +105,7 @@ def _expand(*args: Any) -> Node:
             level += [(x < first) | (x > last)] * bool(order)
             x = (x < first).select(first, (x > last).select(last, x))
         fractions.append((x - lookup(knots, cell)) / lookup(np.diff(knots), cell))
-        index = cell if index.is_number(0) else increment(index.call("*", len(knots) - 1), cell)
+        index = cell if index.is_number(0) else increment(index.call("*", len(knots)), cell)
     table, rank = coefficients(spline), len(point)
     value = _horner(table.transpose(*range(0, 2 * rank, 2), *range(1, 2 * rank, 2)), index, fractions)
     for condition in level:
@@ -117,8 +123,10 @@ def value_at(spline: Spline, point: Sequence[float]) -> float:
         if spline.outside != "extrapolate" and not knots[0] <= x <= knots[-1]:
             table = table * (math.nan if spline.outside == "nan" else not order)
             x = min(max(x, knots[0]), knots[-1])
-        cell = np.searchsorted(knots[1:-1], x, side="right")
-        table = np.polynomial.polynomial.polyval((x - knots[cell]) / (knots[cell + 1] - knots[cell]), table[:, cell])
+        cell = np.searchsorted(knots[1:], x, side="right")
+        table = np.polynomial.polynomial.polyval(
+            (x - knots[cell]) / np.diff(knots).take(cell, mode="clip"), table[:, cell]
+        )
     return float(table)
 
 

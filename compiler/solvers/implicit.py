@@ -177,6 +177,7 @@ def _root(importer: Importer, expr: Any, scope: Scope) -> Steps[Node]:
     bound, outputs = yield from import_body(importer, residuals, unknowns, scope, expr)
     if missing := [unknown for unknown, leaf in zip(unknowns, bound, strict=True) if leaf not in walk(outputs)]:
         raise SymnetValueError(f"the unknown {head(missing[0])} is not in the equation. Correct its name")
-    # A node needs an argument.
-    operands, has_guess = (operands, bool(guesses)) if operands else ([importer.graph.constant(1)] * len(bound), True)
-    return pose("implicit", operands, bound, outputs, unknowns, options=(has_guess,))[int(expr.args[4])]
+    if not operands and all(node.args or node in bound or node.op in ("constant", "number") for node in walk(outputs)):
+        # A node needs an argument.
+        guesses = operands = [importer.graph.constant(1)] * len(bound)
+    return pose("implicit", operands, bound, outputs, unknowns, options=(bool(guesses),))[int(expr.args[4])]

@@ -88,7 +88,10 @@ def divided(jacobian: Nodes, columns: Sequence[Nodes]) -> list[Nodes]:
     size = len(columns[0])
     if size == 1:
         return [[value / jacobian[0]] for (value,) in columns]
-    solution = solve(jacobian, [column[row] for row in range(size) for column in columns], size)
+    # Pivoting compares equations, which may be in any units.
+    scales = [1 / largest(jacobian[row * size : (row + 1) * size]).call("detach") for row in range(size)]
+    matrix = [entry if entry.is_number(0) else entry * scales[k // size] for k, entry in enumerate(jacobian)]
+    solution = solve(matrix, [column[row] * scales[row] for row in range(size) for column in columns], size)
     return [solution[number :: len(columns)] for number in range(len(columns))]
 
 

@@ -7,7 +7,7 @@ by the distance over which the equation is straight.
 from ..ir.graph import Node
 from ..ir.loops import Nodes, by_precision, is_finite, lookup
 from .kronrod import sums_and_maxima
-from .residuals import HIDDEN, NO_ROOT, ROUNDING, TOLERANCE, Equations, all_of, divided, scalar
+from .residuals import HIDDEN, NO_ROOT, ROUNDING, TINY, TOLERANCE, Equations, all_of, divided, scalar
 
 # The part by which a slope may change on a stretch that counts as straight.
 _STRAIGHT = 0.1
@@ -38,7 +38,8 @@ def check_root(equations: Equations, x: Node, scale: Node, go: Node) -> Node:
     # Where the equation does not cross 0, it has to touch it.
     touches = excess <= is_finite(slope).select(rounding * abs(slope * x), 0)
     dips = (sides > 0) & (flat <= 0) & (shallow <= 0) & (signs.call("eq", 0) | touches)
-    is_root = is_finite(value) & (dips | ((straight > 0) & (excess <= 0)))
+    underflows = x.call("eq", 0) & (abs(value / slope) < 64 * by_precision(x.graph, *TINY)) & is_finite(slope)
+    is_root = is_finite(value) & (dips | underflows | ((straight > 0) & (excess <= 0)))
     return is_root.select(0, ((flat > 0) & (shallow <= 0) & is_finite(value)).select(HIDDEN, NO_ROOT))
 
 
