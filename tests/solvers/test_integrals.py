@@ -22,14 +22,14 @@ def pendulum(angle):
 # Each has an integrand, its limits, and the integral at some values of a.
 CLOSED_FORMS = {
     "scales": (exp(-((x / a) ** 2)) / a, -oo, oo, {1: ROOT_PI, 1e-40: ROOT_PI, 1e40: ROOT_PI}),
-    "far peak": (exp(-((x - a) ** 2) * 10**6), 0, oo, {1: ROOT_PI / 1000, 1000: ROOT_PI / 1000}),
+    "far peak": (exp(-((x - a) ** 2) * 10**6), 0, oo, dict.fromkeys((1, 1000, 5e14), ROOT_PI / 1000)),
     "peak on a background": (1 + 10**5 * exp(-((x - a) ** 2) * 10**10), 0, 1, {0.3137: 1 + ROOT_PI}),
     "hidden algebraic peak": (1 + 1 / (1 + x**2) ** 3, 0, a, {1e6: 1e6 + 3 * math.pi / 16}),
     "resonance": (x * a / ((x**2 - 25) ** 2 + a**2), 0, oo, {1e-4: (math.pi - 4e-6) / 2}),
     "peak with no formula": (exp(a * log(x) - x - sp.loggamma(a + 1)), 0, oo, {3: 1, 1e4: 1}),
     "several such": (exp(-a * sin(x) ** 2), 1, 1 + 4 * pi, {1e6: 4e-3 * ROOT_PI * (1 + 2.5e-7)}),
     "singular at 0": (x**a, 0, 1, {-0.5: 2, -0.99: 100, 2.5: 1 / 3.5, -1: NAN, -2: NAN}),
-    "singular at 1": ((1 - x) ** a, 0, 1, {-0.5: 2, -0.7: 1 / 0.3, -1: NAN}),
+    "singular at 1": ((1 - x) ** a, 0, 1, {-0.5: 2, -0.99: 100, -1: NAN}),
     "slow tail": (x**-a, 1, oo, {2: 1, 1.01: 100, 1: NAN, 0.5: NAN}),
     "tail that overflows": (a * x**3 / (1 + x**4), 0, oo, {1: NAN}),
     "integrand that overflows": (
@@ -38,6 +38,8 @@ CLOSED_FORMS = {
         a,
         dict.fromkeys((2e3, math.inf), math.pi**4 / 3.75),
     ),
+    "density whose parts overflow": (x**a * exp(-x) / sp.gamma(a + 1), 0, oo, {3: 1, 160: 1, 1e4: 1}),
+    "0/0 at both ends": ((x**a - 1) / log(x), 0, 1, {3: math.log(4)}),
     "pendulum": (1 / sqrt(cos(x) - cos(a)), 0, a, {1: pendulum(1), 3: pendulum(3)}),
     "logarithm inside": (log(Abs(x - a)), 0, 1, {0.5: -math.log(2) - 1}),
     "pole inside": (1 / (x - a), 0, 1, {0.5: NAN, 0.3: NAN, 2: -math.log(2)}),
@@ -66,6 +68,7 @@ def test_each_failure_has_its_reason():
 @on_all_backends
 def test_leibniz_rule_on_every_back_end_in_both_precisions(backend):
     net = using(backend, symnet.compile(Integral(x * exp(-a * x), (x, 1, b)), [a, b]))
+    assert net.backend == backend
     exact = sp.integrate(x * exp(-a * x), (x, 1, b), conds="none")
     rates, ends = doubles(0.5, 2, 40, grad=True), doubles(3, 0.25, 1e3, grad=True)
 
@@ -77,7 +80,7 @@ def test_leibniz_rule_on_every_back_end_in_both_precisions(backend):
     second = torch.autograd.grad(by_rate.sum(), (rates, ends))
     for got, by in zip((value, by_rate, by_end, *second), ([(a, 0)], [a], [b], [a, a], [a, b]), strict=True):
         assert_same(got, wanted(exact.diff(*by)), 1e-11)
-    assert_same(net(rates.detach().float(), ends.detach().float()), wanted(exact), PROMISED_IN_FLOAT32)
+    assert_same(net(rates.detach().float(), ends.detach().float()), wanted(exact), 2e-7)
 
 
 @pytest.mark.parametrize(
@@ -97,6 +100,22 @@ def test_derivatives_follow_what_moves(integral, exact):
     for order in (1, 2):
         (value,) = torch.autograd.grad(value.sum(), at, create_graph=True)
         assert_same(value, [float(mpmath.diff(exact, 0.7, order))], 1e-8)
+
+
+def test_plancks_law_in_si_units_and_float32():
+    h, c, boltzmann = 6.62607015e-34, 299792458, 1.380649e-23
+    net = symnet.compile(Integral(2 * h * c**2 / x**5 / (exp(h * c / (x * boltzmann * a)) - 1), (x, 0, oo)))
+    at, factor = torch.tensor([2.75, 5800, 1e7], requires_grad=True), 5.670374419e-8 / math.pi
+    value, exact = net(at), at.detach().double()
+    assert value.dtype is torch.float32
+    assert_same(value, factor * exact**4, 2e-7)
+    assert_same(torch.autograd.grad(value.sum(), at)[0], 4 * factor * exact**3, 2e-7)
+
+
+def test_the_slope_by_a_limit_at_which_the_integrand_overflows():
+    at = doubles(428, 2000, grad=True)
+    value = symnet.compile(Integral(x**4 * exp(x) / (exp(x) - 1) ** 2, (x, 0, a)))(at)
+    assert_same(torch.autograd.grad(value.sum(), at)[0], [428**4 * math.exp(-428), 0], 1e-12)
 
 
 def test_what_cannot_be_done_is_refused():
@@ -120,6 +139,7 @@ def test_a_module_in_the_integrand_is_trained():
     net = symnet.compile(Integral(f(x), (x, a, 1)), functions={f: model})
     net(-2).backward()
     assert_same(model.weight.grad, [-2], 1e-9)
+    assert_same(net.float()(torch.tensor(-4.0)), -1.5, PROMISED_IN_FLOAT32)
 
 
 INFINITE_SUMS = {

@@ -35,17 +35,18 @@ MOST_TERMS = 1_000_000
 INTEGRAL_RTOL = 1e-9
 _MOST_BY_MPMATH = 2000
 _SAMPLED = 64
+_LEVIN_TERMS = (16, 20)
 _MOST_BISECTIONS = 60
 _DEGREE = 3
 
 
 def values_of(expr: sp.Expr, variables: Sequence[sp.Symbol], arithmetic: Arithmetic) -> Kernel:
     """`expr` as an mpmath function. It gives NaN outside the format's domain, and raises `NoBound` at a pole."""
-    estimate = _estimates_of(expr, variables, arithmetic, Arithmetic(0, math.inf, arithmetic.is_complex))
+    estimate = estimates_of(expr, variables, arithmetic, Arithmetic(0, math.inf, arithmetic.is_complex))
     return lambda *values: estimate(*values).value
 
 
-def _estimates_of(
+def estimates_of(
     expr: sp.Expr, variables: Sequence[sp.Symbol], tested: Arithmetic, arithmetic: Arithmetic
 ) -> Callable[..., Estimate]:
     steps = Reader(tested)
@@ -63,13 +64,11 @@ def _series(expr: Any, operands: tuple[sp.Dummy, ...], arithmetic: Arithmetic) -
     """Term by term, with each term's own error bound."""
     body, index, *limits = _outermost(expr)
     if any(limit.is_infinite for limit in limits):
-        raise UnsupportedError(
-            "an infinite sum or product has no reference value. Give verify its closed form, as expr="
-        )
+        return _infinite_sum(expr, operands, arithmetic)
     ends = [values_of(limit, operands, arithmetic) for limit in limits]
     variables, is_sum = [*operands, index], isinstance(expr, sp.Sum)
-    in_range = _estimates_of(body, variables, arithmetic, arithmetic)
-    in_any_range = _estimates_of(body, variables, arithmetic, replace(arithmetic, exponents=math.inf))
+    in_range = estimates_of(body, variables, arithmetic, arithmetic)
+    in_any_range = estimates_of(body, variables, arithmetic, replace(arithmetic, exponents=math.inf))
     on_arrays = cache(lambda: sp.lambdify(variables, body, ["scipy", "numpy"]))
 
     def term_at(*values: Number) -> Estimate:
@@ -104,6 +103,44 @@ def _series(expr: Any, operands: tuple[sp.Dummy, ...], arithmetic: Arithmetic) -
         return total.value, TOLERANCE * total.error
 
     return solve
+
+
+def _infinite_sum(expr: Any, operands: tuple[sp.Dummy, ...], arithmetic: Arithmetic) -> Solve:
+    if not isinstance(expr, sp.Sum):
+        raise UnsupportedError("an infinite product has no reference value. Give verify its closed form, as expr=")
+    body, index, low, high = _outermost(expr)
+    halves = [(low, 1)] if not low.is_infinite else [(high, -1)] if not high.is_infinite else [(0, 1), (-1, -1)]
+    starts = [(values_of(sp.S(start), operands, arithmetic), step) for start, step in halves]
+    term = values_of(body, [*operands, index], arithmetic)
+
+    def solve(*values: Number) -> tuple[Number, Number]:
+        def half(first: Number, step: int) -> tuple[Number, Number]:
+            return _limit_of_series(cache(lambda count: term(*values, first + step * count)))
+
+        sums, sizes = zip(*(half(start(*values), step) for start, step in starts), strict=True)
+        return mp.fsum(sums), max(INTEGRAL_RTOL, 100 * arithmetic.eps) * mp.fsum(sizes)
+
+    return solve
+
+
+def _limit_of_series(term: Kernel) -> tuple[Number, Number]:
+    """The sum and its size, where the terms fall, and Levin's transformation gives the same from 16 and 20 of them."""
+    terms = [term(count) for count in range(_LEVIN_TERMS[1])]
+    while (size := mp.fsum(map(abs, terms))) and len(terms) < _MOST_BY_MPMATH and abs(terms[-1]) > 1e-25 * size:
+        if abs(terms[-1]) > abs(term(4 * len(terms))) > 1e-6 * abs(terms[-1]) or not mp.isfinite(size):
+            break
+        terms += map(term, range(len(terms), 2 * len(terms)))
+    far = [abs(term(len(terms) * 4**power + power)) * len(terms) * 4**power for power in range(1, 6)]
+    if max(*far, *map(abs, terms[-4:])) <= 1e-18 * size:
+        return mp.fsum(terms), size
+    # The transformation would give a divergent series a value too.
+    alternates = mp.re(terms[-1] * terms[-2]) < 0 and far[-1] < 3.9 * far[-2]
+    if all(terms[1:]) and (alternates or far[-1] < 0.99 * far[-2]):
+        with mp.workprec(mp.prec + 80):
+            rough, fine = (mp.levin("levin", "u").update(terms[1:count])[0] + terms[0] for count in _LEVIN_TERMS)
+        if abs(rough - fine) <= INTEGRAL_RTOL / 10 * size:
+            return fine, size
+    raise NoBound(Reason.REACH)
 
 
 def _add_up(
