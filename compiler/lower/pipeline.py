@@ -18,7 +18,7 @@ from .passes.decomposition import decompose
 from .passes.expansion import expand_composites
 from .passes.masking import mask_branches
 from .passes.repeated_terms import collect_repeats
-from .passes.solvers import lower_solvers
+from .passes.solvers import Subroutines, lower_solvers
 from .passes.tuning import TunedNode, open_tuned, tune
 
 
@@ -61,6 +61,7 @@ def _passes(
     exact: bool,
     live_units: bool,
     in_subroutine: bool = False,
+    subroutines: Subroutines | None = None,
 ) -> Graph:
     regroup = settings.rewrite and exact
     graph = collect_repeats(graph) if regroup else graph
@@ -80,7 +81,7 @@ def _passes(
     lower_body = functools.partial(
         _passes, formula=formula, settings=real, library=library, exact=exact, live_units=live_units
     )
-    graph = lower_solvers(graph, lower_body, in_subroutine=in_subroutine)
+    graph = lower_solvers(graph, lower_body, in_subroutine=in_subroutine, known=subroutines)
     if regroup:
         graph = absorb_negations(share_pairs(graph))
     graph = decompose(graph, library)

@@ -1,4 +1,4 @@
-"""Checks on the values of inputs that an operator takes as they are, such as a random path's number."""
+"""Checks on the values of inputs and parameters that an operator takes as they are, such as a random path's number."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,19 +16,19 @@ def with_checks(forward: Callable[..., Any], formula: Formula, *, is_complex: bo
     if not any(OPERATORS[op].requirements for op in formula.graph.ops):
         return None
     checks = {
-        (node.args[requirement.position].attr, requirement): None
+        (leaf.op, leaf.attr, requirement): None
         for node in formula.graph.ordered()
         for requirement in OPERATORS[node.op].requirements
-        if node.args[requirement.position].op == "input"
+        if (leaf := node.args[requirement.position]).op in ("input", "parameter")
     }
     signature, count = Signature(formula, is_complex=is_complex), len(formula.inputs)
 
     def checked(self: Any, /, *args: Any, **named: Any) -> Any:
         tensors, like, *_ = signature.prepare(self, (*args, *[MISSING] * count)[:count], args[count:], named)
-        for (slot, entry), requirement in checks if is_eager(like) and not like.is_meta else ():
-            values = tensors[slot][(..., *entry)].real
+        for kind, (slot, entry), requirement in checks if is_eager(like) and not like.is_meta else ():
+            values = (tensors if kind == "input" else self.params.values())[slot][(..., *entry)].real
             if not (holds := requirement.holds(values)).all():
-                name = formula.inputs[slot].element(entry)
+                name = formula.slot(kind, slot).element(entry)
                 raise SymnetValueError(f"{name} is {requirement.text}, not {values[~holds][0].item()!r}")
         return forward(self, *args, **named)
 

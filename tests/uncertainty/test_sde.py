@@ -261,6 +261,8 @@ def test_a_bad_path_or_step_in_a_call_is_an_error(backend):
         net(t=torch.ones(1), path=2**24 + 1, sigma=1)
     with pytest.raises(symnet.SymnetError, match=r"sigma is the step .* positive, not 0"):
         net({t: 1, path: 1, sigma: 0})
+    with pytest.raises(symnet.SymnetError, match=r"sigma is the step .* positive, not -1"):
+        using(backend, symnet.compile(wiener(sigma), [t, path], parameters={sigma: -1}))(1, 1)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -92,7 +93,7 @@ def test_several_variables():
 def test_a_nested_integral_comes_back_as_sympy():
     U, V = stats.Uniform("U", 0, m), stats.Uniform("V", 0, 1)
     net = symnet.compile(Expectation(U, U + V < 1))
-    close([net(1), symnet.compile(net.to_sympy())(1)], [1 / 3, 1 / 3])
+    close(symnet.compile(pickle.loads(pickle.dumps(net)).to_sympy())(1), 1 / 3)
 
 
 @pytest.mark.parametrize(

@@ -2,17 +2,29 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 from ...ir.graph import Graph, Node
 from ...ir.record import OPERATORS
 from ...ir.subroutine import Subroutine
 
 
-def lower_solvers(graph: Graph, lower: Callable[..., Graph], *, in_subroutine: bool) -> Graph:
+class Subroutines(dict[Any, Subroutine]):
+    """Those made so far. An outer solver has many copies of an inner one, which is then lowered only once."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Its members refer back to it, so they could not be hashed while a copy is being made.
+        return Subroutines, ()
+
+
+def lower_solvers(
+    graph: Graph, lower: Callable[..., Graph], *, in_subroutine: bool, known: Subroutines | None
+) -> Graph:
     """`lower` is for closed graphs. A loop outside any solver gets a subroutine too, which differentiates it."""
     if not any(OPERATORS[op].has_body for op in graph.ops):
         return graph
-    inside, outside = (functools.partial(lower, in_subroutine=flag) for flag in (True, False))
+    made = Subroutines() if known is None else known
+    inside, outside = (functools.partial(lower, in_subroutine=flag, subroutines=made) for flag in (True, False))
 
     def rule(new: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
         if not OPERATORS[node.op].has_body:
@@ -20,6 +32,8 @@ def lower_solvers(graph: Graph, lower: Callable[..., Graph], *, in_subroutine: b
         if node.op == "loop" and in_subroutine:
             return new.add("loop", args, node.attr.mapped(inside))
         constants = tuple(arg.attr if arg.op == "constant" else None for arg in args)
-        return new.add("subroutine", args, Subroutine(node.op, node.attr, constants, inside, outside))
+        subroutine = Subroutine(node.op, node.attr, constants, inside, outside)
+        # The types tell 2 from 2.0.
+        return new.add("subroutine", args, made.setdefault((subroutine, *map(type, constants)), subroutine))
 
     return graph.rewrite(rule)
