@@ -39,7 +39,9 @@ def _by_state(given: Any, states: list[Any], role: str) -> dict[Any, Any]:
 
 def _initial_values(initial: Any, states: list[Any], t: sympy.Symbol, start: Any) -> tuple[Any, list[Any]]:
     """Keys may be written as for dsolve, x(0) and x(t).diff(t).subs(t, 0), which gives the start too."""
-    if isinstance(initial, LISTS) and len(initial) == len(states):
+    if isinstance(initial, LISTS):
+        if len(initial) != len(states):
+            raise SymnetValueError(f"there are {len(initial)} initial values for {head(states)}. Give one for each")
         initial = dict(zip(states, initial, strict=True))
     starts, plain = set() if start == 0 else {start}, {}
     for key, value in initial.items() if isinstance(initial, Mapping) else ():
@@ -118,7 +120,7 @@ def _settings(states: list[Any], rtol: Any, atol: Any, method: Any, max_steps: A
     return Settings(
         _number(rtol, "rtol", 0, 0.5),
         tuple(-1.0 if atols.get(state) is None else _number(atols[state], "atol", 0, 1e300) for state in states),
-        (0,) * len(states),
+        (-1,) * len(states),
         METHODS.index(method),
         int(_number(max_steps, "max_steps", 1, 1e15)),
         _number(max_step, "max_step", 1e-300, math.inf),
@@ -174,7 +176,7 @@ def ode(
         initial: `{state: value}`. These, and the start, may be expressions.
         rtol: The error allowed in each step, relative to each state.
         atol: The error allowed besides: a number, or a dict by state. By default it is `rtol / 10_000` of the largest
-            value that any state has had.
+            value that the state has had.
         events: `{condition: {state: new value}}`, applied whenever the condition becomes true.
         stop: A condition, or a list of them, after which the states keep their values.
         doses: `{time: {state: amount to add}}`. A tuple or a range stands for several times.
@@ -195,12 +197,16 @@ def ode(
     if len(states) > MOST_STATES:
         raise LimitError(f"a system of {len(states):,} states is past the limit of {MOST_STATES:,}. Use a coarser one")
     start, values = _initial_values(initial, states, t, expression(start, "start"))
+    if start.has(sympy.I):
+        raise SymnetValueError(f"the start must be a real time, not {head(start)}")
     equations = Equations(list(system.slopes.values()), _events(events, stop, states), _doses(doses, states, t))
     settings = _settings(states, rtol, atol, method, max_steps, max_step)
     variables, equations = _bound(system, equations, t)
     if is_complex := sympy.Tuple(*equations.flat(), *values).has(sympy.I):
         variables, equations, values = in_parts(variables, equations, values)
-        settings = settings._replace(atol=tuple(a for a in settings.atol for _ in range(2)), groups=settings.groups * 2)
+        settings = settings._replace(
+            atol=tuple(a for a in settings.atol for _ in range(2)), origins=settings.origins * 2
+        )
     problem = InitialValueProblem.of(variables, equations, start, values, settings)
     found = [ODESolution(problem, sympy.Integer(number), t) for number in range(len(values))]
     if is_complex:

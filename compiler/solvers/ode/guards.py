@@ -210,7 +210,7 @@ class _Guarded:
             jump=self.jump(),
             initial=self.initial(),
             settings=settings._replace(
-                atol=settings.atol + (0.0,) * len(held), groups=settings.groups + (0,) * len(held), is_guarded=True
+                atol=settings.atol + (0.0,) * len(held), origins=settings.origins + (-1,) * len(held), is_guarded=True
             ),
         )
 

@@ -19,13 +19,11 @@ from .system import System, chosen
 FAILURES = (
     "a time, an initial value or a slope at the start is not a finite number",
     "the steps became too short: the solution blows up, leaves the reals, or cannot meet so small a tolerance",
-    "it needs more than max_steps steps",
+    "it needs more than max_steps steps. Raise that, or atol",
     "events follow each other without end, as where a ball comes to rest or a switch chatters",
 )
 _RUNNING, _DONE, _BAD_START, _STUCK, _TOO_LONG, _ENDLESS_EVENTS = range(-1, 5)
 _SAFETY, _MOST_GROWTH, _MOST_SHRINKING = 0.8, 6.0, 0.2
-# For the default atol, the size of a solution that starts from 0.
-_SIZE_OF_ZERO = 1e-12
 _MOST_EVENTS_AT_ONCE = 20
 
 
@@ -154,7 +152,8 @@ def _trip(stepper: Stepper, state: _State) -> _State:
 
     is_sound = is_finite(largest(map(abs, step.slopes))) & (error >= 0)
     # A jump in a slope cannot always be resolved, but over the shortest step it does no harm.
-    is_harmless = is_shortest & (h * largest(map(abs, step.slopes)) <= stepper.eps**0.5 * largest(state.peaks))
+    size = largest(state.peaks)
+    is_harmless = is_shortest & ((h * largest(map(abs, step.slopes)) <= stepper.eps**0.5 * size) | size.call("eq", 0))
     is_good = is_taken = is_sound & ((error <= 1) | is_harmless)
     factor = is_sound.select((_SAFETY / error).call("min", _MOST_GROWTH), 0).call("max", _MOST_SHRINKING)
     proposal = (is_good & is_cut).select(control.step, h * factor).call("min", system.settings.max_step)
@@ -183,9 +182,9 @@ def _first(stepper: Stepper) -> _State:
     system = stepper.system
     time, end = system.direction * system.start, system.direction * system.end
     slopes = system.at(stepper.rhs, system.start, system.initial)
-    peak, *others = stepper.peaks(stepper.values(system.initial))
-    size, speed = largest([peak, *others]), largest(map(abs, slopes))
-    step = (peak > 0).select((0.05 * size / speed).call("min", 0.01), 1e-4).call("min", system.settings.max_step)
+    peaks = list(map(abs, stepper.values(system.initial)))
+    size, speed = largest(peaks), largest(map(abs, slopes))
+    step = (size > 0).select((0.05 * size / speed).call("min", 0.01), 1e-4).call("min", system.settings.max_step)
     step = step.call("max", 64 * _shortest(stepper, time)).call("detach")
     is_sound = is_finite(largest([speed, abs(time), size])) & end.call("eq", end)
     status = is_sound.select(
@@ -195,7 +194,7 @@ def _first(stepper: Stepper) -> _State:
         _Control(time.call("+", step), end, status, time, step, 0),
         Choice(0, 0) if stepper.has_choice else (),
         _Search(math.inf, 1, -math.inf, 0) if system.guards else (),
-        [(peak > 0).select(peak, _SIZE_OF_ZERO), *others],
+        peaks,
         system.initial,
         slopes,
     )

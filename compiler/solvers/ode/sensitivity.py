@@ -81,14 +81,14 @@ def _solved(system: System, variations: Sequence[_Variation]) -> list[Tangents]:
         return [variation.states for variation in variations]
     settings, zero = system.settings, system.time.graph.constant(0)
     # The two states of the events stay last.
-    place, count = len(system.states) - 2 * bool(system.guards), max(settings.groups) + 1
+    place = len(system.states) - 2 * bool(system.guards)
 
     def widened(own: Sequence[Any], more: Iterable[Any]) -> tuple[Any, ...]:
         return (*own[:place], *more, *own[place:]) if own else ()
 
     settings = settings._replace(
         atol=widened(settings.atol, (settings.atol[i] for _, i in added)),
-        groups=widened(settings.groups, ((k + 1) * count + settings.groups[i] for k, i in added)),
+        origins=widened(settings.origins, (i if settings.origins[i] < 0 else settings.origins[i] for _, i in added)),
     )
     parts: dict[str, Any] = {
         name: widened(getattr(system, name), (getattr(variations[k], name)[i] or zero for k, i in added))

@@ -1,4 +1,4 @@
-"""An attempt at a step: the tolerances that it is held to, and the method that takes it in each row."""
+"""An attempt at a step, by the method that suits each row."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -9,15 +9,14 @@ from symnet.errors import UnsupportedError
 
 from ...ir.graph import Node, Operand
 from ...ir.loops import Nodes, by_precision, increment, while_loop
-from .steps import MOST_OPERATIONS, Field, Linearisation, Point, Step, explicit_step, largest, rosenbrock_step
+from .steps import MOST_OPERATIONS, Field, Linearisation, Point, Step, explicit_step, rosenbrock_step
 from .system import METHODS, System
 from .tableaus import RODAS5P, dop853
+from .tolerances import Tolerances
 
 # The step times the largest eigenvalue: above the first the explicit method nears the end of its stability, at 6, and
 # below the second it would do better. So many steps have to agree before the method changes.
 _STIFF_FROM, _STIFF_DOWN_TO, _VOTES = 2.5, 1.0, 8
-# The default atol, in units of rtol times the largest value so far.
-_DEFAULT_ATOL = 1e-4
 Method: TypeAlias = Callable[[Field, Point, Node], Step]
 
 
@@ -49,16 +48,14 @@ def root(value: Node, order: int) -> Node:
 
 
 class Stepper:
-    """`peaks` are the largest values so far, one for each group of states."""
+    """`peaks` are the largest values so far, one for each state that moves."""
 
     def __init__(self, system: System) -> None:
         self.system, settings = system, system.settings
         self.eps = by_precision(system.time.graph, 2.0**-23, 2.0**-52)
-        self._rtol = (8 * self.eps).call("max", settings.rtol)
         # With no state that moves, one has to stand in.
         self.moving = system.moving or [0]
         self.rhs = self.values(system.rhs)
-        self._groups = sorted({settings.groups[i] for i in self.moving})
         method = METHODS[settings.method] if system.moving else "explicit"
         linear = Linearisation.of(system) if method != "explicit" else None
         if method == "stiff" and not linear:
@@ -80,35 +77,20 @@ class Stepper:
         moved = dict(zip(self.moving, values, strict=True))
         return [moved.get(i, state) for i, state in enumerate(states)]
 
-    def peaks(self, values: Nodes, earlier: Nodes = ()) -> list[Node]:
-        groups = [self.system.settings.groups[i] for i in self.moving]
-        return [
-            largest(
-                [*earlier[k : k + 1], *(abs(value) for value, own in zip(values, groups, strict=True) if own == group)]
-            )
-            for k, group in enumerate(self._groups)
-        ]
-
-    def _weights(self, peaks: Nodes, before: Nodes, after: Nodes) -> list[Node]:
-        settings, peaks = self.system.settings, self.peaks(after, peaks)
-        share = (_DEFAULT_ATOL * self._rtol).call("max", 4 * self.eps)
-        sizes = dict(zip(self._groups, [peaks[0], *(peak.call("max", peaks[0]) for peak in peaks[1:])], strict=True))
-        tiny, weights = by_precision(share.graph, 1e-30, 1e-280), []
-        for i, old, new in zip(self.moving, before, after, strict=True):
-            atol = share * sizes[settings.groups[i]] if settings.atol[i] < 0 else tiny.call("max", settings.atol[i])
-            weights.append(1 / (atol + self._rtol * abs(old).call("max", abs(new))))
-        return weights
+    def peaks(self, values: Nodes, earlier: Nodes) -> list[Node]:
+        return [abs(value).call("max", peak) for value, peak in zip(values, earlier, strict=True)]
 
     def attempt(self, time: Node, states: Nodes, slopes: Nodes, h: Node, peaks: Nodes, choice: Choice | None) -> Step:
         """The step's `error` is by what factor it is too long. One of length 0 is not computed."""
         size, zero = len(self.moving), h.graph.constant(0)
+        tolerances = Tolerances(self.system, self.moving, time, states, h, peaks)
 
         def at(nodes: Nodes, time: Node, values: Nodes) -> list[Node]:
             return self.system.at(nodes, time, self.merged(states, values))
 
         def take(method: Method, order: int, own: Nodes) -> Nodes:
             time, h, *entries = own
-            field = Field(at, self.rhs, functools.partial(self._weights, peaks))
+            field = Field(at, self.rhs, tolerances.weights)
             step = method(field, Point(time, entries[:size], entries[size : 2 * size]), h)
             return [time, h, *step.values, *step.slopes, root(step.error, order), step.stiffness.call("detach")]
 

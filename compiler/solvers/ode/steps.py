@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -144,7 +145,7 @@ class Linearisation(NamedTuple):
         leaves = [system.states[position] for position in system.moving]
         columns = {leaf: column for column, leaf in enumerate(leaves)}
         # The derivatives' blocks repeat that of the states.
-        most = MOST_OPERATIONS * len(set(system.settings.groups))
+        most = MOST_OPERATIONS * (1 + max(Counter(i for i in system.settings.origins if i >= 0).values(), default=0))
         if _cost_of_jacobian(system.rhs, leaves) > most:
             return None
         try:

@@ -45,8 +45,8 @@ class Settings(NamedTuple):
     rtol: float
     # For each state. A negative one stands for the default, which follows the size of the solution.
     atol: tuple[float, ...]
-    # For each state: 0, or the number of the derivative that it belongs to.
-    groups: tuple[int, ...]
+    # For each state: -1, or for a derivative the position of the state that it is one of.
+    origins: tuple[int, ...]
     method: int
     max_steps: int
     max_step: float

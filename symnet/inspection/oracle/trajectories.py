@@ -76,6 +76,13 @@ class _Reference:
                 y = self._jumped(t, y, y + self._sign * sum(added))
         return y, np.maximum(abs(self._peaks), abs(y))
 
+    def sizes(self, values: Sequence[float], end: float) -> _Vector:
+        """What the default atol follows: each state's peak, or for one that starts from 0 the others' least."""
+        first = abs(np.array(self._first(*values)[1:], float))
+        least = first[first > 0].min(initial=math.inf)
+        peaks = self.run(values, end, 1e-4, 1e-20 * min(least, 1))[1]
+        return np.maximum(peaks, (first == 0) * min(least, peaks.max() + 1e-18))
+
     def _at(self, function: Callable[..., Any], t: float, y: _Vector) -> _Vector:
         return np.array(function(np.float64(t), *y, *self._values), float)
 
@@ -145,8 +152,8 @@ def _solution(expr: Any, operands: tuple[sp.Dummy, ...], arithmetic: Arithmetic)
             return NAN, mp.zero
         try:
             with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-                size = reference.run(values, end, 1e-4, 1e-20)[1].max() + 1e-200
-                atol = np.where(given < 0, max(1e-4 * rtol, 4 * float(arithmetic.eps)) * size, given) + 1e-30 * size
+                sizes = reference.sizes(values, end)
+                atol = np.where(given < 0, max(1e-4 * rtol, 4 * float(arithmetic.eps)) * sizes, given) + 1e-30 * sizes
                 rough = reference.run(values, end, rtol, atol)[0][number]
                 fine, peaks = reference.run(values, end, max(1e-4 * rtol, _FINEST), 1e-4 * atol)
         except _NoValue:
