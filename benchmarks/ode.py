@@ -67,7 +67,7 @@ def _problem_rows(row: dict[str, Any], tolerances: list[float]) -> Iterator[list
     def cell(call: Callable[[], Any]) -> str:
         seconds, found = _best(call)
         error = np.max(abs(np.asarray(found) - reference) / np.where(reference == 0, 1, abs(reference)))
-        return f"{1000 * seconds:.3g} ms, {error:.0e}"
+        return f"{float(f'{1000 * seconds:.3g}'):g} ms, {error:.0e}"
 
     for rtol in tolerances:
         atol = row["atol_hint"] * rtol / 1e-10

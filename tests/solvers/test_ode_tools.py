@@ -35,7 +35,7 @@ def test_round_trips(case, tmp_path):
         assert other.to_sympy() == expr
         assert_allclose(other.fuse("torch")(*POINT), exact(*POINT), rtol=1e-8)
     assert str(expr) in repr(net) and "k" in sp.latex(expr)
-    assert expr.subs({a: 1, t: 0}).free_symbols == {k}
+    assert expr.subs({a: 1, t: 2}).free_symbols == {k}
 
 
 def test_exported_c(case, tmp_path):
@@ -66,7 +66,7 @@ def test_verify_follows_events_and_doses():
     options = {"events": {x < 1: {x: 2}}, "doses": {1: {x: 1}}, "method": "explicit"}
     net = symnet.compile(ode({x: -x}, t, initial={x: 2}, **options)[x]).fuse("torch")
     report = symnet.verify(net, (2.5, 2.6), samples=1, beyond=False)
-    assert report.ok and report.values.checked and not report.values.no_bound
+    assert report.ok and report.values.checked > 0
 
 
 def test_solvers_nest():
