@@ -151,8 +151,8 @@ def _verdict(frame: Frame, archive: Archive, best: Entry, residuals: Array, nois
     has_pattern = leaves_pattern(best.net, table, best.noise.outliers)
     is_constant = not columns_of(best.net) and not (frame.groups and frame.groups.scale)
     freedom = len(frame.rows) - len(best.noise.outliers) - best.description.parameters
-    # Rounding error may have a pattern. Outliers that have one are where an exact formula fails.
-    is_exact = best.is_exact and not (has_pattern and best.noise.outliers)
+    # A long formula can follow a smooth curve to ten digits, but it leaves a pattern.
+    is_exact = best.is_exact and not has_pattern
     if is_constant and is_exact:
         return "constant", "the target is constant"
     if is_exact and freedom > 1:

@@ -16,6 +16,8 @@ from symnet.discovery.table import Table
 # How often noise fails one test, and that in standard deviations.
 _CHANCE, _SIGNIFICANT = 1e-4, 3.7
 _MOST_ROWS = 5000
+# Rounding error may have a pattern.
+_ROUNDING = 5e-13
 
 
 def _ranks(values: Array) -> Array:
@@ -102,7 +104,7 @@ def leaves_pattern(net: Node, table: Table, outliers: Sequence[int]) -> bool:
     used = sorted(columns_of(net))
     unused = np.delete(table.columns, used, axis=0)
     kept = ~is_outlier
-    if found.residuals[kept].std() < 1e-13:
+    if found.residuals[kept].std() < _ROUNDING:
         return False
     if has_pattern(table.columns[used][:, kept], np.vstack([inner, unused])[:, kept], found.residuals[kept]):
         return True

@@ -1,6 +1,7 @@
 """Moves that make a network larger. None knows any law: each adds one term, factor or function somewhere."""
 
 import itertools
+from collections import Counter
 
 from symnet.discovery.network import (
     FREE,
@@ -15,6 +16,7 @@ from symnet.discovery.network import (
     power,
     product,
     raised,
+    shape,
     substituted,
     total,
 )
@@ -22,6 +24,7 @@ from symnet.discovery.new_factors import (
     NEW_FACTORS,
     bracket,
     difference,
+    every_function_of,
     new_term,
     some_product,
     some_sign,
@@ -149,7 +152,7 @@ def wrap(parent: Parent) -> Node | None:
         factors: tuple[Factor, ...] = (Factor(Node(name, (Term(1.0, (), 0), Term(2 * size, inside, mode)))),)
     elif name == "exp":
         growth = Factor(Node(name, (Term(some_sign(parent) * size, inside, mode),)))
-        factors = (Factor(total(ONE, Term(-1.0, (growth,), 0))),)
+        factors = (Factor(total(ONE, Term(-1.0, (growth,), PIVOT))),)
     elif name == "sum":
         factors = (
             *inside,
@@ -158,6 +161,33 @@ def wrap(parent: Parent) -> Node | None:
     else:
         factors = (Factor(Node(name, (Term(size, inside, mode),))),)
     return parent.with_terms(site, new_term(parent, parent.typical(site), (*outside, *factors), 0.6))
+
+
+def sweep(parent: Parent, tried: Counter[object]) -> list[Node]:
+    """Every function of one product, in one place. Of a few such choices, it takes the one that was tried least."""
+    rng, options = parent.rng, []
+    for _ in range(3):
+        site = Site(parent.net, rng.randrange(len(parent.net.terms))) if rng.random() < 0.7 else parent.site()
+        if parent.parts.products and rng.random() < 0.6:
+            inside = raised(rng.choice(parent.parts.products), rng.choice((1, 1, -1)))
+        else:
+            inside = some_product(parent, site)[0]
+        place = rng.choice(("factor", "factor", "instead", "instead", "term"))
+        read = columns_of(total(Term(1.0, inside)))
+        kept = tuple(
+            f
+            for f in site.term.factors
+            if place != "instead" or isinstance(f.base, int) or not columns_of(f.base) & read
+        )
+        key = (shape(parent.with_terms(site, Term(1.0, kept))), shape(total(Term(1.0, inside))), place == "term")
+        options.append((key, site, inside, kept, place))
+    key, site, inside, kept, place = min(options, key=lambda option: tried[option[0]])
+    tried[key] += 1
+    functions = every_function_of(parent, inside) if inside else []
+    if place == "term":
+        return [_with_added(parent, site, some_sign(parent) * some_size(parent) / 2, (new,)) for new in functions]
+    terms = (product((*kept, *with_limit_one(parent, new))) for new in functions)
+    return [parent.with_terms(site, new_term(parent, parent.typical(site), factors, 0.9)) for factors in terms]
 
 
 def best_guesses(parent: Parent) -> list[Node]:

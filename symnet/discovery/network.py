@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 # Bits of a term's mode. Only FREE and PIVOT outlast training.
 FREE = 1  # The weight is trained.
-PIVOT = 2  # The term fixes the scale of its sum, which the product around it would otherwise share.
+PIVOT = 2  # The term stays as it is: it fixes its sum's scale, which the product around would otherwise share.
 TYPICAL = 4  # The weight stands for the term's typical value: its geometric mean over the rows, with its usual sign.
 LOOSE = 8  # The exponents that the term has are trained.
 WIDE = 16  # The exponents of columns are trained, also of those that the term lacks.

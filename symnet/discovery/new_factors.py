@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from symnet.discovery.network import (
@@ -119,7 +120,8 @@ _SHAPES = [
     _Shape(14, "sum", 1, _BRACKET_POWERS, plus_one=True),
     _Shape(7, "sum", -1, _BRACKET_POWERS, 1, plus_one=True),
     _Shape(4, "sum", -1, (1.0, 1.0, 2.0), plus_one=True),
-    _Shape(1, "sum", 1, (0.5,), plus_one=True, outer=-1),
+    _Shape(1, "sum", 1, (0.5, -0.5, -1.0), plus_one=True, outer=-1),
+    _Shape(0.5, "sum", -1, (0.5,), 1, plus_one=True, outer=-1),
     _Shape(3, "exp", 1, (1.0,), 20),
     _Shape(5, "exp", -1, (1.0,), 20),
     _Shape(5, "exp", -1, (1.0, 1.0, 1.0, -1.0, -1.0, 2.0), outer=-1),
@@ -128,10 +130,13 @@ _SHAPES = [
     _Shape(2, "exp", 1, (1.0, -1.0, -1.0), 20, outer=math.nan),
     _Shape(5, "log", 1, (1.0, 1.0, 1.0, -1.0, -1.0, -2.0)),
     _Shape(3, "log", 1, (1.0, 1.0, -1.0), plus_one=True),
+    _Shape(1, "log", 1, (1.0, -1.0), outer=math.nan),
     _Shape(1.5, "log", -1, (1.0,), 1, plus_one=True),
     _Shape(2, "tanh", 1, (1.0, 1.0, 1.0, 0.5, -1.0)),
     _Shape(1, "atan", 1, (1.0,)),
     _Shape(1, "erf", 1, (1.0,)),
+    _Shape(0.3, "erf", 1, (1.0,), outer=math.nan),
+    _Shape(0.3, "tanh", 1, (1.0,), outer=math.nan),
     _Shape(1, "sinh", 1, (1.0, 1.0, -1.0), 10),
     _Shape(1.5, "cosh", 1, (1.0, -1.0), 10),
     _Shape(0.5, "cosh", 1, (1.0,), 10, outer=-1),
@@ -146,8 +151,53 @@ _SHAPE_ODDS = list(itertools.accumulate(shape.odds for shape in _SHAPES))
 
 def function_of(parent: Parent, factors: Factors, size: float) -> Factor:
     """A bracket or a function around the product, whose typical value is about `size`."""
+    if parent.rng.random() < 0.06:
+        return parent.rng.choice(_PAIRS)(parent, factors, size)
+    return _shaped(parent, parent.rng.choices(_SHAPES, cum_weights=_SHAPE_ODDS)[0], factors, size)
+
+
+def every_function_of(parent: Parent, factors: Factors) -> list[Factor]:
+    """Each bracket and function around the product, the rare ones too."""
+    shapes = [shape._replace(powers=(p,)) for shape in _SHAPES for p in dict.fromkeys(shape.powers)]
+    found = [_shaped(parent, shape, factors, some_size(parent, 0.8)) for shape in shapes]
+    return found + [pair(parent, factors, some_size(parent, 0.8)) for pair in _PAIRS * 2]
+
+
+def _minus(factor: Factor) -> Term:
+    """The other term of 1 - f. Its first training leaves it alone, since the zero of the bracket is what counts."""
+    return Term(-1.0, (factor,), PIVOT)
+
+
+def _two_rates(parent: Parent, factors: Factors, size: float) -> Factor:
+    """exp(-a·u) - exp(-b·u), or another mixture of the two."""
+    rng, wide = parent.rng, parent.rng.random() < 0.3
+    slow, fast = (Factor(Node("exp", (new_term(parent, -size * k, factors, wide),))) for k in (0.6, rng.uniform(2, 5)))
+    second = _minus(fast) if rng.random() < 0.7 else Term(1.0, (fast,))
+    return Factor(total(Term(1.0, (slow,), PIVOT), second))
+
+
+def _quotient(function: str, parent: Parent, factors: Factors, size: float) -> Factor:
+    """(1 + a·f(u))/(1 + b·f(u)), where neither bracket alone would bring the network closer."""
     rng = parent.rng
-    shape = rng.choices(_SHAPES, cum_weights=_SHAPE_ODDS)[0]
+    if function == "exp":
+        factors = (Factor(Node(function, (new_term(parent, -size, factors),))),)
+        above, below = _minus(*factors), Term(rng.choice((-0.5, 1.0, 5.0)), factors, FREE | rng.choice((0, WIDE)))
+    else:
+        first, second = rng.sample((-_within(parent, factors, 9, 0.8), size, 4 * size, -4 * size), 2)
+        if min(first, second) == -4 * size:
+            # Both brackets change sign before the data begin.
+            first = second = -1.3 * _within(parent, raised(factors, -1), 1e6, 1) ** -1
+            first *= rng.uniform(1, 2)
+        above, below = new_term(parent, first, factors), new_term(parent, second, factors)
+    exponent = rng.choice((1.0, 1.0, 1.0, 0.5))
+    return Factor(total(Term(1.0, (power(total(ONE, above), exponent), power(total(ONE, below), -exponent)), PIVOT)))
+
+
+_PAIRS = [_two_rates, _two_rates, partial(_quotient, "exp"), partial(_quotient, "sum"), partial(_quotient, "sum")]
+
+
+def _shaped(parent: Parent, shape: _Shape, factors: Factors, size: float) -> Factor:
+    rng = parent.rng
     if shape.limit < math.inf:
         size = _within(parent, factors, size if shape.limit > 3 else 9, shape.limit * rng.uniform(0.5, 0.98))
     if shape.function == "log" and not shape.plus_one:
@@ -162,7 +212,7 @@ def function_of(parent: Parent, factors: Factors, size: float) -> Factor:
     factor = power(node, rng.choice(shape.powers))
     if shape.outer == -1:
         inner = factor if shape.function == "sum" else Factor(node)
-        return power(total(ONE, Term(-1.0, (inner,), 0)), 1.0 if shape.function == "sum" else factor.power)
+        return power(total(ONE, _minus(inner)), 1.0 if shape.function == "sum" else factor.power)
     if shape.outer:
         weight = some_size(parent) * (-1 if factor.power > 0 and rng.random() < 0.5 else 1)
         return power(total(ONE, new_term(parent, weight, (Factor(node),), 0.2)), factor.power)

@@ -3,9 +3,9 @@
 A long approximation seldom prunes down to the law, but the products and brackets inside it are often the law's own.
 """
 
-from symnet.discovery.network import Factors, Node, nodes, power, product, raised
+from symnet.discovery.network import FREE, PIVOT, Factors, Node, nodes, power, product, raised, total
 
-_MOST_PARTS = 40
+_MOST_PARTS = 60
 _MOST_TERMS = 4
 
 
@@ -15,6 +15,13 @@ def simplest_power(factors: Factors) -> Factors:
     kept = [factor for factor in factors if abs(factor.power) > 0.15 * largest]
     unit = min((abs(factor.power) for factor in kept), default=1)
     return tuple(power(factor.base, round(2 * factor.power / unit) / 2) for factor in kept)
+
+
+def _is_power(trained: Factors, simple: Factors) -> bool:
+    """Whether exponents are so nearly in a simple ratio that it is unlikely to be by chance."""
+    powers = {factor.base: factor.power for factor in simple}
+    scale = next(f.power / powers[f.base] for f in trained if f.base in powers)
+    return all(abs(f.power / scale - powers.get(f.base, 0)) < 0.03 for f in trained)
 
 
 def _is_small(node: Node) -> bool:
@@ -36,10 +43,14 @@ class Parts:
         for node in nodes(net):
             if node is not net and _is_small(node):
                 self.nodes.append(node)
+            varying = [term._replace(mode=FREE) for term in node.terms if term.factors]
+            if node is not net and len(varying) == 2 and len(nodes(node)) == 1:
+                # A function's argument may be a sum.
+                self.products.append((power(total(varying[0]._replace(mode=PIVOT), varying[1])),))
             # In a sum, only the ratios of the terms mean anything.
             below = raised(node.terms[0].factors, -1) if node.function == "sum" else ()
             for term in node.terms:
-                factors = simplest_power(product((*term.factors, *below)))
+                factors = simplest_power(trained := product((*term.factors, *below)))
                 if factors and all(isinstance(f.base, int) or _is_small(f.base) for f in factors):
-                    self.products.append(factors)
+                    self.products += [factors] * (3 if len(factors) > 1 and _is_power(trained, factors) else 1)
         del self.products[:-_MOST_PARTS], self.nodes[:-_MOST_PARTS]

@@ -18,6 +18,7 @@ from symnet.discovery.parent import Setting
 from symnet.discovery.parts import Parts
 from symnet.discovery.screening import Screen
 from symnet.discovery.starts import Kind, fresh_starts
+from symnet.discovery.substitution import Substitution, some_substitution
 from symnet.discovery.table import Table
 from symnet.discovery.training import Candidate
 from symnet.discovery.transforms import TransformedTarget, transformed_targets
@@ -28,12 +29,16 @@ _MOST_NATS = (40, 100)
 _PATIENCE = (6, 12, 24)
 _MOST_OPEN_COLUMNS = 10
 # Shares of the rounds: those that resume from the front; then, of the others, sweeps and those on a transformed target.
-_RESUMED, _SWEEPS, _TRANSFORMED = 0.35, 0.35, 0.4
+_RESUMED, _SWEEPS, _TRANSFORMED = 0.3, 0.2, 0.4
+_SUBSTITUTED = 0.55
 _SMOOTHED = 0.8
 
 
 class Plan(NamedTuple):
-    """A round ends after `patience` steps with no gain. Networks of more than `most_nats` do not grow."""
+    """A round ends after `patience` steps with no gain. Networks of more than `most_nats` do not grow.
+
+    `sweeping` is the share of the steps that try every function of one product.
+    """
 
     setting: Setting
     starts: Sequence[Candidate]
@@ -41,9 +46,12 @@ class Plan(NamedTuple):
     patience: int
     most_nats: float
     transformed: TransformedTarget | None = None
+    sweeping: float = 0.0
+    substitution: Substitution | None = None
 
     def undone(self, net: Node) -> Node:
         """A network of this round as one for the target itself."""
+        net = self.substitution.undone(net) if self.substitution else net
         return self.transformed.undone(net) if self.transformed else net
 
 
@@ -93,7 +101,7 @@ class Planner:
         if rng.random() < _RESUMED:
             origin = rng.choice([e for e in self._archive.front() if e.description.nats < most_nats + 30] or [best])
             setting = self._setting(self._sample(table, rows, knee, smooth, evidence), origin)
-            return Plan(setting, [Candidate(origin.net)], evidence, patience, most_nats)
+            return Plan(setting, [Candidate(origin.net)], evidence, patience, most_nats, None, 0.1)
 
         # A sweep tries many functions, in short formulas, of the products that long approximations hold.
         is_sweep, transformed = rng.random() < _SWEEPS, None
@@ -102,9 +110,24 @@ class Planner:
             smooth = None if smooth is None else transformed.applied(smooth / table.multiplier)
             table, knee = Table.of(table.columns, transformed.values), rng.choice(self._knees_for(transformed))
             most_nats *= 1.2
-        setting = self._setting(self._sample(table, rows, knee, smooth, evidence), best, is_sweep)
+        few = self._sample(table, rows, knee, smooth, evidence)
+        if not is_sweep and rng.random() < _SUBSTITUTED and (substitution := self._substitution()):
+            few, columns = substitution.table(few), substitution.columns(self._columns(best))
+            functions = self._problem.functions
+            setting = Setting(few, columns, functions, Screen(few, columns, functions, rng), Parts(0.25), rng)
+            starts = self._starts(setting, "opening" if rng.random() < 0.6 else "any")
+            return Plan(setting, starts, evidence, patience // 2, min(most_nats, 50), transformed, 0.1, substitution)
+        setting = self._setting(few, best, is_sweep)
         starts = self._starts(setting, "sweep" if is_sweep else "any")
-        return Plan(setting, starts, evidence, patience, 0 if is_sweep else most_nats, transformed)
+        if is_sweep:
+            return Plan(setting, starts, evidence, min(patience, 8), 0, transformed, 0.7)
+        return Plan(setting, starts, evidence, patience, most_nats, transformed, 0.05)
+
+    def _substitution(self) -> Substitution | None:
+        problem, archive = self._problem, self._archive
+        nets = [entry.net for entry in (*archive.front(), *archive.entries[:6])]
+        columns = self._columns(archive.best)
+        return None if problem.starts else some_substitution(problem.table, columns, problem.functions, nets, self._rng)
 
     def _knees_for(self, transformed: TransformedTarget | None) -> list[float]:
         """From relative errors, in which a power law is linear, to absolute ones, which are those of a logarithm."""

@@ -10,6 +10,7 @@ from symnet.discovery.network import (
     Factors,
     Node,
     Term,
+    columns_of,
     power,
     product,
     raised,
@@ -111,6 +112,27 @@ def swap_function(parent: Parent) -> Node | None:
     name = rng.choice([name for group in _ALIKE if node.function in group for name in group if name != node.function])
     terms = [term for term in node.terms if term.factors or rng.random() < 0.3] or list(node.terms)
     return _refactored(parent, site, (*rest, factor._replace(base=Node(name, tuple(terms)))))
+
+
+def plain_signs(parent: Parent) -> Node | None:
+    """A term's absolute values and signs go, all at once, since they may cancel each other."""
+    if not (sites := [site for site in parent.sites if any(f.power % 2 == (not f.odd) for f in site.term.factors)]):
+        return None
+    site = parent.rng.choice(sites)
+    return _refactored(parent, site, tuple(f if f.power % 1 else power(f.base, f.power) for f in site.term.factors))
+
+
+def change_angle(parent: Parent) -> Node | None:
+    """The waves of a term give way to one of twice or half the angle."""
+    if not (found := _inner_factor(parent, "sin", "cos", "tan")):
+        return None
+    rng, (site, factor, node, rest) = parent.rng, found
+    scale, read = rng.choice((2, 0.5)), columns_of(node)
+    wave = Node(rng.choice(("sin", "cos")), tuple(Term(term.weight * scale, term.factors) for term in node.terms))
+    kept = [f for f in rest if isinstance(f.base, int) or f.base.function == "sum" or columns_of(f.base) != read]
+    if scale == 2 and rng.random() < 0.4:
+        return _refactored(parent, site, (*kept, power(total(ONE, Term(rng.choice((0.9, -0.9)), (Factor(wave),))))))
+    return _refactored(parent, site, (*kept, factor._replace(base=wave)))
 
 
 def swap_column(parent: Parent) -> Node | None:
@@ -260,6 +282,8 @@ REWRITES: dict[Move, float] = {
     drop_factor: 14,
     change_power: 8,
     swap_function: 12,
+    plain_signs: 5,
+    change_angle: 5,
     swap_column: 2,
     change_pivot: 5,
     distribute: 8,

@@ -10,7 +10,7 @@ from functools import partial
 
 from symnet.discovery.archive import Problem
 from symnet.discovery.functions import FUNCTIONS
-from symnet.discovery.growth import GROWTH, best_guesses
+from symnet.discovery.growth import GROWTH, best_guesses, sweep
 from symnet.discovery.network import FREE, LOOSE, WIDE, Node, nodes, shape
 from symnet.discovery.parent import Move, Parent
 from symnet.discovery.planning import Plan
@@ -58,8 +58,9 @@ class Round:
     """
 
     def __init__(self, problem: Problem, plan: Plan, visits: Counter[object]) -> None:
-        self._problem, self._plan, self._visits = problem, plan, visits
         self._table = table = plan.setting.table
+        self._problem = problem._replace(table=table) if plan.substitution else problem
+        self._plan, self._visits = plan, Counter() if plan.substitution else visits
         self._trainer = problem.trainer(
             table, [column for column in plan.setting.columns if not table.has_zero[column]]
         )
@@ -114,7 +115,11 @@ class Round:
         self._visits[member.key] += 1
         member.visits += 1
         grown: list[Candidate] = []
-        if member.error >= EXACT and member.nats < most_nats:
+        if member.error >= EXACT and member.nats < most_nats and parent.rng.random() < self._plan.sweeping:
+            with contextlib.suppress(OverflowError, ZeroDivisionError):
+                grown = [Candidate(net, FREE, FREE) for net in sweep(parent, self._visits) if self._is_allowed(net)]
+            self._train(grown, 2 * _GROWN_KEPT)
+        elif member.error >= EXACT and member.nats < most_nats:
             with contextlib.suppress(OverflowError, ZeroDivisionError):
                 grown = [Candidate(net, FREE, FREE | WIDE) for net in best_guesses(parent)] if member.visits < 3 else []
             grown += self._draw(parent, _GROWING, _GROWN - len(grown) // 2)

@@ -15,7 +15,7 @@ import numpy as np
 
 from symnet.discovery.description_length import POWERS
 from symnet.discovery.functions import FUNCTIONS, Array
-from symnet.discovery.network import FREE, PIVOT, Factor, Factors, Node, Term, power
+from symnet.discovery.network import FREE, ONE, PIVOT, Factor, Factors, Node, Term, power, total
 from symnet.discovery.table import Table
 
 _MOST_PRODUCTS, _MOST_FUNCTIONS, _MOST_WAVES = 700, 500, 600
@@ -214,6 +214,10 @@ class Screen:
                     builders.append(partial(_node, name, scale, terms, offset))
                     rows.append(FUNCTIONS[name].value(offset + scale * values))
                     costs.append(cost + (abs(scale) != 1))
+                    for sign in (1.0, -1.0) if name in ("sin", "cos") and not cost and scale != 0.5 else ():
+                        builders.append(partial(_one_plus, sign, _node(name, scale, terms, offset)))
+                        rows.append(1 + sign * FUNCTIONS[name].value(scale * values))
+                        costs.append(2 + (scale != 1))
         return builders, _Dictionary(np.log(abs(np.reshape(rows, (-1, len(self._table))))), np.array(costs))
 
     @cached_property
@@ -245,6 +249,10 @@ def _node(function: str, scale: float, terms: tuple[Term, ...], offset: float) -
     scaled = [Term(term.weight * scale, term.factors, 0) for term in terms]
     first, *rest = [Term(offset, (), 0), *scaled] if offset else scaled
     return Node(function, (first._replace(mode=PIVOT * (function == "sum" or bool(offset))), *rest))
+
+
+def _one_plus(sign: float, node: Node) -> Node:
+    return total(ONE, Term(sign, (Factor(node),), 0))
 
 
 def _applied(function: str, scale: float, terms: tuple[Term, ...]) -> Factor:

@@ -63,10 +63,10 @@ class Search:
             return True
         if best.length < self._record - 1:
             self._record, self._improved_at = best.length, self.evaluations
-            self._leaves_noise = (best.is_exact and not best.noise.outliers) or not self.has_pattern(best)
+            self._leaves_noise = not self.has_pattern(best)
         # The longer a formula is, the more others there are that are shorter and might fit as well.
         nats = min(best.description.nats, 200)
-        needed = 12 * math.exp(nats / 11) if best.is_exact else 1000 + 100 * math.exp(nats / 8)
+        needed = 25 * math.exp(nats / 11) if best.is_exact else 1000 + 100 * math.exp(nats / 8)
         if not columns_of(best.net):
             # A fast wave looks like noise too.
             needed = 10_000

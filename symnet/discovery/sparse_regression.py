@@ -3,11 +3,13 @@
 import functools
 import itertools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
+from symnet.discovery.evaluation import Evaluation
 from symnet.discovery.functions import Array
-from symnet.discovery.network import FREE, PIVOT, TYPICAL, WIDE, Factors, Node, Term, power, product, total
+from symnet.discovery.network import FREE, PIVOT, TYPICAL, WIDE, Factors, Node, Term, nodes, power, product, total
 from symnet.discovery.parent import Setting
 from symnet.discovery.table import PRECISION, logarithm, mean_logarithm
 
@@ -55,41 +57,77 @@ def _stepwise(features: Array, target: Array, costs: Array, evidence: float, mos
     return chosen, weights / lengths[chosen]
 
 
-def polynomial_ratio(setting: Setting, scale: Factors) -> Node | None:
-    """`scale` times a polynomial P, or times P/Q, for which target·Q = P is linear too."""
-    table, columns, rng = setting.table, list(setting.columns), setting.rng
-    exponents = _degrees(len(columns), rng.random() < 0.35)
-    exponents = exponents[abs(exponents).sum(1) <= rng.choice((2, 2, 3, 4, 9))][:_MOST_MONOMIALS]
-    signs = 1 - 2 * (exponents % 2 @ (table.signs[columns] < 0) % 2)
-    monomials = signs * np.exp(exponents @ (table.logs[columns] - table.centres[columns, None]))
-    sizes = np.exp(exponents @ table.centres[columns]).tolist()
-    outside = math.prod((table.columns[f.base] ** f.power for f in scale), start=table.multiplier)  # type: ignore[index]
-    features, target = monomials * outside, table.target
-    costs = abs(exponents).sum(1) * rng.choice((0.1, 0.5, 1.5))
-    pivot = rng.choice((0, rng.randrange(min(len(columns) + 1, len(exponents)))))
-    if is_ratio := rng.random() < 0.5:
-        below = -monomials * target
-        target, below[pivot] = -below[pivot], 0
-        features, costs = np.vstack([features, below]), np.tile(costs, 2)
-    weighting = abs(table.slopes(table.target / table.multiplier) / table.multiplier)
-    if not np.isfinite(target * weighting).all():
-        return None
-    chosen, weights = _stepwise(
-        features * weighting, target * weighting, costs, rng.uniform(20, 64), rng.choice((12, 24, _MOST_CHOSEN))
-    )
+class _Monomials:
+    """Low monomials of the columns, alone and times each of `parts`. `values` are over their typical `sizes`."""
 
-    def term(row: int, weight: float) -> Term:
-        factors = tuple(power(c, p) for c, p in zip(columns, exponents[row].tolist(), strict=True) if p)
-        return Term(weight * sizes[pivot] ** is_ratio / sizes[row], factors) if sizes[row] else Term(0.0)
+    def __init__(self, setting: Setting, parts: Sequence[Node], degree: int, has_inverses: bool) -> None:
+        self._bases: list[int | Node] = [*setting.columns, *parts]
+        powers = _degrees(len(setting.columns), has_inverses)
+        powers = powers[abs(powers).sum(1) <= degree][: _MOST_MONOMIALS // (1 + len(parts))]
+        blocks = [np.hstack([powers, np.tile(row, (len(powers), 1))]) for row in np.eye(len(parts) + 1)[:, 1:]]
+        self._exponents = exponents = np.vstack(blocks)
+        found = Evaluation(total(Term(1.0, tuple(map(power, parts)))), setting.table)
+        logs = np.array([found.logs[base] for base in self._bases])
+        centres = np.array([mean_logarithm(row) for row in logs])
+        signs = 1 - 2 * (exponents % 2 @ np.array([found.signs[base] < 0 for base in self._bases]) % 2)
+        self.values = signs * np.exp(exponents @ (logs - centres[:, None]))
+        self.sizes: list[float] = np.exp(exponents @ centres).tolist()
+        self.costs = abs(exponents).sum(1) * setting.rng.choice((0.1, 0.5, 1.5))
 
-    pairs = list(zip(chosen, weights.tolist(), strict=True))
-    above = [term(row, weight) for row, weight in pairs if row < len(exponents)]
-    if not above:
-        return None
-    if is_ratio:
-        rest = [term(row - len(exponents), weight) for row, weight in pairs if row >= len(exponents)]
-        scale = (*scale, power(total(Term(1.0, term(pivot, 1).factors, PIVOT), *rest), -1.0))
-    return total(*(Term(each.weight, product((*each.factors, *scale))) for each in above))
+    def term(self, row: int, weight: float) -> Term:
+        factors = tuple(power(base, p) for base, p in zip(self._bases, self._exponents[row].tolist(), strict=True) if p)
+        return Term(weight / self.sizes[row], factors) if self.sizes[row] else Term(0.0)
+
+    def regress(self, setting: Setting, blocks: Sequence[Array], target: Array, most: int) -> list[list[Term]]:
+        """For each block, which is `values` times something, the terms that are chosen from it."""
+        table, count = setting.table, len(self.sizes)
+        weighting = abs(table.slopes(table.target / table.multiplier) / table.multiplier)
+        terms: list[list[Term]] = [[] for _ in blocks]
+        if np.isfinite(target * weighting).all():
+            features, costs = np.vstack(blocks) * weighting, np.tile(self.costs, len(blocks))
+            chosen, weights = _stepwise(features, target * weighting, costs, setting.rng.uniform(20, 64), most)
+            for row, weight in zip(chosen, weights.tolist(), strict=True):
+                terms[row // count].append(self.term(row % count, weight))
+        return terms
+
+
+def _scaled(terms: Sequence[Term], weight: float, factors: Factors = ()) -> list[Term]:
+    return [Term(term.weight * weight, product((*term.factors, *factors))) for term in terms]
+
+
+def polynomial_ratio(setting: Setting, scale: Factors, parts: Sequence[Node], is_ratio: bool) -> Node | None:
+    """`scale` times a polynomial P, or times P/Q, for which target·Q = P is linear too. They are linear in `parts`."""
+    table, rng = setting.table, setting.rng
+    degree = rng.choice((1, 1, 2, 2, 3) if parts else (2, 2, 3, 4, 9))
+    monomials = _Monomials(setting, parts, degree, rng.random() < (0.5 if parts else 0.35))
+    outside = Evaluation(total(Term(1.0, scale)), table).value * table.multiplier
+    # A trained part is only roughly right, and further terms would do no more than make up for that.
+    is_rough = any(term.mode & FREE for part in parts for node in nodes(part) for term in node.terms)
+    most = rng.choice((3, 4, 5, 6) if is_rough else (12, 24, _MOST_CHOSEN))
+    if not is_ratio:
+        (above,) = monomials.regress(setting, [monomials.values * outside], table.target, most)
+        return total(*_scaled(above, 1, scale)) if above else None
+    pivot = rng.choice((0, rng.randrange(min(len(setting.columns) + 1, len(monomials.sizes)))))
+    moved = -monomials.values * table.target
+    target, moved[pivot] = -moved[pivot], 0
+    above, rest = monomials.regress(setting, [monomials.values * outside, moved], target, most)
+    size = monomials.sizes[pivot]
+    below = total(Term(1.0, monomials.term(pivot, 1).factors, PIVOT), *_scaled(rest, size))
+    return total(*_scaled(above, size, (*scale, power(below, -1.0)))) if above else None
+
+
+def quadratic_roots(setting: Setting, degree: int) -> list[Node]:
+    """Both roots of y² = P·y + Q, which is linear in the polynomials P and Q."""
+    table, rng = setting.table, setting.rng
+    monomials = _Monomials(setting, (), degree, rng.random() < 0.2)
+    values = table.target / table.multiplier
+    blocks = [monomials.values * table.multiplier * factor for factor in (1, 1 / values)]
+    linear, constant = monomials.regress(setting, blocks, table.target, _MOST_CHOSEN)
+    if not (linear and constant) or len(linear) + len(constant) > 6:
+        return []
+    shared = total(*linear)
+    root = power(total(Term(1.0, (power(shared, 2.0),), PIVOT), *_scaled(constant, 4)), 0.5)
+    return [total(Term(0.5, (power(shared),)), Term(sign / 2, (root,))) for sign in (1, -1)]
 
 
 def product_of_functions(setting: Setting) -> Node | None:

@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from symnet.discovery.network import FREE, TYPICAL, WIDE, Factor, Node, Term, power, total
+from symnet.discovery.network import FREE, TYPICAL, WIDE, Factor, Node, Term, power, shape, total
 from symnet.discovery.parent import Setting
-from symnet.discovery.sparse_regression import polynomial_ratio, product_of_functions
+from symnet.discovery.sparse_regression import polynomial_ratio, product_of_functions, quadratic_roots
 from symnet.discovery.table import logarithm, mean_logarithm
 from symnet.discovery.training import Candidate
 
@@ -41,16 +41,43 @@ def power_law(setting: Setting) -> Node:
     return total(Term(math.exp(mean_logarithm(logarithm(values[rows]))), tuple(factors), FREE | TYPICAL))
 
 
-def _polynomials(setting: Setting, law: Node) -> list[Candidate]:
-    """Some are in all columns. In others, a column whose exponent is nearly whole stands outside."""
-    found = []
-    for _ in range(3):
-        whole = [f for f in law.terms[0].factors if abs(f.power - round(f.power)) < 0.1 and setting.rng.random() < 0.7]
+def _simple_functions(setting: Setting) -> list[Node]:
+    """Functions of single columns that have no number to train: one family of them."""
+    table, found = setting.table, []
+    family = setting.rng.choice((("log",), ("log",), ("sin", "cos")))
+    for column, name in itertools.product(setting.columns, family):
+        values, term = table.columns[column], Term(1.0, (Factor(column),), 0)
+        if name == "log":
+            found += [Node(name, (term,))] * bool(values.min() > 0)
+            found += [Node(name, (Term(1.0, (), 0), term._replace(weight=-1.0)))] * bool(0.3 < values.max() < 1)
+        elif 0.3 < abs(values).max() < 30:
+            found.append(Node(name, (term,)))
+    return found if family[0] in setting.functions and family[-1] in setting.functions else []
+
+
+def _polynomials(setting: Setting, law: Node, kind: Kind) -> list[Candidate]:
+    """Some are in all columns. In others, a column whose exponent is nearly whole stands outside.
+
+    Some hold functions too: simple ones, or those that good networks have.
+    """
+    rng, found = setting.rng, []
+    known = [node for node in setting.parts.nodes if node.function != "sum" or rng.random() < 0.2]
+    for attempt in range(4 if kind == "opening" else 6):
+        whole = [f for f in law.terms[0].factors if abs(f.power - round(f.power)) < 0.1 and rng.random() < 0.7]
+        whole = whole if attempt else []
         inside = [column for column in setting.columns if all(f.base != column for f in whole)]
         scale = tuple(power(f.base, float(round(f.power))) for f in whole if round(f.power))
-        if inside and (net := polynomial_ratio(setting._replace(columns=inside), scale)):
-            found.append(Candidate(net))
-    return found
+        parts = _simple_functions(setting) if attempt == 3 else []
+        if attempt > 3 and known:
+            parts = list({shape(node): node for node in rng.choices(known, k=rng.choice((1, 1, 2)))}.values())
+        if parts and rng.random() < 0.3:
+            scale += (power(rng.choice(known or parts), -1.0),)
+        is_ratio = rng.random() < (0.25 if parts else 0.7) and attempt > 0
+        if inside and (parts or attempt < 3):
+            found.append(polynomial_ratio(setting._replace(columns=inside), scale, parts, is_ratio))
+    degrees = (2, 3) if kind == "opening" else (rng.choice((2, 3)),)
+    roots = [root for degree in degrees for root in quadratic_roots(setting, degree)]
+    return [Candidate(net) for net in (*found, *roots) if net]
 
 
 def fresh_starts(setting: Setting, kind: Kind) -> list[Candidate]:
@@ -67,7 +94,7 @@ def fresh_starts(setting: Setting, kind: Kind) -> list[Candidate]:
         return [Candidate(law)]
     if choice < 0.7:
         factored = product_of_functions(setting)
-        return [Candidate(law), *_polynomials(setting, law), *([Candidate(factored)] if factored else [])]
+        return [Candidate(law), *_polynomials(setting, law, kind), *([Candidate(factored)] if factored else [])]
     if choice < 0.76:
         return [Candidate(total(constant))]
     if choice < 0.83:

@@ -28,6 +28,11 @@ def mean_logarithm(logs: Array) -> float:
     return float(kept.sum() / len(kept)) if len(kept) else 0.0
 
 
+def signs_of(columns: Array) -> tuple[int, ...]:
+    """0 for a column that has both."""
+    return tuple(1 if (column >= 0).all() else -1 if (column <= 0).all() else 0 for column in columns)
+
+
 @dataclass(frozen=True)
 class Table:
     """A residual is `weights` times the difference of asinh(value/knee) between prediction and target.
@@ -52,10 +57,9 @@ class Table:
         ones = np.ones(len(target))
         roots = ones if weights is None else np.sqrt(weights / weights.max())
         roots = roots / math.exp(mean_logarithm(logarithm(roots)))
-        signs = tuple(1 if (column >= 0).all() else -1 if (column <= 0).all() else 0 for column in columns)
         peak = float(abs(roots * target).max()) or 1.0
         unit = peak * float(np.mean((roots * target / peak) ** 2)) ** 0.5 or 1.0
-        return cls(columns, target, roots, ones if multiplier is None else multiplier, signs, unit)
+        return cls(columns, target, roots, ones if multiplier is None else multiplier, signs_of(columns), unit)
 
     def __len__(self) -> int:
         return len(self.target)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
+import scipy.special
 
 from symnet.discovery.functions import Array
 from symnet.discovery.network import ONE, Node, Term, power, total
@@ -12,7 +13,7 @@ from symnet.discovery.table import Table
 
 
 class Transform(NamedTuple):
-    """It is undone by f(u)^exponent, or by (1 + outer·f(u))^exponent. `applies` takes the least and largest value."""
+    """It is undone by f(u)^exponent, or by scale·(1 + outer·f(u))^exponent. `applies` takes the extreme values."""
 
     forward: Callable[[Array], Array]
     function: str
@@ -20,6 +21,7 @@ class Transform(NamedTuple):
     applies: Callable[[float, float], bool]
     odds: float
     outer: float = 0.0
+    scale: float = 1.0
 
 
 class TransformedTarget(NamedTuple):
@@ -36,7 +38,7 @@ class TransformedTarget(NamedTuple):
         node = Node(self.transform.function, net.terms)
         if self.transform.outer:
             node = total(ONE, Term(self.transform.outer, (power(node),), 0))
-        return total(Term(self.sign, (power(node, self.transform.exponent),), 0))
+        return total(Term(self.sign * self.transform.scale, (power(node, self.transform.exponent),), 0))
 
 
 def _is_fraction(low: float, high: float) -> bool:
@@ -50,6 +52,7 @@ _TRANSFORMS = [
     Transform(np.log, "exp", 1.0, lambda low, high: low > 0, 3),
     Transform(lambda y: np.log1p(-y), "exp", 1.0, _is_fraction, 1.5, -1),
     Transform(lambda y: np.log(1 / y - 1), "exp", -1.0, _is_fraction, 1.5, 1),
+    Transform(lambda y: scipy.special.erfinv(2 * y - 1), "erf", 1.0, _is_fraction, 0.7, 1, 0.5),
     Transform(np.exp, "log", 1.0, lambda low, high: high - low > 0.5 and max(-low, high) < 200, 1),
     Transform(np.sin, "asin", 1.0, lambda low, high: 0.3 < max(-low, high) < math.pi / 2, 1),
     Transform(np.cos, "acos", 1.0, lambda low, high: low >= 0 and 1 < high < math.pi, 1),
