@@ -85,10 +85,10 @@ def discover(
     is_weighted = frame.data.weights is not None
     problem = Problem(sample(searched, _ROWS_TO_SEARCH, seed), available_trainer(), allowed, max_size, is_weighted)
     budget = _budget(max_time, max_evaluations)
-    if len(searched) < (needed := 5 + len(searched.columns)) and np.ptp(searched.target):
+    if (count := frame.table.distinct_rows) < (needed := 5 + len(searched.columns)) and np.ptp(searched.target):
         warnings.warn(
-            f"{len(searched)} rows are too few to tell a law from a coincidence: many formulas pass through so few "
-            f"points. Give at least {needed}",
+            f"{count}{' different' * (count < len(searched))} rows are too few to tell a law from a coincidence: "
+            f"many formulas pass through so few points. Give at least {needed}",
             stacklevel=2,
         )
 

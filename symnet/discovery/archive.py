@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symnet.discovery.description_length import Description, describe
+from symnet.discovery.description_length import REAL, TERM, Description, describe
 from symnet.discovery.evaluation import Evaluation
 from symnet.discovery.network import FREE, LOOSE, Node, columns_of, shape
 from symnet.discovery.noise import Noise, NoiseModels, knees
@@ -15,6 +15,7 @@ from symnet.discovery.table import EXACT, Table
 from symnet.discovery.training import Candidate, Trainer
 
 _MOST_RUNNERS_UP = 24
+_DOUBT = 2.0
 
 
 class Problem(NamedTuple):
@@ -89,6 +90,16 @@ class Archive:
 
     def remove(self, entry: Entry) -> None:
         del self._entries[shape(entry.net)]
+
+    def doubt_weak_gains(self) -> None:
+        """Put the constant before each formula that beats it by no more than the luckiest of its kind would."""
+        constant = next((entry for entry in self.entries if not columns_of(entry.net)), None)
+        for key, entry in self._entries.items():
+            if constant and entry.length < constant.length and not entry.is_exact:
+                # A formula with no trained number is shorter than the constant, and so could win with no gain at all.
+                structure = entry.description.nats - TERM - REAL * bool(entry.description.parameters)
+                if (lacking := structure + _DOUBT - (constant.noise.nats - entry.noise.nats)) > 0:
+                    self._entries[key] = entry._replace(length=constant.length + lacking)
 
     def judge(self, net: Node, knee: float | None = None) -> Entry | None:
         """The network as it stands, under the noise model that suits it or under the given one."""

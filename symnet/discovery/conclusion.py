@@ -1,6 +1,7 @@
 """From a finished search to a result: the fit on all rows, the front, the rivals, and what may be claimed."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,9 +16,9 @@ from symnet.discovery.dimensions import Groups
 from symnet.discovery.evaluation import Evaluation
 from symnet.discovery.expression import to_expression
 from symnet.discovery.functions import Array
-from symnet.discovery.network import FREE, Factor, Node, Term, columns_of, substituted, total
+from symnet.discovery.network import FREE, Factor, Node, Term, columns_of, nodes, substituted, total
 from symnet.discovery.reading import Data
-from symnet.discovery.results import DiscoveryResult, FoundFormula, Front
+from symnet.discovery.results import DiscoveryResult, FoundFormula, Front, short
 from symnet.discovery.search import Search
 from symnet.discovery.simplify import simplify
 from symnet.discovery.table import Table
@@ -74,17 +75,22 @@ def _try_lookalikes(archive: Archive, table: Table) -> None:
                     archive.submit(swapped)
 
 
-def _estimated(node: Node) -> Node:
-    """From noisy data, a weight other than ±1, or a bracket's unusual power, is shown as the estimate that it is."""
+def _estimated(node: Node, signs: Sequence[int], is_inner: bool = False) -> Node:
+    """From noisy data, a number that may be simple only by chance is shown as the estimate that it is."""
+    # The exponents of a lone product are known far better than any others.
+    is_lone_product = not is_inner and len(node.terms) == len(nodes(node)) == 1
     terms = []
     for weight, factors, mode in node.terms:
-        inner = [
-            Factor(_estimated(base), power, odd, free or (base.sign == 1 and abs(power) not in (0.5, 1, 2)))
-            if isinstance(base, Node)
-            else Factor(base, power, odd, free)
-            for base, power, odd, free in factors
-        ]
-        terms.append(Term(weight, tuple(inner), mode if abs(weight) == 1 else FREE))
+        shown = []
+        for base, power, odd, free in factors:
+            if isinstance(base, Node):
+                is_doubtful = base.sign == 1 and abs(power) not in (0.5, 1, 2)
+                shown.append(Factor(_estimated(base, signs, True), power, odd, free or is_doubtful))
+            else:
+                is_doubtful = signs[base] == 1 and bool(power % 0.5) and not is_lone_product
+                shown.append(Factor(base, power, odd, free or is_doubtful))
+        is_one = abs(weight) == 1 and not (is_lone_product and any(factor.free for factor in factors))
+        terms.append(Term(weight, tuple(shown), mode if is_one else FREE))
     return node._replace(terms=tuple(terms))
 
 
@@ -97,6 +103,7 @@ def _on_all_rows(search: Search, table: Table) -> tuple[Archive, Archive, Entry]
         for entry in search.archive.entries[:6]:
             compared.submit(entry.net)
         compared.add(judged for entry in search.archive.front() if (judged := compared.judge(entry.net)))
+    compared.doubt_weak_gains()
     whole = compared if len(table) == len(compared.table) else Archive(problem._replace(table=table))
     while True:
         best = compared.best
@@ -105,7 +112,7 @@ def _on_all_rows(search: Search, table: Table) -> tuple[Archive, Archive, Entry]
             break
         # It is not finite on some row.
         compared.remove(best)
-    net, rows = best.net if best.is_exact else _estimated(best.net), whole.table_for(judged.noise)
+    net, rows = best.net if best.is_exact else _estimated(best.net, table.column_signs), whole.table_for(judged.noise)
     if not (columns_of(net) or best.is_exact):
         # The mean, whichever noise model suits.
         mean = np.average(rows.target / rows.multiplier, weights=(rows.weights * rows.multiplier) ** 2)
@@ -155,7 +162,8 @@ def _verdict(frame: Frame, archive: Archive, best: Entry, residuals: Array, nois
     is_exact = best.is_exact and not has_pattern
     if is_constant and is_exact:
         return "constant", "the target is constant"
-    if is_exact and freedom > 1:
+    distinct = frame.table.distinct_rows
+    if is_exact and min(freedom, distinct - best.description.parameters - 1) > 1:
         return "exact", "exact: it matches the data to rounding error"
     if data.has_sigma and data.weights is not None and freedom > 0:
         chi2 = float(np.delete((data.weights * residuals**2)[frame.rows], best.noise.outliers).sum())
@@ -165,7 +173,7 @@ def _verdict(frame: Frame, archive: Archive, best: Entry, residuals: Array, nois
         return "approximate", f"only approximate: it misses by about {noise}, in a pattern that noise would not make"
     if is_constant:
         return "noise", "no formula explains the target better than its mean: it looks like noise"
-    caveat = ", though so few rows could hide a pattern" if len(table) < 30 else ""
+    caveat = ", though so few rows could hide a pattern" if distinct < 30 else ""
     return "consistent", f"consistent with the data: what is left looks like noise of {noise}{caveat}"
 
 
@@ -189,9 +197,12 @@ def conclude(frame: Frame, searched: Table, search: Search, stopped: str) -> Dis
         ):
             front.append(each)
 
-    rivals = [formula(entry) for entry in _rivals(compared)]
     kind, noise, words = _noise(frame, whole, best)
     status, message = _verdict(frame, whole, best, residuals, words)
+    rivals = [formula(entry) for entry in _rivals(compared)] if status != "noise" else []
+    rivals = [rival for rival in rivals if short(rival.expr) != short(chosen.expr)]
+    if any(searched.has_zero) and (count := len(Evaluation(best.net, searched).indeterminate_rows())):
+        message += f". As written, it is 0/0 on {count} of the rows"
     if count := len(best.noise.outliers):
         message += f". {count} of the rows {'is an outlier' if count == 1 else 'are outliers'}, left out of the fit"
     if rivals:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from symnet.discovery.functions import FUNCTIONS
-from symnet.discovery.network import FREE, Node
+from symnet.discovery.network import FREE, Node, columns_of
 
 TERM = 1.5
 # A trained number, known to two or three digits.
@@ -16,6 +16,8 @@ ABSOLUTE_VALUE = 7.0
 UNUSUAL_POWER = 2.5
 _NESTING = 2.0
 _REUSE = 2.5
+# x^x and its like.
+_OWN_POWER = 5.0
 _COLUMN_AGAIN = 0.8
 # Beside a trained weight, a simple one is more likely a coincidence.
 _COINCIDENCE = 3.0
@@ -89,6 +91,7 @@ def describe(root: Node, column_signs: Sequence[int]) -> Description:
                         # Together they are one power.
                         nats -= 2.5 + _NESTING
                         size -= 2
+                        nats += _OWN_POWER * any(other.base in columns_of(base) for other in factors)
                 nats += REAL_POWER + abs(power) / 2 if free else POWERS.get(power, REAL_POWER)
                 parameters += free
                 size += 0 if abs(power) == 1 else 1 if abs(power) == 0.5 else 2

@@ -7,7 +7,7 @@ import numpy as np
 
 from symnet.discovery.functions import FUNCTIONS, Array
 from symnet.discovery.network import Factors, Node, nodes
-from symnet.discovery.table import Table, logarithm
+from symnet.discovery.table import LOG_OF_ZERO, Table, logarithm
 
 
 class Evaluation:
@@ -38,6 +38,16 @@ class Evaluation:
                 sign = sign * self.signs[base]
         value: Array = np.exp(exponent) * sign
         return value
+
+    def indeterminate_rows(self) -> Array:
+        """Where a term is 0/0. It has a value here, as the logarithms cancel, but none in the written formula."""
+        found = np.zeros(len(self.table), bool)
+        for term in (term for node in self.nodes for term in node.terms):
+            sides = np.zeros((2, len(self.table)), bool)
+            for factor in term.factors:
+                sides[int(factor.power < 0)] |= self.logs[factor.base] == LOG_OF_ZERO
+            found |= sides.all(0)
+        return np.flatnonzero(found)
 
     @cached_property
     def residuals(self) -> Array:

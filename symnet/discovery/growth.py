@@ -1,7 +1,6 @@
 """Moves that make a network larger. None knows any law: each adds one term, factor or function somewhere."""
 
 import itertools
-from collections import Counter
 
 from symnet.discovery.network import (
     FREE,
@@ -16,7 +15,6 @@ from symnet.discovery.network import (
     power,
     product,
     raised,
-    shape,
     substituted,
     total,
 )
@@ -24,7 +22,6 @@ from symnet.discovery.new_factors import (
     NEW_FACTORS,
     bracket,
     difference,
-    every_function_of,
     new_term,
     some_product,
     some_sign,
@@ -70,7 +67,7 @@ def multiply(parent: Parent) -> Node | None:
     return parent.with_terms(site, new_term(parent, parent.typical(site), product(factors), 0.75))
 
 
-def _with_added(parent: Parent, site: Site, size: float, factors: tuple[Factor, ...], wide: float = 0.7) -> Node:
+def with_added(parent: Parent, site: Site, size: float, factors: tuple[Factor, ...], wide: float = 0.7) -> Node:
     if site.position is None:
         return parent.with_terms(
             site, *site.node.terms, new_term(parent, size * abs(parent.typical(site)), factors, wide)
@@ -85,14 +82,14 @@ def add_product(parent: Parent) -> Node:
     if parent.rng.random() < 0.5:
         site = Site(site.node, None)
     factors, size = some_product(parent, site)
-    return _with_added(parent, site, size, factors)
+    return with_added(parent, site, size, factors)
 
 
 def add_constant(parent: Parent) -> Node | None:
     site = Site(parent.site().node, None)
     if not all(term.factors for term in site.node.terms):
         return None
-    return _with_added(parent, site, some_sign(parent) * some_size(parent), (), 0.3)
+    return with_added(parent, site, some_sign(parent) * some_size(parent), (), 0.3)
 
 
 def add_function(parent: Parent) -> Node | None:
@@ -101,7 +98,7 @@ def add_function(parent: Parent) -> Node | None:
     if parent.rng.random() < 0.55:
         site = Site(site.node, None)
     factor = _new_factor(parent, site)
-    return factor and _with_added(parent, site, some_sign(parent) * some_size(parent) / 2, (factor,), 0.6)
+    return factor and with_added(parent, site, some_sign(parent) * some_size(parent) / 2, (factor,), 0.6)
 
 
 def split(parent: Parent) -> Node:
@@ -163,33 +160,6 @@ def wrap(parent: Parent) -> Node | None:
     return parent.with_terms(site, new_term(parent, parent.typical(site), (*outside, *factors), 0.6))
 
 
-def sweep(parent: Parent, tried: Counter[object]) -> list[Node]:
-    """Every function of one product, in one place. Of a few such choices, it takes the one that was tried least."""
-    rng, options = parent.rng, []
-    for _ in range(3):
-        site = Site(parent.net, rng.randrange(len(parent.net.terms))) if rng.random() < 0.7 else parent.site()
-        if parent.parts.products and rng.random() < 0.6:
-            inside = raised(rng.choice(parent.parts.products), rng.choice((1, 1, -1)))
-        else:
-            inside = some_product(parent, site)[0]
-        place = rng.choice(("factor", "factor", "instead", "instead", "term"))
-        read = columns_of(total(Term(1.0, inside)))
-        kept = tuple(
-            f
-            for f in site.term.factors
-            if place != "instead" or isinstance(f.base, int) or not columns_of(f.base) & read
-        )
-        key = (shape(parent.with_terms(site, Term(1.0, kept))), shape(total(Term(1.0, inside))), place == "term")
-        options.append((key, site, inside, kept, place))
-    key, site, inside, kept, place = min(options, key=lambda option: tried[option[0]])
-    tried[key] += 1
-    functions = every_function_of(parent, inside) if inside else []
-    if place == "term":
-        return [_with_added(parent, site, some_sign(parent) * some_size(parent) / 2, (new,)) for new in functions]
-    terms = (product((*kept, *with_limit_one(parent, new))) for new in functions)
-    return [parent.with_terms(site, new_term(parent, parent.typical(site), factors, 0.9)) for factors in terms]
-
-
 def best_guesses(parent: Parent) -> list[Node]:
     """The winners of the score tests, each in the plainest place. They are tried before any move at random."""
     screen, found = parent.screen, []
@@ -206,13 +176,13 @@ def best_guesses(parent: Parent) -> list[Node]:
             if (columns_of(f.base) if isinstance(f.base, Node) else {f.base}).isdisjoint(read)
         )
         found.append(parent.with_terms(site, new_term(parent, typical, (*others, factor), 1)))
-        found.append(_with_added(parent, site, 0.2 * some_sign(parent), (factor,), 1))
+        found.append(with_added(parent, site, 0.2 * some_sign(parent), (factor,), 1))
     found += [
-        _with_added(parent, whole, 0.2 * some_sign(parent), (f,)) for f in parent.winners(screen.functions, whole)[:1]
+        with_added(parent, whole, 0.2 * some_sign(parent), (f,)) for f in parent.winners(screen.functions, whole)[:1]
     ]
     for place in (site, whole):
         found += [
-            _with_added(parent, place, max(-1, min(size, 1)), f)
+            with_added(parent, place, max(-1, min(size, 1)), f)
             for f, size in parent.winners(screen.products, place)[:1]
         ]
     return found

@@ -29,9 +29,12 @@ _MOST_NATS = (40, 100)
 _PATIENCE = (6, 12, 24)
 _MOST_OPEN_COLUMNS = 10
 # Shares of the rounds: those that resume from the front; then, of the others, sweeps and those on a transformed target.
-_RESUMED, _SWEEPS, _TRANSFORMED = 0.3, 0.2, 0.4
-_SUBSTITUTED = 0.55
+_RESUMED, _SWEEPS, _TRANSFORMED = 0.35, 0.2, 0.35
+# Of the rest, the share with changed variables: half as many where the target is changed too.
+_SUBSTITUTED = 0.5
 _SMOOTHED = 0.8
+# Once only noise is left, the share of rounds that put other functions in place of those of the best formulas.
+_RESHAPED = 0.15
 
 
 class Plan(NamedTuple):
@@ -98,10 +101,15 @@ class Planner:
             rows, evidence = 2 * rows, 2 * evidence
         knee = best.noise.knee if rng.random() < 0.4 else rng.choice(self._knees)
 
+        if leaves_noise and rng.random() < _RESHAPED:
+            origin = best if rng.random() < 0.5 else rng.choice(self._archive.entries[:6])
+            setting = self._setting(self._sample(table, rows, best.noise.knee, smooth, evidence), origin)
+            return Plan(setting, [Candidate(origin.net)], evidence, 3, origin.description.nats - 5, None, 0.7)
+
         if rng.random() < _RESUMED:
             origin = rng.choice([e for e in self._archive.front() if e.description.nats < most_nats + 30] or [best])
             setting = self._setting(self._sample(table, rows, knee, smooth, evidence), origin)
-            return Plan(setting, [Candidate(origin.net)], evidence, patience, most_nats, None, 0.1)
+            return Plan(setting, [Candidate(origin.net)], evidence, patience, most_nats, None, 0.15)
 
         # A sweep tries many functions, in short formulas, of the products that long approximations hold.
         is_sweep, transformed = rng.random() < _SWEEPS, None
@@ -111,7 +119,11 @@ class Planner:
             table, knee = Table.of(table.columns, transformed.values), rng.choice(self._knees_for(transformed))
             most_nats *= 1.2
         few = self._sample(table, rows, knee, smooth, evidence)
-        if not is_sweep and rng.random() < _SUBSTITUTED and (substitution := self._substitution()):
+        if (
+            not is_sweep
+            and rng.random() < _SUBSTITUTED / (1 + bool(transformed))
+            and (substitution := self._substitution())
+        ):
             few, columns = substitution.table(few), substitution.columns(self._columns(best))
             functions = self._problem.functions
             setting = Setting(few, columns, functions, Screen(few, columns, functions, rng), Parts(0.25), rng)

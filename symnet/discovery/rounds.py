@@ -10,13 +10,14 @@ from functools import partial
 
 from symnet.discovery.archive import Problem
 from symnet.discovery.functions import FUNCTIONS
-from symnet.discovery.growth import GROWTH, best_guesses, sweep
+from symnet.discovery.growth import GROWTH, best_guesses
 from symnet.discovery.network import FREE, LOOSE, WIDE, Node, nodes, shape
 from symnet.discovery.parent import Move, Parent
 from symnet.discovery.planning import Plan
 from symnet.discovery.reshaping import RESHAPING, distil, reshape, resum
 from symnet.discovery.rewrites import REWRITES
 from symnet.discovery.simplify import simplify
+from symnet.discovery.sweeps import sweep
 from symnet.discovery.table import EXACT
 from symnet.discovery.training import Candidate
 
@@ -115,11 +116,13 @@ class Round:
         self._visits[member.key] += 1
         member.visits += 1
         grown: list[Candidate] = []
-        if member.error >= EXACT and member.nats < most_nats and parent.rng.random() < self._plan.sweeping:
+        may_grow = member.error >= EXACT and member.nats < most_nats
+        if member.nats < most_nats + 20 and parent.rng.random() < self._plan.sweeping:
             with contextlib.suppress(OverflowError, ZeroDivisionError):
-                grown = [Candidate(net, FREE, FREE) for net in sweep(parent, self._visits) if self._is_allowed(net)]
+                nets = sweep(parent, self._visits, may_grow=may_grow)
+                grown = [Candidate(net, FREE, FREE) for net in nets if self._is_allowed(net)]
             self._train(grown, 2 * _GROWN_KEPT)
-        elif member.error >= EXACT and member.nats < most_nats:
+        elif may_grow:
             with contextlib.suppress(OverflowError, ZeroDivisionError):
                 grown = [Candidate(net, FREE, FREE | WIDE) for net in best_guesses(parent)] if member.visits < 3 else []
             grown += self._draw(parent, _GROWING, _GROWN - len(grown) // 2)

@@ -9,7 +9,7 @@ import numpy as np
 
 from symnet.discovery.archive import Archive, Entry, Problem
 from symnet.discovery.diagnosis import leaves_pattern
-from symnet.discovery.network import Term, columns_of, total
+from symnet.discovery.network import Term, columns_of, nodes, total
 from symnet.discovery.planning import Plan, Planner
 from symnet.discovery.rounds import Round
 
@@ -66,10 +66,16 @@ class Search:
             self._leaves_noise = not self.has_pattern(best)
         # The longer a formula is, the more others there are that are shorter and might fit as well.
         nats = min(best.description.nats, 200)
-        needed = 25 * math.exp(nats / 11) if best.is_exact else 1000 + 100 * math.exp(nats / 8)
-        if not columns_of(best.net):
+        if best.is_exact:
+            needed = 25 * math.exp(nats / 11)
+        elif not columns_of(best.net):
             # A fast wave looks like noise too.
             needed = 10_000
+        elif len(best.net.terms) == len(nodes(best.net)) == 1:
+            # One product is seldom a stand-in for something else.
+            needed = 1000 + 100 * math.exp(min(nats, 36) / 9)
+        else:
+            needed = 1000 + 100 * math.exp(nats / 6.5)
         return self._leaves_noise and self.evaluations - self._improved_at >= needed
 
     def has_pattern(self, entry: Entry) -> bool:

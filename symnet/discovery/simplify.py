@@ -135,7 +135,8 @@ class _Simplifier:
         scale, factors, kept = 1.0, [], []
         for term in node.terms:
             inner = term.factors[0].base if len(term.factors) == 1 and term.factors[0].power == 1 else None
-            if not term.factors:
+            # In exp(c - t/τ), with t a time stamp, exp(c) alone is out of range.
+            if not term.factors and abs(term.weight * exponent) < 300:
                 scale *= math.exp(term.weight * exponent)
             elif isinstance(inner, Node) and inner.function == "log":
                 moved = Factor(Node("sum", inner.terms, 1), term.weight * exponent, False, bool(term.mode & FREE))

@@ -44,6 +44,12 @@ def _guesses(table: Table, column: int, others: Sequence[int], functions: Collec
     """What a column's range makes plausible."""
     values, own = table.columns[column], _plain(column)
     peak = abs(values).max()
+    if np.ptp(values) < 0.05 * peak:
+        yield from [total(own._replace(mode=PIVOT), Term(-float(values.min())))] * 6
+    for row in (table.target.argmin(), table.target.argmax(), abs(table.target).argmin()):
+        # A well, a peak or a zero inside the range.
+        if len(others) < 3 and 0.1 < np.mean(values < values[row]) < 0.9:
+            yield total(own._replace(mode=PIVOT), Term(-float(values[row]) * (1 + 1e-6) or 1e-6 * peak))
     if 0.05 < peak < 30:
         yield total(ONE, own)
         yield from [total(ONE, _plain(column, -1.0))] * (3 if 0.3 < peak <= 1 else 1)

@@ -90,6 +90,14 @@ class Table:
         return [not column.all() for column in self.columns]
 
     @cached_property
+    def distinct_rows(self) -> int:
+        """How many different inputs there are. Repeating a row pins nothing more down."""
+        if not len(self.columns):
+            return len(self)
+        mixture = np.random.default_rng(0).uniform(1, 2, len(self.columns))
+        return len(np.unique(mixture @ (self.columns / (abs(self.columns).max(1, keepdims=True) + 1e-300))))
+
+    @cached_property
     def goal(self) -> Array:
         return self.compressed(self.target)
 

@@ -122,6 +122,18 @@ def test_pure_noise_gives_its_mean(mean):
     assert (float(result.expr), result.status) == (pytest.approx(mean + noise().mean()), "noise")
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_few_rows_of_noise_give_no_law(seed):
+    result = discover({"x": np.arange(1.0, 7)}, np.random.default_rng(seed).standard_normal(6), max_evaluations=500)
+    assert (result.status, result.rivals) == ("noise", [])
+
+
+def test_repeated_rows_do_not_make_a_fit_exact():
+    with pytest.warns(UserWarning, match="3 different rows"):
+        result = discover({"x": np.repeat([1.0, 2, 3], 20)}, np.repeat([3.3, 12.1, 7.7], 20), max_evaluations=500)
+    assert result.status != "exact"
+
+
 def test_says_when_it_only_approximates():
     data = columns(names="x")
     result = discover(data, np.sin(data["x"]) + 2, functions=["exp"], max_size=9, max_evaluations=800)
