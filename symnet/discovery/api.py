@@ -23,6 +23,8 @@ from symnet.errors import SymnetTypeError, SymnetValueError
 
 _DEFAULT_SECONDS = 30.0
 _ROWS_TO_SEARCH = 1000
+# Kept back from the search, for the last pass over all rows.
+_SECONDS_PER_ROW = 1.5e-6
 _ALWAYS = frozenset(("+", "-", "*", "/", "^", "**", "sqrt", "square", "cube", "pow", "inv", "abs"))
 
 
@@ -85,10 +87,13 @@ def discover(
     is_weighted = frame.data.weights is not None
     problem = Problem(sample(searched, _ROWS_TO_SEARCH, seed), available_trainer(), allowed, max_size, is_weighted)
     budget = _budget(max_time, max_evaluations)
-    if (count := frame.table.distinct_rows) < (needed := 5 + len(searched.columns)) and np.ptp(searched.target):
+    budget.seconds -= min(len(searched) * _SECONDS_PER_ROW, max_time / 2 if max_time else _DEFAULT_SECONDS / 2)
+    if (count := frame.table.distinct_rows) < (needed := 5 + min(len(searched.columns), 15)) and np.ptp(
+        searched.target
+    ):
         warnings.warn(
-            f"{count}{' different' * (count < len(searched))} rows are too few to tell a law from a coincidence: "
-            f"many formulas pass through so few points. Give at least {needed}",
+            f"{count}{' different' * (count < len(frame.data.target))} rows are too few to tell a law from a "
+            f"coincidence: many formulas pass through so few points. Give at least {needed}",
             stacklevel=2,
         )
 
@@ -112,7 +117,7 @@ def _on_more_rows(search: Search, table: Table) -> Search | None:
         wider.archive.submit(entry.net)
     wider.archive.add(judged for entry in search.archive.front() if (judged := wider.archive.judge(entry.net)))
     wider.evaluations, best = search.evaluations, wider.archive.best
-    return wider if not best.is_exact and wider.has_pattern(best) else None
+    return wider if not best.is_exact and wider.archive.has_pattern(best) else None
 
 
 def _budget(max_time: float | None, max_evaluations: int | None) -> Budget:
@@ -125,6 +130,13 @@ def read_frame(data: Data, units: Mapping[Any, Any] | None) -> Frame:
     columns = [k for k, column in enumerate(data.columns) if units is not None or np.ptp(column[rows])]
     weights = None if data.weights is None else data.weights[rows]
     table = Table.of(data.columns[np.ix_(columns, rows)], data.target[rows], weights)
+    if table.distinct_rows < len(table):
+        first = np.unique(table.points, return_index=True)[1]
+        # Copies of a row add to its weight, but are no further evidence for a formula.
+        if (table.target == table.target[first][table.points]).all():
+            order, summed = first.argsort(), np.bincount(table.points, weights)
+            kept = first[order]
+            rows, table = rows[kept], Table.of(table.columns[:, kept], table.target[kept], summed[order])
     if units is None:
         return Frame(data, rows, columns, table, None)
     if not isinstance(units, Mapping):

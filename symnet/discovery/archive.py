@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symnet.discovery.description_length import REAL, TERM, Description, describe
+from symnet.discovery.diagnosis import leaves_pattern
 from symnet.discovery.evaluation import Evaluation
 from symnet.discovery.network import FREE, LOOSE, Node, columns_of, shape
 from symnet.discovery.noise import Noise, NoiseModels, knees
@@ -16,6 +17,8 @@ from symnet.discovery.training import Candidate, Trainer
 
 _MOST_RUNNERS_UP = 24
 _DOUBT = 2.0
+# In nats. A longer formula can follow another smooth curve to ten digits.
+_TOO_SHORT_TO_IMITATE = 45
 
 
 class Problem(NamedTuple):
@@ -108,6 +111,12 @@ class Archive:
         values, count = Evaluation(net, self.table).value, description.parameters
         noise = self.models.under(knee, values, count) if knee else self.models.best(values, count)
         return Entry(description.nats + noise.nats, net, description, noise) if noise.nats < math.inf else None
+
+    def has_pattern(self, entry: Entry) -> bool:
+        """Rounding error may have one too, so a short formula that is exact on every row is believed."""
+        if entry.is_exact and not entry.noise.outliers and entry.description.nats < _TOO_SHORT_TO_IMITATE:
+            return False
+        return leaves_pattern(entry.net, self.models.tables[entry.noise.knee], entry.noise.outliers)
 
     def table_for(self, noise: Noise) -> Table:
         table = self.models.tables[noise.knee]

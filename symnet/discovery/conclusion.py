@@ -11,7 +11,6 @@ import sympy
 
 from symnet.discovery.archive import Archive, Entry
 from symnet.discovery.description_length import describe
-from symnet.discovery.diagnosis import leaves_pattern
 from symnet.discovery.dimensions import Groups
 from symnet.discovery.evaluation import Evaluation
 from symnet.discovery.expression import to_expression
@@ -28,6 +27,7 @@ from symnet.discovery.training import Candidate
 _RIVAL_NATS = 4.0
 _MOST_RIVALS = 5
 MANY_ROWS = 10_000
+_ROWS_FOR_THE_FRONT = 50_000
 
 
 class Frame(NamedTuple):
@@ -45,12 +45,12 @@ class Frame(NamedTuple):
         net = (self.groups and self.groups.expanded(entry.net, signs)) or entry.net
         return net, to_expression(net, symbols, signs, exact=entry.is_exact)
 
-    def formula(self, entry: Entry, above: float = 0.0) -> tuple[FoundFormula, Array]:
-        """The entry as users see it, and its residuals on all of their rows."""
+    def formula(self, entry: Entry, above: float = 0.0, step: int = 1) -> tuple[FoundFormula, Array]:
+        """The entry as users see it, and its residuals on every `step`-th of their rows."""
         data, signs, (net, expr) = self.data, self.table.column_signs, self.expression(entry)
-        is_whole = len(self.rows) == len(data.target)
-        whole = self.table if is_whole else Table.of(data.columns[self.columns], data.target)
-        residuals = data.target - Evaluation(net, whole).value
+        is_whole = len(self.rows) == len(data.target) and step == 1
+        table = self.table if is_whole else Table.of(data.columns[self.columns, ::step], data.target[::step])
+        residuals = table.target - Evaluation(net, table).value
         loss = float(np.mean(residuals**2))
         return FoundFormula(expr, describe(net, signs).size, loss, above, _data=data), residuals
 
@@ -117,6 +117,9 @@ def _on_all_rows(search: Search, table: Table) -> tuple[Archive, Archive, Entry]
         # The mean, whichever noise model suits.
         mean = np.average(rows.target / rows.multiplier, weights=(rows.weights * rows.multiplier) ** 2)
         return compared, whole, judged._replace(net=total(Term(float(mean))))
+    if whole is not compared and compared.has_pattern(best):
+        # More rows would not make an approximation better.
+        return compared, whole, judged
     trained = problem.trainer(rows).train([Candidate(net)], 0)
     return compared, whole, (trained and whole.judge(trained[0].net, knee)) or judged
 
@@ -154,11 +157,9 @@ def _noise(frame: Frame, archive: Archive, best: Entry) -> tuple[str, float, str
 
 def _verdict(frame: Frame, archive: Archive, best: Entry, residuals: Array, noise: str) -> tuple[str, str]:
     data = frame.data
-    table = archive.models.tables[best.noise.knee]
-    has_pattern = leaves_pattern(best.net, table, best.noise.outliers)
+    has_pattern = archive.has_pattern(best)
     is_constant = not columns_of(best.net) and not (frame.groups and frame.groups.scale)
     freedom = len(frame.rows) - len(best.noise.outliers) - best.description.parameters
-    # A long formula can follow a smooth curve to ten digits, but it leaves a pattern.
     is_exact = best.is_exact and not has_pattern
     if is_constant and is_exact:
         return "constant", "the target is constant"
@@ -182,9 +183,10 @@ def conclude(frame: Frame, searched: Table, search: Search, stopped: str) -> Dis
     compared, whole, best = _on_all_rows(search, searched)
     shortest = compared.best.length
     chosen, residuals = frame.formula(best)
+    step = -(-len(residuals) // _ROWS_FOR_THE_FRONT)
 
     def formula(entry: Entry) -> FoundFormula:
-        return frame.formula(entry, entry.length - shortest)[0]
+        return frame.formula(entry, entry.length - shortest, step)[0]
 
     front = Front()
     others = [formula(entry) for entry in compared.front() if entry is not compared.best]

@@ -104,7 +104,7 @@ def leaves_pattern(net: Node, table: Table, outliers: Sequence[int]) -> bool:
     used = sorted(columns_of(net))
     unused = np.delete(table.columns, used, axis=0)
     kept = ~is_outlier
-    if found.residuals[kept].std() < _ROUNDING:
+    if np.quantile(abs(found.residuals[kept]), 0.8) < _ROUNDING:
         return False
     if has_pattern(table.columns[used][:, kept], np.vstack([inner, unused])[:, kept], found.residuals[kept]):
         return True

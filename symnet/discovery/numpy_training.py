@@ -141,13 +141,16 @@ class NumPyTrainer:
     def __init__(self, table: Table, open_columns: Sequence[int] = ()) -> None:
         self._table, self._open = table, open_columns
 
+    def _is_open(self, column: int) -> bool:
+        return column in self._open or self._table.column_signs[column] != 0
+
     def _prepared(self, node: Node, mode: int, inner_mode: int) -> Node:
         """The network with its modes spelt out: in weights, and in the factors that are free."""
         terms = []
         for weight, old, own in node.terms:
             own |= 0 if own & PIVOT else mode
             factors = [
-                Factor(base, power, odd, free or bool(own & (LOOSE | WIDE)))
+                Factor(base, power, odd, free or bool(own & LOOSE or (own & WIDE and self._is_open(base))))
                 if isinstance(base, int)
                 else Factor(
                     self._prepared(base, inner_mode, inner_mode),

@@ -83,7 +83,8 @@ class Planner:
         rows = _ROWS if archive.best.is_exact else rng.choice(choices)
         table = table.take(np.array(rng.sample(range(len(table)), min(rows, len(table)))))
         patience = 4 if rows <= 256 else 2
-        return Plan(self._setting(table, origin), [Candidate(origin.net)], rows, patience, origin.description.nats + 3)
+        setting, sweeping = self._setting(table, origin), 0.25 if rows <= 128 else 0
+        return Plan(setting, [Candidate(origin.net)], rows, patience, origin.description.nats + 3, None, sweeping)
 
     def explore(self, rounds: int, leaves_noise: bool) -> Plan:
         rng, best, table = self._rng, self._archive.best, self._problem.table

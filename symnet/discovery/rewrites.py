@@ -1,6 +1,7 @@
 """Moves that prune a network, or write it another way from which training may find something shorter."""
 
 import itertools
+import math
 
 from symnet.discovery.network import (
     FREE,
@@ -133,6 +134,21 @@ def change_angle(parent: Parent) -> Node | None:
     if scale == 2 and rng.random() < 0.4:
         return _refactored(parent, site, (*kept, power(total(ONE, Term(rng.choice((0.9, -0.9)), (Factor(wave),))))))
     return _refactored(parent, site, (*kept, factor._replace(base=wave)))
+
+
+def compound(parent: Parent) -> Node | None:
+    """exp(x·m) becomes (1 + x)^m, or (1 + c·x)^(m/c)."""
+    rng, inside = parent.rng, [site for site in parent.sites if site.node.function == "exp"]
+    if not inside:
+        return None
+    site = rng.choice(inside)
+    if not (own := [f for f in site.term.factors if isinstance(f.base, int)]):
+        return None
+    old = rng.choice(own)
+    moved = (power(old.base, math.copysign(1, old.power)),)
+    rate = Term(1.0, moved, 0) if rng.random() < 0.5 else new_term(parent, rng.choice((0.05, -0.02)), moved, 0.5)
+    rest = [f for f in site.term.factors if f is not old and (isinstance(f.base, int) or rng.random() < 0.3)]
+    return _refactored(parent, site, (*rest, Factor(Node("log", (Term(1.0, (), 0), rate)))))
 
 
 def swap_column(parent: Parent) -> Node | None:
@@ -284,6 +300,7 @@ REWRITES: dict[Move, float] = {
     swap_function: 12,
     plain_signs: 5,
     change_angle: 5,
+    compound: 6,
     swap_column: 2,
     change_pivot: 5,
     distribute: 8,

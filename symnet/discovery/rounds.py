@@ -62,9 +62,11 @@ class Round:
         self._table = table = plan.setting.table
         self._problem = problem._replace(table=table) if plan.substitution else problem
         self._plan, self._visits = plan, Counter() if plan.substitution else visits
-        self._trainer = problem.trainer(
-            table, [column for column in plan.setting.columns if not table.has_zero[column]]
-        )
+        columns = [column for column in plan.setting.columns if not table.has_zero[column]]
+        # A real power of a column of both signs can imitate much, and is seldom the law.
+        if not all(table.column_signs) and plan.setting.rng.random() < 0.65:
+            columns = [column for column in columns if table.column_signs[column]]
+        self._trainer = problem.trainer(table, columns)
         self._members: dict[object, _Member] = {}
         self._bands: dict[int, list[_Member]] = {}
         self._least_errors: dict[int, float] = {}

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from symnet.discovery.archive import Archive, Entry, Problem
-from symnet.discovery.diagnosis import leaves_pattern
 from symnet.discovery.network import Term, columns_of, nodes, total
 from symnet.discovery.planning import Plan, Planner
 from symnet.discovery.rounds import Round
@@ -63,11 +62,11 @@ class Search:
             return True
         if best.length < self._record - 1:
             self._record, self._improved_at = best.length, self.evaluations
-            self._leaves_noise = not self.has_pattern(best)
+            self._leaves_noise = not self.archive.has_pattern(best)
         # The longer a formula is, the more others there are that are shorter and might fit as well.
         nats = min(best.description.nats, 200)
         if best.is_exact:
-            needed = 25 * math.exp(nats / 11)
+            needed = 25 * math.exp(nats / 9.5)
         elif not columns_of(best.net):
             # A fast wave looks like noise too.
             needed = 10_000
@@ -77,9 +76,6 @@ class Search:
         else:
             needed = 1000 + 100 * math.exp(nats / 6.5)
         return self._leaves_noise and self.evaluations - self._improved_at >= needed
-
-    def has_pattern(self, entry: Entry) -> bool:
-        return leaves_pattern(entry.net, self.archive.models.tables[entry.noise.knee], entry.noise.outliers)
 
     def _plan(self) -> Plan:
         best = self.archive.best

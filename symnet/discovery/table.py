@@ -90,12 +90,17 @@ class Table:
         return [not column.all() for column in self.columns]
 
     @cached_property
-    def distinct_rows(self) -> int:
-        """How many different inputs there are. Repeating a row pins nothing more down."""
+    def points(self) -> Array:
+        """For each row, a number from 0 up that it shares with the rows of the same inputs."""
         if not len(self.columns):
-            return len(self)
-        mixture = np.random.default_rng(0).uniform(1, 2, len(self.columns))
-        return len(np.unique(mixture @ (self.columns / (abs(self.columns).max(1, keepdims=True) + 1e-300))))
+            return np.arange(len(self))
+        mixture = np.random.default_rng(0).uniform(1, 2, (len(self.columns), 1))
+        keys = (mixture * (self.logs + np.pi * self.signs)).sum(0)
+        return np.unique(keys, return_inverse=True)[1]
+
+    @property
+    def distinct_rows(self) -> int:
+        return int(self.points.max()) + 1
 
     @cached_property
     def goal(self) -> Array:

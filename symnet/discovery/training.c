@@ -219,7 +219,9 @@ static int load(Trainer *t, const double *in, int inner_mode, int root_mode, V *
                 *f = (Factor){in[0], in[2], in[3], in[1]};
                 in += 4;
                 Node *below = node_of(t, f->source);
-                f->free |= below ? mode & LOOSE && below->function != EXP : !!(mode & (LOOSE | WIDE));
+                int is_open = below ? 0 : t->table->column_signs[f->source] != 0;
+                for (int k = 0; k < t->table->open_count; k++) is_open |= f->source == t->table->open[k];
+                f->free |= (mode & LOOSE && !(below && below->function == EXP)) || (mode & WIDE && is_open);
             }
             for (int k = 0; mode & WIDE && k < t->table->open_count; k++) {
                 int present = 0;

@@ -40,7 +40,7 @@ Shortlist = Callable[[list[float], list[float]], list[int]]
 
 
 class Trainer(Protocol):
-    """Trains on one table. Wide terms learn an exponent for each of `open_columns`."""
+    """Trains on one table. Wide terms learn an exponent for each of `open_columns`, and for their own of one sign."""
 
     def __init__(self, table: Table, open_columns: Sequence[int] = ()) -> None: ...
 
