@@ -1,7 +1,7 @@
 """How many laws a search recovers from 500 rows, clean and with 1% relative noise.
 
-python -m benchmarks.discovery                      # a few of the held-out textbook laws
-python -m benchmarks.discovery held_out feynman.jsonl --every 1 --searchers symnet operon --record runs.jsonl
+python -m benchmarks.discovery                      # a few of the laws that it was not developed on
+python -m benchmarks.discovery unseen feynman.jsonl --every 1 --searchers symnet operon --record runs.jsonl
 """
 
 import argparse
@@ -14,7 +14,7 @@ from benchmarks.corpus import read_rows
 from benchmarks.discovery.judge import is_recovered
 from benchmarks.discovery.laws import Law, read_laws
 from benchmarks.discovery.searchers import SEARCHERS
-from benchmarks.discovery.textbook import read_textbook
+from benchmarks.discovery.textbook import SETS, read_set
 from symnet.discovery.running import available_trainer
 
 
@@ -27,7 +27,7 @@ def _run(law: Law, searcher: str, noise: float, seconds: float) -> dict:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("sets", nargs="*", default=["held_out"], help='"held_out", "development" or corpus files')
+    parser.add_argument("sets", nargs="*", default=["unseen"], help=f"corpus files, or any of {', '.join(SETS)}")
     parser.add_argument("--every", type=int, default=9, help="take every n-th law")
     parser.add_argument("--seconds", type=float, default=10, help="of CPU time for each law")
     parser.add_argument("--noise", type=float, nargs="+", default=[0.0, 0.01])
@@ -42,7 +42,7 @@ def main() -> None:
     available_trainer()
     print("| laws | search | noise | recovered | mean CPU seconds | missed |\n|---|---|---|---|---|---|")
     for name, searcher, noise in itertools.product(options.sets, options.searchers, options.noise):
-        laws = (read_textbook(name) if name in ("held_out", "development") else read_laws(name))[:: options.every]
+        laws = (read_set(name) if name in SETS else read_laws(name))[:: options.every]
         missed, seconds = [], 0.0
         for law in laws:
             key = (Path(name).stem, law.name, searcher, noise, options.seconds)
