@@ -85,7 +85,7 @@ def _prepared(compiled: Compiled) -> Graph:
 
 def _copy(graph: Graph) -> Graph:
     """The nodes that the outputs need, each its own origin, as in any formula graph."""
-    copy, nodes = Graph(limited=True), {}
+    copy, nodes = Graph(limited=True), dict[Node, Node]()
     for node in graph.ordered():
         nodes[node] = copy.rebuild(node, tuple(nodes[arg] for arg in node.args))
     copy.outputs = tuple(nodes[output] for output in graph.outputs)

@@ -117,7 +117,7 @@ def parameters_code(container: str) -> str:
 
 def outside_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, which torch.compile then never traces. Unlike torch.compiler.disable, this does not import dynamo."""
-    disabled = torch._disable_dynamo(function)
+    disabled = torch._disable_dynamo(function)  # type: ignore[attr-defined, unused-ignore]
 
     def call(*args: Any) -> Any:
         return (disabled if is_compiling() or "torch._dynamo" in sys.modules else function)(*args)
@@ -129,7 +129,7 @@ def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     """`function.apply` without its search for torch.func's transforms and wrappers, which the caller has ruled out."""
     # The class made for the graph's nodes would look `backward` up anew on every call.
     function._backward_cls.apply = function.backward  # type: ignore[attr-defined, unused-ignore]
-    apply: Callable[..., Any] = super(torch.autograd.Function, function).apply
+    apply: Callable[..., Any] = super(torch.autograd.Function, function).apply  # type: ignore[misc]
     return apply
 
 
@@ -142,7 +142,7 @@ def materialized(tensor: Tensor) -> Tensor:
 
 def library_symbol(name: str) -> int | None:
     """The address of a function of libtorch, or of a library that it has loaded."""
-    return ctypes.cast(getattr(ctypes.CDLL(torch._C.__file__), name, None), ctypes.c_void_p).value
+    return ctypes.cast(getattr(ctypes.CDLL(torch._C.__file__), name, 0), ctypes.c_void_p).value
 
 
 @functools.cache

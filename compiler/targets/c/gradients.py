@@ -131,7 +131,10 @@ class _Pullback:
         saved = [port for port, need in enumerate(needs) if port in read and need != Need.NUMBER]
         # Numbers, and operands whose values no gradient depends on. As in torch, those may be changed meanwhile.
         unsaved = [port for port in range(len(needs)) if port not in read or needs[port] == Need.NUMBER]
-        self.split, self.join = _splitting(saved, unsaved, needs) if unsaved else (None, None)
+        self.split: Callable[..., Any] | None = None
+        self.join: Callable[..., Any] | None = None
+        if unsaved:
+            self.split, self.join = _splitting(saved, unsaved, needs)
         self.is_saved = bytes(port in read for port in range(len(needs)))
         self.is_constant = bytes(result in self.constant_results for result in range(len(routine.results)))
 

@@ -110,7 +110,7 @@ class Rescue:
         careful: Callable[[], Graph] | None = None,
     ) -> None:
         self.graph, self.arity, self.units, self.is_derivative, self.seeds = graph, arity, units, is_derivative, seeds
-        self.careful = functools.cache(careful) if careful else lambda: graph
+        self.careful: Callable[[], Graph] = functools.cache(careful) if careful else lambda: graph
         self.alarms = float_flags.ANY if is_derivative else float_flags.OUT_OF_RANGE
         self.widths_exceeded = widths_exceeded(graph)
         self._suspects: dict[tuple[int, bool], Callable[..., Results]] = {}

@@ -31,7 +31,7 @@ class _SignedForward:
     def __init__(self, program: Program, library: Library) -> None:
         self._exponents = [(name, library[name].exponents) for name in program.graph.library_units()]
 
-        @torch.compiler.assume_constant_result
+        @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
         def build() -> bool:
             if not hasattr(self, "forward"):
                 with collector_paused():
