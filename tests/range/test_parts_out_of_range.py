@@ -66,6 +66,7 @@ def test_values_and_gradients(backend, text, point, dtype):
     ("text", "x", "dtype", "expected"),
     [
         ("2e40*x", 1e-10, SINGLE, 2e30),
+        ("1/asinh(1/exp(-x))", 800, DOUBLE, 1 / (800 + math.log(2))),
         ("log(1 - tanh(x)^2)", 400, DOUBLE, math.log(4) - 800),
         ("x + 4000!/3999!", 0, DOUBLE, 4000),
         ("x + log(5000!)", 0, DOUBLE, math.lgamma(5001)),

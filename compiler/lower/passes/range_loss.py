@@ -47,6 +47,12 @@ def _can_overflow(node: Node) -> bool:
     return node.op in ("product", "unit", "item") or record.overflows or (record.is_arithmetic and len(node.args) > 1)
 
 
+def _divides(node: Node) -> bool:
+    if node.op == "product":
+        return any(power < 0 and can_underflow(arg) for arg, power in zip(node.args, node.attr, strict=True))
+    return node.op == "pow" and can_underflow(node.args[0])
+
+
 def has_parts_at_risk(graph: Graph) -> bool:
     """Whether anything but a result can leave the range. A parameter can, when it is rounded to float32."""
     return any(
@@ -103,11 +109,9 @@ def suspect_rows(
         is_rounded = width < 8 and (node.op == "parameter" or (node.op == "input" and not plain))
         if is_rounded or can_underflow(node):
             result = result + next(nudges)
-        return (
-            result.call("min", largest).call("max", -largest)
-            if overflows and (is_rounded or _can_overflow(node))
-            else result
-        )
+        # A divisor that has underflowed to 0 gives infinity with no overflow, and so does its nudge.
+        is_held = (overflows and (is_rounded or _can_overflow(node))) or _divides(node)
+        return result.call("min", largest).call("max", -largest) if is_held else result
 
     new = graph.rewrite(rule)
     copies: dict[Node, Node] = {}
