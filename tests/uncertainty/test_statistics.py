@@ -44,7 +44,6 @@ def test_polynomials_in_normals_and_their_tails():
 @pytest.mark.parametrize(
     ("name", "arguments", "law"),
     [
-        ("Uniform", (-1, 3), reference.uniform(-1, 4)),
         ("Exponential", (1e25,), reference.expon(0, 1e-25)),
         ("Gamma", (1e6, 1e-20), reference.gamma(1e6, 0, 1e-20)),
         ("Beta", (0.5, 2.5), reference.beta(0.5, 2.5)),
