@@ -275,11 +275,12 @@ def law_of(distribution: Any, label: str, *, standardise: bool) -> tuple[sympy.D
     name = type(distribution).__name__.replace("Distribution", "")
     z, k = sympy.Dummy(label, real=True), sympy.Dummy(label, integer=True)
     if counted := _counted(name, distribution.args, k):
-        count, variable = _around_mean(k, *map(S, counted[:3]), S(counted[3]) if standardise else None)
+        mass, low, high, mean, valid = map(S, counted)
+        count, variable = _around_mean(k, mass, low, high, mean if standardise else None)
         if name == "Binomial":
             n, _, success, failure = distribution.args
             count = count * success + (n - count) * failure
-        return k, Law(count, variable, counted[4])
+        return k, Law(count, variable, valid)
     if is_continuous(distribution):
         return z, _continuous(name or "Continuous", distribution, z, standardise=standardise)
     if _is_a(distribution, "Discrete"):

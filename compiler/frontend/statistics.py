@@ -86,7 +86,7 @@ class _Reader:
         return expr.func(*args)
 
     def distribution(self, variable: Any) -> Steps[Any]:
-        space = getattr(variable, "pspace", None)
+        space: Any = getattr(variable, "pspace", None)
         if type(variable).__name__ != "RandomSymbol" or not hasattr(space, "distribution"):
             raise self.unknown(variable)
         distribution = space.distribution
@@ -139,7 +139,7 @@ class _Reader:
         return found
 
     def _joint(self, entry: Any) -> Steps[None]:
-        distribution = getattr(entry.base.pspace, "distribution", None)
+        distribution: Any = getattr(entry.base.pspace, "distribution", None)
         if type(distribution).__name__ != "MultivariateNormalDistribution" or not entry.indices[0].is_Integer:
             raise self.unknown(entry)
         means, covariance = (matrix.as_explicit() for matrix in distribution.args)

@@ -39,13 +39,17 @@ def _philox(*args: Tensor) -> tuple[Tensor, ...]:
     return tuple(draw.to(args[0].dtype) for draw in draws)
 
 
+def _source(name: str) -> str:
+    return files(__package__).joinpath(name).read_text()
+
+
 # The arguments are the counter's four words and the key's two. The first of the key's may be any whole number, and
 # carries into the second.
 define(
     "philox",
     arity=6,
     kernel=_philox,
-    c_function=CFunction(*(files(__package__).joinpath(name).read_text() for name in ("philox.c", "philox.h")), DRAWS),
+    c_function=CFunction(_source("philox.c"), _source("philox.h"), DRAWS),
     partials=flat,
     detaches=True,
     several_results=True,

@@ -70,7 +70,7 @@ def _import(importer: Importer, expr: Any, scope: Scope) -> Steps[Node]:
         importer, [e for row in system.expr for e in row], system.variables, scope, expr
     )
     options = bool(is_milstein), int(substeps), int(own_states)
-    return pose("sde", operands, bound, outputs, system.variables, values=len(initial), options=options)[index]
+    return pose("sde", operands, bound, outputs, system.variables, values=len(initial), options=options)[int(index)]
 
 
 def _meaning(problem: Problem, operands: Sequence[Any], bound: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:

@@ -74,7 +74,8 @@ def _correlations(correlation: Any, states: Sequence[Any], noisy: list[Any] | No
         raise SymnetTypeError("correlation must be a dict by pairs of states, such as {(x, y): 0.5}")
     if noisy is None:
         raise SymnetValueError("correlation is for one noise to each state. Put it into the lists of diffusion")
-    matrix, seen = sympy.eye(len(noisy)), {}
+    matrix = sympy.eye(len(noisy))
+    seen: dict[frozenset[Any], Any] = {}
     for pair, value in correlation.items():
         role = f"the correlation of {head(pair[0])} and {head(pair[1])}"
         r, ends = _expression(value, role), [_state(key, states, "correlation") for key in pair]

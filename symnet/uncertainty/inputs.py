@@ -123,7 +123,8 @@ def _deviations(model: Model, key: Any, value: Any, like: Tensor) -> Iterable[tu
 def _fitted(model: Model, fit: Any, used: Sequence[str], like: Tensor) -> tuple[dict[Element, Tensor], Tensor]:
     """The deviations of those parameters of a fit that are `used`, and their correlations."""
     covariance = torch.tensor(np.asarray(fit.covariance, dtype=float))
-    groups, start, places = covariance.ndim - 2, 0, {}
+    groups, start = covariance.ndim - 2, 0
+    places: dict[Element, int] = {}
     for name, value in fit.params.items():
         size = math.prod(np.shape(value)[groups:])
         if name in used:

@@ -23,7 +23,7 @@ def _normals(draws: int, count: int, seed: int) -> Sequence[Tensor]:
     if 2 * count > engine.MAXDIM:
         raise LimitError(f'sampling takes up to {engine.MAXDIM // 2:,} uncertain numbers. Use method="linear"')
     # The points are multiples of 2^-30, and 0 is among them.
-    uniform = engine(2 * count, scramble=True, seed=seed).draw(draws, dtype=torch.float64) + 2.0**-31
+    uniform = engine(2 * count, scramble=True, seed=seed).draw(draws, dtype=torch.float64) + 2.0**-31  # type: ignore[no-untyped-call]
     return [_standardised(half) for half in torch.special.ndtri(uniform).chunk(2, 1)]
 
 
