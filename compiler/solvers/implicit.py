@@ -17,6 +17,7 @@ from ..ir.derivative import differentiate
 from ..ir.graph import Node, substitute, walk
 from ..ir.loops import Nodes, Tangents, is_finite
 from ..ir.record import OPERATORS
+from .breakpoints import Features
 from .problem import body_at, body_tangents, define_solver, operands_of, pose
 from .residuals import FAILURES, Equations, Residuals, divided, rounding_scale
 from .roots import root_from_guess, root_in_bracket, root_of_system
@@ -103,7 +104,9 @@ def _curvature(node: Node, jacobian: Nodes, point: Nodes) -> Node | None:
     is_elementary = all(OPERATORS[inner.op].c or OPERATORS[inner.op].is_arithmetic for inner in nodes if inner.args)
     if len(point) > 1 or len(nodes) > _SHORT_EQUATION or not is_elementary:
         return None
-    return differentiate(jacobian, point[0])[0]
+    features = Features(body_at(node, point), point[0])
+    # Halley's method stops sooner, which is safe only where the equation is smooth.
+    return None if features.switches or features.stepped else differentiate(jacobian, point[0])[0]
 
 
 def _equations(node: Node) -> Equations:

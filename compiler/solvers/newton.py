@@ -20,6 +20,7 @@ from .residuals import (
 )
 
 _MOST_PLAIN_STEPS, _MOST_TRIALS, _MOST_TRIALS_OF_SYSTEM = 12, 100, 400
+_LAST_HALLEY_STEP = (1e-4, 1e-6)
 
 
 class _Plain(NamedTuple):
@@ -35,20 +36,24 @@ class _Plain(NamedTuple):
 
 def plain_newton(equations: Equations, guess: Node) -> tuple[Node, Node]:
     """Newton's steps for as long as they shrink, with as little else as can be; and whether they found a root."""
-    graph = guess.graph
+    graph, is_cubic = guess.graph, bool(equations([guess]).curvature)
+    last_step, ratio = (_LAST_HALLEY_STEP, 1e-3) if is_cubic else (LAST_STEP, 1e-2)
 
     def step(state: _Plain) -> _Plain:
         x = state.x.call("detach")
         (value,), (size,), (slope,), curvature = equations([x])
-        change = newton = value / slope
+        change = value / slope
         if curvature:
             # Halley's step, unless it is far from Newton's.
             bend = value * curvature
-            change = (abs(bend) < slope**2).select(value * slope / (slope**2 - 0.5 * bend), newton)
-        return _Plain(x - change, increment(state.trips), abs(newton), state.step, slope, state.slope, size)
+            is_gentle = abs(bend) < slope**2
+            change = is_gentle.select(value * slope, value) / is_gentle.select(slope**2 - 0.5 * bend, slope)
+        return _Plain(x - change, increment(state.trips), abs(change), state.step, slope, state.slope, size)
 
     def is_settled(state: _Plain) -> Node:
-        is_short = (state.step <= by_precision(graph, *LAST_STEP) * abs(state.x)) & (state.step <= 1e-2 * state.earlier)
+        is_short = (state.step <= by_precision(graph, *last_step) * abs(state.x)) & (
+            state.step <= ratio * state.earlier
+        )
         # A step is short beside a pole too, and on a steep exponential, but there the slope has changed.
         return is_short & (abs(state.slope - state.earlier_slope) < 0.5 * abs(state.slope))
 
