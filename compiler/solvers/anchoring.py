@@ -9,7 +9,7 @@ from ..ir.graph import Node, substitute
 from ..ir.loops import Nodes, by_precision, is_finite
 from .breakpoints import Features
 from .estimate import ROUNDINGS
-from .full_range import constants_at_risk, is_elementwise, is_lost, may_overflow, recomputed
+from .full_range import is_elementwise, may_overflow, recomputed, suspects
 
 
 def _differences(features: Features, anchor: Node, point: Node, offset: Node) -> dict[Node, Node]:
@@ -64,8 +64,7 @@ class Anchored:
         actual = abs(point - self._anchor)
         distance = (~self._shifts & (actual > 0)).select(actual, distance)
         if may_overflow(outputs):
-            rows = [~is_finite(value) for value in values[:count]]
-            rows += map(is_lost, constants_at_risk(outputs, features.x))
+            rows = suspects(values[:count], outputs, features.x)
             at = point, self._direction * distance
             values[:count] = recomputed(rows, values[:count], substitute(outputs, self._shifted), self._leaves, at)
         return values[:count], values[count:], distance

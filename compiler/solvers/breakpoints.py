@@ -100,8 +100,11 @@ class Features:
             return lambda y: [y.call("log") / base.call("log") if position else y.call("pow", 1 / exponent)]
         return (lambda y: [y.call(_INVERSES[node.op])]) if node.op in _INVERSES else None
 
-    def breakpoints(self, after: Node) -> list[Node]:
-        """Points at which to cut the range: all the lone ones, and of each row of them the nearest to `after`."""
+    def breakpoints(self, after: Node, skips_steps: Node | None = None) -> list[Node]:
+        """Points at which to cut the range: all the lone ones, and of each row of them the nearest to `after`.
+
+        Where `skips_steps` holds, the endless rows, such as that of floor(x), are left out.
+        """
         zero = self.x.graph.constant(0)
         # A difference such as x - mu is where a peak, a pole or a root has its centre. A phase is no such thing.
         used = (arg for node in self.nodes if node.op not in ("sin", "cos") for arg in node.args)
@@ -112,6 +115,8 @@ class Features:
             for position, arg in enumerate(node.args[:1] if node.op == "mod" else node.args):
                 if arg in self.varying and self.solve(arg, zero) is not None:
                     levels = _levels_around(node, position, substitute([arg], {self.x: after})[0])
+                    if skips_steps and not isinstance(node.attr, Spline):
+                        levels = [skips_steps.select(math.nan, level) for level in levels]
                     found += [self.solve(arg, level) for level in levels]
         return list(dict.fromkeys([zero, *(root for roots in found for root in roots or ())]))
 
@@ -119,6 +124,9 @@ class Features:
         """The sums of several terms that are linear or quadratic in x, each with its coefficients."""
         sums = [node for node in self.nodes if node.op == "sum" and len(node.args) > 1 and node in self._polynomials]
         return [(node, self._polynomials[node]) for node in sums[:_MOST_CENTRES]]
+
+    def knots(self) -> int:
+        return sum(len(axis) // 8 for node in self.stepped if isinstance(node.attr, Spline) for axis in node.attr.knots)
 
     def exponents(self) -> list[Node]:
         """The logarithms of factors that may peak sharply at a place that the formula does not give."""

@@ -1,21 +1,17 @@
-"""An integrand where a part of it overflows, as in exp(x)/(exp(x) - 1)²: computed on mantissas and exponents."""
+"""An integrand or a term where a part of it overflows, as in xᵏ/k!, computed on mantissas and exponents."""
 
 import functools
 import operator
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable
 
-import sympy
-
-from ..ir.body import Problem, close, inline, variables
+from ..ir.body import close, inline
 from ..ir.graph import Graph, Node, substitute, walk
-from ..ir.loops import Nodes, Tangents, by_precision, is_finite, while_loop
+from ..ir.loops import Nodes, by_precision, is_finite, while_loop
 from ..ir.record import OPERATORS
 from ..lower.passes.expansion import expand_composites
 from ..lower.passes.scaling import scale_portably
-from .problem import body_at, define_solver, linear_tangents, operands_of, pose
 
-_MOST_NODES, _LARGEST_GAMMA = 200, 170
+_MOST_NODES, _LARGEST_GAMMA, _LARGEST_BINOMIAL = 200, 170, 1000
 
 
 def is_elementwise(nodes: Nodes) -> bool:
@@ -42,17 +38,31 @@ def is_lost(value: Node) -> Node:
     return ~is_finite(value) | value.call("eq", 0)
 
 
+def suspects(values: Nodes, outputs: Nodes, x: Node) -> list[Node]:
+    """Conditions under which the `values` of `outputs` have to be computed again."""
+    return [*(~is_finite(value) for value in values), *map(is_lost, constants_at_risk(outputs, x))]
+
+
 def _by_logarithm(graph: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
-    if OPERATORS[node.op].sympy not in (sympy.gamma, sympy.factorial):
-        return None
-    x = args[0] if OPERATORS[node.op].sympy is sympy.gamma else args[0] + 1
-    return (x > _LARGEST_GAMMA).select(x.call("loggamma").call("exp"), graph.rebuild(node, args))
+    """Large values of the gamma function and its kin, whose own scaled forms need NumPy."""
+    if node.op == "look_up":
+        # A factorial's table is a vector, which a loop cannot carry.
+        return args[2]
+    if node.op in ("gamma", "gamma1p"):
+        x = args[0] if node.op == "gamma" else args[0] + 1
+        return (x > _LARGEST_GAMMA).select(x.call("loggamma").call("exp"), graph.rebuild(node, args))
+    if node.op == "binomial":
+        n, k = args
+        whole, chosen, rest = ((x + 1).call("loggamma") for x in (n, k, n - k))
+        is_large = (n > _LARGEST_BINOMIAL) & (k >= 0) & (k <= n)
+        return is_large.select((whole - chosen - rest).call("exp"), graph.rebuild(node, args))
+    return None
 
 
 def recomputed(rows: Iterable[Node], values: Nodes, outputs: Nodes, leaves: Nodes, point: Nodes) -> list[Node]:
     """`values`, but where any of `rows` holds, `outputs` in full range with `point` for their `leaves`."""
     graph, (body, captured) = values[0].graph, close(outputs, leaves, hoist="leaves")
-    scaled = scale_portably(expand_composites(body.graph.rewrite(_by_logarithm)))
+    scaled = scale_portably(expand_composites(body.graph).rewrite(_by_logarithm))
 
     def again(state: tuple[Node, ...]) -> Nodes:
         at = state[1 : 1 + len(point)]
@@ -63,29 +73,7 @@ def recomputed(rows: Iterable[Node], values: Nodes, outputs: Nodes, leaves: Node
     return list(while_loop(graph, lambda state: state[0] > 0, again, first)[1 + len(point) :])
 
 
-def value_at(output: Node, x: Node, point: Node, symbols: Sequence[Any]) -> Node:
-    """`output` with `point` for the leaf `x`, as a node that has derivatives of any order."""
-    if may_overflow([output]):
-        return pose("Subs", [point], [x], [output], symbols, hoist=not constants_at_risk([output], x))[0]
-    return substitute([output], {x: point})[0]
-
-
-def _build(node: Node) -> list[Node]:
-    leaves, point = variables(node.graph, 1), operands_of(node)
-    values = body_at(node, point)
-    again = recomputed(map(is_lost, values), values, body_at(node, leaves), leaves, point)
-    return [
-        *(new.call("eq", new).select(new, old) for new, old in zip(again, values, strict=True)),
-        node.graph.constant(0),
-    ]
-
-
-def _tangents(node: Node, directions: Sequence[Tangents]) -> list[Tangents]:
-    return [[*linear_tangents(node, direction, direction[0]), None] for direction in directions]
-
-
-def _meaning(problem: Problem, point: Sequence[Any], bound: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
-    return [output.xreplace({bound[0]: point[0]}) for output in outputs]
-
-
-define_solver("Subs", build=_build, tangents=_tangents, meaning=_meaning, failures=(), is_linear=True)
+def in_full_range(outputs: Nodes, x: Node, point: Node) -> list[Node]:
+    """`outputs` with `point` for the leaf `x`, computed again where they may have suffered from an overflow."""
+    values = substitute(outputs, {x: point})
+    return recomputed(suspects(values, outputs, x), values, outputs, [x], [point]) if may_overflow(outputs) else values

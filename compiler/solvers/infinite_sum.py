@@ -16,6 +16,7 @@ from ..ir.body import Problem, variables
 from ..ir.graph import Node, Operand
 from ..ir.loops import Nodes, Tangents, by_precision, increment, is_finite, sum_range, while_loop
 from .breakpoints import Features
+from .full_range import in_full_range
 from .kronrod import size_of, sums_and_maxima
 from .problem import body_at, define_solver, first_failure, linear_tangents, operands_of
 
@@ -145,7 +146,7 @@ def _build(node: Node) -> list[Node]:
             first = node.graph.lift(start)
 
             def term(k: Node, first: Node = first, sign: int = sign, output: int = output) -> Node:
-                return body_at(node, [first.call("+" if sign == 1 else "-", k)])[output]
+                return in_full_range([features.outputs[output]], x, first.call("+" if sign == 1 else "-", k))[0]
 
             centres = [(sign * (point - first) + 0.5).call("floor") for point in points]
             value, own = sum_to_infinity(term, is_finite(first), centres, may_oscillate=may_oscillate)

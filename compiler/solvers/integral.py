@@ -19,7 +19,7 @@ from ..ir.loops import Nodes, Tangents, by_precision, is_finite
 from ..operators.interpolation import Spline
 from .breakpoints import Features
 from .estimate import APART, ROUNDINGS
-from .full_range import constants_at_risk, value_at
+from .limit_value import value_at
 from .problem import body_at, define_solver, operands_of, pose
 from .quadrature import FAILURES, integrate
 
@@ -38,7 +38,7 @@ def _opened(node: Node) -> tuple[Features, Node, Node]:
 def _pose(op: str, x: Node, integrand: Node, a: Node, b: Node, symbols: Sequence[Any]) -> Node:
     if op == _IMPROPER:
         return pose(op, (), [x], [integrand, a, b], symbols, values=1, hoist=False)[0]
-    return pose(op, (a, b), [x], [integrand], symbols, hoist=not constants_at_risk([integrand], x))[0]
+    return pose(op, (a, b), [x], [integrand], symbols)[0]
 
 
 def _build(node: Node) -> list[Node]:

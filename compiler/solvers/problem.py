@@ -7,7 +7,8 @@ from ..ir.body import Problem, close, inline, items, variables
 from ..ir.derivative import inline_with_tangents
 from ..ir.graph import Node, Operand
 from ..ir.loops import Nodes, Tangents
-from ..ir.record import VARIADIC, Requirement, define
+from ..ir.record import OPERATORS, VARIADIC, Requirement, define
+from .full_range import constants_at_risk
 
 
 def define_solver(
@@ -55,6 +56,7 @@ def pose(
     hoist: bool = True,
 ) -> list[Node]:
     """The values of a new solver node, whose body gives `outputs` from `bound`. By default there is one for each."""
+    hoist = hoist and not (OPERATORS[op].is_linear and constants_at_risk(outputs, bound[0]))
     body, captured = close(outputs, bound, hoist="outside branches" if hoist else "leaves")
     problem = Problem(body, tuple(symbols), (len(outputs) if values is None else values) + 1, options)
     return items(outputs[0].graph.add(op, (*operands, *captured), problem))[:-1]

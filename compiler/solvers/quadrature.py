@@ -25,7 +25,11 @@ FAILURES = (
 )
 # The estimate is that of the 10-point rule. On a smooth panel the 21-point one has half as many digits again.
 _SMOOTH = (4e-6, 1e-8)
-_MOST_SMOOTH_PANELS, _MOST_SEGMENTS = 10, 1_100_000
+_MOST_SMOOTH_PANELS = 10
+# Besides those between a table's knots: on a finite range, and on an infinite one.
+_MOST_SEGMENTS = 20_000, 1_000
+# After so many segments in a row that are negligible and not 0, an infinite range's steps are no longer followed.
+_FADED_SEGMENTS = 16
 _LARGEST_ARGUMENT = 500
 _SEARCH_POINTS, _SEARCH_ROUNDS = 32, 9
 # In radians: an infinite range that matters for longer than the first is summed, from the second on, in panels.
@@ -42,22 +46,24 @@ def integrate(features: Features, a: Node, b: Node) -> list[Node]:
     frequency = features.frequency() if is_endless else None
 
     def segment(state: tuple[Node, ...]) -> Nodes:
-        start, count, total = state[0], state[1], Estimate.of(state[2:])
-        end = high
-        for point in (*features.breakpoints(start), *(place for place, _ in peaks)):
+        (start, count, faded), total = state[:3], Estimate.of(state[3:])
+        end, has_faded = high, (faded >= _FADED_SEGMENTS) & ~is_finite(high)
+        for point in (*features.breakpoints(start, has_faded), *(place for place, _ in peaks)):
             gap = by_precision(graph, *APART) * point.call("abs")
             end = ((point - start > gap) & (high - point > gap) & (point < end)).select(point, end)
         end = end.call("detach")
         is_done, smooth = _smooth(features, start, end)
         rays = _rays(features, exponents, frequency, (start, end), total.size, ~is_done)
         part = Estimate.of([is_done.select(*both) for both in zip(smooth.flat(), rays.flat(), strict=True)])
-        return end, increment(count), *total.plus(part).flat()
+        fades = has_faded | ((part.size > 0) & (part.size < by_precision(graph, *ROUNDINGS) * total.size))
+        return end, increment(count), fades.select(increment(faded), 0), *total.plus(part).flat()
 
     def goes_on(state: tuple[Node, ...]) -> Node:
-        return (state[0] < high) & (state[1] < _MOST_SEGMENTS) & state[2].call("eq", 0)
+        return (state[0] < high) & (state[1] < most) & state[3].call("eq", 0)
 
-    first = (low, graph.constant(0), *Estimate.zero(graph, len(features.outputs)).flat())
-    reached, _, *flat = while_loop(graph, goes_on, segment, first)
+    most = increment(is_finite(high - low).select(*_MOST_SEGMENTS), 4 * features.knots())
+    first = (low, graph.constant(0), graph.constant(0), *Estimate.zero(graph, len(features.outputs)).flat())
+    reached, _, _, *flat = while_loop(graph, goes_on, segment, first)
     total = Estimate.of(flat)
     is_close = total.error <= by_precision(graph, *TOLERANCE) * total.size + by_precision(graph, *UNDERFLOW)
     own = first_failure(~(low <= high), ~is_finite(total.size), reached < high, ~is_close)

@@ -1,5 +1,7 @@
 """Long sums and products, and those whose limits are known only when the formula is called."""
 
+import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +13,7 @@ from ..ir.derivative import push_forward
 from ..ir.graph import Node, substitute
 from ..ir.limits import MAX_TERMS
 from ..ir.loops import Tangents, by_precision, increment, reduce_range, sum_range
+from .full_range import in_full_range, may_overflow, suspects
 from .problem import body_at, define_solver, first_failure, linear_tangents, operands_of
 
 _FLOAT32_COUNTS_TO = 2**24
@@ -35,6 +38,13 @@ def _range(node: Node) -> tuple[Node, Node, Node, Node]:
 def _sum(node: Node) -> list[Node]:
     first, count, is_reversed, status = _range(node)
     totals = sum_range(count, lambda k: body_at(node, [increment(first, k)]), node.attr.results - 1)
+    (x,) = variables(node.graph, 1)
+    if may_overflow(terms := body_at(node, [x])):
+        is_suspect = functools.reduce(operator.or_, suspects(totals, terms, x))
+        again = sum_range(
+            is_suspect.select(count, 0), lambda k: in_full_range(terms, x, increment(first, k)), len(terms)
+        )
+        totals = [is_suspect.select(*both) for both in zip(again, totals, strict=True)]
     return [*(is_reversed.select(-total, total) for total in totals), status]
 
 

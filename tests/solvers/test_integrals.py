@@ -47,6 +47,7 @@ CLOSED_FORMS = {
     "oscillation": (1 + sin(a * x), 0, 1, {500: 1 + (1 - math.cos(500)) / 500}),
     "endless oscillation": (sin(x) / x**a, 0, oo, {1: math.pi / 2, 0.5: math.sqrt(math.pi / 2), 0: NAN}),
     "steps": (sp.floor(x), 0, a, {30.5: 450}),
+    "endless steps": (sp.floor(x) * exp(-a * x), 0, oo, {1: 1 / math.expm1(1)}),
     "narrow window": (Piecewise((1, (x - 7) ** 2 < a), (0, True)), -oo, oo, {1e-6: 2e-3, -1: 0}),
     "windows with no formula": (Piecewise((1, sin(x) > a), (0, True)), 0, 4 * pi, {0.999: 4 * math.acos(0.999)}),
 }
@@ -145,7 +146,7 @@ def test_a_module_in_the_integrand_is_trained():
 INFINITE_SUMS = {
     "powers": (1 / k**a, 1, {2: math.pi**2 / 6, 1.1: mpmath.zeta(1.1), 1: NAN, -1: NAN}),
     "geometric": (a**k / k, 1, {0.5: math.log(2), -1: -math.log(2), 0.999: math.log(1000), 0: 0, 1: NAN, -2: NAN}),
-    "factorials": (a**k / sp.factorial(k), 0, {0: 1, 1: math.e, 50: math.exp(50)}),
+    "factorials": (a**k / sp.factorial(k), 0, {0: 1, 1: math.e, 50: math.exp(50), 400: math.exp(400)}),
     "late peak": (exp(k * log(a) - a - sp.loggamma(k + 1)), 0, {3: 1, 2e4: 1}),
     "fourier": (sin(k * a) / k, 1, {1: (math.pi - 1) / 2, 0.01: (math.pi - 0.01) / 2}),
     "logarithm": (log(k) / k**a, 1, {2: -mpmath.zeta(2, derivative=1)}),

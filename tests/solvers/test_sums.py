@@ -79,6 +79,19 @@ def test_a_body_reads_tables_parameters_and_functions(backend):
         assert_same(got, expected)
 
 
+def test_terms_whose_parts_overflow():
+    net = symnet.compile(sp.Sum(x**k * sp.exp(-x) / sp.factorial(k), (k, 0, n)), [x, n])
+    means = (3, 300, 1000)
+    at = doubles(*means, grad=True)
+    value = net(at, doubles(*means))
+    assert_same(value, [float(mpmath.gammainc(m + 1, m, regularized=True)) for m in means], 1e-10)
+    slopes = [float(-(mpmath.mpf(m) ** m) * mpmath.exp(-m) / mpmath.factorial(m)) for m in means]
+    assert_same(torch.autograd.grad(value.sum(), at)[0], slopes, 1e-10)
+    assert_same(
+        symnet.compile(sp.Sum(sp.binomial(n, k) * x**k * (1 - x) ** (n - k), (k, 0, n)), [x, n])(0.3, 5000), 1, 1e-10
+    )
+
+
 def test_the_arithmetic_of_a_body_is_done_by_the_units():
     net = symnet.compile(sp.Sum(k * x, (k, 1, n)), [x, n])
     assert net(2, 4) == 20
