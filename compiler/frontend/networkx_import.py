@@ -192,7 +192,10 @@ class _Reader:
             if any(sign not in (1, -1) for sign in given):
                 raise SymnetValueError("has signs other than 1 and -1. Use a product node for a coefficient")
             return self.graph.sum(args, map(int, given))
-        powers = [Fraction(w.numerator, w.denominator) if isinstance(w, numbers.Rational) else float(w) for w in given]
+        powers: list[Fraction | float] = [
+            Fraction(int(w.numerator), int(w.denominator)) if isinstance(w, numbers.Rational) else float(w)
+            for w in given
+        ]
         if not all(abs(power) < math.inf for power in powers):
             raise SymnetValueError("has an exponent that is not finite. Use a 'pow' node")
         return self.graph.product(args, powers)
@@ -217,7 +220,8 @@ def lay_out_networkx(importer: Importer, dag: Any, outputs: list[Node]) -> Layou
         cycle = [edge[0] for edge in nx.find_cycle(dag)]
         _refuse(cycle[0], dag.nodes[cycle[0]], f"is its own operand, by the cycle {cycle[:12]!r}. Remove an edge of it")
     results, layout = _results(dag)
-    reader, nodes = _Reader(importer, dag), {}
+    reader = _Reader(importer, dag)
+    nodes: dict[Any, Node] = {}
     # What an edit has cut off is ignored, but for the symbols, which stay in the call.
     waiting = [*(key for key, op in dag.nodes(data="op") if op in ("input", "parameter")), *reversed(results)]
     while waiting:

@@ -58,9 +58,8 @@ def _stirling_rest(x: Array) -> Array:
 def _log_gamma(x: Array) -> Array:
     """For a long double that is positive; NaN for any other."""
     stirling = (x - 0.5) * np.log(x) - x + np.log(2 * np.arccos(np.longdouble(-1))) / 2 + _stirling_rest(x)
-    return np.where(
-        x > _STIRLING, stirling, np.log(extended(special.gamma(x.astype(float))) * np.where(x > 0, 1, -np.nan))
-    )
+    direct = np.log(extended(special.gamma(x.astype(float))) * np.where(x > 0, 1, -np.nan))
+    return np.asarray(np.where(x > _STIRLING, stirling, direct))
 
 
 def logarithmic_gamma(x: Array, shift: int = 0) -> tuple[Array, Array]:

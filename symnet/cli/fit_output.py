@@ -66,7 +66,7 @@ class Printer:
 
 def _group_table(result: Any, derived: Mapping[str, Any]) -> dict[str, Any]:
     labels = zip(*result.groups, strict=True) if len(result.by) > 1 else [result.groups]
-    columns = dict(zip(result.by, labels, strict=True)) | result.columns()
+    columns: dict[str, Any] = dict(zip(result.by, labels, strict=True)) | result.columns()
     for name, estimate in derived.items():
         columns[name], columns[f"{name}_stderr"] = estimate
     return columns

@@ -49,7 +49,7 @@ def _lost(problem: Problems, point: Array, cost: float, factors: Factors, candid
         up, down = problem.cost(np.vstack([point + moves, point - moves])).reshape(2, -1)
         # At a minimum the cost rises alike on both sides.
         faint[faint] = np.minimum(up, down) <= cost * np.where(factors.vanishes[faint], 1 + 1e-9, 1 + 1e-5)
-    return faint
+    return np.asarray(faint)
 
 
 def _usual_rank(problem: Problems, box: Box) -> int:

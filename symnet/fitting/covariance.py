@@ -32,7 +32,7 @@ class Errors(NamedTuple):
 
     @property
     def stderr(self) -> Array:
-        return np.sqrt(np.einsum("...ii->...i", self.covariance))
+        return np.asarray(np.sqrt(np.einsum("...ii->...i", self.covariance)))
 
     @np.errstate(all="ignore")
     def propagated(self, gradients: Array) -> Array:
@@ -44,7 +44,7 @@ class Errors(NamedTuple):
             variances = np.maximum((gradients * (covariance @ gradients)).sum(-2), 0)
             for faulty, mark in ((loose, math.inf), (~known & ~loose, math.nan)):
                 variances = np.where(((gradients != 0) & faulty[..., None]).any(-2), mark, variances)
-            return variances
+            return np.asarray(variances)
         scaled = gradients / self.factors.norms[:, None]
         felt = self.factors.right @ scaled
         is_fixed = (felt**2).sum(0) >= (1 - 1e-9) * (scaled**2).sum(0)

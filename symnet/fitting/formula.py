@@ -31,7 +31,8 @@ def _module(expr: Any, functions: Any, parameters: tuple[tuple[Any, Any], ...], 
 
 
 # A loop of fits compiles its formula once. Such a module is never changed, nor handed out.
-_known_leaves, _known_module = (functools.lru_cache(64, typed=True)(f) for f in (_leaves, _module))
+_known_leaves = functools.lru_cache(64, typed=True)(_leaves)
+_known_module = functools.lru_cache(64, typed=True)(_module)
 
 
 def _is_hashable(expr: Any) -> bool:
@@ -53,7 +54,8 @@ def module_for(
     """
     start, fixed = ({name_of(key): value for key, value in given.items()} for given in (start, fixed))
     is_kept = functions is None and _is_hashable(expr) and all(map(_is_real_number, (*start.values(), *fixed.values())))
-    slots = {slot.name: slot for slot in (_known_leaves if is_kept else _leaves)(expr, functions)}
+    leaves = _known_leaves(expr, functions) if is_kept else _leaves(expr, functions)
+    slots = {slot.name: slot for slot in leaves}
     for option, given in (("start", start), ("fixed", fixed)):
         if strangers := [name for name in given if name not in slots]:
             raise SymnetValueError(

@@ -84,7 +84,7 @@ class Groups:
     def padded_rows(self, ids: Array, length: int) -> Array:
         """The groups' rows in the table, with each one's last repeated up to `length`."""
         rows = self._firsts[ids, None] + np.minimum(np.arange(length), self.sizes[ids, None] - 1)
-        return rows if self._order is None else self._order[rows]
+        return np.asarray(rows if self._order is None else self._order[rows])
 
     def rows(self, group: int) -> Array:
         rows: Array = self.padded_rows(np.array([group]), self.sizes[group])[0]

@@ -28,7 +28,7 @@ def scan(problem: Problems, point: Array, position: int, box: Box) -> tuple[Arra
         points, costs = np.vstack([points, trials])[order], np.append(costs, new)[order]
         first, last = _best_run(problem, costs)
         ends = points[[max(first - _NEIGHBOURS, 0), min(last + _NEIGHBOURS, len(costs) - 1)], position]
-        values = np.linspace(*ends, _GRID)
+        values = np.linspace(ends[0], ends[1], _GRID)
     return points, costs
 
 

@@ -75,8 +75,8 @@ class Model:
         # The chain rule also meets 0·∞ where the true slope is finite, as for sqrt(k·x) in a row with x = 0.
         jacobian[:, self.by_differences] = math.nan
         bad = ~np.isfinite(jacobian)
-        wanted = bad.any(2) & np.isfinite(values).all(1)[:, None]
-        for column in np.flatnonzero(wanted.any(0)):
+        wanted = np.asarray(bad.any(2) & np.isfinite(values).all(1, keepdims=True))
+        for column in np.flatnonzero(wanted.any(0)).tolist():
             k = np.flatnonzero(wanted[:, column])
             slopes = self.differences(points[k], inputs.take(k), values[k], column)
             jacobian[k, column] = np.where(bad[k, column], slopes, jacobian[k, column])
@@ -124,7 +124,7 @@ class Model:
             return self.values(point[None], inputs).reshape(self.outputs, -1)
 
         values = table(inputs)
-        if not (undefined := np.isnan(values).any(0)).any():
+        if not (undefined := np.asarray(np.isnan(values).any(0))).any():
             return inputs
 
         def moved(share: float, rows: Array) -> Inputs:

@@ -57,7 +57,7 @@ def _search(problem: Problems, given: Array, box: Box, random: np.random.Generat
         order = np.argsort(costs)[: np.isfinite(costs).sum()]
         # The best guesses often lie in one valley, so some that are only fair go along.
         ranks = np.geomspace(1, max(len(order) / 2, kept), kept).astype(int) + np.arange(kept) - 1
-        return points[order[ranks[ranks < len(order)]]]
+        return np.asarray(points[order[ranks[ranks < len(order)]]])
 
     best, least, idle = None, math.inf, 0
     for _ in range(_MOST_ROUNDS):

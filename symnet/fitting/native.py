@@ -67,7 +67,8 @@ class NativeSolver:
             if slot in model.programs.trained:
                 columns.append(np.zeros(1))
                 continue
-            values = (problems.inputs.columns[port] if slot is None else model.constants[slot].numpy())[(..., *entry)]
+            index: Any = (..., *entry)
+            values = (problems.inputs.columns[port] if slot is None else model.constants[slot].numpy())[index]
             columns.append(np.ascontiguousarray(values.imag if imaginary else values.real))
         return sources, columns
 

@@ -81,12 +81,12 @@ class Objective:
 
     def values(self, point: Array) -> Array:
         self._move_to(point)
-        return self._values
+        return np.asarray(self._values)
 
     def residuals(self, point: Array) -> Array:
         self._move_to(point)
         # MINPACK writes into the first array that it is given.
-        return self._residuals.copy()
+        return np.array(self._residuals)
 
     def cost_at(self, point: Array) -> float:
         self._move_to(point)

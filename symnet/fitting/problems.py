@@ -198,7 +198,8 @@ class Problems:
 
         def slope(probe: Array) -> Array:
             up, down = error_at(shifts + probe) - errors, error_at(shifts - probe) - errors
-            return np.nan_to_num(np.where(np.isnan(down), up, np.where(np.isnan(up), -down, (up - down) / 2))) / 1e-3
+            change: Array = np.where(np.isnan(down), up, np.where(np.isnan(up), -down, (up - down) / 2))
+            return np.asarray(np.nan_to_num(change) / 1e-3)
 
         values = self.model.values(points, inputs)
         errors = (values - target) * weights

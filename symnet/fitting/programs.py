@@ -89,12 +89,15 @@ class Programs:
         formula = dataclasses.replace(self._formula, graph=graph, layout=flat_layout(len(roots)))
         lowered = lower(formula, self._settings, self._units, exact=self._exact).graph
         folded, settings = drop_guards(fold_weights(lowered, self._units, {})), self._settings
-        keys = ([f"slot{n}" for n in range(len(slots))] for slots in (formula.parameters, formula.functions))
+        parameters, functions = (
+            [f"slot{n}" for n in range(len(slots))] for slots in (formula.parameters, formula.functions)
+        )
         return Program(
             formula,
             folded,
             settings.is_complex,
-            *keys,
+            parameters,
+            functions,
             has_weights=False,
             rescues=self._exact and settings.rewrite,
             native=NativeSubroutine,

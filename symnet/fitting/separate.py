@@ -1,5 +1,6 @@
 """A separate fit for each group. A few groups get a search of their own, and what it finds starts the others."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -170,7 +171,7 @@ class SeparateFits:
         starts, least = np.tile(pool[0], (len(ids), 1)), np.full(len(ids), math.inf)
         for point in pool:
             trials = np.broadcast_to(point, starts.shape)
-            points, costs = plain.map(lambda *args: solve_linear(*args, self.plan.box), trials, ids, in_chunks=False)
+            points, costs = plain.map(functools.partial(solve_linear, box=self.plan.box), trials, ids, in_chunks=False)
             starts, least = np.where((costs < least)[:, None], points, starts), np.minimum(costs, least)
         return starts
 

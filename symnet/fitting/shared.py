@@ -115,10 +115,10 @@ class _GlobalFit:
             return _stacked(blocks).T[None]
 
         exact = groups.each(lambda batch: batch.rounding_cost)[self.ids].sum()
-        bounds = {"lower": box.low[self.shared], "upper": box.high[self.shared]}
+        low, high = box.low[self.shared], box.high[self.shared]
         start = self.points[:1, self.shared]
         found = levenberg_marquardt(
-            residuals, jacobian, start, **bounds, max_steps=min(self.plan.budget, 200), enough=exact
+            residuals, jacobian, start, lower=low, upper=high, max_steps=min(self.plan.budget, 200), enough=exact
         )
         self.has_arrived = found.status[0] == Status.CONVERGED
 

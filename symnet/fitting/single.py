@@ -136,7 +136,7 @@ class SingleFit:
             return best
         for _ in range(_MOST_SCANS):
             point, cost = best.point, best.cost
-            for position in np.flatnonzero(edges):
+            for position in np.flatnonzero(edges).tolist():
                 trial = jumps.best_of(objective.problem, *jumps.scan(objective.problem, point, position, self.box))
                 slack = objective.problem.rounding_cost[0] + cost * 1e-9
                 point = trial if objective.cost_at(trial) <= objective.cost_at(point) + slack else point

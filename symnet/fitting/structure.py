@@ -69,7 +69,7 @@ class Structure:
 
     def amplitudes_of(self, position: int) -> np.ndarray:
         """The linear parameters whose terms hold that parameter."""
-        return self.linear & np.array([partners >> position & 1 for partners in self._partners], bool)
+        return np.asarray(self.linear & np.array([partners >> position & 1 for partners in self._partners], bool))
 
     def _read_by(self, nodes: Sequence[Node]) -> int:
         mask = 0

@@ -18,14 +18,15 @@ def _equivalents(structure: Structure, start: Array, points: Array) -> Iterator[
 
     It reads `points` as it goes, and so sees the changes that have been made.
     """
-    nonlinear, unit = np.flatnonzero(~structure.linear), np.eye(len(start))
+    nonlinear, unit = np.flatnonzero(~structure.linear).tolist(), np.eye(len(start))
     signs = np.where(start < 0, -1, 1)
     for j in nonlinear:
         yield points * (1 - 2 * unit[j]), points[:, j] * signs[j] < 0
     for phase in structure.phases:
         inside = structure.mask(structure.reads[phase])
         for j in (j for j in nonlinear if phase.op == "sum" and structure.variables[j] in phase.args):
-            yield np.where(inside, -points, points), ((points * signs)[:, inside & (unit[j] == 0)] < 0).all(1)
+            is_negative = (points * signs)[:, inside & (unit[j] == 0)] < 0
+            yield np.where(inside, -points, points), np.asarray(is_negative.all(1))
             for amplitude in np.flatnonzero(structure.amplitudes_of(j)):
                 yield points + math.pi * unit[j], points[:, amplitude] * signs[amplitude] < 0
             turns = np.round((points[:, [j]] - np.nan_to_num(start[j])) / (2 * math.pi))

@@ -69,7 +69,8 @@ class _Splitter:
             problem = node.attr
             real, captured = problem.split(args)
             bound = variables(self.graph, len(problem.variables))
-            given, values = [*map(Pair, bound), *captured], {}
+            given = [*map(Pair, bound), *captured]
+            values: dict[Node, Any] = {}
             folded = fold_constants(problem.body.graph, is_complex=True, regroup=False)
             graph = expand_composites(folded, keep_complex_forms=True)
             for inner in graph.ordered():
