@@ -82,10 +82,10 @@ def to_expression(root: Node, columns: Sequence[sympy.Expr], column_signs: Seque
             return FUNCTIONS[found.function].symbolic(sympy.Add(*map(write_term, found.terms)))
         constant = next((term for term in found.terms if not term.factors and abs(term.weight) > 100), None)
         if constant and len(found.terms) == 2:
-            # Its own exponential is out of range, or it would not be here.
+            # SymPy would take exp(constant) out, which is beyond the floats' range. It leaves b^(t - t0) alone.
             (varying,) = (term for term in found.terms if term is not constant)
             shifted = write_term(Term(1.0, varying.factors, 0)) + constant.weight / varying.weight
-            return sympy.exp(sympy.Mul(varying.weight, shifted, evaluate=False), evaluate=False)
+            return sympy.exp(sympy.Float(varying.weight, 30)) ** shifted
         powers, rest = [], []
         for term in found.terms:
             logs = [f for f in term.factors if isinstance(f.base, Node) and f.base.function == "log" and f.power == 1]

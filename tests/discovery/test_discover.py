@@ -55,6 +55,19 @@ def test_recovers_a_law(text, ranges, level):
         assert (result.noise_kind, result.noise) == ("relative", pytest.approx(level, rel=0.25))
 
 
+@pytest.mark.parametrize(
+    ("text", "ranges"),
+    [
+        ("(a + b + k - sqrt((a + b + k)**2 - 4*a*b))/2", {"a": (1, 10), "b": (0.5, 30), "k": (0.2, 5)}),
+        ("a*(exp(-0.12*t) - exp(-0.32*t))", {"a": (0.1, 2), "t": (0.1, 30)}),
+    ],
+    ids=["a quadratic's root", "two rates"],
+)
+def test_recovers_a_law_that_growth_alone_seldom_reaches(text, ranges):
+    law = Law(text, text, {name: Range(*given) for name, given in ranges.items()})
+    assert recovers(law, discover(*law.table(rows=100), max_evaluations=5000))
+
+
 def test_an_exact_fit_stops_early_and_reads_out_fractions():
     data = columns()
     result = discover(data, 4 * np.pi / 3 * data["x"] ** 3 / np.sqrt(data["y"]), max_evaluations=10**6)
@@ -126,6 +139,18 @@ def test_pure_noise_gives_its_mean(mean):
 def test_a_few_rows_of_noise_give_no_law(seed):
     result = discover({"x": np.arange(1.0, 7)}, np.random.default_rng(seed).standard_normal(6), max_evaluations=500)
     assert (result.status, result.rivals) == ("noise", [])
+
+
+def test_copies_of_rows_are_no_evidence():
+    data = {name: np.repeat(column, 10) for name, column in columns(9, names="xy").items()}
+    assert discover(data, np.repeat(noise(9), 10), max_evaluations=500).status == "noise"
+
+
+def test_a_decay_in_time_stamps():
+    t = np.linspace(0, 1e5, 100)
+    result = discover({"x": 1.7e9 + t}, 20 + 5 * np.exp(-t / 3e4) + 0.01 * noise(100), max_evaluations=2500)
+    assert sp.lambdify(x, result.expr)(1.7e9 + 2e5) == pytest.approx(20.006, abs=0.01)
+    assert result.status == "consistent"
 
 
 def test_repeated_rows_do_not_make_a_fit_exact():

@@ -14,10 +14,11 @@ from symnet.discovery.evaluation import Evaluation
 from symnet.discovery.expression import to_expression
 from symnet.discovery.functions import FUNCTIONS
 from symnet.discovery.native_training import NativeTrainer
-from symnet.discovery.network import FREE, ONE, TYPICAL, WIDE, Factor, Node, Term, power, total
+from symnet.discovery.network import FREE, ONE, TYPICAL, WIDE, Factor, Node, Term, columns_of, power, total
 from symnet.discovery.numpy_training import NumPyTrainer
 from symnet.discovery.search import Search
 from symnet.discovery.simplify import simplify
+from symnet.discovery.substitution import some_substitution
 from symnet.discovery.table import Table
 from symnet.discovery.training import Candidate
 
@@ -90,6 +91,17 @@ def test_simplifying_and_writing_out_keep_the_values():
             np.testing.assert_allclose(sp.lambdify(SYMBOLS, expr)(*COLUMNS), values, rtol=1e-8, atol=1e-10)
             checked += 1
     assert checked > 70
+
+
+def test_a_change_of_variables_lets_a_product_learn_the_exponent_of_a_bracket():
+    table = table_of(2.2 * a * (a - c) ** -1.37)
+    held = total(Term(1.0, (power(total(Term(1.0, (Factor(0),)), Term(-0.96, (Factor(2),)))),)))
+    drawn = (some_substitution(table, [0, 2], (), [held], random.Random(seed)) for seed in range(20))
+    change = next(each for each in drawn if [columns_of(node) for node in each.nodes] == [{0, 2}])
+    wider = change.table(table)
+    ((net, _),) = NativeTrainer(wider, [0, 3]).train([Candidate(total(Term(1.0, (), FREE | WIDE)))], 30)
+    found = to_expression(simplify(change.undone(net), table.column_signs), SYMBOLS, table.column_signs, exact=True)
+    assert found == sp.Rational(11, 5) * a * (a - c) ** -1.37
 
 
 def test_a_search_starts_from_a_given_network_and_pays_a_given_price():
