@@ -105,9 +105,9 @@ def try_formula(formula: Formula, number: int, options: argparse.Namespace, mlp:
     data = dict(zip(formula.ranges, points.T, strict=True))
     trials = []
     for case, expr, target in (("clean", broken, clean), ("noisy", broken, noisy), ("no fault", formula.expr, noisy)):
-        started = time.perf_counter()
+        started = time.process_time()
         result = symnet.repair(expr, data, target, progress=False)
-        seconds = time.perf_counter() - started
+        seconds = time.process_time() - started
         if case in LIMITS:
             right = relative_error(evaluate(result.expr, formula, judged), truth) < LIMITS[case]
             as_given = relative_error(evaluate(expr, formula, judged), truth) < LIMITS[case]
@@ -126,7 +126,7 @@ def report(trials: Sequence[Trial], mlp: dict[str, list[float]]) -> None:
     def share(flags: Sequence[bool]) -> str:
         return f"{sum(flags)}/{len(flags)}"
 
-    titles = ["samples", "right", *KINDS, "right as given", "said it failed", "median s", "median evaluations"]
+    titles = ["samples", "right", *KINDS, "right as given", "said it failed", "median CPU s", "median evaluations"]
     titles += ["MLP right", "MLP's median error"]
     print(f"| {' | '.join(titles)} |")
     print("|---" * len(titles) + "|")

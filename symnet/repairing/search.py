@@ -1,6 +1,8 @@
 """A beam search that starts at the given formula, and makes one more change at a time for as long as that pays."""
 
+import itertools
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -56,6 +58,9 @@ class Sketch(NamedTuple):
     draft: Draft
 
 
+_rank = operator.attrgetter("rank")
+
+
 def _spread(table: Table, rows: int) -> Table:
     """At most so many rows, over the target's whole range."""
     if len(table) <= rows:
@@ -104,6 +109,8 @@ class Search:
         self.written = self.best = scorer.fit(Draft(tree, (), {}), {})
         self.found = {tree.key: self.written}
         self.rewrites: list[Scored] = []
+        # The commonest kinds of change, made to the formula as it was written.
+        self._slips: list[Sketch] = []
         self._products: dict[object, Products] = {}
         target, knees = scorer.table.target, scorer.knees
         # Near a change of sign, a relative error is huge for all but the right formula.
@@ -117,9 +124,12 @@ class Search:
         for count in range(1, most_changes + 1):
             if self.best.residuals.is_exact:
                 return
-            sketches = self._extend(parents)
+            slips = self._pair_slips() if count == 2 and not self._is_cheap() else []
+            if self.best.residuals.is_exact and self._is_rich:
+                return
+            sketches = sorted(slips + self._extend(parents), key=_rank) if slips else self._extend(parents)
             if not self.best.residuals.is_noise and reserve:
-                sketches = sorted(sketches + self._extend(reserve), key=lambda sketch: sketch.rank)
+                sketches = sorted(sketches + self._extend(reserve), key=_rank)
             if self.best.residuals.is_noise and len(self.best.made) < count:
                 break
             parents, reserve = self._beam(sketches, count)
@@ -129,6 +139,15 @@ class Search:
     def _is_plain(self) -> bool:
         """Whether the best explains the data without bending to them."""
         return self.best.residuals.is_noise and len(self.best.errors) < 2 and len(self.best.made) < 3
+
+    def _is_cheap(self) -> bool:
+        return self._is_plain() and self.best.price < _TWO_SLIPS
+
+    def _pair_slips(self) -> list[Sketch]:
+        """Two wrong numbers can hide each other, while rarer changes bend to the data and crowd them out of the beam."""
+        numbered = [sketch for sketch in sorted(self._slips, key=_rank) if sketch.draft.changes[0].unknown]
+        distinct = {f"{sketch.cost:.5g}": sketch.draft for sketch in numbered[:_WIDE][::-1]}
+        return self._try(list(distinct.values())[::-1], self._weighting(), stages=1)
 
     def _beam(self, sketches: Sequence[Sketch], count: int) -> tuple[list[Draft], list[Draft]]:
         """Several edits may have one and the same effect, which is worth extending once."""
@@ -140,7 +159,7 @@ class Search:
                 drafts.setdefault(draft.tree.key, draft)
         # A constant has nothing of the formula left to change.
         ordered = [draft for draft in drafts.values() if any(term.factors for term in draft.tree.terms)]
-        if self._is_plain() and self.best.price < _TWO_SLIPS:
+        if self._is_cheap():
             return ordered[:1], []
         # A wrong scale hides every other fault.
         scaled = [draft for _, _, draft in sketches if count == 1 and _is_rescaled(draft)][:1]
@@ -164,7 +183,7 @@ class Search:
             return [each for pair in zip(sketches, others, strict=False) for each in pair]
         return sketches
 
-    def _try(self, parents: Sequence[Draft], weighting: tuple[float, tuple[int, ...]]) -> list[Sketch]:
+    def _try(self, parents: Sequence[Draft], weighting: tuple[float, tuple[int, ...]], stages: int = 3) -> list[Sketch]:
         sketches: list[Sketch] = []
         for parent in parents:
             is_close = (
@@ -173,13 +192,15 @@ class Search:
             table = self.scorer.rows(*weighting)
             view = _View(parent, table if is_close else _spread(table, _TRAINING_ROWS))
             grid = None if is_close else _View(parent, _spread(table, _GRID_ROWS))
-            for edits in self._stages(view, (weighting, len(view.table)), is_close):
+            for edits in itertools.islice(self._stages(view, (weighting, len(view.table)), is_close), stages):
                 sketches += (fresh := self._sketch(edits, view, grid))
+                if not (parent.changes or self._slips):
+                    self._slips = fresh
                 self._finish(fresh, min(sketch.rank for sketch in sketches) if sketches else 0.0)
                 if self.best.residuals.is_exact and self._is_rich:
                     return sketches
             self._tick()
-        return sorted(sketches, key=lambda sketch: sketch.rank)
+        return sorted(sketches, key=_rank)
 
     def _sites(self, draft: Draft) -> Sites:
         values = Values(self.scorer.table.columns, draft.numbers)
@@ -234,7 +255,7 @@ class Search:
 
     def _finish(self, sketches: list[Sketch], lead: float) -> None:
         """Fit the best on all rows, under the noise that suits each, and round their numbers."""
-        for position, sketch in enumerate(sorted(sketches, key=lambda sketch: sketch.rank)[:_MOST_FINALISTS]):
+        for position, sketch in enumerate(sorted(sketches, key=_rank)[:_MOST_FINALISTS]):
             if position < 2 or sketch.rank < lead + _MARGIN:
                 self._keep(sketch.draft)
 
