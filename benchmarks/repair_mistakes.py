@@ -169,10 +169,17 @@ def mistakes(maker: Callable[[Law, Random], Mistake], laws: list[Law], count: in
             yield mistake
 
 
+def read_laws(part: Any) -> list[Law]:
+    if part == "new":
+        path = Path(__file__).with_name("repair_new_laws.txt")
+        return read_textbook("development", path) + read_textbook("held_out", path)
+    return read_textbook(part) + read_textbook(part, Path(__file__).with_name("repair_laws.txt"))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--laws", default="held_out", choices=("development", "held_out"))
+    parser.add_argument("--laws", default="held_out", choices=("development", "held_out", "new"))
     parser.add_argument("--each", type=int, default=15, help="mistakes of each kind")
     parser.add_argument("--quick", action="store_const", dest="each", const=1, help="the same as --each 1")
     parser.add_argument("--kinds", nargs="+", default=[maker.__name__ for maker in MAKERS])
@@ -180,7 +187,7 @@ def main() -> None:
     parser.add_argument("--noise", type=float, default=0.01)
     parser.add_argument("--verbose", action="store_true", help="print each miss")
     options = parser.parse_args()
-    laws = read_textbook(options.laws) + read_textbook(options.laws, Path(__file__).with_name("repair_laws.txt"))
+    laws = read_laws(options.laws)
     outcomes: dict[str, list[tuple[str, float]]] = {}
     for maker in tqdm([maker for maker in MAKERS if maker.__name__ in options.kinds], leave=False, disable=None):
         for position, (given, law) in enumerate(mistakes(maker, laws, options.each, options.seed)):

@@ -12,6 +12,7 @@ from symnet.discovery.archive import Entry, Problem
 from symnet.discovery.description_length import REAL, TERM
 from symnet.discovery.expression import to_expression
 from symnet.discovery.functions import FUNCTIONS, Array
+from symnet.discovery.numpy_training import NumPyTrainer
 from symnet.discovery.search import Search
 from symnet.discovery.table import Table
 from symnet.discovery.training import Trainer
@@ -20,7 +21,8 @@ from symnet.repairing.importer import Importer
 from symnet.repairing.sites import Edit, Sites
 from symnet.repairing.tree import ONE, Call, Column, Factor, Known, Sum, Term, Unknown, Values, walk
 
-_EVALUATIONS = 900
+# Networks trained in each search, in C and in NumPy, which is far slower.
+_EVALUATIONS, _SLOW_EVALUATIONS = 900, 120
 _MOST_ENTRIES, _LARGEST = 4, 24
 
 
@@ -51,10 +53,10 @@ class OpenSearch:
         table = Table.of(columns, target[rows], None if weights is None else weights[rows])
         functions = frozenset(FUNCTIONS) - {"sum"}
         search = Search(Problem(table, self._trainer, functions, _LARGEST, weights is not None), seed=0)
-        counted = 0
+        counted, most = 0, _SLOW_EVALUATIONS if self._trainer is NumPyTrainer else _EVALUATIONS
         for _ in search.run():
             self._tick(search.evaluations - counted)
-            if (counted := search.evaluations) >= _EVALUATIONS:
+            if (counted := search.evaluations) >= most:
                 break
         search.collect()
         entries: list[Entry] = search.archive.entries[:_MOST_ENTRIES]
