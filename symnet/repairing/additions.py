@@ -22,9 +22,21 @@ from symnet.discovery.training import Candidate, Trainer
 from symnet.repairing.importer import OPERATORS
 from symnet.repairing.sites import Edit, Sites, Words
 from symnet.repairing.structure_edits import DEGREE
-from symnet.repairing.tree import MINUS_ONE, ONE, Call, Column, Factor, Known, Part, Sum, Term, Unknown, Values, bracket
-
-_HALF = Known(Fraction(1, 2))
+from symnet.repairing.tree import (
+    HALF,
+    MINUS_ONE,
+    ONE,
+    Call,
+    Column,
+    Factor,
+    Known,
+    Part,
+    Sum,
+    Term,
+    Unknown,
+    Values,
+    bracket,
+)
 
 
 class Missing(NamedTuple):
@@ -143,7 +155,7 @@ _CORRECTIONS: list[tuple[float, Callable[[Term], Factor], Callable[[Array], Arra
     (1.0, _one_plus(ONE), lambda g: g - 1, np.ones_like),
     (1.0, _one_plus(MINUS_ONE), lambda g: 1 / g - 1, lambda g: -(g**2)),
     (1.0, _exponential, np.log, lambda g: g),
-    (0.3, _one_plus(_HALF), lambda g: g**2 - 1, lambda g: 0.5 / g),
+    (0.3, _one_plus(HALF), lambda g: g**2 - 1, lambda g: 0.5 / g),
     (0.3, _one_plus(Known(Fraction(-1, 2))), lambda g: g**-2.0 - 1, lambda g: -(g**3) / 2),
     (0.3, _saturation, lambda g: np.log(1 - g), lambda g: g - 1),
 ]

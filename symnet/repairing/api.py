@@ -117,13 +117,13 @@ def repair(
 
 
 def _predict(net: Net, samples: Samples) -> Array:
-    values: Array = net(*samples.inputs).expand(samples.batch).reshape(-1).double().numpy()
-    return values
+    values = net(*samples.inputs).expand(samples.batch).reshape(-1).numpy()
+    return np.where(values.imag == 0, values.real, np.nan).astype(float)
 
 
 def _variables(leaves: list[Any], tensors: list[Tensor], shapes: list[Any], samples: Samples) -> dict[Any, Array]:
     """The value in each row of every input that is one number, or is a member of a group."""
-    found = {}
+    found: dict[Any, Array] = {}
     for leaf, tensor, shape in zip(leaves, tensors, shapes, strict=True):
         if isinstance(leaf, tuple) or not shape:
             members = sympy.flatten([leaf])

@@ -47,7 +47,8 @@ class Importer:
 
     def with_unknowns(self, expr: Any) -> tuple[Sum, dict[Unknown, float]]:
         """For an expression whose floats are estimates."""
-        self._estimates = estimates = {}
+        estimates: dict[Unknown, float] = {}
+        self._estimates = estimates
         found, self._estimates = self.sum(expr), None
         return found, estimates
 

@@ -101,8 +101,8 @@ def _may_be_written(unknown: Unknown, value: float, error: float) -> bool:
 class Scorer:
     """Errors up to `tolerance`, relative, do not count."""
 
-    def __init__(self, columns: Sequence[Array], target: Array, tolerance: float, trainer: type[Trainer]) -> None:
-        self.table, self.trainer, self.tolerance = Table.of(np.array(columns), target), trainer, tolerance
+    def __init__(self, columns: Array, target: Array, tolerance: float, trainer: type[Trainer]) -> None:
+        self.table, self.trainer, self.tolerance = Table.of(columns, target), trainer, tolerance
         self.knees = knees(target)
         self.models = NoiseModels(self.table, self.knees)
         self.typical = float(np.median(abs(target[target != 0]))) if target.any() else 1.0
@@ -148,7 +148,7 @@ class Scorer:
         found = (found / max(noise.sigma, self.tolerance)).clip(-1e100, 1e100)
         found[~found.any(1), 0] = 1 / _GRID_ERROR
         # The prior keeps a number that the data do not fix within about 1.
-        upper = np.linalg.qr(np.vstack([found.T, np.eye(len(free))]), mode="r")
+        upper = np.linalg.qr(np.vstack([found.T, np.eye(len(free))])).R
         errors = np.linalg.norm(np.linalg.inv(upper), axis=1)
         chances = [math.sqrt(2 * math.pi) * density(unknown, value) for unknown, value in numbers.items()]
         return dict(zip(free, errors.tolist(), strict=True)), float(np.log(abs(upper.diagonal()) / chances).sum())

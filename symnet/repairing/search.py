@@ -30,6 +30,7 @@ _OTHERS: Kinds = {
     structure_edits.swapped_functions: 0.06,
     structure_edits.forgotten_functions: 0.02,
     structure_edits.other_laws: 0.02,
+    structure_edits.roots_and_logarithms: 0.005,
     structure_edits.first_order_forms: 0.01,
     structure_edits.swapped_variables: 0.02,
     structure_edits.brackets: 0.02,
@@ -120,7 +121,8 @@ class Search:
         self._is_rich = min(levels, default=0) >= 12
 
     def run(self, most_changes: int, expr: Any) -> None:
-        parents, reserve = [self.written.draft], []
+        parents = [self.written.draft]
+        reserve: list[Draft] = []
         for count in range(1, most_changes + 1):
             if self.best.residuals.is_exact:
                 return
@@ -144,21 +146,23 @@ class Search:
         return self._is_plain() and self.best.price < _TWO_SLIPS
 
     def _pair_slips(self) -> list[Sketch]:
-        """Two wrong numbers can hide each other, while rarer changes bend to the data and crowd them out of the beam."""
-        numbered = [sketch for sketch in sorted(self._slips, key=_rank) if sketch.draft.changes[0].unknown]
+        """Two wrong numbers can hide each other, while changes that bend to the data crowd them out of the beam."""
+        numbered = [
+            sketch for sketch in sorted(self._slips, key=_rank) if sketch.draft.numbers and _varies(sketch.draft)
+        ]
         distinct = {f"{sketch.cost:.5g}": sketch.draft for sketch in numbered[:_WIDE][::-1]}
         return self._try(list(distinct.values())[::-1], self._weighting(), stages=1)
 
     def _beam(self, sketches: Sequence[Sketch], count: int) -> tuple[list[Draft], list[Draft]]:
         """Several edits may have one and the same effect, which is worth extending once."""
         champion = [self.best.draft] * (len(self.best.draft.changes) == count)
-        drafts, costs = {draft.tree.key: draft for draft in champion}, []
+        drafts = {draft.tree.key: draft for draft in champion}
+        costs: list[float] = []
         for _, cost, draft in sketches:
             if len(drafts) < (_WIDE if count == 1 else _NARROW) and all(abs(cost - c) > 1e-5 * c for c in costs):
                 costs.append(cost)
                 drafts.setdefault(draft.tree.key, draft)
-        # A constant has nothing of the formula left to change.
-        ordered = [draft for draft in drafts.values() if any(term.factors for term in draft.tree.terms)]
+        ordered = list(filter(_varies, drafts.values()))
         if self._is_cheap():
             return ordered[:1], []
         # A wrong scale hides every other fault.
@@ -229,8 +233,8 @@ class Search:
         for edit in edits:
             if len(edit.tree.unknowns) > rows - 2 or edit.tree.unknowns != {*parent.numbers, *edit.starts}:
                 continue
-            draft = Draft(edit.tree, (*parent.changes, _change(edit, parent)), parent.numbers)
             if not edit.starts:
+                draft = Draft(edit.tree, (*parent.changes, Change(edit.words, edit.nats)), parent.numbers)
                 fixed.append((float((view.residuals(edit.tree, {}) ** 2).sum()), draft))
                 continue
             if grid:
@@ -239,7 +243,8 @@ class Search:
                 start = {unknown: float(each[0]) for unknown, each in edit.starts.items()}
             else:
                 continue
-            drafts.append(replace(draft, numbers=parent.numbers | start))
+            change = Change(edit.words, edit.nats, _undoing(edit, start, view))
+            drafts.append(Draft(edit.tree, (*parent.changes, change), parent.numbers | start))
         self.scorer.evaluations += len(edits)
         fixed.sort(key=lambda pair: pair[0] if pair[0] < math.inf else math.inf)
         if parent.numbers:
@@ -322,11 +327,19 @@ def _priced(edits: Iterable[Edit], chance: float, each: int = 1) -> list[Edit]:
     return [edit._replace(nats=edit.nats + _ANY_CHANGE - math.log(chance * edit.odds / total)) for edit in found]
 
 
-def _change(edit: Edit, parent: Draft) -> Change:
-    last = next(reversed(list(edit.starts)), None)
-    return Change(
-        edit.words, edit.nats, last if last and last.kind != "coefficient" and last not in parent.numbers else None
-    )
+def _undoing(edit: Edit, start: dict[Unknown, float], view: _View) -> Unknown | None:
+    """The new number that, at its written value, gives the parent back. The rate in 1 - exp(-k*x) does not."""
+    last = next(reversed(start))
+    if last in view.draft.numbers:
+        return None
+    numbers = {unknown: np.float64(value) for unknown, value in (start | {last: last.written.value}).items()}
+    undone, before = view.values.varied(edit.tree, numbers), view.values.of(view.draft.tree)
+    return None if np.any(abs(undone - before) > 1e-9 * abs(before)) else last
+
+
+def _varies(draft: Draft) -> bool:
+    """A constant has nothing of the formula left to change."""
+    return any(term.factors for term in draft.tree.terms)
 
 
 def _is_rescaled(draft: Draft) -> bool:

@@ -74,7 +74,7 @@ class Sites:
             fresh = [user for user in self.users[queue.pop()] if user not in stale]
             stale.update(fresh)
             queue += fresh
-        done = dict(changes)
+        done: dict[Part, Part] = dict(changes)
 
         def rebuilt(part: Part) -> Part:
             if part in stale and part not in done:

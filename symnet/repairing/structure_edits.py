@@ -10,10 +10,24 @@ import sympy
 from symnet.discovery.functions import FUNCTIONS
 from symnet.repairing.importer import OPERATORS
 from symnet.repairing.sites import Edit, Sites, Words, alike
-from symnet.repairing.tree import MINUS_ONE, ONE, ZERO, Call, Column, Factor, Known, Part, Sum, Term, Unknown, bracket
+from symnet.repairing.tree import (
+    HALF,
+    MINUS_ONE,
+    ONE,
+    ZERO,
+    Call,
+    Column,
+    Factor,
+    Known,
+    Part,
+    Sum,
+    Term,
+    Unknown,
+    bracket,
+)
 
-_FAMILIES = ("sin cos tan", "asin acos atan", "sinh cosh tanh", "sin sinh", "cos cosh", "tan tanh", "exp log")
-_FAMILIES += ("sin asin", "cos acos", "tan atan", "exp sinh cosh", "tanh erf atan")
+_FAMILIES = ["sin cos tan", "asin acos atan", "sinh cosh tanh", "sin sinh", "cos cosh", "tan tanh", "exp log"]
+_FAMILIES += ["sin asin", "cos acos", "tan atan", "exp sinh cosh", "tanh erf atan"]
 _RELATED = {pair for family in _FAMILIES for pair in itertools.permutations(family.split(), 2)}
 _NAMES = [name for name in FUNCTIONS if name != "sum"]
 # Functions that are close to their argument near 0, and how far they keep its sign.
@@ -55,6 +69,18 @@ def swapped_functions(sites: Sites) -> Iterator[Edit]:
             pairs = ((first, second), (second, first))
             changes = {a: a.with_args((b.base.with_args(a.base.args), a.power)) for a, b in pairs}
             yield Edit(sites.replaced(changes), _exchanged(first.base, second.base, "functions of"), odds=0.3)
+
+
+def roots_and_logarithms(sites: Sites) -> Iterator[Edit]:
+    """A root is no call but a power, so `swapped_functions` does not see it."""
+    for old in sites.factors:
+        if isinstance(old.base, Call) and old.base.name == "log" and old.power is ONE:
+            new = Factor(old.base.args[0], HALF)
+        elif isinstance(old.power, Known) and 0 < old.power.size < 1:
+            new = Factor(Call(OPERATORS["log"], _as_sum(old.base)), ONE if old.power.value > 0 else MINUS_ONE)
+        else:
+            continue
+        yield Edit(sites.replaced({old: new}), _becomes(old, new, "function"))
 
 
 def _exchanged(first: Part, second: Part, what: str) -> Words:

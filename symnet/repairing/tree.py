@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy
 
+from symnet.discovery.functions import Array
+
 
 class Operator(NamedTuple):
     """A function, as SymPy applies it and as NumPy does."""
@@ -61,7 +63,7 @@ class Known(Part):
         return self.expr
 
 
-ZERO, ONE, MINUS_ONE = Known(0), Known(1), Known(-1)
+ZERO, ONE, MINUS_ONE, HALF = Known(0), Known(1), Known(-1), Known(sympy.S.Half)
 
 
 class Unknown(Part):
@@ -191,7 +193,7 @@ def to_sympy(part: Part, numbers: Mapping[Unknown, Any]) -> Any:
 class Values:
     """The values of parts on some rows, given those of the unknowns."""
 
-    def __init__(self, columns: Sequence[Any], numbers: Mapping[Unknown, float]) -> None:
+    def __init__(self, columns: Array, numbers: Mapping[Unknown, float]) -> None:
         self.columns, self.numbers = columns, numbers
         self._known: dict[Part, Any] = {unknown: np.float64(value) for unknown, value in numbers.items()}
 

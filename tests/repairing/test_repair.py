@@ -38,6 +38,7 @@ CASES = [
     (x * y + 2.5, x * y + 1, "constant: 2.5 -> 1"),
     (x * y + z**2, x * y, "factor of z**2: 1 -> 0"),
     (x + y, sp.sin(x) + y, "function: x -> sin(x)"),
+    (z * sp.sqrt(1 + x / y), z * sp.log(1 + x / y), "function: sqrt(x/y + 1) -> log(x/y + 1)"),
     (x**3 / (1 + x**3 * y), x**2 / (1 + x**2 * y), "exponent of x everywhere: 3 -> 2"),
 ]
 
