@@ -196,7 +196,7 @@ class _Reader:
             Fraction(int(w.numerator), int(w.denominator)) if isinstance(w, numbers.Rational) else float(w)
             for w in given
         ]
-        if not all(abs(power) < math.inf for power in powers):
+        if not all(-math.inf < power < math.inf for power in powers):
             raise SymnetValueError("has an exponent that is not finite. Use a 'pow' node")
         return self.graph.product(args, powers)
 
