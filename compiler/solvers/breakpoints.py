@@ -148,7 +148,7 @@ class Features:
     def frequency(self) -> Node | None:
         """The sum of the angular frequencies of the waves whose phase is linear in x."""
         phases = dict.fromkeys(node.args[-1] for node in self.nodes if node.op in _WAVES)
-        slopes = [line[1].call("abs") for phase in phases if len(line := self._polynomials.get(phase, ())) == 2]
+        slopes = [line[1].call("abs") for phase in phases if len(line := self._polynomials.get(phase, [])) == 2]
         return self.x.graph.sum(slopes) if slopes else None
 
     def unsolved(self) -> list[Switch]:

@@ -158,7 +158,7 @@ def _may_be_singular(node: Node) -> bool:
 def _moves_with_limits(integrand: Node, x: Node, limits: Nodes) -> bool:
     """Whether a root, a divisor or a logarithm depends on x and on something that a limit depends on."""
     shared = {node for node in walk(limits) if not node.args and node.op not in ("constant", "number")}
-    varying, mixed = {x}, set()
+    varying, mixed = {x}, set[Node]()
     for node in walk([integrand]):
         if node.attr is sympy.I:
             return False

@@ -102,7 +102,7 @@ def damped_newton(equations: Equations, guess: Nodes, bounds: Nodes = (), go: No
             reach = graph.sum(abs(entry * dx) for entry, dx in zip(jacobian[row * n :], new, strict=False))
             fresh.append(1 / (size + reach + by_precision(graph, *TINY)))
         kept = zip(
-            (1, _merit(excess, fresh), *point, *new, *fresh),
+            (graph.constant(1), _merit(excess, fresh), *point, *new, *fresh),
             ((trials > 0).select(fraction / 3, 1), *state[3:]),
             strict=True,
         )

@@ -10,6 +10,7 @@ import operator
 
 from ..ir.graph import Node
 from ..ir.loops import Nodes, by_precision, increment, is_finite, reduce_range, while_loop
+from ..ir.record import OPERATORS
 from .breakpoints import Features
 from .estimate import APART, ROUNDINGS, TOLERANCE, UNDERFLOW, Estimate
 from .infinite_sum import sum_to_infinity
@@ -28,7 +29,7 @@ _SMOOTH = (4e-6, 1e-8)
 _MOST_SMOOTH_PANELS = 10
 # Besides those between a table's knots: on a finite range, and on an infinite one.
 _MOST_SEGMENTS = 20_000, 1_000
-# After so many segments in a row that are negligible and not 0, an infinite range's steps are no longer followed.
+# After so many segments in a row that are negligible, an infinite range's steps are no longer followed.
 _FADED_SEGMENTS = 16
 _LARGEST_ARGUMENT = 500
 _SEARCH_POINTS, _SEARCH_ROUNDS = 32, 9
@@ -55,7 +56,11 @@ def integrate(features: Features, a: Node, b: Node) -> list[Node]:
         is_done, smooth = _smooth(features, start, end)
         rays = _rays(features, exponents, frequency, (start, end), total.size, ~is_done)
         part = Estimate.of([is_done.select(*both) for both in zip(smooth.flat(), rays.flat(), strict=True)])
-        fades = has_faded | ((part.size > 0) & (part.size < by_precision(graph, *ROUNDINGS) * total.size))
+        # A segment that is 0 may be a gap between pulses, unless a factor has underflowed.
+        factors = features.at(end, [node for node in features.nodes if OPERATORS[node.op].underflows])
+        is_live = functools.reduce(operator.or_, (factor.call("eq", 0) for factor in factors), part.size > 0)
+        fades = has_faded | (is_live & (part.size < by_precision(graph, *ROUNDINGS) * total.size))
+        fades = fades if features.stepped else has_faded
         return end, increment(count), fades.select(increment(faded), 0), *total.plus(part).flat()
 
     def goes_on(state: tuple[Node, ...]) -> Node:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..ir.derivative import dependents
 from ..ir.graph import Node, walk
 from ..ir.loops import Nodes, by_precision, is_finite
-from ..ir.record import OPERATORS
+from ..ir.record import OPERATORS, UNAVAILABLE
 from ..operators.linear_algebra import solve
 
 FAILURES = (
@@ -64,9 +64,7 @@ def rounding_scale(value: Node, unknowns: Nodes) -> Node:
         elif record.partials and any(inexact):
             is_amplified = True
             slopes = zip(record.partials(node, *node.args), node.args, inexact, strict=True)
-            carried = [
-                abs(graph.lift(s)) * size(arg) for s, arg, counts in slopes if counts and s and type(s) is not str
-            ]
+            carried = [abs(graph.lift(s)) * size(arg) for s, arg, counts in slopes if counts and s and s != UNAVAILABLE]
             sizes[node] = graph.sum((abs(node), *carried))
         elif record.conditions and not sizes.keys().isdisjoint(node.args):
             sizes[node] = graph.rebuild(node, (node.args[0], *map(size, node.args[1:])))

@@ -48,6 +48,7 @@ CLOSED_FORMS = {
     "endless oscillation": (sin(x) / x**a, 0, oo, {1: math.pi / 2, 0.5: math.sqrt(math.pi / 2), 0: NAN}),
     "steps": (sp.floor(x), 0, a, {30.5: 450}),
     "endless steps": (sp.floor(x) * exp(-a * x), 0, oo, {1: 1 / math.expm1(1)}),
+    "steps that underflow": (sp.frac(x) * exp(-a * x), 0, oo, {1e3: 1e-6}),
     "narrow window": (Piecewise((1, (x - 7) ** 2 < a), (0, True)), -oo, oo, {1e-6: 2e-3, -1: 0}),
     "windows with no formula": (Piecewise((1, sin(x) > a), (0, True)), 0, 4 * pi, {0.999: 4 * math.acos(0.999)}),
 }
