@@ -44,7 +44,7 @@ def while_loop(
     Both functions may use any other node of the graph. Count the trips with `increment`, so that the loop ends.
     `Loop` says what `resumes` promises.
     """
-    pack: Callable[[Any], State] = getattr(type(initial), "_make", tuple)
+    pack: Any = getattr(type(initial), "_make", tuple)
     first, state = [graph.lift(value) for value in initial], variables(graph, len(initial))
     after = [graph.lift(value) for value in step(pack(state))]
     go = condition(pack(first)).select(1, 0)
