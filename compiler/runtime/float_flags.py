@@ -98,9 +98,7 @@ _in_each_thread = _Parallel((torch.backends.openmp.is_available() and library_sy
 _FIRST_PROCESS = os.getpid()
 
 
-@ctypes.CFUNCTYPE(None, ctypes.py_object)
-def _report(found: list[int]) -> None:
-    found.append(raised(ANY))
+_report = ctypes.CFUNCTYPE(None, ctypes.py_object)(lambda found: found.append(raised(ANY)))
 
 
 def run(

@@ -122,7 +122,7 @@ class Evaluation:
         return False
 
     def _is_stepwise(self, place: int) -> bool:
-        pending, seen = [place], set()
+        pending, seen = [place], set[int]()
         while pending:
             step = self._steps.all[pending.pop()]
             if step.kind in (Kind.SUM, Kind.PRODUCT, Kind.POWER):
