@@ -66,7 +66,7 @@ def test_verify_follows_events_and_doses():
     options = {"events": {x < 1: {x: 2}}, "doses": {1: {x: 1}}, "method": "explicit"}
     net = symnet.compile(ode({x: -x}, t, initial={x: 2}, **options)[x]).fuse("torch")
     report = symnet.verify(net, (2.5, 2.6), samples=1, beyond=False)
-    assert report.ok and report.values.checked > 0
+    assert report.ok and report.values.checked and not report.values.unbounded
 
 
 def test_solvers_nest():

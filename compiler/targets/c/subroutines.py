@@ -20,7 +20,8 @@ from .kernel import Kernel
 from .routine import NoKernel, Routine
 from .toolchain import BuildError
 
-_MOST_STEPS = 250_000
+# The compiler needs a minute or two for so many, and tensor code far longer for one solve.
+_MOST_STEPS = 600_000
 
 
 def _refuse(*_: Any) -> NoReturn:

@@ -19,7 +19,7 @@ from symnet.inspection.oracle.precision import mp
 from symnet.inspection.oracle.stochastic import in_floats
 from symnet.inspection.oracle.sums_and_integrals import values_of
 
-_FINEST, _MOST_SLOPES = 3e-14, 200_000
+_FINEST, _MOST_SLOPES, _SLOPES_AT_A_JUMP = 3e-14, 100_000, 2_000
 _JUMPS = (sp.Piecewise, sp.Heaviside, sp.sign, sp.floor, sp.ceiling, sp.frac, sp.Mod)
 _Vector = np.ndarray[Any, Any]
 
@@ -52,7 +52,7 @@ class _Reference:
 
     def run(self, values: Sequence[float], end: float, rtol: float, atol: Any) -> tuple[_Vector, _Vector]:
         """The states at the end, and each one's largest size."""
-        self._values, self._slopes_taken = values, 0
+        self._values, self._slopes_taken, self._earlier = values, 0, math.inf
         t, *first = map(float, self._first(*values))
         y = self._peaks = np.array(first)
         if not np.isfinite([t, *y, *self._at(self._rhs, t, y)]).all():
@@ -76,12 +76,11 @@ class _Reference:
                 y = self._jumped(t, y, y + self._sign * sum(added))
         return y, np.maximum(abs(self._peaks), abs(y))
 
-    def sizes(self, values: Sequence[float], end: float) -> _Vector:
+    def sizes(self, values: Sequence[float], peaks: Any = 0.0) -> _Vector:
         """What the default atol follows: each state's peak, or for one that starts from 0 the others' least."""
         first = abs(np.array(self._first(*values)[1:], float))
-        least = first[first > 0].min(initial=math.inf)
-        peaks = self.run(values, end, 1e-4, 1e-20 * min(least, 1))[1]
-        return np.maximum(peaks, (first == 0) * min(least, peaks.max() + 1e-18))
+        peaks = np.maximum(first, peaks)
+        return np.maximum(peaks, (first == 0) * first[first > 0].min(initial=peaks.max() + 1e-18))
 
     def _at(self, function: Callable[..., Any], t: float, y: _Vector) -> _Vector:
         return np.array(function(np.float64(t), *y, *self._values), float)
@@ -93,6 +92,11 @@ class _Reference:
             raise _NoValue
         if not np.isfinite(slopes).all():
             raise NoBound(Reason.SINGULARITY)
+        if self._has_jumps and not self._slopes_taken % _SLOPES_AT_A_JUMP:
+            # A switch that chatters would use up all the steps.
+            if abs(t - self._earlier) < 1e-4 * self._span:
+                raise NoBound(Reason.KINK)
+            self._earlier = t
         if self._slopes_taken > _MOST_SLOPES:
             raise NoBound(Reason.REACH)
         return slopes
@@ -108,8 +112,11 @@ class _Reference:
         """To `stop`, or to just after the next event."""
         from scipy.integrate import solve_ivp
 
+        if abs(stop - t) <= 1e-14 * abs(t) + 1e-100:
+            # Too short for LSODA.
+            return stop, y + (stop - t) * self._slopes(t, y)
         events = list(map(self._event, range(len(self._events))))
-        longest = self._span / 200 if self._has_jumps or events else math.inf
+        longest = self._span / 50 if self._has_jumps or events else math.inf
         found = solve_ivp(self._slopes, (t, stop), y, "LSODA", events=events, rtol=rtol, atol=atol, max_step=longest)
         if not found.success:
             raise NoBound(Reason.REACH)
@@ -143,6 +150,9 @@ def _solution(expr: Any, operands: tuple[sp.Dummy, ...], arithmetic: Arithmetic)
     settings = problem.settings
     rtol, given = max(settings.rtol, 8 * float(arithmetic.eps), 10 * _FINEST), np.array(settings.atol)
 
+    def atol_for(sizes: _Vector) -> Any:
+        return np.where(given < 0, max(1e-4 * rtol, 4 * float(arithmetic.eps)) * sizes, given) + 1e-30 * sizes
+
     def solve(*numbers: Number) -> tuple[Number, Number]:
         values = [np.float64(value.real) for value in numbers]
         end = float(end_at(*values)[0])
@@ -152,13 +162,12 @@ def _solution(expr: Any, operands: tuple[sp.Dummy, ...], arithmetic: Arithmetic)
             return NAN, mp.zero
         try:
             with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-                sizes = reference.sizes(values, end)
-                atol = np.where(given < 0, max(1e-4 * rtol, 4 * float(arithmetic.eps)) * sizes, given) + 1e-30 * sizes
-                rough = reference.run(values, end, rtol, atol)[0][number]
+                rough, peaks = reference.run(values, end, rtol, atol_for(reference.sizes(values)))
+                atol = atol_for(reference.sizes(values, peaks))
                 fine, peaks = reference.run(values, end, max(1e-4 * rtol, _FINEST), 1e-4 * atol)
         except _NoValue:
             return NAN, mp.zero
-        allowed = 10 * abs(rough - fine[number]) + 30 * (rtol * peaks[number] + atol[number])
+        allowed = 10 * abs(rough[number] - fine[number]) + 30 * (rtol * peaks[number] + atol[number])
         return mp.mpf(fine[number]), mp.mpf(allowed)
 
     return solve
