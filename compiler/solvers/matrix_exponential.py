@@ -51,7 +51,7 @@ def _repeated(count: Node, step: Callable[[Node, Nodes], Nodes], first: Nodes) -
 def _build(node: Node) -> list[Node]:
     graph, entries = node.graph, body_at(node, ())
     size, zero = math.isqrt(len(entries)), graph.constant(0)
-    places = list(itertools.product(range(size), repeat=2))
+    places = list(itertools.product(range(size), range(size)))
     matrix = {place: entry for place, entry in zip(places, entries, strict=True) if not entry.is_number(0)}
     pattern, sums = _pattern(matrix, size), (graph.sum(map(abs, entries[i::size])) for i in range(size))
     norm = functools.reduce(lambda a, b: a.call("max", b), sums, graph.constant(1))

@@ -43,7 +43,7 @@ def _function_of(leaf: Any, t: sympy.Symbol) -> tuple[Any, int] | None:
 
 
 def _from_mapping(rhs: Mapping[Any, Any], t: sympy.Symbol) -> FirstOrder:
-    slopes = {}
+    slopes: dict[Any, Any] = {}
     for state, slope in rhs.items():
         found = _function_of(state, t)
         if state == t or not (found or isinstance(state, sympy.Symbol | sympy.Indexed | MatrixElement)):

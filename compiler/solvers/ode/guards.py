@@ -53,11 +53,11 @@ class _Freezer:
 
     def _less(self, a: Node, b: Node, op: str = "lt") -> Node:
         value = a.call(op, b).select(1, 0)
-        return self.switches.setdefault(value, _Switch(*variables(a.graph, 1), b - a, value, False)).state > 0
+        return self.switches.setdefault(value, _Switch(variables(a.graph, 1)[0], b - a, value, False)).state > 0
 
     def _floor(self, x: Node) -> Node:
         value = x.call("floor")
-        return self.switches.setdefault(value, _Switch(*variables(x.graph, 1), x, value, True)).state
+        return self.switches.setdefault(value, _Switch(variables(x.graph, 1)[0], x, value, True)).state
 
     def _rewritten(self, node: Node, is_timed: bool) -> Node:
         x, other, zero = node.args[0], node.args[-1], node.graph.constant(0)

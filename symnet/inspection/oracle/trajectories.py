@@ -76,7 +76,7 @@ class _Reference:
                 y = self._jumped(t, y, y + self._sign * sum(added))
         return y, np.maximum(abs(self._peaks), abs(y))
 
-    def sizes(self, values: Sequence[float], peaks: Any = 0.0) -> _Vector:
+    def sizes(self, values: Sequence[float], peaks: Any = 0.0) -> Any:
         """What the default atol follows: each state's peak, or for one that starts from 0 the others' least."""
         first = abs(np.array(self._first(*values)[1:], float))
         peaks = np.maximum(first, peaks)
