@@ -99,7 +99,7 @@ class Products:
         trained = self._trainer(table, columns).train([Candidate(network.total(term))], len(table))
         return trained[0].net.terms[0].factors if trained else ()
 
-    def term(self, factors: network.Factors, wanted: Missing, values: Values) -> Product:
+    def term(self, factors: network.Factors, wanted: Missing, values: Values, kind: str = "term") -> Product:
         parts, starts, nats = [], {}, 0.0
         for base, power, odd, is_free in factors:
             assert isinstance(base, int)
@@ -113,7 +113,7 @@ class Products:
         scale = abs(first).max()
         weighted = np.nan_to_num(first / scale * wanted.slopes)
         fitted = weighted @ np.nan_to_num(wanted.values * wanted.slopes) / (weighted @ weighted) / scale
-        starts[weight := Unknown("term")] = np.array([fitted, np.median(wanted.values / first)])
+        starts[weight := Unknown(kind)] = np.array([fitted, np.median(wanted.values / first)])
         return Product(Term(weight, *parts), starts, nats)
 
 
@@ -196,7 +196,8 @@ def corrections(sites: Sites, products: Products, values: Values, basis: Array) 
             is_real = np.isfinite(inner)
             wanted = Missing(np.where(is_real, inner, 0), np.where(is_real, factor.slopes * slope(factor.values), 0))
             for factors in products.explaining(wanted, basis, 2 if odds == 1 else 1) if is_real.mean() > 0.5 else ():
-                term, starts, nats = products.term(factors, wanted, values)
+                # Not a "term", which could be undone: u = 0 would leave a bracket for later changes to use unpaid.
+                term, starts, nats = products.term(factors, wanted, values, "coefficient")
                 new = build(term)
                 # Where u is large on all rows, 1 + u is a power of the columns, and no correction.
                 least = np.min(abs(values.varied(term, {unknown: grid[0] for unknown, grid in starts.items()})))

@@ -55,7 +55,7 @@ def repair(
             own, and any other named column that turns out to be missing from it.
         max_changes: The most changes to try together.
         tolerance: The relative error that does not count, for data that no formula is expected to match fully.
-        progress: Whether to show a bar once the search has taken two seconds.
+        progress: Whether to show a bar, on a terminal or in a notebook, once the search has taken two seconds.
 
     >>> import symnet
     >>> data = {"m": [1, 2, 3, 4, 5], "v": [3, 1, 4, 1, 5], "energy": [4.5, 1, 24, 2, 62.5]}
@@ -85,7 +85,7 @@ def repair(
     spare = {} if inputs is not None else _spare_columns(formula, Columns(data), samples)
     leaves, tensors = [*net.inputs, *spare], [*samples.inputs, *spare.values()]
     written = expr if isinstance(expr, sympy.Expr) and expr.free_symbols <= set(leaves) else net.to_sympy()
-    bar = tqdm(desc="repair", unit=" rounds", leave=False, delay=2, disable=not progress)
+    bar = tqdm(desc="repair", unit=" rounds", leave=False, delay=2, disable=None if progress else True)
     with bar, torch.no_grad(), np.errstate(all="ignore"):
         variables = _variables(leaves, tensors, [*(slot.shape for slot in formula.inputs), *[()] * len(spare)], samples)
         importer = Importer(list(variables))

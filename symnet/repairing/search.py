@@ -328,9 +328,9 @@ def _priced(edits: Iterable[Edit], chance: float, each: int = 1) -> list[Edit]:
 
 
 def _undoing(edit: Edit, start: dict[Unknown, float], view: _View) -> Unknown | None:
-    """The new number that, at its written value, gives the parent back. The rate in 1 - exp(-k*x) does not."""
+    """The new number that, at its written value, gives the parent back. The exponent of |x| does not."""
     last = next(reversed(start))
-    if last in view.draft.numbers:
+    if last.kind == "coefficient" or last in view.draft.numbers:
         return None
     numbers = {unknown: np.float64(value) for unknown, value in (start | {last: last.written.value}).items()}
     undone, before = view.values.varied(edit.tree, numbers), view.values.of(view.draft.tree)

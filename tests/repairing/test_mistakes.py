@@ -61,6 +61,15 @@ def test_a_power_law_becomes_an_exponential(noise):
     assert float((result.expr / truth).subs(T, 150)) == pytest.approx(1, rel=0.1)
 
 
+def test_an_undone_change_leaves_nothing_behind():
+    random = np.random.default_rng(0)
+    random.normal(size=120)
+    q, r, theta = random.uniform(1, 3, (3, 200))
+    field = q * np.cos(2 * theta) / r**3 * (1 + 0.01 * random.normal(size=200))
+    result = symnet.repair("q*cos(theta)/r^2", {"q": q, "r": r, "theta": theta}, field)
+    assert sorted(result.changes) == ["exponent of r: -2 -> -3", "factor of theta: 1 -> 2"]
+
+
 def test_simple_interest_becomes_compound():
     result = symnet.repair(L * (1 + R * T), *table(L * (1 + R) ** T, 0.01, L=(100, 900), R=(0.01, 0.12), T=(1, 30)))
     assert (result.status, result.expr) == ("repaired", L * (1 + R) ** T)
