@@ -112,7 +112,8 @@ def test_a_value_that_hides_a_column_gets_a_remark(run):
 
 
 def test_repair_takes_a_tolerance(run):
-    data = "x,y\n" + "".join(f"{x},{x * x * (1 + 0.002 * (x // 7 % 2))}\n" for x in range(1, 200))
+    drift = [0.0003 * step for step in (3, -1, 4, 1, -5, 9, 2, -6, -5, 3)]
+    data = "x,y\n" + "".join(f"{x},{x * x * (1 + drift[x // 20])}\n" for x in range(1, 200))
     strict = run("fit", "y = x^2", "--repair", data=data)
     assert strict.code == 1 and "raise --tolerance" in strict.out
     assert fitted(run, "y = x^2", "--repair", "--tolerance", "0.01", data=data)["status"] == "unchanged"
