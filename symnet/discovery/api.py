@@ -129,7 +129,7 @@ def read_frame(data: Data, units: Mapping[Any, Any] | None) -> Frame:
     # A constant column is only a number, unless it brings a unit.
     columns = [k for k, column in enumerate(data.columns) if units is not None or np.ptp(column[rows])]
     weights = None if data.weights is None else data.weights[rows]
-    table = Table.of(data.columns[np.ix_(columns, rows)], data.target[rows], weights)
+    table = Table.of(data.columns[columns].take(rows, axis=1), data.target[rows], weights)
     if table.distinct_rows < len(table):
         first = np.unique(table.points, return_index=True)[1]
         # Copies of a row add to its weight, but are no further evidence for a formula.

@@ -142,7 +142,7 @@ class Archive:
             candidates = [Candidate(entry.net)] + [Candidate(entry.net, loose, loose)] * (attempt < 2)
             trainer = self._problem.trainer(rows := self.table_for(entry.noise), columns)
             trained = trainer.train(candidates, max(len(rows) - entry.description.parameters, 1))
-            nets = {shape(net): net for raw, _ in trained if (net := simplify(raw, table.column_signs))}
+            nets = {shape(new): new for raw, _ in trained if (new := simplify(raw, table.column_signs))}
             self.add(found := [judged for net in nets.values() if (judged := self.judge(net))])
             if not found:
                 return

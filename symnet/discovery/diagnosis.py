@@ -11,6 +11,7 @@ import scipy.special
 from symnet.discovery.evaluation import Evaluation
 from symnet.discovery.functions import Array
 from symnet.discovery.network import Node, columns_of
+from symnet.discovery.noise import rounding_steps
 from symnet.discovery.table import Table
 
 # How often noise fails one test, and that in standard deviations.
@@ -106,6 +107,9 @@ def leaves_pattern(net: Node, table: Table, outliers: Sequence[int]) -> bool:
     kept = ~is_outlier
     if np.quantile(abs(found.residuals[kept]), 0.8) < _ROUNDING:
         return False
-    if has_pattern(table.columns[used][:, kept], np.vstack([inner, unused])[:, kept], found.residuals[kept]):
+    # Rounding a smooth curve leaves a pattern that is not the formula's fault.
+    is_rounding = abs(found.value * table.multiplier - table.target) < 0.55 * rounding_steps(table.target)
+    residuals = (found.residuals * np.where(is_rounding, np.random.default_rng(0).choice((-1, 1), len(table)), 1))[kept]
+    if has_pattern(table.columns[used][:, kept], np.vstack([inner, unused])[:, kept], residuals):
         return True
-    return bool(len(unused)) and has_pattern(table.columns[:, kept], found.value[kept], found.residuals[kept])
+    return bool(len(unused)) and has_pattern(table.columns[:, kept], found.value[kept], residuals)

@@ -37,7 +37,8 @@ class Groups(NamedTuple):
         def rebuilt(base: int | Node) -> Node:
             if isinstance(base, int):
                 factors = self.dimensionless[base]
-                return Node("sum", (Term(1.0, factors, 0),), math.prod(column_signs[f.base] for f in factors if f.odd))  # type: ignore[index]
+                signs = [column_signs[f.base] for f in factors if f.odd and isinstance(f.base, int)]
+                return Node("sum", (Term(1.0, factors, 0),), math.prod(signs))
             terms = [t._replace(factors=tuple(f._replace(base=rebuilt(f.base)) for f in t.factors)) for t in base.terms]
             return base._replace(terms=tuple(terms))
 

@@ -139,8 +139,8 @@ class NativeTrainer:
         numbers: list[float] = []
         jobs: list[int] = []
         for net, *modes in candidates:
-            jobs += (len(numbers), *modes)  # type: ignore[arg-type]
-            _encode(net, self._columns, numbers)  # type: ignore[arg-type]
+            jobs += (len(numbers), *modes)
+            _encode(net, self._columns, numbers)
         packed = array("d", numbers)
         source = packed.buffer_info()[0]
         if shortlist:

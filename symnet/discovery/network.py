@@ -108,7 +108,7 @@ def substituted(root: Node, old: int | Node, new: int | Node) -> Node:
     terms = []
     for term in root.terms:
         for position, (base, *rest) in enumerate(term.factors):
-            changed = new if base == old else substituted(base, old, new) if isinstance(base, Node) else base  # type: ignore[arg-type]
+            changed = new if base == old else substituted(base, old, new) if isinstance(base, Node) else base
             if changed is not base:
                 factors = (*term.factors[:position], Factor(changed, *rest), *term.factors[position + 1 :])  # type: ignore[arg-type]
                 term = Term(term.weight, factors, term.mode)

@@ -92,7 +92,7 @@ def _within(parent: Parent, factors: Factors, typical: float, limit: float) -> f
     if not all(isinstance(factor.base, int) for factor in factors):
         return math.copysign(min(abs(typical), limit / 4), typical)
     table = parent.table
-    peak = sum(f.power * (table.logs[f.base] - table.centres[f.base]) for f in factors)  # type: ignore[index]
+    peak = sum(f.power * (table.logs[f.base] - table.centres[f.base]) for f in factors)
     return math.copysign(min(abs(typical), limit * math.exp(-peak.max())), typical) if factors else typical  # type: ignore[union-attr]
 
 
@@ -193,7 +193,13 @@ def _quotient(function: str, parent: Parent, factors: Factors, size: float) -> F
     return Factor(total(Term(1.0, (power(total(ONE, above), exponent), power(total(ONE, below), -exponent)), PIVOT)))
 
 
-_PAIRS = [_two_rates, _two_rates, partial(_quotient, "exp"), partial(_quotient, "sum"), partial(_quotient, "sum")]
+_PAIRS: list[Callable[[Parent, Factors, float], Factor]] = [
+    _two_rates,
+    _two_rates,
+    partial(_quotient, "exp"),
+    partial(_quotient, "sum"),
+    partial(_quotient, "sum"),
+]
 
 
 def _shaped(parent: Parent, shape: _Shape, factors: Factors, size: float) -> Factor:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symnet.discovery.functions import Array
-from symnet.discovery.table import PRECISION, Table
+from symnet.discovery.table import EXACT, PRECISION, Table
 
 _OUTLIER_SIGMAS = 4.5
 _MOST_OUTLIERS = 0.12
@@ -37,6 +37,25 @@ def knees(target: Array) -> list[float]:
     return [float(least), *between.tolist(), math.inf]
 
 
+def rounding_steps(target: Array) -> Array:
+    """For each value, the unit of its last digit, if all were rounded to some decimals or significant digits.
+
+    It is 0 if they were not, and for a target of a few levels, such as 0 and 1.
+    """
+    steps, sizes = np.zeros(len(target)), abs(target)
+    some = slice(None, None, -(-len(target) // 2000))
+    if len(np.unique(target[some])) < 8:
+        return steps
+    for leading in (np.full(len(target), sizes.max()), np.where(sizes, sizes, sizes[sizes > 0].min())):
+        first = 10 ** np.floor(np.log10(leading))
+        for digits in range(10):
+            multiples = sizes[some] / first[some] * 10**digits
+            if (abs(multiples - multiples.round()) <= 1e-14 * multiples).all():
+                steps = np.maximum(steps, first / 10**digits)
+                break
+    return steps
+
+
 class NoiseModels:
     def __init__(self, table: Table, choices: list[float]) -> None:
         self.tables = {knee: replace(table, knee=knee) for knee in choices}
@@ -44,6 +63,13 @@ class NoiseModels:
         self._changes = {
             knee: np.log(np.hypot(table.target, knee)).sum() if knee < math.inf else len(table) * math.log(table.unit)
             for knee in choices
+        }
+        # The logarithm of each row's rounding error, as a residual.
+        errors = rounding_steps(table.target) / math.sqrt(12) / abs(table.multiplier)
+        self._floors = {
+            knee: np.sort(np.log(errors * abs(each.slopes(each.target / each.multiplier))))
+            for knee, each in self.tables.items()
+            if errors.all()
         }
         self._spreads = {
             knee: min(max(float(np.std(each.weights * each.goal)), PRECISION), 1.0)
@@ -72,6 +98,12 @@ class NoiseModels:
         # The network's length prices a number as if the noise were 3% of the spread. With less it has more digits.
         per_number = np.log(np.clip(spread / 30, sigmas, sigmas * math.exp(_FINEST)))
         nats = freedom * np.log(sigmas) + (kept - freedom) * per_number
+        if self._floors:
+            # Short of being exact, nothing is gained by following the steps that rounding left.
+            floors, logs = self._floors[knee], np.log(sigmas)
+            first = floors.searchsorted(logs)
+            above = np.append(np.cumsum(floors[::-1])[::-1], 0)[first] - (rows - first) * logs
+            nats += np.where(sigmas > EXACT, above * freedom / rows, 0)
         nats += np.concatenate([[0], 3 + np.cumsum(apart)])
         k = int(nats.argmin())
         is_mixed = knee not in (math.inf, min(self.tables))

@@ -57,6 +57,9 @@ class NetworkFit:
         return slopes
 
     def descend(self, steps: int, tolerance: float) -> None:
+        built: list[Node] = []
+        found: Evaluation
+
         def residuals(x: Array, _: Array) -> Array:
             nonlocal built, found
             built = self.built(self.numbers | dict(zip(self.free, x[0].tolist(), strict=True)))
@@ -75,8 +78,6 @@ class NetworkFit:
                     slopes[0, :, k] = slope * (found.logs[built[n].terms[t].factors[f].base] - centre)
             return self.mixed(slopes[0])[None]
 
-        built: list[Node] = []
-        found: Evaluation
         start, enough = [[self.numbers[place] for place in self.free]], 1e-7 * self._table.floor
         solution = levenberg_marquardt(residuals, jacobian, start, max_steps=steps, tolerance=tolerance, enough=enough)
         self.numbers = self.numbers | dict(zip(self.free, solution.x[0].tolist(), strict=True))
@@ -103,7 +104,8 @@ class NetworkFit:
         ]
 
     def round(self, evidence: float) -> None:
-        floor, refused = self._table.floor, set()
+        floor = self._table.floor
+        refused: set[Place] = set()
         while len(refused) < 4:
             built = self.built(self.numbers)
             found, options = Evaluation(built[-1], self._table), []

@@ -141,7 +141,7 @@ class Screen:
     def _arguments(self) -> list[tuple[tuple[Term, ...], Array, float]]:
         """Simple sums and products of columns: their terms, values and cost."""
         x = self._table.columns
-        found = []
+        found: list[tuple[tuple[Term, ...], Array, float]] = []
         for i in self._columns:
             found += [((Term(1.0, (power(i, p),)),), x[i] ** p, c) for p, c in ((1.0, 0.0), (2.0, 3.0), (-1.0, 4.0))]
         for i, j in itertools.combinations(self._columns, 2):
@@ -153,7 +153,7 @@ class Screen:
         for _ in range(min(len(self._columns) ** 3 // 3, 60) if len(self._columns) > 2 else 0):
             chosen = sorted(self._rng.sample(self._columns, 3))
             factors = tuple(power(i, self._rng.choice((1.0, 1.0, 1.0, -1.0, -1.0, 0.5, -0.5))) for i in chosen)
-            found.append(((Term(1.0, factors),), math.prod(x[f.base] ** f.power for f in factors), 6.0))  # type: ignore[index, arg-type]
+            found.append(((Term(1.0, factors),), np.prod([x[f.base] ** f.power for f in factors], axis=0), 6.0))
         return [entry for entry in found if 0 < np.ptp(entry[1]) < math.inf]
 
     @cached_property
@@ -222,7 +222,8 @@ class Screen:
 
     @cached_property
     def _waves(self) -> tuple[list[tuple[Term, ...]], list[float], _Dictionary]:
-        arguments, frequencies, angles, costs = [], [], [np.empty((0, len(self._table)))], []
+        arguments: list[tuple[Term, ...]] = []
+        frequencies, angles, costs = [], [np.empty((0, len(self._table)))], []
         ordered = sorted(self._arguments, key=lambda entry: entry[2] + 2 * math.log(self._rng.expovariate(1)))
         for terms, values, cost in ordered:
             if len(arguments) >= _MOST_WAVES:

@@ -107,13 +107,13 @@ class _Simplifier:
                 (brackets if base.function == "sum" else factors).append(Factor(base, exponent, odd, is_free))
         for bracket in product(brackets):
             assert isinstance(bracket.base, Node)
-            inside, outside = self._common_factors(bracket.base.terms, bracket, product(factors))
+            remaining, outside = self._common_factors(bracket.base.terms, bracket, product(factors))
             sign = bracket.base.sign * math.prod(self._sign(f.base) for f in outside if f.odd)
             factors += [Factor(b, p * bracket.power, o and bracket.odd, bracket.free) for b, p, o, _ in outside]
-            scale, was_free, inner = _with_pivot(inside, sign)
+            scale, was_free, pivoted = _with_pivot(remaining, sign)
             weight *= abs(scale) ** bracket.power * (-1 if bracket.odd and scale < 0 else 1)
             free |= was_free or (abs(scale) != 1 and bracket.free)
-            factors.append(bracket._replace(base=inner))
+            factors.append(bracket._replace(base=pivoted))
         plain = []
         for factor in product(factors):
             if (sign := self._sign(factor.base)) and factor.odd != (factor.power % 2 == 1):
@@ -132,7 +132,8 @@ class _Simplifier:
 
     def _exponential(self, node: Node, exponent: float, is_free: bool) -> tuple[float, list[Factor]]:
         """exp(...)**exponent as a number and factors: constants and plain logarithms leave the exponential."""
-        scale, factors, kept = 1.0, [], []
+        scale, kept = 1.0, []
+        factors: list[Factor] = []
         for term in node.terms:
             inner = term.factors[0].base if len(term.factors) == 1 and term.factors[0].power == 1 else None
             # In exp(c - t/τ), with t a time stamp, exp(c) alone is out of range.

@@ -33,7 +33,8 @@ def _stepwise(features: Array, target: Array, costs: Array, evidence: float, mos
     """Forward selection well past what is needed, then backward elimination. Gives rows of `features`, and weights."""
     lengths = np.linalg.norm(features, axis=1)
     features = np.nan_to_num(features / lengths[:, None], posinf=0, neginf=0)
-    rest, missed, chosen = features.copy(), target.copy(), []
+    rest, missed = features.copy(), target.copy()
+    chosen: list[int] = []
     floor = PRECISION**2 * (target @ target)
     while len(chosen) < min(most, 0.7 * len(target)) and missed @ missed > floor:
         squares = np.einsum("ij,ij->i", rest, rest)

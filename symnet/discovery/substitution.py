@@ -80,9 +80,8 @@ def _suggested(node: Node) -> Iterator[Node]:
     rest = [p for base, p in powers.items() if base not in above + below and abs(p) > _NEAR]
     if rest or len(above) > 1 or len(below) > 1 or not (above or below):
         return
-    ratio = second.weight / first.weight
-    if not above:
-        above, below, ratio = below, above, 1 / ratio
+    ratio = second.weight / first.weight if above else first.weight / second.weight
+    above, below = (above, below) if above else (below, above)
     is_unit = abs(abs(ratio) - 1) < _NEAR
     other = Term(float(np.sign(ratio)) if is_unit else ratio, tuple(map(Factor, below)), 0 if is_unit else FREE)
     terms = (Term(1.0, (Factor(above[0]),), PIVOT), other)

@@ -86,6 +86,13 @@ def test_the_modules_compute_what_the_search_did():
     assert (result.noise_kind, result.noise) == ("absolute", pytest.approx(0.01, rel=0.2))
 
 
+@pytest.mark.parametrize("decimals", [2, 4])
+def test_a_tail_that_was_rounded_to_zero(decimals):
+    data = columns(low=0, high=30, names="x")
+    result = discover(data, np.round(5 * np.exp(-0.6 * data["x"]), decimals), max_evaluations=1500)
+    assert recovers(Law("", "5*exp(-0.6*x)", {"x": Range(0, 30)}), result) and result.status == "consistent"
+
+
 def test_zeros():
     data = {"x": np.arange(12.0) % 4, "y": np.arange(12.0) - 3}
     assert discover(data, data["x"] ** 2 * data["y"]).expr == x**2 * y

@@ -91,11 +91,11 @@ class Judge:
         design, norms, terms = design[:, usable] / norms[usable], norms[usable], [terms[k] for k in usable]
         prices = np.array([describe(total(Term(1.0, term)), signs).nats for term in terms])
         # Their triangular factor has the same least squares in fewer rows.
-        reduced = np.linalg.qr(np.column_stack([design, form.target]), mode="r")
+        reduced = np.asarray(np.linalg.qr(np.column_stack([design, form.target]), mode="r"))
         lengths: dict[tuple[int, ...], float] = {}
         beam: list[tuple[int, ...]] = [()]
         for _ in range(_MOST_TERMS):
-            grown = {}
+            grown: dict[tuple[int, ...], float] = {}
             for subset in beam:
                 basis = np.linalg.qr(reduced[:, list(subset)])[0]
                 rest = reduced - basis @ (basis.T @ reduced)

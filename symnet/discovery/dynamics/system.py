@@ -108,7 +108,8 @@ def _right_hand_sides(data: Trajectories, smoothed: Smoothed, state: int, option
 def _rivals(found: list[Judged], smoothed: Smoothed) -> list[Judged]:
     """Those nearly as short as the best that differ from it away from the trajectories."""
     columns = np.random.default_rng(0).permuted(smoothed.values, axis=1) * np.linspace(0.5, 2, smoothed.values.shape[1])
-    table, kept = Table.of(columns, columns[0]), []
+    table = Table.of(columns, columns[0])
+    kept: list[tuple[Judged, Any]] = []
     for each in found:
         values = Evaluation(each.net, table).value
         is_new = all(np.mean(abs(values - known) > 0.05 * np.nanmedian(abs(known))) > 0.05 for _, known in kept)

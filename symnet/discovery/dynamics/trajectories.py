@@ -103,7 +103,8 @@ def _noise(values: Array, rows: Array, contrast: Array) -> Array:
         # Student's t, since fast stretches leave differences that are no noise.
         nats = np.log(scale * spread) + 2.5 * np.log1p((differences / (scale * spread)) ** 2 / 4)
         found.append((float(nats.sum()), scale * shape))
-    return min(found, key=lambda each: each[0])[1]
+    best: Array = min(found, key=lambda each: each[0])[1]
+    return best
 
 
 def smooth(data: Trajectories) -> Smoothed:
