@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .torch_internals import library_symbol
+from .torch_internals import in_forward_mode, library_symbol
 
 _libc = ctypes.PyDLL("ucrtbase" if sys.platform == "win32" else None)
 raised: Callable[[int], int] = _libc.fetestexcept
@@ -61,7 +61,7 @@ def check(value: Tensor, underflows: bool, *args: Tensor) -> Tensor:
     """Set the flags for a function's `value`, and give it back. Where one of `args` is 0, a value of 0 is exact."""
     if type(value) is not Tensor or not value.numel():
         return value
-    size = value.detach() if value.requires_grad else value
+    size = value.detach() if value.requires_grad or in_forward_mode() else value
     size = size.abs() if size.is_complex() else size
     low, high = torch.aminmax(size)
     least, most, smallest = low.item(), high.item(), _SMALLEST[size.dtype]
