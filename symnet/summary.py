@@ -23,7 +23,8 @@ def summary(net: ModuleState) -> str:
         f"inputs: {listing([slot.name for slot in net.compiled.formula.inputs])}",
         f"parameters: {listing([_describe(name, value) for name, value in net.params.items()])}" * bool(net.params),
         f"functions: {listing(list(net.functions))}" * bool(net.functions),
-        f"graph: {kinds['unit']:,} units, {kinds['sign']:,} sign nodes, {kinds['torch']:,} plain torch nodes",
+        f"graph: {kinds['unit']:,} units, {kinds['sign']:,} sign nodes, {kinds['torch']:,} plain torch nodes"
+        + f", {kinds['loop']:,} loops with nodes of their own" * bool(kinds["loop"]),
         f"{'complex' if net.compiled.settings.is_complex else 'real'} domain, {net.units.name!r} library, "
         + (f"fused ({net.backend})" if net.fusion else "frozen" if net.compiled.frozen else "unfrozen")
         + f", {len(net.tuned)} tuned units" * bool(net.tuned),
