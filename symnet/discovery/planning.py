@@ -18,7 +18,7 @@ from symnet.discovery.parent import Setting
 from symnet.discovery.parts import Parts
 from symnet.discovery.screening import Screen
 from symnet.discovery.starts import Kind, fresh_starts
-from symnet.discovery.substitution import Substitution, some_substitution
+from symnet.discovery.substitution import Substitution, shifted_origins, some_substitution
 from symnet.discovery.table import Table
 from symnet.discovery.training import Candidate
 from symnet.discovery.transforms import TransformedTarget, transformed_targets
@@ -65,14 +65,17 @@ class Planner:
         self._transformed = [] if problem.starts else transformed_targets(problem.table, problem.functions)
 
     def opening(self, number: int) -> Plan | None:
-        """The first rounds are short looks at the target and at each function of it."""
-        if number > len(self._transformed):
+        """The first rounds are short looks at the target and at each function of it, then with shifted origins."""
+        is_shifted, number = divmod(number, len(self._transformed) + 1)
+        shifted = self._shifted() if is_shifted == 1 else None
+        if is_shifted and not shifted:
             return None
         transformed = self._transformed[number - 1] if number else None
         table = Table.of(self._problem.table.columns, transformed.values) if transformed else self._problem.table
-        setting = self._setting(self._sample(table, _ROWS, self._knees_for(transformed)[0]), self._archive.best)
-        starts = self._starts(setting, "opening")
-        return Plan(setting, starts, self._log_uniform(*_EVIDENCE), 1 if number else 4, _MOST_NATS[0], transformed)
+        few = self._sample(table, _ROWS, self._knees_for(transformed)[0])
+        setting = self._substituted(few, shifted) if shifted else self._setting(few, self._archive.best)
+        starts, evidence = self._starts(setting, "opening"), self._log_uniform(*_EVIDENCE)
+        return Plan(setting, starts, evidence, 1 if number else 4, _MOST_NATS[0], transformed, 0, shifted)
 
     def polish(self, leaves_noise: bool) -> Plan:
         """One of the best, on the rows and with the evidence to tell whether it has a part too many or too few."""
@@ -125,9 +128,7 @@ class Planner:
             and rng.random() < _SUBSTITUTED / (1 + bool(transformed))
             and (substitution := self._substitution())
         ):
-            few, columns = substitution.table(few), substitution.columns(self._columns(best))
-            functions = self._problem.functions
-            setting = Setting(few, columns, functions, Screen(few, columns, functions, rng), Parts(0.25), rng)
+            setting = self._substituted(few, substitution)
             starts = self._starts(setting, "opening" if rng.random() < 0.6 else "any")
             return Plan(setting, starts, evidence, patience // 2, min(most_nats, 50), transformed, 0.1, substitution)
         setting = self._setting(few, best, is_sweep)
@@ -136,7 +137,19 @@ class Planner:
             return Plan(setting, starts, evidence, min(patience, 8), 0, transformed, 0.7)
         return Plan(setting, starts, evidence, patience, most_nats, transformed, 0.05)
 
+    def _substituted(self, table: Table, substitution: Substitution) -> Setting:
+        table, columns = substitution.table(table), substitution.columns(self._columns(self._archive.best))
+        functions, rng = self._problem.functions, self._rng
+        return Setting(table, columns, functions, Screen(table, columns, functions, rng), Parts(0.25), rng)
+
+    def _shifted(self) -> Substitution | None:
+        table = self._problem.table
+        columns = range(len(table.columns))
+        return None if self._problem.starts or len(columns) > _MOST_OPEN_COLUMNS else shifted_origins(table, columns)
+
     def _substitution(self) -> Substitution | None:
+        if (shifted := self._shifted()) and self._rng.random() < 0.5:
+            return shifted
         problem, archive = self._problem, self._archive
         nets = [entry.net for entry in (*archive.front(), *archive.entries[:6])]
         columns = self._columns(archive.best)

@@ -13,6 +13,8 @@ from symnet.discovery.table import Table, signs_of
 
 # How far a trained weight or exponent may be from ±1, and still suggest it.
 _NEAR = 0.12
+# A column that spans less than this share of its size, as time stamps and years do, may count from a far origin.
+_NARROW = 0.1
 
 
 class Substitution(NamedTuple):
@@ -40,12 +42,24 @@ def _plain(column: int, weight: float = 1.0) -> Term:
     return Term(weight, (Factor(column),), 0)
 
 
+def _from_least(table: Table, column: int) -> Node | None:
+    values = table.columns[column]
+    is_narrow = 0 < np.ptp(values) < _NARROW * abs(values).max()
+    return total(_plain(column)._replace(mode=PIVOT), Term(-float(values.min()))) if is_narrow else None
+
+
+def shifted_origins(table: Table, columns: Sequence[int]) -> Substitution | None:
+    """Each narrow column replaced by its distance from its least value."""
+    found = {column: node._replace(sign=1) for column in columns if (node := _from_least(table, column))}
+    return Substitution(len(table.columns), tuple(found.values()), frozenset(found)) if found else None
+
+
 def _guesses(table: Table, column: int, others: Sequence[int], functions: Collection[str]) -> Iterator[Node]:
     """What a column's range makes plausible."""
     values, own = table.columns[column], _plain(column)
     peak = abs(values).max()
-    if np.ptp(values) < 0.05 * peak:
-        yield from [total(own._replace(mode=PIVOT), Term(-float(values.min())))] * 6
+    if shifted := _from_least(table, column):
+        yield from [shifted] * 6
     for row in (table.target.argmin(), table.target.argmax(), abs(table.target).argmin()):
         # A well, a peak or a zero inside the range.
         if len(others) < 3 and 0.1 < np.mean(values < values[row]) < 0.9:
