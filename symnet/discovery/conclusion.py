@@ -43,7 +43,7 @@ class Frame(NamedTuple):
         """The entry as a network of the user's columns, and in the user's symbols."""
         signs, symbols = self.table.column_signs, [self.data.symbols[k] for k in self.columns]
         net = (self.groups and self.groups.expanded(entry.net, signs)) or entry.net
-        return net, to_expression(net, symbols, signs, exact=entry.is_exact)
+        return net, to_expression(_with_sure_signs(net, self.table), symbols, signs, exact=entry.is_exact)
 
     def formula(self, entry: Entry, above: float = 0.0, step: int = 1) -> tuple[FoundFormula, Array]:
         """The entry as users see it, and its residuals on every `step`-th of their rows."""
@@ -53,6 +53,17 @@ class Frame(NamedTuple):
         residuals = table.target - Evaluation(net, table).value
         loss = float(np.mean(residuals**2))
         return FoundFormula(expr, describe(net, signs).size, loss, above, _data=data), residuals
+
+
+def _with_sure_signs(net: Node, table: Table) -> Node:
+    """A sum such as 1 - exp(u) that rounds to 0 on some row may be negative there, so its root needs `Abs`."""
+    rooted = {f.base for node in nodes(net) for term in node.terms for f in term.factors if f.power % 1}
+    for node in reversed(nodes(net)):
+        if node in rooted and node.sign and len(node.terms) > 1 and len(nodes(node)) > 1:
+            rows = table.columns[sorted(columns_of(node))].all(0)
+            if not Evaluation(node, table).value[rows].all():
+                net = substituted(net, node, node._replace(sign=0))
+    return net
 
 
 def sample(table: Table, rows: int, seed: int) -> Table:

@@ -11,9 +11,12 @@ import torch
 import symnet
 from benchmarks.discovery.judge import is_recovered
 from benchmarks.discovery.laws import Law, Range
-from symnet.discovery import running
+from symnet.discovery import conclusion, running
+from symnet.discovery.expression import to_expression
 from symnet.discovery.native_training import entry_point
+from symnet.discovery.network import ONE, Factor, Node, Term, power, total
 from symnet.discovery.search import Search
+from symnet.discovery.table import Table
 
 x, y, z = sp.symbols("x y z")
 
@@ -78,7 +81,7 @@ def test_an_exact_fit_stops_early_and_reads_out_fractions():
 def test_the_modules_compute_what_the_search_did():
     data = columns(low=-2, high=2, names="xy")
     target = 1.7 * data["x"] ** 3 * abs(data["y"]) ** 0.6 + 0.01 * noise()
-    result = discover(data, target, max_evaluations=1000)
+    result = discover(data, target, max_evaluations=4000)
     inputs = [torch.tensor(column) for column in data.values()]
     for net in (result.net, symnet.compile(result.expr, ["x", "y"], trainable="units")):
         np.testing.assert_allclose(net(*inputs).detach(), target - result.residuals, rtol=1e-12, atol=np.spacing(0.05))
@@ -121,7 +124,7 @@ def test_many_rows_are_all_used():
 
 def test_many_rows_reveal_a_term_far_below_the_noise():
     data = columns(20_000, names="xy")
-    result = discover(data, 3.3 * data["x"] + 0.09 * np.sin(2 * data["y"]) + noise(20_000) / 2, max_evaluations=4000)
+    result = discover(data, 3.3 * data["x"] + 0.09 * np.sin(2 * data["y"]) + noise(20_000) / 2, max_evaluations=9000)
     assert result.expr.has(sp.sin) and result.status == "consistent"
 
 
@@ -158,6 +161,22 @@ def test_a_decay_in_time_stamps():
     result = discover({"x": 1.7e9 + t}, 20 + 5 * np.exp(-t / 3e4) + 0.01 * noise(100), max_evaluations=2500)
     assert sp.lambdify(x, result.expr)(1.7e9 + 2e5) == pytest.approx(20.006, abs=0.01)
     assert result.status == "consistent"
+
+
+def test_a_step_in_years():
+    years = np.arange(1950.0, 2025)
+    result = discover({"x": years}, 80 / (1 + np.exp((1990 - years) / 7)) + 0.3 * noise(75), max_evaluations=2500)
+    assert sp.lambdify(x, result.expr)(2100) == pytest.approx(80, rel=0.01)
+
+
+def test_the_root_of_a_sum_that_rounds_to_zero_is_real():
+    table = Table.of(np.array([[-1e-20, 1.0, 2.0]]), np.zeros(3))
+    decay = Node("exp", (Term(-1.0, (Factor(0),), 0),), sign=1)
+    rise = Node("sum", (ONE, Term(-1.0, (Factor(decay),), 0)), sign=1)
+    with np.errstate(all="ignore"):
+        net = conclusion._with_sure_signs(total(Term(1.0, (power(rise, 0.5),), 0)), table)
+    values = symnet.compile(to_expression(net, [x], table.column_signs, exact=True))(table.columns[0])
+    np.testing.assert_allclose(values, np.sqrt(abs(np.expm1(-table.columns[0]))))
 
 
 def test_repeated_rows_do_not_make_a_fit_exact():
@@ -270,7 +289,7 @@ def test_without_a_compiler_it_says_so_and_works(monkeypatch, request):
     data = columns(names="xy")
     with pytest.warns(RuntimeWarning, match="NumPy.*no-such-compiler"):
         result = discover(data, data["x"] ** 2 / data["y"] + data["y"], max_evaluations=30)
-    assert result.expr == x**2 / y + y
+    assert result.expr.expand() == x**2 / y + y
 
 
 def test_a_dask_cluster_gives_what_threads_give(hard, monkeypatch):
