@@ -125,6 +125,12 @@ def outside_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def constant_for_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As torch.compiler.assume_constant_result, which takes a second to import dynamo."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     """`function.apply` without its search for torch.func's transforms and wrappers, which the caller has ruled out."""
     # The class made for the graph's nodes would look `backward` up anew on every call.

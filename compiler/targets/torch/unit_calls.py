@@ -8,14 +8,12 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 from symnet.trained_ops.library import Library
 
 from ...lower.passes.sign_propagation import insert_signs
 from ...lower.passes.weight_folding import signs_cancel
 from ...runtime.garbage_collection import collector_paused
-from ...runtime.torch_internals import has_global_hooks, has_hooks
+from ...runtime.torch_internals import constant_for_dynamo, has_global_hooks, has_hooks
 from .forward import Program, build_forward
 
 
@@ -31,7 +29,7 @@ class _SignedForward:
     def __init__(self, program: Program, library: Library) -> None:
         self._exponents = [(name, library[name].exponents) for name in program.graph.library_units()]
 
-        @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+        @constant_for_dynamo
         def build() -> bool:
             if not hasattr(self, "forward"):
                 with collector_paused():
