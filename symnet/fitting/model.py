@@ -123,6 +123,10 @@ class Model:
         def table(inputs: Inputs) -> Array:
             return self.values(point[None], inputs).reshape(self.outputs, -1)
 
+        if self.is_row_wise:
+            rows = np.flatnonzero(np.any([each[0] for each in zeros.values()], axis=0))
+            if not np.isnan(table(Inputs(tuple(x[:, rows] for x in inputs.columns), len(rows)))).any():
+                return inputs
         values = table(inputs)
         if not (undefined := np.asarray(np.isnan(values).any(0))).any():
             return inputs
