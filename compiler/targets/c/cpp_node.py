@@ -5,7 +5,6 @@ import functools
 import os
 import sysconfig
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -26,18 +25,12 @@ def chosen_recorder() -> Callable[..., Any] | None:
 
 @functools.cache
 def _recorder() -> Callable[..., Any]:
-    home = Path(torch.__file__).parent
-    options = (
-        "-std=c++20",
-        "-O1",
-        "-shared",
-        "-fPIC",
-        "-w",
-        f"-I{home / 'include'}",
-        f"-I{sysconfig.get_path('include')}",
-    )
+    from torch.utils.cpp_extension import include_paths, library_paths
+
+    headers = (*include_paths(), sysconfig.get_path("include"))
+    options = ("-std=c++20", "-O1", "-shared", "-fPIC", "-w", *(f"-I{folder}" for folder in headers))
     abi = f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"
-    libraries = (f"-L{home / 'lib'}", "-ltorch_python", "-ltorch_cpu", "-lc10", "-lstdc++")
+    libraries = (*(f"-L{folder}" for folder in library_paths()), "-ltorch_python", "-ltorch_cpu", "-lc10", "-lstdc++")
     try:
         command = (*find_compiler(), *options, abi, "-x", "c++", "source.c", "-o", "library.so", *libraries)
         make = load(f"// For torch {torch.__version__}\n{c_file('cpp_node.cpp')}", command).symnet_recorder
