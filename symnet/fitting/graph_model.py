@@ -142,7 +142,7 @@ class GraphModel(Model):
         # Both points at once, on a few of the rows and in another order.
         rows = np.arange(inputs.rows)[::-2]
         try:
-            together = self.values(points, Inputs(tuple(column[:, rows] for column in inputs.columns), len(rows)))
+            together = self.values(points, inputs.at_rows(rows))
             apart = values.reshape(2, self.outputs, -1)[..., rows].reshape(2, -1)
             self.is_row_wise = bool(abs(together - apart).max() <= 1e-10 * abs(apart).max())
         except (RuntimeError, ValueError, IndexError, TypeError):

@@ -41,6 +41,9 @@ class Inputs(NamedTuple):
             return self
         return Inputs(tuple(take(column, which) for column in self.columns), self.rows)
 
+    def at_rows(self, rows: Array) -> "Inputs":
+        return Inputs(tuple(column[:, rows] for column in self.columns), len(rows))
+
     def replaced(self, columns: dict[int, Array]) -> "Inputs":
         return Inputs(tuple(columns.get(slot, column) for slot, column in enumerate(self.columns)), self.rows)
 
@@ -125,7 +128,7 @@ class Model:
 
         if self.is_row_wise:
             rows = np.flatnonzero(np.any([each[0] for each in zeros.values()], axis=0))
-            if not np.isnan(table(Inputs(tuple(x[:, rows] for x in inputs.columns), len(rows)))).any():
+            if not np.isnan(table(inputs.at_rows(rows))).any():
                 return inputs
         values = table(inputs)
         if not (undefined := np.asarray(np.isnan(values).any(0))).any():
