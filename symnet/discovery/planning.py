@@ -63,13 +63,15 @@ class Planner:
         self._problem, self._archive, self._rng = problem, archive, rng
         self._knees = knees(problem.table.target)
         self._transformed = [] if problem.starts else transformed_targets(problem.table, problem.functions)
+        may_shift = not problem.starts and len(problem.table.columns) <= _MOST_OPEN_COLUMNS
+        self._shifted = shifted_origins(problem.table) if may_shift else None
 
     def opening(self, number: int) -> Plan | None:
         """The first rounds are short looks at the target and at each function of it, then with shifted origins."""
-        is_shifted, number = divmod(number, len(self._transformed) + 1)
-        shifted = self._shifted() if is_shifted == 1 else None
-        if is_shifted and not shifted:
+        passes, number = divmod(number, len(self._transformed) + 1)
+        if passes >= (2 if self._shifted else 1):
             return None
+        shifted = self._shifted if passes else None
         transformed = self._transformed[number - 1] if number else None
         table = Table.of(self._problem.table.columns, transformed.values) if transformed else self._problem.table
         few = self._sample(table, _ROWS, self._knees_for(transformed)[0])
@@ -142,14 +144,9 @@ class Planner:
         functions, rng = self._problem.functions, self._rng
         return Setting(table, columns, functions, Screen(table, columns, functions, rng), Parts(0.25), rng)
 
-    def _shifted(self) -> Substitution | None:
-        table = self._problem.table
-        columns = range(len(table.columns))
-        return None if self._problem.starts or len(columns) > _MOST_OPEN_COLUMNS else shifted_origins(table, columns)
-
     def _substitution(self) -> Substitution | None:
-        if (shifted := self._shifted()) and self._rng.random() < 0.5:
-            return shifted
+        if self._shifted and self._rng.random() < 0.5:
+            return self._shifted
         problem, archive = self._problem, self._archive
         nets = [entry.net for entry in (*archive.front(), *archive.entries[:6])]
         columns = self._columns(archive.best)

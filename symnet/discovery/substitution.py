@@ -48,10 +48,11 @@ def _from_least(table: Table, column: int) -> Node | None:
     return total(_plain(column)._replace(mode=PIVOT), Term(-float(values.min()))) if is_narrow else None
 
 
-def shifted_origins(table: Table, columns: Sequence[int]) -> Substitution | None:
+def shifted_origins(table: Table) -> Substitution | None:
     """Each narrow column replaced by its distance from its least value."""
-    found = {column: node._replace(sign=1) for column in columns if (node := _from_least(table, column))}
-    return Substitution(len(table.columns), tuple(found.values()), frozenset(found)) if found else None
+    count = len(table.columns)
+    found = {column: node._replace(sign=1) for column in range(count) if (node := _from_least(table, column))}
+    return Substitution(count, tuple(found.values()), frozenset(found)) if found else None
 
 
 def _guesses(table: Table, column: int, others: Sequence[int], functions: Collection[str]) -> Iterator[Node]:
