@@ -3,7 +3,6 @@
     python -m benchmarks.evaluators feynman.jsonl [--every 4] [--parts formulas arm derivatives lorenz] [--without JAX]
 
 It needs the bench extra. Each ratio is the peer's time over symnet's, so above 1 symnet is faster.
-The optional autograd node needs a C++ compiler: without one, pass `--without C++`.
 """
 
 import argparse
@@ -13,7 +12,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from statistics import geometric_mean
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import sympy as sp
@@ -32,7 +30,6 @@ PEERS = ("symengine", "JAX", "heyoka")
 RATIOS = (
     ("lambdify", "units"),
     ("lambdify", "native"),
-    ("lambdify", "native, C++ node"),
     ("heyoka", "native"),
     ("heyoka", "net.numpy()"),
 )
@@ -68,12 +65,9 @@ class Contest:
             np.testing.assert_allclose(found.reshape(expected.shape), expected, 1e-8, 1e-11, err_msg=name)
         return _race(calls, rounds)
 
-    def backward(self, rows: NDArray[np.float64], rounds: int, *, with_cpp: bool) -> Seconds:
-        columns, modules = [torch.from_numpy(row).clone() for row in rows], dict(self.modules)
-        if with_cpp:
-            with mock.patch.dict(os.environ, SYMNET_CPP_AUTOGRAD="1"):
-                modules["native, C++ node"] = modules["units"].fuse("native")
-        calls = {name: timed_call(module, columns, backward=True) for name, module in modules.items()}
+    def backward(self, rows: NDArray[np.float64], rounds: int) -> Seconds:
+        columns = [torch.from_numpy(row).clone() for row in rows]
+        calls = {name: timed_call(module, columns, backward=True) for name, module in self.modules.items()}
         for call in calls.values():
             torch.testing.assert_close(call()[0], calls["lambdify"]()[0])
         return _race(calls, rounds)
@@ -99,13 +93,13 @@ def _report(title: str, timings: dict[str, list[Seconds]]) -> None:
 
 def formulas(options: argparse.Namespace) -> None:
     timings: dict[str, list[Seconds]] = defaultdict(list)
-    backward, with_cpp = [], "C++" not in options.without
+    backward = []
     chosen = read_formulas(options.corpus)[:: options.every]
     for formula in chosen:
         contest = Contest(formula.expr, formula.symbols, options.peers)
         for batch in (1, 1024, 65_536):
             timings[f"{batch:,}"].append(contest.forward(np.array(formula.sample(batch)), options.rounds))
-        backward.append(contest.backward(np.array(formula.sample(1024)), options.rounds, with_cpp=with_cpp))
+        backward.append(contest.backward(np.array(formula.sample(1024)), options.rounds))
     _report(f"Geometric means over {len(chosen)} formulas", timings)
     _report("The same with the gradient by every input", {"1,024": backward})
 
@@ -179,7 +173,7 @@ def main() -> None:
     parser.add_argument("--every", type=int, default=4, help="take every n-th formula")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--without", nargs="+", choices=(*PEERS, "C++"), default=[])
+    parser.add_argument("--without", nargs="+", choices=PEERS, default=[])
     options = parser.parse_args()
     options.peers = [name for name in PEERS if name not in options.without]
     torch.set_num_threads(1)

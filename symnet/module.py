@@ -1,8 +1,9 @@
 """The module that `symnet.compile` gives."""
 
 import dataclasses
+import types
 from collections.abc import Callable
-from typing import Any, ClassVar, NoReturn, Self
+from typing import Any, NoReturn, Self
 
 import torch
 from torch import nn
@@ -35,7 +36,7 @@ class Net(nn.Module):
 
     compiled: Compiled
     _dag: Any
-    _methods: ClassVar[Methods]
+    _methods: Methods
 
     def __init__(
         self,
@@ -54,6 +55,10 @@ class Net(nn.Module):
         self.tuned = tuned
         self._build(compiled)
         self.register_load_state_dict_post_hook(_after_loading)
+
+    def forward(self, /, *inputs: Any, **named: Any) -> Any:
+        """The formula's value. A subclass that overrides this reaches the formula through `super().forward`."""
+        return self._methods.forward(self, *inputs, **named)
 
     @property
     def inputs(self) -> tuple[Any, ...]:
@@ -147,7 +152,9 @@ class Net(nn.Module):
             raise SymnetValueError(f"there is no back end {backend!r}. Choose from {', '.join(map(repr, BACKENDS))}")
         units = self.units.snapshot()
         compiled = self.compiled if self.compiled.frozen else self.compiled.lowered_for(units)
-        fused = Net(compiled, units, self.params, self.functions, self.tuned, backend)
+        fused = _blank(_declared_class(self))
+        Net.__init__(fused, compiled, units, self.params, self.functions, self.tuned, backend)
+        _share_additions(self, fused)
         fused.training = self.training
         return fused
 
@@ -161,13 +168,18 @@ class Net(nn.Module):
         array([ 6., -1.])
         """
         net = self
-        if self.compiled.frozen and self.backend != "native" and self.fusion in (None, "auto"):
+        # A `forward` that was patched in belongs to this module alone.
+        is_patched = self.forward != types.MethodType(_declared_forward(self), self)
+        if self.compiled.frozen and self.backend != "native" and self.fusion in (None, "auto") and not is_patched:
             # However long the formula is: a solver makes many small calls, at which torch is slowest.
             try:
                 net = self.fuse("native")
             except BuildError:
                 net = self.fuse("torch")
-        return NumpyFunction.of(net, [slot.name for slot in net.compiled.formula.inputs], net._methods.call_on_arrays)
+        # A kernel can take the arrays directly only if `forward` does nothing else.
+        is_plain = getattr(net.forward, "__func__", None) in (net._methods.forward, Net.forward)
+        names = [slot.name for slot in net.compiled.formula.inputs]
+        return NumpyFunction.of(net, names, net._methods.call_on_arrays if is_plain else None)
 
     def jacobian(self, wrt: Any = None) -> "Net":
         """A module for the same call that gives the first derivatives, with shape `(*batch, *result, n)`.
@@ -221,18 +233,23 @@ class Net(nn.Module):
             methods, self._backend = Methods(forward), "units"
         if checked := with_checks(methods.forward, compiled.formula, is_complex=compiled.settings.is_complex):
             methods = Methods(checked)
-        # A class of its own, as torch.fx does it: torch.compile allows each `forward` only a few variants.
-        members = {"forward": methods.forward, "_methods": methods, "__module__": __name__}
-        call = call_with_self if any(slot.name == "self" for slot in compiled.formula.inputs) else methods.call
-        self.__class__ = type("Net", (Net,), members | ({"__call__": call} if call else {}))
-        if methods.adopt:
-            methods.adopt(self.__class__)
+        self._methods = methods
+        if _declared_class(self) is Net:
+            # A class of its own, as torch.fx does it: torch.compile allows each `forward` only a few variants.
+            members = {"forward": methods.forward, "_generated_forward": True, "__module__": __name__}
+            if any(slot.name == "self" for slot in compiled.formula.inputs):
+                members["__call__"] = call_with_self
+            self.__class__ = type("Net", (Net,), members)
+        else:
+            # A wrapper such as FSDP derives its class from the generated one, whose `forward` is now out of date.
+            for base in filter(_is_generated, type(self).__mro__):
+                base.forward = Net.forward  # type: ignore[attr-defined]
 
     def __prepare_scriptable__(self) -> NoReturn:
         raise SymnetTypeError("torch.jit.script cannot read a generated forward. Use torch.export or torch.jit.trace")
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return _blank, (), self.__getstate__() | {"_dag": None}
+        return _blank, (_declared_class(self),), self.__getstate__() | {"_dag": None, "_methods": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
@@ -249,8 +266,34 @@ class Net(nn.Module):
         return svg(self)
 
 
-def _blank() -> Net:
-    return Net.__new__(Net)
+def _blank(cls: type[Net] = Net) -> Net:
+    return cls.__new__(cls)
+
+
+def _is_generated(cls: type) -> bool:
+    return "_generated_forward" in vars(cls)
+
+
+def _declared_class(net: Net) -> type[Net]:
+    """`Net`, or the user's subclass of it."""
+    return Net if _is_generated(type(net)) else type(net)
+
+
+def _declared_forward(net: Net) -> Callable[..., Any]:
+    return net._methods.forward if _is_generated(type(net)) else type(net).forward
+
+
+def _share_additions(source: Net, target: Net) -> None:
+    """Give `target` the attributes, submodules, parameters and buffers that a subclass has added to `source`."""
+    if _declared_class(source) is Net:
+        return
+    for name, value in vars(source).items():
+        if name in ("_modules", "_parameters", "_buffers"):
+            vars(target)[name] = value | vars(target)[name]
+        elif name == "_non_persistent_buffers_set":
+            vars(target)[name] = set(value)
+        elif name != "forward":
+            vars(target).setdefault(name, value)
 
 
 def _after_loading(net: Net, _incompatible_keys: object) -> None:

@@ -45,11 +45,9 @@ class NumpyFunction(functools.partial[Any]):
 
     @classmethod
     def of(cls, module: nn.Module, names: Sequence[str], call_on_arrays: Callable[..., Any] | None) -> "NumpyFunction":
-        forward = type(module).forward
-
         def by_tensors(*inputs: Any, **named: Any) -> Any:
             with torch.no_grad():
-                return _as_arrays(forward(module, *inputs, **named))
+                return _as_arrays(module.forward(*inputs, **named))
 
         def with_lists_as_arrays(*inputs: Any, **named: Any) -> Any:
             arrays = None

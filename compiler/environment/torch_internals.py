@@ -26,13 +26,6 @@ _is_legacy_batched = torch._C._functorch.is_legacy_batchedtensor
 dispatch_modes = _len_torch_dispatch_stack
 below_autograd = _AutoDispatchBelowAutograd
 forward_mode_enabled = forward_ad._set_fwd_grad_enabled
-# While all of these are empty, in a module's `__dict__` and for all modules, calling a module is calling its `forward`.
-MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-GLOBAL_HOOKS = tuple(getattr(_module, f"_global{name}") for name in MODULE_HOOKS)
-# Either, in a module's `__dict__`, takes the place of its class's `forward`.
-CALL_OVERRIDES = ("forward", "_compiled_call_impl")
-# torch.compile wraps a generated `__call__` of any other name in one shared function, which may recompile only 8 times.
-CALL_NAME = "_wrapped_call_impl"
 # In the order of `struct Libtorch` in the native driver.
 _LIBTORCH_SYMBOLS = (
     "_ZN3c104impl28tls_is_dispatch_key_includedENS_11DispatchKeyE",

@@ -223,16 +223,10 @@ def python_frames(call, *inputs):
     return names
 
 
-def test_a_usual_call_runs_no_python_even_after_a_tracer_has_patched_modules():
+def test_a_usual_call_runs_only_the_frames_of_a_module():
     native, _ = both("x*y")
-    torch.export.export(torch.nn.Sequential(both("x + 1")[0]), (A,))
-    assert python_frames(native, A, B) == python_frames(native.numpy(), A.numpy(), 2.0) == []
-
-
-def test_a_subclass_has_its_own_forward():
-    native, _ = both("x + 1")
-    native.__class__ = type("Negated", (type(native),), {"forward": lambda _, x: -x})
-    assert torch.equal(native(A), -A)
+    assert python_frames(native, A, B) == [*python_frames(torch.nn.Identity(), A), "is_dynamo_compiling"]
+    assert python_frames(native.numpy(), A.numpy(), 2.0) == []
 
 
 def test_a_call_from_a_frame_that_torch_compile_skips(nets):

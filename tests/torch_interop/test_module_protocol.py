@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 import symnet
+from symnet.module import Net
 from tests.backends import assert_same, doubles, on_all_backends, using
 
 x, y, k = sp.symbols("x y k")
@@ -164,3 +165,38 @@ def test_a_cast_keeps_a_parameter_complex():
     net = symnet.compile(k * x, parameters={k: 1 + 2j})
     nn.Sequential(net).to(torch.float64)
     assert net(2).item() == 2 + 4j
+
+
+class Scaled(Net):
+    def __init__(self, net, factor):
+        super().__init__(net.compiled, net.units, net.params, net.functions, net.tuned, net.fusion)
+        self.factor, self.offset = torch.nn.Parameter(doubles(factor)), 1.0
+
+    def forward(self, value):
+        return self.factor * super().forward(value) + self.offset
+
+
+@on_all_backends
+def test_a_subclass_keeps_its_class_and_its_forward(backend):
+    net = Scaled(using(backend, symnet.compile("x + 1")), 3.0)
+    net.load_state_dict(net.state_dict())
+    for other in (net, copy.deepcopy(net), net.fuse(), net.freeze()):
+        assert type(other) is Scaled and other(doubles(1)).tolist() == [7]
+        assert other.numpy()([1.0]).tolist() == [7]
+    assert net.fuse().factor is net.factor
+    assert_same(torch.compile(net, fullgraph=True, backend="eager")(doubles(1)), [7])
+
+
+def test_a_class_that_a_wrapper_derives_outlives_a_rebuild():
+    net = symnet.compile("x*y")
+    net.__class__ = wrapped = type("Wrapped", (type(net),), {})
+    net.unfreeze()(2.0, 3.0).backward()
+    assert type(net) is wrapped and all(weight.grad is not None for weight in net.parameters())
+
+
+@on_all_backends
+@pytest.mark.parametrize("on_class", [False, True])
+def test_a_patched_forward_is_honoured(backend, on_class, monkeypatch):
+    net = using(backend, symnet.compile("x + 1"))
+    monkeypatch.setattr(type(net) if on_class else net, "forward", lambda *args: -torch.as_tensor(args[-1]))
+    assert net(doubles(1)).tolist() == net.numpy()([1.0]).tolist() == [-1]

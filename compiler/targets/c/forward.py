@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ...environment.torch_internals import CALL_NAME, child_code, parameters_code
+from ...environment.torch_internals import child_code, parameters_code
 from ...ir.formula import Layout
 from ...ir.record import OPERATORS
 from ...runtime import tensors
@@ -16,7 +16,7 @@ from ...runtime.arguments import COMPLEX_OF, MISSING, Signature
 from ..torch.code_writer import CodeWriter
 from ..torch.forward import Program
 from .cost_model import CostModel
-from .driver import SHORTCUT_NAME, Flag, LaunchPlan, LaunchPlans, Shortcut, load_driver
+from .driver import Flag, LaunchPlan, LaunchPlans, Shortcut, load_driver
 from .gradients import Differentiable
 from .kernel import Kernel
 from .overflow_fallback import fallback_for
@@ -32,11 +32,8 @@ class Methods(NamedTuple):
     """What a module's class is given."""
 
     forward: Callable[..., Any]
-    call: Callable[..., Any] | None = None
     # `(module, otherwise, *inputs)`: the result for NumPy's arrays, by `otherwise(*inputs)` if no kernel takes them.
     call_on_arrays: Callable[..., Any] | None = None
-    # Given the finished class, it sends calls straight to the kernel while no hook is set.
-    adopt: Callable[[type], None] | None = None
 
 
 class _Runner:
@@ -167,12 +164,4 @@ def native_methods(program: Program, torch_forward: Callable[..., Any], *, insis
         writer.function("held", "self", lookup, f"({held})") if held else None,
         writer.function("arrange", "results", (), result) if program.formula.layout.shape is None else None,
     )
-    # If the class only inherited it, a tracer that patches Module's would take the class's calls back for good.
-    inherited = f"{writer.refer(nn.Module)}.__call__(self, *inputs, **named)"
-
-    def adopt(cls: type) -> None:
-        setattr(cls, SHORTCUT_NAME, shortcut)
-        runner.driver.take_calls(cls)
-
-    call = writer.function(CALL_NAME, "self, /, *inputs, **named", (), inherited)
-    return Methods(forward, call, functools.partial(runner.driver.call_on_arrays, shortcut), adopt)
+    return Methods(forward, functools.partial(runner.driver.call_on_arrays, shortcut))

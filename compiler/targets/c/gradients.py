@@ -13,7 +13,6 @@ from ...runtime.tensors import gather
 from ..torch.code_writer import CodeWriter
 from ..torch.loops import subroutine_call
 from .adjoint import adjoint_of, port_read, varying_nodes
-from .cpp_node import chosen_recorder
 from .driver import Launch, LaunchPlan, LaunchPlans, Need, Role
 from .gathers import gathered
 from .kernel import Kernel
@@ -64,7 +63,6 @@ class Differentiable:
         self.routine, self.width, self.launch, self.fallback = routine, width, launch, fallback
         self.most_steps = most_steps if self.is_adjoint else _ADJOINT_GROWTH * most_steps
         self._pullbacks: dict[bytes, _Pullback | None] = {}
-        self._record = chosen_recorder()
 
     def attach(self, needs: bytes, results: tuple[Tensor, ...], operands: tuple[Tensor, ...]) -> Any:
         """`results`, as functions of the operands that need a gradient; or False, to run the torch code instead."""
@@ -72,8 +70,6 @@ class Differentiable:
         if pullback is None:
             return False
         try:
-            if self._record:
-                return self._record(pullback.backward, pullback.is_saved, pullback.is_constant, results, operands)
             return _apply((pullback, results), *operands)
         except RuntimeError:
             # These cannot be saved, and the torch code may not need to.
@@ -135,8 +131,6 @@ class _Pullback:
         self.join: Callable[..., Any] | None = None
         if unsaved:
             self.split, self.join = _splitting(saved, unsaved, needs)
-        self.is_saved = bytes(port in read for port in range(len(needs)))
-        self.is_constant = bytes(result in self.constant_results for result in range(len(routine.results)))
 
     def _kernel(self, seeded: tuple[int, ...]) -> tuple[Kernel, Routine, list[int]]:
         if seeded not in self._kernels:

@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 
 from ....environment import torch_internals
-from ....environment.torch_internals import CALL_OVERRIDES, GLOBAL_HOOKS, MODULE_HOOKS
 from ..cache import load
 from ..toolchain import BuildError, build_command
 
@@ -26,9 +25,6 @@ _OPTIONS = ("-O2", "-fno-plt")
 _SERVICES = ("symnet_interrupted", "symnet_workspace")
 _NUMPY_DTYPES = tuple(map(np.dtype, (np.float32, np.float64, np.complex64, np.complex128)))
 _NUMPY_OBJECTS = (np.ndarray, np.float64, np.empty, _NUMPY_DTYPES, (), object.__basicsize__)
-# The attribute of a module's class that holds its `Shortcut`.
-SHORTCUT_NAME = "_shortcut"
-_MODULE_OBJECTS = (SHORTCUT_NAME, "plans", MODULE_HOOKS, CALL_OVERRIDES, GLOBAL_HOOKS)
 
 # (a `Need` per operand; the results; the operands) -> what the launch gives.
 Attach: TypeAlias = Callable[[bytes, tuple[Tensor, ...], tuple[Tensor, ...]], Any]
@@ -80,8 +76,6 @@ class Driver(NamedTuple):
     launch: Launch
     # (a shortcut, its module, otherwise, *inputs) -> NumPy's arrays; by `otherwise(*inputs)` if no kernel takes them.
     call_on_arrays: Callable[..., Any]
-    # Sends the calls of a class's modules straight to its shortcut while no hook is set, and says whether it could.
-    take_calls: Callable[[type], bool]
     # The addresses of the functions that a kernel may call, by the names of its pointers to them.
     services: dict[str, int | None]
 
@@ -152,9 +146,9 @@ def load_driver() -> Driver:
     connect, pointer = library.symnet_connect, ctypes.c_void_p
     connect.argtypes = (ctypes.py_object, pointer, ctypes.py_object, ctypes.py_object, pointer, ctypes.c_int64)
     connect.restype = ctypes.py_object
-    launch, on_arrays, take_calls = connect(objects, entries, _NUMPY_OBJECTS, _MODULE_OBJECTS, parallel, _FIRST_PROCESS)
+    launch, on_arrays = connect(objects, entries, _NUMPY_OBJECTS, "plans", parallel, _FIRST_PROCESS)
     services = {name: ctypes.cast(library[name], pointer).value for name in _SERVICES}
-    return Driver(launch, on_arrays, take_calls, services)
+    return Driver(launch, on_arrays, services)
 
 
 def _padded(numbers: tuple[int, ...]) -> tuple[int, ...]:

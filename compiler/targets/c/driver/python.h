@@ -22,8 +22,6 @@ long long PyLong_AsLongLong(Object *);
 void *PyCapsule_GetPointer(Object *, const char *), *PyEval_SaveThread(void);
 void *PyInterpreterState_Get(void), *PyType_GetSlot(Object *, int);
 void Py_DecRef(Object *), Py_IncRef(Object *), PyErr_Clear(void), PyEval_RestoreThread(void *);
-/* PEP 523's two are outside the stable ABI, so they may be missing. */
-__attribute__((weak)) void *_PyInterpreterState_GetEvalFrameFunc(void *), *_PyEval_EvalFrameDefault(void *, void *, int);
 
 static Object *owned(Object *object) { return Py_IncRef(object), object; }
 
