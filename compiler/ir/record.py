@@ -1,5 +1,6 @@
 """The record that defines an operator, and the table of them all."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import NoneType
@@ -81,6 +82,9 @@ class Operator:
     # Whether arguments within the floats' range can give a result above it, and one below it.
     overflows: bool = False
     underflows: bool = False
+    # No result is larger in magnitude; and the value at 0, where the function's derivative there is at most about 1.
+    bound: float = math.inf
+    at_zero: float | None = None
     # A C expression in {0}, {1}, ..., on doubles.
     c: str | None = None
     # The most that the kernel or expansion is off by, in units in the last place.

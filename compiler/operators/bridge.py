@@ -22,11 +22,10 @@ from ..ir.masking import mask_branches
 from ..ir.record import OPERATORS, define, no_derivative
 from .arrays import Recipe
 from .pair import Pair, joined, split
-from .scaled_special import scaled_by_recipe
+from .scaled_special import RECIPES, scaled_by_recipe
 
 # The row for whole complex tensors is named after the real one.
 COMPLEX = "complex_"
-RECIPES: dict[str, Recipe] = {}
 
 
 def _values(name: str, args: Sequence[Tensor]) -> Tensor:
@@ -178,7 +177,7 @@ def bridged(name: str, sympy_class: Any, arity: int, recipe: Recipe, *, complex_
     fixed = fields["fixed_arguments"] = tuple(recipe.orders)
     if "kernel" not in fields:
         fields |= {"kernel": _kernel(name, is_complex=False), "overflows": True, "underflows": True}
-    fields.setdefault("scaled", lambda *args: scaled_by_recipe(recipe, args)[0])
+    fields.setdefault("scaled", lambda *args: scaled_by_recipe(name, args)[0])
     define(name, sympy_class, arity, complex=on_pairs, **fields)
     define(
         COMPLEX + name,

@@ -130,6 +130,7 @@ define(
     **_LEAVES_RANGE,
     c="exp({0})",
     nonnegative=True,
+    at_zero=1,
 )
 define(
     "expm1",
@@ -141,6 +142,7 @@ define(
     overflows=True,
     c="expm1({0})",
     keeps_nonnegative=True,
+    at_zero=0,
 )
 define(
     "exp2",
@@ -176,6 +178,7 @@ define(
     keeps_nonnegative=True,
     stays_real=False,
     real_from_zero_up=True,
+    at_zero=0,
 )
 for _base, _kernel in ((2, torch.log2), (10, torch.log10)):
     define(

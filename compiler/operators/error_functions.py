@@ -57,6 +57,8 @@ bridged(
     c="erf({0})",
     keeps_nonnegative=True,
     complex_ulps=32,
+    bound=1,
+    at_zero=0,
 )
 bridged(
     "erfc",
@@ -70,6 +72,8 @@ bridged(
     nonnegative=True,
     ulps=4,
     complex_ulps=32,
+    bound=2,
+    at_zero=1,
 )
 bridged(
     "erfi",

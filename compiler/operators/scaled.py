@@ -35,13 +35,13 @@ _FAR = 2.0**53
 def _ldexp(x: Tensor, exponent: Tensor) -> Tensor:
     # In two halves, since the power alone may be out of range.
     limit = _LONGEST_SHIFT if x.dtype is torch.float64 else 250
-    exponent = exponent.clamp(-limit, limit)
+    exponent = exponent.detach().clamp(-limit, limit)
     half = (exponent * 0.5).floor()
     return x * half.exp2() * (exponent - half).exp2()
 
 
 def _exponent(x: Tensor, step: int) -> Tensor:
-    return (x.abs().log2_().mul_(1 / step).round_().mul_(step)).nan_to_num_(0.0, 0.0, -FARTHEST)
+    return (x.detach().abs().log2_().mul_(1 / step).round_().mul_(step)).nan_to_num_(0.0, 0.0, -FARTHEST)
 
 
 def _nearest(x: Node, step: float = 1) -> Node:
@@ -305,7 +305,7 @@ def with_tails(op: str, derivative: Number = 0, far: Callable[[Scaled], Scaled] 
         result = plain = on_floats(op, x)
         if far:
             result = choose(plain.value.call("abs").call("eq", math.inf), far(x), result)
-        return choose(x.value.call("abs") < 1e-100, x * derivative, result) if derivative and x.exponent else result
+        return choose(x.value.call("abs") < 1e-30, x * derivative, result) if derivative and x.exponent else result
 
     return rule
 

@@ -15,13 +15,18 @@ from .arrays import Array, Recipe, precisely
 from .scaled import FARTHEST, STEP, Scaled
 
 _LOG2 = np.log(np.longdouble(2))
+RECIPES: dict[str, Recipe] = {}
 
 
 class _Call(NamedTuple):
     """The arguments are a mantissa and an exponent for each number, or for each part of a complex one."""
 
-    recipe: Recipe
+    name: str
     is_complex: bool
+
+    @property
+    def recipe(self) -> Recipe:
+        return RECIPES[self.name]
 
 
 def _is_normal(x: Array) -> Array:
@@ -76,19 +81,34 @@ def _split_values(call: _Call, columns: Sequence[Array]) -> tuple[Array, Array]:
     return value, exponent
 
 
+def _values(name: str, is_complex: bool, parts: Tensor) -> Tensor:
+    """The arguments lie along the last axis, and so do the results."""
+    columns = list(parts.numpy(force=True).reshape(-1, parts.shape[-1]).T)
+    with np.errstate(all="ignore"):
+        value, exponent = _split_values(_Call(name, is_complex), columns)
+    return parts.new_tensor(np.stack((value.real, value.imag, exponent), -1)).reshape(*parts.shape[:-1], 3)
+
+
+torch.library.define("symnet::scaled_special", "(str name, bool is_complex, Tensor parts) -> Tensor")
+torch.library.impl("symnet::scaled_special", "CompositeExplicitAutograd", _values)
+torch.library.register_fake("symnet::scaled_special", lambda name, _, parts: parts.new_empty(*parts.shape[:-1], 3))
+torch.library.register_vmap(
+    "symnet::scaled_special",
+    lambda info, axes, *args: (torch.ops.symnet.scaled_special(*args[:2], args[2].movedim(axes[2], 0)), 0),
+)
+
+
 def _kernel(*args: Any) -> tuple[Tensor, ...]:
     *parts, call = args
-    tensors = torch.broadcast_tensors(*parts)
-    with np.errstate(all="ignore"):
-        value, exponent = _split_values(call, [tensor.numpy().reshape(-1) for tensor in tensors])
-    return tuple(torch.tensor(part).reshape(tensors[0].shape) for part in (value.real, value.imag, exponent))
+    results: Tensor = torch.ops.symnet.scaled_special(*call, torch.stack(torch.broadcast_tensors(*parts), -1).detach())
+    return results.unbind(-1)
 
 
-def scaled_by_recipe(recipe: Recipe, args: Sequence[Scaled], *, is_complex: bool = False) -> tuple[Scaled, Scaled]:
+def scaled_by_recipe(name: str, args: Sequence[Scaled], *, is_complex: bool = False) -> tuple[Scaled, Scaled]:
     """The real and imaginary part of the function's value. With `is_complex`, each argument has two parts too."""
     graph = args[0].graph
     operands = tuple(node for arg in args for node in (arg.mantissa, arg.shift))
-    results = graph.add("scaled_special", operands, _Call(recipe, is_complex))
+    results = graph.add("scaled_special", operands, _Call(name, is_complex))
     re, im, exponent = (graph.add("item", (results,), position) for position in range(3))
     return Scaled(re, exponent).parted(), Scaled(im, exponent).parted()
 

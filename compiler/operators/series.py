@@ -198,7 +198,7 @@ def _scaled_lambertw(x: Scaled, branch: Scaled) -> Scaled:
     for _ in range(6):
         w = logarithm - w.call("log")
     is_far = x.value.call("eq", math.inf) & (logarithm < math.inf) & branch.value.call("eq", 0)
-    return choose(is_far, Scaled(w), scaled_by_recipe(_LAMBERTW, (x, branch))[0])
+    return choose(is_far, Scaled(w), scaled_by_recipe("LambertW", (x, branch))[0])
 
 
 bridged(

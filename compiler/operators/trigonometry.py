@@ -186,6 +186,8 @@ define(
     c="sin({0})",
     finite_derivatives=True,
     cancels=True,
+    bound=1,
+    at_zero=0,
 )
 define(
     "cos",
@@ -196,6 +198,8 @@ define(
     c="cos({0})",
     finite_derivatives=True,
     cancels=True,
+    bound=1,
+    at_zero=1,
 )
 define(
     "tan",
@@ -206,6 +210,7 @@ define(
     scaled=with_tails("tan", 1),
     c="tan({0})",
     cancels=True,
+    at_zero=0,
 )
 define("cot", sympy.cot, expand=lambda x: 1 / x.call("tan"), partials=lambda y, x: (-1 - y**2,), ulps=3, cancels=True)
 define("sec", sympy.sec, expand=lambda x: 1 / x.call("cos"), partials=lambda y, x: (y * x.call("tan"),), ulps=3)
@@ -222,6 +227,7 @@ define(
     scaled=with_tails("sinh", 1, lambda x: _far_cosh(x) * direction(x.mantissa)),
     overflows=True,
     c="sinh({0})",
+    at_zero=0,
 )
 define(
     "cosh",
@@ -233,6 +239,7 @@ define(
     overflows=True,
     c="cosh({0})",
     nonnegative=True,
+    at_zero=1,
 )
 define(
     "tanh",
@@ -242,6 +249,8 @@ define(
     complex=_complex_tanh,
     scaled=with_tails("tanh", 1),
     c="tanh({0})",
+    bound=1,
+    at_zero=0,
 )
 define(
     "coth",
@@ -278,6 +287,8 @@ define(
     scaled=with_tails("asin", 1),
     c="asin({0})",
     stays_real=False,
+    bound=2,
+    at_zero=0,
 )
 define(
     "acos",
@@ -298,6 +309,8 @@ define(
     complex=_rotated("atanh"),
     scaled=with_tails("atan", 1),
     c="atan({0})",
+    bound=2,
+    at_zero=0,
 )
 define(
     "atan2",

@@ -9,7 +9,7 @@ from torch import Tensor
 from ...ir.expansion import expand_composites
 from ...ir.graph import Graph, Node
 from ...ir.record import OPERATORS, VARIADIC, define, no_derivative
-from ...operators.bridge import COMPLEX, RECIPES
+from ...operators.bridge import COMPLEX
 from ...operators.pair import Pair
 from ...operators.scaled_special import scaled_by_recipe
 from .complex_split import on_pairs
@@ -91,7 +91,7 @@ define(
     attribute=str,
     kernel=_kernel,
     tangents=_tangents,
-    scaled=lambda *args: scaled_by_recipe(RECIPES[args[-1]], args[:-1], is_complex=True),
+    scaled=lambda *args: scaled_by_recipe(args[-1], args[:-1], is_complex=True),
     several_results=True,
     is_structural=True,
 )
