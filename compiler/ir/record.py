@@ -85,8 +85,13 @@ class Operator:
     # No result is larger in magnitude; and the value at 0, where the function's derivative there is at most about 1.
     bound: float = math.inf
     at_zero: float | None = None
-    # A C expression in {0}, {1}, ..., on doubles.
+    # A C expression in {0}, {1}, ..., on doubles. It may call math.h, and the functions in operators/c/.
     c: str | None = None
+    # The same as a `Wide`, which has a mantissa and an exponent; and, as a `Wide`, part {2} of the value at {0} + i{1}.
+    c_scaled: str | None = None
+    c_complex: str | None = None
+    # Argument nodes -> whether the C expressions hold for them, where they do not for all.
+    c_applies: Callable[..., bool] | None = None
     # The most that the kernel or expansion is off by, in units in the last place.
     ulps: float = 2
     # The arguments, but for the fixed ones, may count as off by `ulps` too: the error does not shrink at a zero.

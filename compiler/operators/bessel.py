@@ -21,6 +21,8 @@ def _neighbours(name: str, below: int, above: int) -> Callable[..., tuple[Partia
     """The derivative as half a sum of the two neighbouring orders, which holds at 0 too."""
 
     def partials(y: Node, order: Node, x: Node) -> tuple[Partial, Partial]:
+        if order.is_number(0):
+            return UNAVAILABLE, x.graph.sum([x.graph.call(name, 1, x)], [above])
         terms = (order - 1).call(name, x), (order + 1).call(name, x)
         return UNAVAILABLE, x.graph.sum(terms, (below, above)) * HALF
 
@@ -88,6 +90,8 @@ for _name, _scipy, _signs, _real, _leaves, _limits, _ulps in (
             logarithmic=_LOGARITHMIC.get(_name),
         ),
         partials=_neighbours(_name, *_signs),
+        c=f"{_name}({{0}}, {{1}})",
+        c_scaled=f"wide_{_name}({{0}}, {{1}})",
         stays_real=False,
         ulps=_ulps,
         rounds_arguments=True,
@@ -130,6 +134,8 @@ def _spherical(name: str, cylindrical: str, scipy_name: str) -> None:
         return getattr(sympy, name)(order, z)
 
     def partials(y: Node, n: Node, x: Node) -> tuple[Partial, Partial]:
+        if n.is_number(0):
+            return UNAVAILABLE, -x.graph.call(name, 1, x)
         # At order 0 the lower neighbour has a pole at 0 and a weight of 0, so any other order may stand in for it.
         lower = n.call("eq", 0).select(0, n - 1).call(name, x)
         general = (n * lower - (n + 1) * (n + 1).call(name, x)) / (2 * n + 1)
@@ -142,6 +148,8 @@ def _spherical(name: str, cylindrical: str, scipy_name: str) -> None:
         Recipe(precise, vectorised, vectorised, orders=(0,), leaves_reals=_first_kind_leaves_reals, limits=(0, 0)),
         meaning=meaning,
         partials=partials,
+        c=f"spherical_{name[0]}({{0}}, {{1}})",
+        c_scaled=f"wide_spherical({{0}}, {{1}}, {int(name == 'yn')})",
         stays_real=False,
         ulps=128,
         rounds_arguments=True,

@@ -47,6 +47,13 @@ def _is_whole(x: Node) -> Node:
     return x.call("eq", x.call("re").call("floor"))
 
 
+def _is_count(n: Node) -> bool:
+    """Whether this is a whole constant from 0 up, or a sum of such, as the order of a derivative is."""
+    if n.op == "sum":
+        return min(n.attr) > 0 and all(map(_is_count, n.args))
+    return n.op == "constant" and n.attr >= 0 and n.attr % 1 == 0
+
+
 def _binomial_derivative(y: Node, n: Node, low: Node) -> Node:
     """-y digamma(low + 1). Where y is 0 and digamma has a pole, the reflection formula gives the limit."""
     reflected = -y * digamma(-low) - (n + 1).call("beta", -low) * (low * math.pi).call("cos")
@@ -69,6 +76,7 @@ bridged(
     Recipe(in_mpmath("gamma"), gamma_arrays.gamma, in_scipy("gamma"), logarithmic=gamma_arrays.logarithmic_gamma),
     partials=lambda y, x: (y * digamma(x),),
     c="({0} < 0) & ({0} > -INFINITY) & ({0} == floor({0})) ? INFINITY : tgamma({0})",
+    c_scaled="wide_gamma({0})",
     keeps_nonnegative=True,
     ulps=6,
     complex_ulps=32,
@@ -85,6 +93,8 @@ bridged(
     ),
     meaning=lambda x: sympy.gamma(x + 1),
     partials=lambda y, x: (y * digamma(x + 1),),
+    c="gamma1p({0})",
+    c_scaled="wide_gamma1p({0})",
     keeps_nonnegative=True,
     ulps=8,
     complex_ulps=32,
@@ -111,6 +121,9 @@ bridged(
     2,
     Recipe(_precise_polygamma, gamma_arrays.polygamma, gamma_arrays.complex_digamma, orders=(0,), reach=1e5),
     partials=lambda y, n, x: (UNAVAILABLE, (n + 1).call("polygamma", x)),
+    c="polygamma({0}, {1})",
+    c_scaled="wide_polygamma({0}, {1})",
+    c_applies=lambda n, x: _is_count(n),
     ulps=4,
     rounds_arguments=True,
     complex_ulps=16,

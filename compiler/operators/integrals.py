@@ -12,7 +12,7 @@ from ..ir.graph import Node
 from ..ir.record import UNAVAILABLE, Partial, define
 from .arrays import Array, Recipe, direct, extended, in_mpmath, in_scipy, is_whole, special
 from .bridge import bridged
-from .gamma_arrays import beta, logarithmic_gamma
+from .gamma_arrays import beta, gamma, logarithmic_gamma
 
 # Past this order SciPy's expn changes to an expansion that is less accurate.
 _HIGHEST_EXPN = 50
@@ -33,15 +33,22 @@ def _scaled_expint(order: Array, x: Array) -> Array:
     return scaled
 
 
+def _is_far(a: Array, x: Array) -> Array:
+    """Whether exp(-x) outweighs the power of x so much that nothing is left of the integral from x on."""
+    far: Array = (x == math.inf) | (x > 1e6 * np.maximum(abs(a), 1))
+    return far
+
+
 def _lowergamma(a: Array, x: Array) -> Array:
-    return np.where(a > 0, np.where(x == 0, 0, _unregularised(special.gammainc(a, x), special.gamma(a))), math.nan)
+    result = np.where(a > 0, np.where(x == 0, 0, _unregularised(special.gammainc(a, x), special.gamma(a))), math.nan)
+    return np.where(_is_far(a, x), gamma(a), result)
 
 
 def _uppergamma(a: Array, x: Array) -> Array:
     result = np.where(a > 0, _unregularised(special.gammaincc(a, x), special.gamma(a)), math.nan)
     rows = (a <= 0) & (x > 0)
     result[rows] = x[rows] ** a[rows] * _expint(1 - a[rows], x[rows])
-    return np.select([x == math.inf, (x == 0) & (a <= 0)], [0, math.inf], result)
+    return np.select([_is_far(a, x), (x == 0) & (a <= 0)], [0, math.inf], result)
 
 
 def _expint(order: Array, x: Array) -> Array:
@@ -53,7 +60,7 @@ def _expint(order: Array, x: Array) -> Array:
     rows = ~listed & (order < 1) & (x > 0)
     a = 1 - order[rows]
     result[rows] = _unregularised(special.gammaincc(a, x[rows]), special.gamma(a) / x[rows] ** a)
-    return np.select([x == math.inf, x == 0], [0, np.where(order > 1, 1 / (order - 1), math.inf)], result)
+    return np.select([_is_far(order, x), x == 0], [0, np.where(order > 1, 1 / (order - 1), math.inf)], result)
 
 
 def _logarithmic_expint(order: Array, x: Array) -> tuple[Array, Array]:
@@ -75,6 +82,13 @@ def _precise_lowergamma(mp: Any, a: Any, z: Any) -> Any:
 
 def _gamma_integrand(a: Node, x: Node) -> Node:
     return x.call("pow", a - 1) * (-x).call("exp")
+
+
+def _li(x: Node) -> Node:
+    logarithm = x.call("log")
+    # The quotient is 1, but for the rounding of the logarithm, which Ei would magnify.
+    is_far = (abs(logarithm) > 8) & (abs(logarithm) < 709)
+    return logarithm.call("Ei") * is_far.select(x / logarithm.call("exp"), 1)
 
 
 def _off_the_cut(a: Array, x: Array) -> Array:
@@ -108,11 +122,13 @@ bridged(
     1,
     direct("ei", "expi", limits=(0, math.inf), logarithmic=_logarithmic_ei),
     partials=lambda y, x: (x.call("exp") / x,),
+    c="exponential_integral({0})",
+    c_scaled="wide_ei({0})",
     ulps=8,
     rounds_arguments=True,
     complex_ulps=32,
 )
-define("li", sympy.li, expand=lambda x: x.call("log").call("Ei"), ulps=8, rounds_arguments=True)
+define("li", sympy.li, expand=_li, ulps=8, rounds_arguments=True)
 for _name, _scipy, _odd, _even in (("i", "sici", "sinc", "cos"), ("hi", "shichi", "sinhc", "cosh")):
     bridged(
         f"S{_name}",
@@ -120,6 +136,8 @@ for _name, _scipy, _odd, _even in (("i", "sici", "sinc", "cos"), ("hi", "shichi"
         1,
         direct(f"s{_name}", _scipy, 0),
         partials=lambda y, x, op=_odd: (x.call(op),),
+        c="sine_integral({0})" if _name == "i" else "sinh_integral({0})",
+        c_scaled=None if _name == "i" else "hyperbolic_integral({0}, 1)",
         ulps=4,
         rounds_arguments=_name == "hi",
         complex_ulps=32,
@@ -130,6 +148,8 @@ for _name, _scipy, _odd, _even in (("i", "sici", "sinc", "cos"), ("hi", "shichi"
         1,
         direct(f"c{_name}", _scipy, 1, leaves_reals=lambda x: x < 0),
         partials=lambda y, x, op=_even: (x.call(op) / x,),
+        c="cosine_integral({0})" if _name == "i" else "cosh_integral({0})",
+        c_scaled=None if _name == "i" else "hyperbolic_integral({0}, 2)",
         stays_real=False,
         ulps=8,
         rounds_arguments=True,
@@ -150,6 +170,8 @@ bridged(
         logarithmic=_logarithmic_expint,
     ),
     partials=lambda y, order, x: (UNAVAILABLE, -(order - 1).call("expint", x)),
+    c="expint({0}, {1})",
+    c_scaled="wide_expint({0}, {1})",
     **_INCOMPLETE,
 )
 bridged(
@@ -164,6 +186,8 @@ bridged(
         logarithmic=_logarithmic_share("gammainc"),
     ),
     partials=lambda y, a, x: (UNAVAILABLE, _gamma_integrand(a, x)),
+    c="lowergamma({0}, {1})",
+    c_scaled="wide_lowergamma({0}, {1})",
     **_INCOMPLETE,
 )
 bridged(
@@ -178,6 +202,8 @@ bridged(
         logarithmic=_logarithmic_share("gammaincc"),
     ),
     partials=lambda y, a, x: (UNAVAILABLE, -_gamma_integrand(a, x)),
+    c="uppergamma({0}, {1})",
+    c_scaled="wide_uppergamma({0}, {1})",
     **_INCOMPLETE,
 )
 bridged(

@@ -4,7 +4,7 @@ typedef double Doubles __attribute__((vector_size(BYTES)));
 #define DOUBLES (BYTES / 8)
 
 /* The full product of the low 32 bits of each. */
-INLINE Words wide_product(Words a, unsigned factor) {
+INLINE Words full_product(Words a, unsigned factor) {
     Words b = factor + (Words){0};
 #if defined __AVX2__ && BYTES >= 32
     __asm__("vpmuludq %2, %1, %0" : "=v"(a) : "v"(a), "v"(b));
@@ -46,7 +46,7 @@ typedef union { V whole; Part parts[8 / sizeof(T)]; } Parted;
 #define PART(x) __builtin_convertvector((Parted){x}.parts[part], Doubles)
 #define WORD(x) ((Words)(PART(x) + 0x1p52))
 #define ROUND_OF_PHILOX \
-    p0 = wide_product(c0, 0xd2511f53u), p1 = wide_product(c2, 0xcd9e8d57u); \
+    p0 = full_product(c0, 0xd2511f53u), p1 = full_product(c2, 0xcd9e8d57u); \
     c0 = (p1 >> 32) ^ (c1 ^ k0), c1 = p1, c2 = (p0 >> 32) ^ (c3 ^ k1), c3 = p0; \
     k0 += step0, k1 += step1;
 #define TWICE(x) x x

@@ -13,7 +13,9 @@ from .arrays import Array, Recipe, is_whole, special
 from .bridge import bridged
 
 # Beyond this many sigmas from the centre, the upward recurrence cancels and the continued fraction converges.
-_FAR, _FRACTION_TERMS = 9, 32
+_FAR = 9
+# More terms would put a pole of the fraction beyond that distance, but a derivative past the fourth needs them.
+_FRACTION_TERMS, _HIGH_ORDER, _HIGH_ORDER_TERMS = 20, 4, 32
 _GAUSSIAN_REACH, _HIGHEST_ORDER = 39, 16
 
 
@@ -74,7 +76,8 @@ def _moment(order: int, rate: Array, sigma: Array) -> Array:
     far, moment = abs(rate) > _FAR * sigma, np.zeros_like(rate)
     ratio, distance, variance = 0.0, rate[far], sigma[far] ** 2
     product: Any = 1.0
-    for k in range(order + _FRACTION_TERMS if far.any() else 0, -1, -1):
+    terms = _HIGH_ORDER_TERMS if order > _HIGH_ORDER else _FRACTION_TERMS
+    for k in range(order + terms if far.any() else 0, -1, -1):
         ratio = max(k, 1) / (distance + variance * ratio)
         product = product * ratio if k <= order else product
     moment[far] = product
@@ -113,6 +116,7 @@ bridged(
     Recipe(real=_values, orders=(3, 4)),
     defaults=(0, 0),
     partials=_partials,
+    c="voigt({0}, {1}, {2}, {3}, {4})",
     ulps=512,
     rounds_arguments=True,
 )

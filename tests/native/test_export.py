@@ -116,7 +116,7 @@ def test_constants_that_a_float_cannot_hold_and_unused_inputs():
 @pytest.mark.parametrize(
     "net, options, message",
     [
-        (lambda: symnet.compile(sp.besselj(0, x)), {}, "besselj"),
+        (lambda: symnet.compile(sp.elliptic_k(x)), {}, "elliptic_k"),
         (lambda: symnet.compile("relu(x)", functions={"relu": torch.relu}), {}, "relu"),
         (lambda: symnet.compile(sp.IndexedBase("w")[i]), {}, "'w' is a table of unknown length"),
         (lambda: x, {}, "compiled formula"),
@@ -138,4 +138,4 @@ def test_the_command(tmp_path, capsys):
     capsys.readouterr()
     assert main(["export", str(tmp_path / "saved"), "k=3", "--saved", "--jacobian", "--float"]) == 0
     assert built(capsys.readouterr().out)(np.array([[2]], np.float32), 1) == 12
-    assert main(["export", "besselj(0, x)"]) == 2 and "besselj" in capsys.readouterr().err
+    assert main(["export", "elliptic_k(x)"]) == 2 and "elliptic_k" in capsys.readouterr().err

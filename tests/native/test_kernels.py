@@ -10,6 +10,7 @@ import torch
 
 import symnet
 from symnet.compiler.operators import OPERATORS
+from symnet.compiler.operators.c import SPECIAL_FUNCTIONS
 from symnet.compiler.targets.c.templates import vector_form
 from symnet.compiler.targets.c.toolchain import vector_symbol
 from tests.exactness import assert_matches_sympy
@@ -23,7 +24,7 @@ SPECIAL = [0.0, -0.0, 1.0, -1.0, 2.0, 1e-30, 1e30, -1e30, math.inf, -math.inf, m
 FUNCTIONS = [
     row.sympy(*(x, y)[: row.arity - len(row.defaults)])
     for row in OPERATORS.values()
-    if row.c and row.sympy and not row.is_condition
+    if row.c and row.sympy and not row.is_condition and not SPECIAL_FUNCTIONS.needed_by(row.c)
 ]
 POWERS = [x ** sp.Rational(text) for text in ("1/2", "-1/2", "3/2", "-5/2", "1/3", "2/3", "1/5", "-3", "40")]
 BRANCHES = [
@@ -53,16 +54,10 @@ def test_every_operator_agrees_with_torch_at_special_values(every_operator, dtyp
 def test_every_operator_has_the_gradient_of_the_torch_code():
     # An input for each, so that one's NaN cannot hide another's fault.
     expressions = [*FUNCTIONS, *POWERS, x**y, *BRANCHES]
-    expressions = [e for e in expressions if has_adjoint(e)]
     xs, ys = (sp.symbols(f"{name}:{len(expressions)}") for name in "xy")
     nets = both([e.xreplace({x: a, y: b}) for e, a, b in zip(expressions, xs, ys, strict=True)], [xs, ys])
     points = torch.tensor(list(itertools.product(ORDINARY, repeat=2)), dtype=torch.float64)
     assert_agree(nets, *(column[:, None].repeat(1, len(expressions)) for column in points.T))
-
-
-def has_adjoint(expression):
-    """These have slopes that need the digamma function, which C lacks."""
-    return not expression.has(sp.gamma, sp.loggamma, sp.factorial)
 
 
 def test_values_and_gradients_are_within_the_error_bounds():
@@ -152,7 +147,8 @@ def test_templates_become_vector_code_or_else_run_by_lane():
     for name in ("select", "max", "sign", "heaviside", "abs", "floor", "and", "not", "nan_if_negative"):
         assert not vector_form(OPERATORS[name].c, OPERATORS[name].arity, 8).declarations
     assert "by_lane" in vector_form(OPERATORS["mod"].c, 2, 8).expression
-    assert (vector_symbol("sin", 1, 8) or "by_lane") in vector_form(OPERATORS["sin"].c, 1, 8).expression
+    assert (vector_symbol("tan", 1, 8) or "by_lane") in vector_form(OPERATORS["tan"].c, 1, 8).expression
+    assert vector_form(OPERATORS["sin"].c, 1, 8).expression.startswith("v_sin")
 
 
 def test_a_sine_and_a_cosine_computed_together_are_within_two_ulps():

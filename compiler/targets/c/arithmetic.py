@@ -14,15 +14,18 @@ from ...ir.subroutine import inline_subroutines
 from ...lower.passes.decomposition import LONGEST_CHAIN
 from .elimination import eliminate
 from .routine import NoKernel
+from .special_steps import has_c_form, with_special_steps
 
 # Up to here, multiplying is about as accurate as pow().
 _HIGHEST_MULTIPLIED_POWER = 4
 
 
-def template_of(op: str) -> str:
-    template = OPERATORS[op].c
+def template_of(node: Node) -> str:
+    if node.op == "C expression":
+        return str(node.attr)
+    template = OPERATORS[node.op].c
     if template is None:
-        raise NoKernel(op)
+        raise NoKernel(node.op)
     return template
 
 
@@ -75,7 +78,9 @@ def _step(graph: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
     if OPERATORS[node.op].c_function:
         return None
     # An operator that only steers gradients, such as `guard`, has done its work by now.
-    template = template_of(node.op)
+    template = template_of(node)
+    if OPERATORS[node.op].c_applies and not has_c_form(node):
+        raise NoKernel(node.op)
     return args[int(template[1])] if len(template) == len("{0}") else None
 
 
@@ -83,4 +88,4 @@ def in_steps(graph: Graph, *, in_loop: bool = False) -> Graph:
     """Besides leaves and operators with a C template, it leaves `lookup`, `gather`, and `loop` with its `item`s."""
     graph = map_bodies(inline_subroutines(graph), functools.partial(in_steps, in_loop=True))
     graph = eliminate(graph, "solve", in_solver=in_loop or "loop" in graph.ops)
-    return expand_composites(eliminate(graph, "det")).rewrite(_step)
+    return expand_composites(with_special_steps(eliminate(graph, "det"))).rewrite(_step)

@@ -134,7 +134,7 @@ class _File:
                 )
         inputs = (column for port in range(len(self._formula.inputs)) for column in _columns(port, ports[port]))
         self._places = {column: place for place, column in enumerate(inputs)}
-        self._writer = ScalarWriter(self._real, self._call)
+        self._writer = ScalarWriter(self._real, self._call, f"{name}_")
         self._helpers: dict[Any, tuple[str, str]] = {}
 
     def _operand_label(self, column: Column) -> str:
@@ -231,6 +231,7 @@ class _File:
         parts = (
             f"/* {self._name}: written by symnet.\n *\n{comment} */\n#include <math.h>\n",
             f"{signature};\n",
+            *writer.special_functions(),
             *(text for _, text in self._helpers.values()),
             "\n".join((signature, "{", *writer.lines, "}\n")),
         )

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...ir.graph import Graph, Node, as_float
 from ...ir.record import OPERATORS
+from ...operators.c import SPECIAL_FUNCTIONS
 from .arithmetic import template_of
 
 _ATOM, _PRODUCT, _SUM, _OTHER = range(4)
@@ -30,9 +31,13 @@ class Expression(NamedTuple):
 
 
 class ScalarWriter:
-    """Writes the body of a function on `real`, "double" or "float". `call` gives the text of a call of a helper."""
+    """Writes the body of a function on `real`, "double" or "float". `call` gives the text of a call of a helper.
 
-    def __init__(self, real: str, call: Callable[[Node, Sequence[str]], str]) -> None:
+    The special functions' names get `prefix`, so that several files can be compiled as one.
+    """
+
+    def __init__(self, real: str, call: Callable[[Node, Sequence[str]], str], prefix: str) -> None:
+        self._prefix, self._special_calls = prefix, ""
         self._real, self._call = real, call
         self._suffix = "f" * (real == "float")
         self._numbers = itertools.count(1)
@@ -75,7 +80,7 @@ class ScalarWriter:
         """Write the statements that `graph` needs, and give its outputs. `leaves` has its inputs or arguments."""
         uses = Counter(graph.outputs)
         for node in graph.ordered():
-            template = OPERATORS[node.op].c or ""
+            template = node.attr if node.op == "C expression" else OPERATORS[node.op].c or ""
             for position, arg in enumerate(node.args):
                 uses[arg] += max(1, template.count(f"{{{position}}}"))
         values = dict(leaves)
@@ -106,7 +111,18 @@ class ScalarWriter:
     def _step(self, node: Node, args: Sequence[Expression]) -> Expression:
         if node.op in ("lookup", "gather"):
             return Expression(self._call(node, [arg.text for arg in args]))
-        return self._applied(template_of(node.op), args)
+        template = template_of(node)
+        if not SPECIAL_FUNCTIONS.needed_by(template):
+            return self._applied(template, args)
+        # These compute in double, whatever the type is.
+        self._special_calls += f"{template};"
+        call = SPECIAL_FUNCTIONS.prefixed(template, self._prefix).format(*(arg.within(_ATOM) for arg in args))
+        return Expression(f"(float){call}" if self._suffix else call)
+
+    def special_functions(self) -> list[str]:
+        """The definitions of the special functions that the statements call."""
+        needed = SPECIAL_FUNCTIONS.needed_by(self._special_calls).values()
+        return [f"{SPECIAL_FUNCTIONS.prefixed(text, self._prefix)}\n" for text in needed]
 
     def _loop(self, node: Node, args: Sequence[Expression]) -> list[Expression]:
         carried, body = node.attr.carried, node.attr.body.graph

@@ -21,6 +21,8 @@ from .toolchain import processor
 _STEPS_PER_FUNCTION = 500
 _PARAMETERS = "Unaligned *const *restrict c, V *restrict s, long i"
 _COST_OF_COLUMN = 3
+# A few calls of these are inlined. More would lengthen the build, and gain little.
+_ELEMENTARY, _MOST_INLINED = ("exp", "log", "sin", "cos"), 6
 
 
 def _waits(node: Node) -> bool:
@@ -92,10 +94,13 @@ class Kernel:
             body = self._body(part, copies_by_part.get(number, ()))
             functions.append(f"{linkage} void part{number}({_PARAMETERS}) {{\n{body}}}")
         calls = [f"part{number}(c, s, i);" for number in range(len(parts))]
+        count = sum(node.op in _ELEMENTARY for node in every_node(self._graph))
+        elementary = "INLINE" if count <= _MOST_INLINED and len(parts) - len(before) == 1 else "APART"
         real, integer = ("double", "long long") if self.width == 8 else ("float", "int")
         return "\n".join(
             (
                 f"#define T {real}\n#define I {integer}\n#define BYTES {processor().vector_bytes}",
+                f"#define WIDTH {self.width}\n#define ELEMENTARY {elementary}",
                 c_file("vectors.h"),
                 *self._statements.declarations,
                 *functions,
@@ -121,7 +126,7 @@ class Kernel:
             name = name_of(node)
             lines.append(f"c[{column}][i] = {name};\n")
 
-        angles = Angles(part if self.width == 8 else (), self._statements.declarations)
+        angles = Angles(part, self._statements.declarations)
         for node in part:
             args, name = [*map(name_of, node.args)], f"v{len(names)}"
             statement, costs = self._statements.write(node, name, args)

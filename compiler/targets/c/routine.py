@@ -9,9 +9,11 @@ from ...ir.attributes import TableSlot
 from ...ir.formula import Layout, Slot
 from ...ir.graph import Graph, Node
 from ...ir.record import OPERATORS
+from ...lower.passes.holomorphic import with_real_calls
 from ..torch.forward import Program, written_entries
 from .driver import MOST_TRAILING_AXES, Column, Flag, Port
 from .gathers import gathered
+from .special_steps import has_c_form
 
 
 class NoKernel(Exception):
@@ -76,11 +78,13 @@ def routine_of(program: Program) -> tuple[Routine, list[tuple[str, Any]]]:
             return leaf(graph, node.op, *node.attr)
         if OPERATORS[node.op].takes_complex_tensors and OPERATORS[node.op].is_structural:
             raise NoKernel(node.op)
-        if not (OPERATORS[node.op].c or OPERATORS[node.op].is_structural) and node.op not in handled:
+        if node.op == "holomorphic" and not has_c_form(node):
+            raise NoKernel(f"{node.attr} of a complex number")
+        if not (has_c_form(node) or OPERATORS[node.op].is_structural) and node.op not in handled:
             raise NoKernel(node.op)
         return args[0] if node.op == "real_part" else _imaginary_part(args[0]) if node.op == "imaginary_part" else None
 
-    graph = program.graph.rewrite(rule)
+    graph = with_real_calls(program.graph).rewrite(rule)
     tables = {table: port_of(*table) for table in gathered(graph)}
     for port in tables.values():
         if operands[port].flags & Flag.COMPLEX:

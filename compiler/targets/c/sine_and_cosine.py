@@ -4,16 +4,14 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from ...ir.graph import Node
-from .arithmetic import template_of
-from .driver import c_file
-from .templates import vector_form
+from .templates import definitions_for
 
 _PAIR = ("sin", "cos")
 _MOST_AT_ONCE = 4
 
 
 class Angles:
-    """Those among some steps on doubles. What the statements need is added to `declarations`."""
+    """Those among some steps. What the statements need is added to `declarations`."""
 
     def __init__(self, steps: Sequence[Node], declarations: dict[str, None]) -> None:
         counts = Counter(node.args[0] for node in steps if node.op in _PAIR)
@@ -34,12 +32,8 @@ class Angles:
             for position, angle in enumerate(group):
                 del self._waiting[angle]
                 self._places[angle] = f"{number}[{position}]"
-            for op in _PAIR:
-                form = vector_form(template_of(op), 1, 8)
-                self._declarations |= dict.fromkeys(
-                    (*form.declarations, f"#define far_{op}(x) {form.expression.format('x')}")
-                )
-            self._declarations |= dict.fromkeys((c_file("sine_and_cosine.h"), f"SINES_AND_COSINES({count})"))
+            function = f"SINES_AND_COSINES({count})"
+            self._declarations |= dict.fromkeys((*definitions_for(function), function))
             arguments = f"(V[]){{{', '.join(map(name_of, group))}}}, sin{number}, cos{number}"
             statement = f"V sin{number}[{count}], cos{number}[{count}]; sines_and_cosines{count}({arguments});\n"
         return statement, f"{node.op}{self._places[node.args[0]]}"

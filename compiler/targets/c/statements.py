@@ -20,16 +20,6 @@ from .templates import vector_form
 _ITERATIONS, _MOST_COSTS = 30, 20_000
 _COST_OF_LOOKUP, _COST_OF_FUNCTION = 8, 200
 _ALL_LANES = "(M){0} - 1"
-_ANY = """INLINE int any(M m) {
-#if defined __AVX2__ && BYTES == 32
-    int bits;
-    __asm__("vmovmskps %1, %0" : "=r"(bits) : "x"(m));
-#else
-    I bits = 0;
-    EACH_LANE bits |= m[lane];
-#endif
-    return bits != 0;
-}"""
 _LOOKUP = """INLINE V lookup(const T *table, long last, V at) {
     V y;
     at = BLEND(at > ALL(0), BLEND(at < ALL(last + 1), at, ALL(last + 1)), ALL(0));
@@ -123,7 +113,7 @@ class Statements:
             table, indices = f"gathered{self._gathered[node.attr]}", f"{len(args)}, (V[]){{{', '.join(args)}}}"
             expression, costs = f"gather({table}, {'go' if in_loop else _ALL_LANES}, {indices})", [_COST_OF_LOOKUP]
         else:
-            form = vector_form(template_of(node.op), len(args), self._width)
+            form = vector_form(template_of(node), len(args), self._width)
             self.declarations.update(dict.fromkeys(form.declarations))
             expression, costs = form.expression.format(*args), [form.cost]
         return f"{type_of(node)} {name} = ({type_of(node)})({expression});\n", costs
@@ -154,7 +144,7 @@ class Statements:
         source = (_RESUMING_LOOP if loop.resumes else _LOOP).format(
             name=function, loop=loop, steps=body.steps + closing
         )
-        self.declarations |= dict.fromkeys((_ANY, *[c_file("resume.h")] * loop.resumes, *body.declarations, source))
+        self.declarations |= dict.fromkeys((*[c_file("resume.h")] * loop.resumes, *body.declarations, source))
         return function, (costs[:_MOST_COSTS] * _ITERATIONS)[:_MOST_COSTS]
 
     def _loop(self, loop: Loop, count: int | None) -> tuple[str, list[int]]:
@@ -163,7 +153,7 @@ class Statements:
         if (loop, count) not in self._loops:
             graph, lines, costs = loop.body.graph, [], []
             names = {node: f"v{number}" for number, node in enumerate(graph.ordered())}
-            angles, written = Angles([*names] if self._width == 8 else (), self.declarations), set[Node]()
+            angles, written = Angles([*names], self.declarations), set[Node]()
             for node, name in names.items():
                 statement, own = self.write(node, name, [names[arg] for arg in node.args], in_loop=True)
                 written.add(node)
@@ -179,7 +169,6 @@ class Statements:
             for position, name in enumerate(after):
                 lines.append(f"x[{position}] = {name if count else f'BLEND(go, {name}, x[{position}])'};\n")
             function, form = f"loop{len(self._loops)}", _FIXED_LOOP if count else _LOOP
-            self.declarations[_ANY] = None
             if loop.resumes:
                 self.declarations[c_file("resume.h")], form = None, _RESUMING_LOOP
             lines += [] if count else [f"go &= {again};\n"]

@@ -5,12 +5,19 @@ selections, and on the sine and cosine of one value once it has merged them.
 """
 
 import functools
+import hashlib
 import itertools
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from ...operators.c import SPECIAL_FUNCTIONS, Definitions
 from .toolchain import vector_symbol
+
+# A function `v_f` in these is the vector form of `f`.
+VECTOR_FUNCTIONS = Definitions(
+    __package__, "vector_coefficients.h", "vector_math.h", "vector_bessel.h", beside=SPECIAL_FUNCTIONS
+)
 
 _TOKEN = re.compile(r"\{\d+\}|[\d.]+(?:[eE][-+]?\d+)?|\w+|[<>=!]=|&&|\|\||\S")
 _CONSTANTS = {"NAN": '__builtin_nan("")', "INFINITY": "__builtin_inf()"}
@@ -18,6 +25,7 @@ _OPERATORS = {"!": "~", "&&": "&", "||": "|"} | {sign: sign for sign in (*"+-*/&
 # vectors.h defines these.
 _INSTRUCTIONS = ("fabs", "copysign", "sqrt", "floor", "ceil")
 _COST_OF_CALL, _COST_BY_LANE, _COST_OF_DIVISION = 25, 300, 8
+_COST_OF_SPECIAL_FUNCTION = 100
 
 
 class VectorForm(NamedTuple):
@@ -30,6 +38,12 @@ class VectorForm(NamedTuple):
 
 class _ScalarOnly(Exception):
     pass
+
+
+def definitions_for(code: str) -> tuple[str, ...]:
+    """What has to come before some code that calls vector or special functions."""
+    needed = VECTOR_FUNCTIONS.needed_by(code)
+    return (*["#include <math.h>"] * any(name in SPECIAL_FUNCTIONS for name in needed), *needed.values())
 
 
 def _nested(tokens: Iterator[str]) -> list[Any]:
@@ -64,6 +78,9 @@ def _translated(items: list[Any], width: int, declarations: list[str]) -> str:
             words.append(f"ALL({_CONSTANTS.get(item, item)})")
         elif item in _INSTRUCTIONS:
             words.append(f"v_{item}")
+        elif f"v_{item}" in VECTOR_FUNCTIONS:
+            declarations += definitions_for(f"v_{item}")
+            words.append(f"v_{item}")
         elif isinstance(following, list) and (symbol := vector_symbol(item, arity := len(_split(following)), width)):
             declarations.append(f"V {symbol}({', '.join('V' * arity)}) __attribute__((const));")
             words.append(symbol)
@@ -79,15 +96,18 @@ def vector_form(template: str, arity: int, width: int) -> VectorForm:
     try:
         expression = _translated(_nested(iter(_TOKEN.findall(template))), width, declarations)
     except _ScalarOnly:
-        name, positions = f"by_lane_{template.encode().hex()}", range(arity)
+        name, positions = f"by_lane_{hashlib.sha256(template.encode()).hexdigest()[:16]}", range(arity)
         value = template.format(*(f"((double)x{i}[lane])" for i in positions))
         head = f"APART V {name}({', '.join(f'V x{i}' for i in positions)})"
         return VectorForm(
             f"{name}({', '.join(f'{{{i}}}' for i in positions)})",
-            ("#include <math.h>", f"{head} {{ V y; EACH_LANE y[lane] = (T)({value}); return y; }}"),
+            (
+                "#include <math.h>",
+                *definitions_for(value),
+                f"{head} {{ V y; EACH_LANE y[lane] = (T)({value}); return y; }}",
+            ),
             _COST_BY_LANE,
         )
     divisions = template.count("/") + template.count("sqrt")
-    return VectorForm(
-        expression, tuple(declarations), 1 + _COST_OF_CALL * len(declarations) + _COST_OF_DIVISION * divisions
-    )
+    call = _COST_OF_SPECIAL_FUNCTION if SPECIAL_FUNCTIONS.needed_by(template) else _COST_OF_CALL * bool(declarations)
+    return VectorForm(expression, tuple(declarations), 1 + call + _COST_OF_DIVISION * divisions)

@@ -40,9 +40,9 @@ def processor() -> Processor:
     """The widest vectors that torch uses here, which $ATEN_CPU_CAPABILITY can narrow."""
     capability = torch.backends.cpu.get_cpu_capability()
     if capability == "AVX512":
-        return Processor(64, ("-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw"), "e")
+        return Processor(64, ("-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw", "-mfma"), "e")
     if capability == "AVX2":
-        return Processor(32, ("-mavx2",), "d")
+        return Processor(32, ("-mavx2", "-mfma"), "d")
     return Processor(16, (), "b" if platform.machine() == "x86_64" else "n")
 
 
