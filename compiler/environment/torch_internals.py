@@ -1,7 +1,6 @@
 """The compiler's uses of private torch API: mostly, whether torch is computing plainly, or tracing or transforming."""
 
 import ctypes
-import functools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +13,7 @@ from torch._C import (
     _is_tracing,
     _len_torch_dispatch_stack,
 )
+from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 from torch.nn import Module, Parameter
@@ -22,30 +22,21 @@ from torch.nn.modules import module as _module
 _PLAIN_TYPES = (Tensor, Parameter)
 _RECORDERS = (torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY)
 transforms_active = _are_functorch_transforms_active
-_is_legacy_batched = torch._C._functorch.is_legacy_batchedtensor
+is_legacy_batched = torch._C._functorch.is_legacy_batchedtensor
 dispatch_modes = _len_torch_dispatch_stack
 below_autograd = _AutoDispatchBelowAutograd
+# Lets an operator's autograd kernel apply an autograd.Function at the present level of torch.func's transforms.
+single_level_functions = enable_single_level_autograd_function
 forward_mode_enabled = forward_ad._set_fwd_grad_enabled
-# In the order of `struct Libtorch` in the native driver.
-_LIBTORCH_SYMBOLS = (
-    "_ZN3c104impl28tls_is_dispatch_key_includedENS_11DispatchKeyE",
-    "_ZN5torch3jit6tracer15getTracingStateEv",
-    "_ZN2at6native6is_negERKNS_6TensorE",
-    "_ZN2at6native7is_conjERKNS_6TensorE",
-    "_ZNK3c1010TensorImpl13requires_gradEv",
-    "_ZN3c108GradMode10is_enabledEv",
-    "_ZN3c104impl20TorchDispatchModeTLS9stack_lenEv",
-    "_ZN2at4impl27torch_function_mode_enabledEv",
-    *(f"aoti_torch_get_{name}" for name in ("device_type", "dtype", "dim", "sizes", "strides", "data_ptr")),
-    *(f"aoti_torch_{name}" for name in ("empty_strided", "delete_tensor_object", "device_type_cpu")),
-    *(f"aoti_torch_dtype_{name}" for name in ("float32", "float64", "complex64", "complex128", "int32", "int64")),
-)
-# The first moves the tensor into its Python object, which is quicker. An older torch has only the second.
-_WRAP_SYMBOLS = ("_Z16THPVariable_WrapON2at10TensorBaseE", "_Z16THPVariable_WrapRKN2at10TensorBaseE")
 
 
 def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
+
+
+def may_hold_tangents() -> bool:
+    """Whether forward mode may be on. A graph that torch.compile traces enters it without telling `forward_ad`."""
+    return in_forward_mode() or _len_torch_dispatch_stack() > 0
 
 
 def is_exporting_to_onnx() -> bool:
@@ -81,7 +72,7 @@ def holds_values(*tensors: Tensor) -> bool:
     if not is_eager(tensors[0]) or is_intercepted() or forward_ad._current_level >= 0:
         return False
     for tensor in tensors:  # noqa: SIM110 (a generator costs more than this loop)
-        if type(tensor) not in _PLAIN_TYPES or _is_legacy_batched(tensor):
+        if type(tensor) not in _PLAIN_TYPES or is_legacy_batched(tensor):
             return False
     return True
 
@@ -149,31 +140,15 @@ def library_symbol(name: str) -> int | None:
     return ctypes.cast(getattr(ctypes.CDLL(torch._C.__file__), name, 0), ctypes.c_void_p).value
 
 
-@functools.cache
-def libtorch_entries() -> ctypes.Array[ctypes.c_void_p] | None:
-    """The native driver's `struct Libtorch`, or None if this torch lacks a symbol or has another layout of tensors."""
-    addresses = [library_symbol(name) for name in _LIBTORCH_SYMBOLS]
-    addresses.append(library_symbol(_WRAP_SYMBOLS[0]) or library_symbol(_WRAP_SYMBOLS[1]))
-    keys = [int(getattr(torch._C.DispatchKey, f"FuncTorchDynamicLayer{side}Mode")) for side in ("Front", "Back")]
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        tensor, offset = torch.empty(0, device="cpu"), object.__basicsize__
-        if ctypes.c_void_p.from_address(id(tensor) + offset).value != tensor._cdata or not all(addresses):
-            return None
-        virtual_table = ctypes.c_void_p.from_address(tensor._cdata).value
-    return (ctypes.c_void_p * (4 + len(addresses)))(offset, virtual_table, *keys, *addresses)
-
-
-@functools.cache
 def driver_objects() -> tuple[Any, ...]:
     """The native driver's `torch` struct. Raises AttributeError if this torch lacks one of them."""
     return (
-        *(Tensor, Parameter, torch._C._to_dlpack),
+        *(Tensor.__dlpack_c_exchange_api__, Tensor, Parameter),
         *(Tensor.is_neg, Tensor.is_conj, "requires_grad", torch.is_grad_enabled),
         torch._C._autograd._top_saved_tensors_default_hooks,
         *(transforms_active, _is_tracing, _len_torch_dispatch_stack, torch._C._is_torch_function_mode_enabled),
         *(vars(forward_ad), "_current_level", torch.empty, ("dtype", "device")),
         *((torch.float32, torch.float64, torch.complex64, torch.complex128), torch.device("cpu")),
-        torch.get_num_threads,
     )
 
 

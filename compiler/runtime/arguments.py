@@ -167,7 +167,8 @@ class Signature:
         may_widen = not (is_complex or formula.functions) and any(OPERATORS[op].has_body for op in formula.graph.ops)
         self.widens = may_widen and any(OPERATORS[node.op].needs_doubles for node in every_node(formula.graph))
         self._has_functions, self._index_slots = bool(formula.functions), _index_slots(formula)
-        self._is_stochastic = may_widen and any(node.op == "sde" for node in every_node(formula.graph))
+        # A random path puts a float32 time on its grid of steps. In float64 the same time would fall between two.
+        self.keeps_digits = not (may_widen and any(node.op == "sde" for node in every_node(formula.graph)))
         self._parameters = [slot.name for slot in formula.parameters]
         self._all_scalar = bool(self._slots) and not any(slot.shape for slot in self._slots)
         self._takes_complex = [is_complex and not slot.is_real for slot in self._slots]
@@ -268,8 +269,7 @@ class Signature:
 
     def _loses_digits(self, module: Any, given: Sequence[Any], tensors: Sequence[Tensor]) -> bool:
         """Whether float32 would round an input, such as a Python number, before it is combined with the others."""
-        # A random path puts a float32 time on its grid of steps. In float64 the same time would fall between two.
-        if self._is_stochastic:
+        if not self.keeps_digits:
             return False
         # A function of the user's may hold float32 tensors. A module is called in its own dtype.
         if self._has_functions and not all(isinstance(each, nn.Module) for each in module.functions.values()):

@@ -292,7 +292,7 @@ def test_progress_shows_the_best_formula(hard, capsys):
 
 
 def test_without_a_compiler_it_says_so_and_works(monkeypatch, request):
-    monkeypatch.setenv("CC", "no-such-compiler")
+    monkeypatch.setenv("CC", "false")
     entry_point.cache_clear()
     request.addfinalizer(entry_point.cache_clear)
     data = columns(names="xy")

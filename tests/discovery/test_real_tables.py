@@ -323,7 +323,7 @@ def test_a_robust_loss_resists_a_tail(random, loss):
 
 
 def test_a_worker_without_a_compiler_searches_in_numpy(monkeypatch, request):
-    monkeypatch.setenv("CC", "no-such-compiler")
+    monkeypatch.setenv("CC", "false")
     entry_point.cache_clear()
     request.addfinalizer(entry_point.cache_clear)
     values = np.linspace(1, 9, 20)

@@ -27,7 +27,7 @@ def solver(request, monkeypatch):
     formula._known_module.cache_clear()
     monkeypatch.setattr(batched, "_WORTH_A_BUILD", math.inf if request.param == "NumPy" else 0)
     if request.param == "no compiler":
-        monkeypatch.setenv("CC", "no-such-compiler")
+        monkeypatch.setenv("CC", "false")
     calls, solve = [], batched.NativeSolver.solve
     monkeypatch.setattr(batched.NativeSolver, "solve", lambda *args: calls.append(1) or solve(*args))
     yield

@@ -1,6 +1,6 @@
 import pytest
 
-from symnet.compiler.targets.c.gradients import _Pullback
+from symnet.compiler.targets.c.function import NativeFunction
 
 
 @pytest.fixture
@@ -10,4 +10,4 @@ def no_torch_backward(monkeypatch):
     def fail(*_):
         raise AssertionError("the backward pass did not run natively")
 
-    monkeypatch.setattr(_Pullback, "_by_torch", fail)
+    monkeypatch.setattr(NativeFunction, "by_torch", fail)

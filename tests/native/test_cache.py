@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 
 import pytest
 import sympy as sp
@@ -9,8 +10,8 @@ import torch
 
 import symnet
 from symnet.compiler.environment import torch_internals
-from symnet.compiler.targets.c import cache, toolchain
-from tests.native.agreement import both, random, values_and_gradients
+from symnet.compiler.targets.c import cache, driver, toolchain
+from tests.native.agreement import assert_agree, both, random, values_and_gradients
 
 SOURCE = "int answer(void) { return 42; }"
 
@@ -25,9 +26,9 @@ def folder(tmp_path, monkeypatch):
 def builds(monkeypatch):
     made = []
 
-    def build(command, source):
+    def build(command, source, *others):
         made.append((command, source))
-        return toolchain.build(command, source)
+        return toolchain.build(command, source, *others)
 
     monkeypatch.setattr(cache, "build", build)
     return made
@@ -42,7 +43,7 @@ def test_a_formula_is_built_once(builds):
 
 def test_source_flags_and_processor_are_all_in_the_key(folder, monkeypatch):
     cache.load(SOURCE)
-    monkeypatch.setenv("CC", f"{toolchain.find_compiler()[0]} -DANOTHER_FLAG")
+    monkeypatch.setenv("CC", shlex.join((*toolchain.find_compiler(), "-DANOTHER_FLAG")))
     cache.load(SOURCE)
     assert cache.load(SOURCE.replace("42", "43")).answer() == 43
     other = toolchain.processor()._replace(flags=("-DANOTHER_PROCESSOR",))
@@ -105,14 +106,44 @@ def test_no_name_reaches_the_compiler(builds):
     assert builds and "zq" not in repr(builds)
 
 
-@pytest.mark.parametrize("variable, value", [("CC", "no-such-compiler"), ("CC", "false"), ("CC", "true"), ("PATH", "")])
-def test_without_a_working_compiler(monkeypatch, variable, value):
-    saved = both("x + 1")[0].__reduce_ex__(2)
+@pytest.fixture
+def no_compiler_on_the_path(monkeypatch):
     monkeypatch.delenv("CC", raising=False)
-    monkeypatch.setenv(variable, value)
+    monkeypatch.setenv("PATH", "")
+
+
+def test_the_compiler_from_pip_builds_where_the_path_has_none(no_compiler_on_the_path, builds):
+    assert_agree(both("exp(x)*tan(y) + 2468"), random(9), random(9, seed=1))
+    assert builds and all("ziglang" in command[0] for command, _ in builds)
+
+
+def test_the_compiler_from_pip_takes_over_from_a_broken_one(no_compiler_on_the_path, tmp_path, monkeypatch):
+    (tmp_path / "cc").symlink_to(shutil.which("false", path=os.defpath))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert cache.load(SOURCE.replace("42", "47")).answer() == 47
+
+
+@pytest.mark.parametrize("is_chosen", [False, True])
+def test_a_cached_kernel_loads_with_no_compiler_at_all(folder, monkeypatch, is_chosen):
+    monkeypatch.setenv("CC", shlex.join(toolchain.find_compiler()) * is_chosen)
+    both("x + 1357")
+    monkeypatch.setattr(cache, "_loaded", {})
+    monkeypatch.setattr(toolchain, "zig_compiler", lambda: None)
+    monkeypatch.setenv("CC", "")
+    monkeypatch.setenv("PATH", "")
+    assert symnet.compile("x + 1357").fuse("native")(1) == 1358
+    with pytest.raises(symnet.SymnetError, match="pip install ziglang"):
+        symnet.compile("x + 1358").fuse("native")
+
+
+@pytest.mark.parametrize("compiler", ["no-such-compiler", "false", "true"])
+def test_without_a_working_compiler(monkeypatch, tmp_path, compiler):
+    saved = both("x + 1")[0].__reduce_ex__(2)
+    monkeypatch.setenv("SYMNET_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("CC", compiler)
     net = symnet.compile("x + 1")
     assert net.fuse().backend == "torch" and net.fuse()(1) == 2
-    with pytest.raises(symnet.SymnetError, match="Install gcc or clang"):
+    with pytest.raises(symnet.SymnetError, match="unset it"):
         net.fuse("native")
     restored = saved[0]()
     restored.__setstate__(saved[2])
@@ -130,7 +161,7 @@ def test_without_a_working_compiler(monkeypatch, variable, value):
     ],
 )
 def test_junk_from_a_broken_compiler_is_refused_and_not_kept(folder, tmp_path, monkeypatch, script):
-    real, inner = toolchain.find_compiler()[0], tmp_path / "inner"
+    real, inner = shlex.join(toolchain.find_compiler()), tmp_path / "inner"
     # The wrapper never changes, so the key does not either.
     monkeypatch.setenv("CC", f"sh {inner}")
     inner.write_text(script.format(cc=real))
@@ -163,4 +194,5 @@ def test_a_compiler_that_goes_away_after_fusing(monkeypatch):
 
 def test_a_torch_that_lacks_what_the_driver_asks_of_it(monkeypatch):
     monkeypatch.setattr(torch_internals, "driver_objects", lambda: torch._C.no_such_function)
+    driver.load_driver.cache_clear()
     assert symnet.compile("x + 1").fuse().backend == "torch"

@@ -15,7 +15,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import symnet
-from symnet.compiler.environment import torch_internals
 from symnet.compiler.targets.c import driver, forward
 from symnet.compiler.targets.c.kernel import Kernel
 from symnet.compiler.targets.c.routine import routine_of
@@ -200,17 +199,6 @@ def test_calls_leak_no_references(nets):
     assert after[0] == before[0] and after[1] - before[1] < 1000
 
 
-def test_a_torch_without_the_direct_entries(nets, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(torch_internals, "libtorch_entries", lambda: None)
-        driver.load_driver()
-    try:
-        assert_agree(nets, random(6, 1), random(14)[::2])
-        assert torch.equal(nets[0](random(5)._neg_view(), 2), nets[0](-random(5), 2))
-    finally:
-        driver.load_driver()
-
-
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
 def test_entries_that_lie_side_by_side_in_any_number(dtype):
     members = sp.symbols("m:11")
@@ -221,8 +209,15 @@ def test_entries_that_lie_side_by_side_in_any_number(dtype):
     assert_agree(nets, random(11, dtype=dtype))
 
 
-def test_this_torch_has_the_direct_entries():
-    assert torch_internals.libtorch_entries() or sys.platform != "linux"
+def test_float32_beside_a_python_number_is_computed_in_float64_with_no_conversion(monkeypatch):
+    native, reference = both("(x - y)*k", parameters={"k": 2.0})
+    a = torch.tensor([0.1, 0.5, 3, 0.1, 7], requires_grad=True)
+    monkeypatch.setattr(forward._Runner, "converted", None)
+    result = native(a, 0.1)
+    assert result.dtype == torch.float32 and torch.equal(result, reference(a, 0.1)) and result[0] > 0
+    by_a, by_k = torch.autograd.grad(result.sum(), (a, native.params["k"]))
+    assert by_a.tolist() == [2] * 5 and by_k.item() == pytest.approx((a.double() - 0.1).sum().item(), rel=1e-15)
+    assert native.numpy()(a.detach().numpy(), 0.1).tolist() == result.tolist()
 
 
 def test_numbers_and_integers_need_no_conversion(nets, monkeypatch):

@@ -19,7 +19,7 @@ LORENZ = [10 * (y - x), x * (k - z) - y, x * y - 8 * z / 3]
 @pytest.fixture(params=["units", "unfrozen", "torch", "native", "no compiler"])
 def make(request, monkeypatch):
     if request.param == "no compiler":
-        monkeypatch.setenv("CC", "no-such-compiler")
+        monkeypatch.setenv("CC", "false")
 
     def make(*args, **options):
         net = symnet.compile(*args, **options)

@@ -15,8 +15,19 @@ import platformdirs
 
 from symnet.trained_ops.files import replacing
 
-from .toolchain import BuildError, build, build_command, compiler_failure
+from .toolchain import (
+    BuildError,
+    Command,
+    build,
+    build_options,
+    chosen_compiler,
+    compiler_failure,
+    find_compiler,
+    find_compilers,
+    glibc_version,
+)
 
+_IS_WINDOWS = os.name == "nt"
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 # Past this many entries, the older half goes. A small formula's entry is about 16 kB.
 _MOST_ENTRIES = 4096
@@ -32,27 +43,26 @@ def cache_root() -> Path:
     return platformdirs.user_cache_path("symnet", appauthor=False)
 
 
-def _private_folder() -> Path | None:
-    """The folder of entries, unless it cannot be made or someone else could put code in it."""
+def _private_folder(name: str) -> Path | None:
+    """A folder of the cache, unless it cannot be made or someone else could put code in it."""
     try:
-        folder = cache_root().absolute() / "kernels"
+        folder = cache_root().absolute() / name
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return folder if _is_private(folder.stat()) else None
+        status = folder.stat()
     except (OSError, RuntimeError):
         return None
+    is_shared = not _IS_WINDOWS and status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    return folder if _is_own(status) and not is_shared else None
 
 
-def _is_private(status: os.stat_result) -> bool:
-    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+def _is_own(status: os.stat_result) -> bool:
+    # Windows reports neither an owner nor a mode, and keeps a user's cache folder private by itself.
+    return _IS_WINDOWS or status.st_uid == os.geteuid()
 
 
-def _key(command: tuple[str, ...], source: str) -> str:
-    compiler = os.stat(command[0])
-    c_library = None
-    with contextlib.suppress(OSError, ValueError):
-        c_library = os.confstr("CS_GNU_LIBC_VERSION")
-    # The command's flags name the processor's instruction set.
-    setting = (command, compiler.st_size, compiler.st_mtime_ns, sys.platform, platform.machine(), c_library)
+def _key(options: Command, source: str) -> str:
+    """The options name the processor's instruction set. The compiler is no part of it, so that none need be there."""
+    setting = (options, sys.platform, platform.machine(), glibc_version())
     return hashlib.sha256(f"{setting!a}\n{source}".encode()).hexdigest()[:40]
 
 
@@ -63,7 +73,7 @@ def _checksum(key: str, library: bytes) -> bytes:
 def _read(path: Path, key: str) -> bytes | None:
     try:
         with path.open("rb") as file:
-            entry = file.read() if os.fstat(file.fileno()).st_uid == os.geteuid() else b""
+            entry = file.read() if _is_own(os.fstat(file.fileno())) else b""
     except OSError:
         return None
     library, checksum = entry[:-_CHECKSUM_BYTES], entry[-_CHECKSUM_BYTES:]
@@ -75,10 +85,11 @@ def _store(path: Path, key: str, library: bytes) -> None:
     with contextlib.suppress(OSError):
         with replacing(path) as scratch:
             scratch.write_bytes(library + _checksum(key, library))
-        entries = [entry for entry in os.scandir(path.parent) if entry.name.endswith(path.suffix)]
+        entries = [entry for entry in os.scandir(path.parent) if entry.name.endswith((".so", ".dll"))]
         if len(entries) > _MOST_ENTRIES:
             for entry in sorted(entries, key=lambda entry: entry.stat().st_mtime_ns)[: len(entries) // 2]:
-                os.unlink(entry)
+                with contextlib.suppress(OSError):
+                    os.unlink(entry)
 
 
 def _is_cut_short(library: bytes) -> bool:
@@ -89,13 +100,13 @@ def _is_cut_short(library: bytes) -> bool:
     return bool(start + size * count > len(library))
 
 
-def _open(library: bytes, key: str, folder: Path | None, command: tuple[str, ...]) -> ctypes.PyDLL:
+def _open(library: bytes, key: str, folder: Path | None) -> ctypes.PyDLL:
     """Load a private copy of the checked bytes, so that no later change to the cache can reach this process."""
-    if _MARK.encode() not in library or _is_cut_short(library):
-        raise compiler_failure(command, "what it wrote is not the library that was asked for")
     # Either place may be read-only, or forbid running code.
-    for place in (None, folder):
+    for place in (folder, None) if _IS_WINDOWS else (None, folder):
         try:
+            if _IS_WINDOWS:
+                return ctypes.PyDLL(str(_lasting_copy(library, place or Path(tempfile.gettempdir()))))
             with tempfile.NamedTemporaryFile(prefix=f"symnet-{key}-", dir=place) as copy:
                 copy.write(library)
                 copy.flush()
@@ -103,27 +114,53 @@ def _open(library: bytes, key: str, folder: Path | None, command: tuple[str, ...
         except OSError as error:
             cause = error
     raise BuildError(
-        f"a native kernel cannot be loaded ({cause}). Check that {command[0]} builds for this machine, "
-        'set SYMNET_CACHE_DIR to a folder from which code may run, or use fuse("torch")'
+        f"a native kernel cannot be loaded ({cause}). Check that the C compiler builds for this machine, "
+        "or set SYMNET_CACHE_DIR to a folder from which code may run"
     )
 
 
-def load(source: str, command: tuple[str, ...] | None = None) -> ctypes.PyDLL:
+def _lasting_copy(library: bytes, folder: Path) -> Path:
+    """Windows lets nobody change or delete a library that is loaded, so processes share one copy."""
+    path = folder / f"symnet-{hashlib.sha256(library).hexdigest()[:40]}.dll"
+    if not (path.exists() and path.read_bytes() == library):
+        # Another process may have written and loaded it meanwhile.
+        with contextlib.suppress(OSError), replacing(path) as scratch:
+            scratch.write_bytes(library)
+    return path
+
+
+def _build_and_open(options: Command, source: str, key: str, folder: Path | None) -> tuple[bytes, ctypes.PyDLL]:
+    """With the first compiler that works: the system's may lack the C library's headers."""
+    errors = []
+    for compiler in find_compilers() or [find_compiler()]:
+        try:
+            zig_cache = _private_folder("zig") if "zig" in " ".join(compiler) else None
+            library = build((*compiler, *options), source, zig_cache)
+            if _MARK.encode() not in library or _is_cut_short(library):
+                raise compiler_failure(compiler, "what it wrote is not the library that was asked for")
+            return library, _open(library, key, folder)
+        except BuildError as error:
+            errors.append(error)
+    raise errors[-1]
+
+
+def load(source: str, options: Command = (), headers: Path | None = None) -> ctypes.PyDLL:
     """The library built from `source`: from the cache if it is there and whole, and otherwise built and stored."""
-    command, folder = command or build_command(), _private_folder()
+    folder, options = _private_folder("kernels"), (*build_options(), *options)
     source = f"{source}\nvoid {_MARK}(void) {{}}\n"
-    try:
-        key = _key(command, source)
-    except OSError as error:
-        raise BuildError(f'the C compiler cannot be read ({error}). Repair it, or use fuse("torch")') from error
-    if folder is None and key in _loaded:
-        return _loaded[key]
-    cached = _read(folder / f"{key}.so", key) if folder else None
-    if cached and key in _loaded:
-        return _loaded[key]
-    library = cached or build(command, source)
-    loaded = _loaded.setdefault(key, _open(library, key, folder, command))
+    key = name = _key(options, source)
+    # A user who names a compiler gets that compiler's build.
+    if chosen := chosen_compiler():
+        name += f"-{hashlib.sha256(os.fsencode(chosen)).hexdigest()[:8]}"
+    if folder is None and name in _loaded:
+        return _loaded[name]
+    cached = _read(folder / f"{name}.so", key) if folder else None
+    if folder and not cached and not find_compilers():
+        cached = next(filter(None, (_read(path, key) for path in sorted(folder.glob(f"{key}*.so")))), None)
+    if cached:
+        return _loaded.get(name) or _loaded.setdefault(name, _open(cached, key, folder))
+    library, loaded = _build_and_open((*options, f"-I{headers}") if headers else options, source, key, folder)
     # Only now, since what a broken compiler wrote would otherwise outlast its repair.
-    if folder and not cached:
-        _store(folder / f"{key}.so", key, library)
-    return loaded
+    if folder:
+        _store(folder / f"{name}.so", key, library)
+    return _loaded.setdefault(name, loaded)

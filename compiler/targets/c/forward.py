@@ -8,24 +8,31 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ...environment.torch_internals import child_code, parameters_code
+from ...environment.torch_internals import (
+    child_code,
+    constant_for_dynamo,
+    is_recorded,
+    parameters_code,
+    transforms_active,
+)
 from ...ir.formula import Layout
 from ...ir.record import OPERATORS
 from ...runtime import tensors
-from ...runtime.arguments import COMPLEX_OF, MISSING, Signature
+from ...runtime.arguments import MISSING, Signature
 from ..torch.code_writer import CodeWriter
 from ..torch.forward import Program
 from .cost_model import CostModel
-from .driver import Flag, LaunchPlan, LaunchPlans, Shortcut, load_driver
-from .gradients import Differentiable
-from .kernel import Kernel
+from .driver import MOST_BATCH_AXES, Float32, LaunchPlans, Shortcut
+from .function import Family
 from .overflow_fallback import fallback_for
 from .routine import NoKernel, routine_of
-from .toolchain import BuildError
+from .torch_operator import kernel
 
 # The largest kernels that are built: the compiler needs a minute or so for the one, and seconds for the other.
 _MOST_STEPS, _MOST_STEPS_UNASKED = 250_000, 15_000
-_VARIANTS = ((8, False), (4, False), (8, True), (4, True))
+_VARIANTS = ((4, False), (8, False), (4, True), (8, True))
+_KERNEL_DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
+_FLOAT32_COUNTS_TO = 2**24
 
 
 class Methods(NamedTuple):
@@ -42,65 +49,98 @@ class _Runner:
     def __init__(self, program: Program, *, insists: bool) -> None:
         # torch takes a loop one step at a time, and is never the better choice for it.
         insists |= any(OPERATORS[op].has_body for op in program.graph.ops)
-        self._program, self._insists = program, insists
+        self._keys, self._insists = program.parameter_keys, insists
         # A Hessian is many times as long as its formula, and is compiled to be called often.
-        self._most_steps = _MOST_STEPS if insists or program.is_derivative else _MOST_STEPS_UNASKED
-        if len(program.graph.ordered()) > self._most_steps:
+        most_steps = _MOST_STEPS if insists or program.is_derivative else _MOST_STEPS_UNASKED
+        if len(program.graph.ordered()) > most_steps:
             raise NoKernel("so large a graph")
-        self._routine, self.held = routine_of(program)
+        routine, self.held = routine_of(program)
         self.signature = Signature(program.formula, is_complex=program.is_complex)
-        kernel = Kernel(self._routine, 8, self._most_steps)
-        self.driver = load_driver()
-        self.launch = self.driver.launch
-        self.plans: LaunchPlans = (self._plan(kernel),)
+        self._family = family = Family(
+            routine,
+            most_steps,
+            lambda variant, launch: fallback_for(program, variant, launch, most_steps),
+            {port: program.formula.slot(*table).name for table, port in routine.tables.items()},
+        )
+        self.driver = family.driver
+        family.variant(8, False).build()
         # By the width of a float, and whether any parameter has batch axes.
-        self._variants: dict[tuple[int, bool], LaunchPlans] = {(8, False): self.plans}
+        self._variants: dict[tuple[int, bool], LaunchPlans] = {}
+        self.plans: LaunchPlans = self._variant(8, False)
+        self._held_shapes = tuple(port.shape for port in routine.operands[len(program.formula.inputs) :])
+        self._ranks = tuple(len(port.shape) for port in routine.operands)
+        self._tables, self._has_one_result = tuple(routine.tables.values()), len(routine.results) == 1
 
-    def _plan(self, kernel: Kernel) -> LaunchPlan:
-        fallback = fallback_for(self._program, kernel.routine, self.launch, self._most_steps)
-        attach = Differentiable(kernel.routine, kernel.width, self._most_steps, self.launch, fallback).attach
-        plan = LaunchPlan(kernel.build(), attach, None if self._insists else CostModel(kernel))
-        return fallback.attached_to(plan, kernel.width) if fallback else plan
+        @constant_for_dynamo
+        def operator_name(width: int, is_batched: bool, needs: tuple[bool, ...]) -> str | None:
+            """None if the call or its gradient has no kernel. An exported program has to run without symnet."""
+            if torch.compiler.is_exporting():
+                return None
+            function = family.variant(width, is_batched)
+            is_differentiable = not any(needs) or function.recorder.pullback(bytes(needs))
+            return function.name if is_differentiable and function.plans else None
 
-    def _variant(self, width: int, batched: bool) -> LaunchPlans:
-        if (width, batched) not in self._variants:
-            routine = self._routine
-            if batched:
-                ports = tuple(
-                    port if port.flags & Flag.GATHERED else port._replace(flags=port.flags & ~Flag.UNBATCHED)
-                    for port in routine.operands
-                )
-                routine = routine._replace(operands=ports)
-            try:
-                self._variants[width, batched] = (self._plan(Kernel(routine, width, self._most_steps)),)
-            except BuildError:
-                self._variants[width, batched] = ()
+        self._operator_name = operator_name
+
+    def _variant(self, width: int, is_batched: bool) -> LaunchPlans:
+        if (width, is_batched) not in self._variants:
+            function = self._family.variant(width, is_batched)
+            accepts = None if self._insists else CostModel(function.kernel)
+            float32 = Float32.BESIDE_WIDER_NUMBERS if self.signature.keeps_digits else Float32.REFUSED
+            float32 = Float32.TAKEN if self.signature.widens else float32
+            plans = tuple(plan._replace(accepts=accepts, float32=float32) for plan in function.plans)
+            self._variants[width, is_batched] = plans
             # Batched ones last, since they also take parameters with no batch axes, and do more work for them.
             self.plans = tuple(plan for key in _VARIANTS for plan in self._variants.get(key, ()))
-        return self._variants[width, batched]
+        return self._variants[width, is_batched]
 
     def _held_tensor(self, module: Any, kind: str, slot: Any, like: Tensor) -> Tensor:
-        keys = self._program.parameter_keys
-        tensor: Tensor = module.tuned[slot].weights() if kind == "weight" else getattr(module.params, keys[slot])
+        tensor: Tensor = module.tuned[slot].weights() if kind == "weight" else getattr(module.params, self._keys[slot])
         # The driver reads either width, and sums the gradient before it rounds.
-        return tensor if tensor.is_cpu and tensor.dtype.to_real() in COMPLEX_OF else tensors.cast(tensor, like)
+        return tensor if tensor.is_cpu and tensor.dtype in _KERNEL_DTYPES else tensors.cast(tensor, like)
 
     def converted(self, module: nn.Module, given: Sequence[Any]) -> Any:
-        """Launch on arguments that no plan takes as they are."""
+        """The results for arguments that no plan took as they are, or False. torch.compile traces this."""
+        is_compiling = torch.compiler.is_dynamo_compiling()
+        # Such a trace is kept, and run where this module may not be.
+        if not is_compiling and is_recorded():
+            return False
         inputs, like, _, dtype = self.signature.prepare(module, given, (), {})
         if not like.is_cpu:
             return False
         held = [self._held_tensor(module, kind, slot, like) for kind, slot in self.held]
-        operands = [operand.resolve_conj().resolve_neg() for operand in (*inputs, *held)]
-        if any(type(operand) not in (Tensor, nn.Parameter) for operand in operands):
+        operands = [*inputs, *held]
+        if not all(type(operand) in (Tensor, nn.Parameter) for operand in operands):
             return False
-        ports = self._routine.operands[len(inputs) :]
-        batched = any(tensor.ndim > len(port.shape) for tensor, port in zip(held, ports, strict=True))
+        is_batched = any(tensor.ndim > len(shape) for tensor, shape in zip(held, self._held_shapes, strict=True))
         # A parameter's batch axes widen only those results that depend on it.
-        if batched and len(self._routine.results) > 1:
+        if is_batched and not self._has_one_result:
             return False
-        results = self.launch(self._variant(like.element_size(), batched), tuple(operands))
+        width, results = like.element_size(), None
+        if not is_compiling and not transforms_active():
+            results = self.driver.launch_eagerly(self._variant(width, is_batched), tuple(operands))
+        if results is None and self._fit_operator(operands, width):
+            needs = tuple([operand.requires_grad and torch.is_grad_enabled() for operand in operands])
+            name = self._operator_name(width, is_batched, needs)
+            results = name and kernel(name, operands)
         return [result.to(dtype) for result in results] if results and dtype else results
+
+    def _fit_operator(self, operands: Sequence[Tensor], width: int) -> bool:
+        """What the driver asks of operands that `prepare` has not checked. The torch code has the messages."""
+        first_held = len(operands) - len(self._held_shapes)
+        for tensor, shape in zip(operands[first_held:], self._held_shapes, strict=True):
+            if tensor.ndim < len(shape):
+                return False
+            if any(size < wanted for size, wanted in zip(tensor.shape[tensor.ndim - len(shape) :], shape, strict=True)):
+                return False
+        for port in self._tables:
+            if operands[port].ndim > self._ranks[port] or (width == 4 and operands[port].numel() > _FLOAT32_COUNTS_TO):
+                return False
+        batches = [x.shape[: x.ndim - rank] for x, rank in zip(operands, self._ranks, strict=True)]
+        for batch, other in itertools.product(batches[first_held:], batches):
+            if any(a != b and a != 1 and b != 1 for a, b in zip(batch[::-1], other[::-1], strict=False)):
+                return False
+        return bool(operands) and all(len(batch) <= MOST_BATCH_AXES for batch in batches)
 
 
 def _arranged(writer: CodeWriter, layout: Layout, numbers: Iterator[int]) -> str:
@@ -147,10 +187,11 @@ def native_methods(program: Program, torch_forward: Callable[..., Any], *, insis
     plans = f"{writer.refer(runner)}.plans" if inputs else "()"
     result = _arranged(writer, program.formula.layout, itertools.count())
     statements = [
-        f"if {writer.refer(torch.compiler.is_dynamo_compiling)}(): return {by_torch}(self, {listed}*extra, **named)",
         *_binding(writer, program, runner.signature, listed),
-        *lookup,
-        f"results = {writer.refer(runner.launch)}({plans}, ({listed}), {held})",
+        f"if {writer.refer(torch.compiler.is_dynamo_compiling)}(): results = None",
+        "else:",
+        *(f"    {line}" for line in lookup),
+        f"    results = {writer.refer(runner.driver.launch_eagerly)}({plans}, ({listed}), {held})",
         "if not results:",
         f"    if results is None: results = {writer.refer(runner)}.converted(self, ({listed}))",
         f"    if not results: return {by_torch}(self, {listed})",

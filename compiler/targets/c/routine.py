@@ -1,9 +1,12 @@
 """A program as a function from columns to columns, which is all that a kernel knows."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
 
 from ...ir.attributes import TableSlot
 from ...ir.formula import Layout, Slot
@@ -29,6 +32,11 @@ class Routine(NamedTuple):
     writes: tuple[Column, ...]
     # The operand that each `gather` reads.
     tables: Mapping[TableSlot, int] = MappingProxyType({})
+
+    def batch_shape(self, operands: Sequence[Tensor]) -> Sequence[int]:
+        shapes = [x.shape[: x.ndim - len(port.shape)] for x, port in zip(operands, self.operands, strict=True)]
+        batch: Sequence[int] = torch.broadcast_shapes(*shapes)
+        return batch
 
 
 def tensors_of(layout: Layout) -> Iterator[Layout]:

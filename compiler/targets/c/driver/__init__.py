@@ -15,16 +15,19 @@ from torch import Tensor
 
 from ....environment import torch_internals
 from ..cache import load
-from ..toolchain import BuildError, build_command
+from ..toolchain import BuildError
 
-MOST_TRAILING_AXES = 4
+MOST_BATCH_AXES, MOST_TRAILING_AXES = 8, 4
 _FIRST_PROCESS = os.getpid()
 _FILES = ("views.c", "batch.c", "python.h", "tensors.c", "arrays.c", "binding.c", "calls.c")
-# It is built once, and a small call spends most of its time in it and in its calls of other libraries.
-_OPTIONS = ("-O2", "-fno-plt")
+# It is built once, and a small call spends most of its time in it.
+OPTIONS = ("-O2",)
+# For DLPack's header.
+TORCH_HEADERS = Path(torch.__file__).parent / "include"
 _SERVICES = ("symnet_interrupted", "symnet_workspace")
+_PYTHON_OBJECTS = (None, False, float, int, "plans")
 _NUMPY_DTYPES = tuple(map(np.dtype, (np.float32, np.float64, np.complex64, np.complex128)))
-_NUMPY_OBJECTS = (np.ndarray, np.float64, np.empty, _NUMPY_DTYPES, (), object.__basicsize__)
+_NUMPY_OBJECTS = (np.ndarray, np.float64, np.empty, _NUMPY_DTYPES, ())
 
 # (a `Need` per operand; the results; the operands) -> what the launch gives.
 Attach: TypeAlias = Callable[[bytes, tuple[Tensor, ...], tuple[Tensor, ...]], Any]
@@ -41,6 +44,15 @@ class Alarm(enum.IntFlag):
     ALWAYS = 4
 
 
+class Float32(enum.IntEnum):
+    """When a float64 kernel takes float32 operands. It then rounds its results to float32."""
+
+    REFUSED = 0
+    # When float32 would round another operand, such as the Python number 0.1.
+    BESIDE_WIDER_NUMBERS = 1
+    TAKEN = 2
+
+
 class LaunchPlan(NamedTuple):
     """`encoded` is batch.c's `LaunchPlan`. `accepts`, if there is one, is asked about the operands of each large call.
 
@@ -52,17 +64,18 @@ class LaunchPlan(NamedTuple):
     accepts: Callable[..., bool] | None = None
     recompute: Callable[[tuple[Tensor, ...], tuple[Any, ...]], None] | None = None
     alarms: int = Alarm.NONE
+    float32: int = Float32.TAKEN
 
 
 # Those of one formula, which differ only in the operands that they take.
 LaunchPlans: TypeAlias = tuple[LaunchPlan, ...]
 # (plans, a tuple of operands, *more operands) -> the results by the first plan that fits; None if none does, though
-# one may once the operands are converted; False if the call has to go through torch.
+# one may once the operands are converted; False if the call needs the torch code.
 Launch: TypeAlias = Callable[..., Any]
 
 
 class Shortcut(NamedTuple):
-    """What the driver needs to take a module's whole call."""
+    """What the driver needs to take a whole call on NumPy's arrays."""
 
     # Anything whose `plans` are the module's.
     runner: Any
@@ -74,6 +87,8 @@ class Shortcut(NamedTuple):
 
 class Driver(NamedTuple):
     launch: Launch
+    # The same, but it gives None while a transform, tracer or mode of torch's has to see the call.
+    launch_eagerly: Launch
     # (a shortcut, its module, otherwise, *inputs) -> NumPy's arrays; by `otherwise(*inputs)` if no kernel takes them.
     call_on_arrays: Callable[..., Any]
     # The addresses of the functions that a kernel may call, by the names of its pointers to them.
@@ -135,20 +150,38 @@ def c_file(name: str) -> str:
     return (Path(__file__).parent.parent / name).read_text(encoding="utf-8")
 
 
+def driver_source() -> str:
+    return "".join(c_file(f"driver/{name}") for name in _FILES)
+
+
+def _thread_count() -> int:
+    # OpenMP's threads do not survive a fork, and a child that waited for them would hang.
+    return torch.get_num_threads() if os.getpid() == _FIRST_PROCESS else 1
+
+
+@ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)
+def _python_function(name: bytes) -> int | None:
+    return ctypes.cast(ctypes.pythonapi[name.decode()], ctypes.c_void_p).value
+
+
+@functools.cache
 def load_driver() -> Driver:
+    refusal = 'the native back end cannot work with this torch ({}). Use fuse("torch")'
     try:
-        objects, entries = torch_internals.driver_objects(), torch_internals.libtorch_entries()
+        objects = torch_internals.driver_objects()
     except AttributeError as error:
-        raise BuildError(f'the native back end cannot work with this torch ({error}). Use fuse("torch")') from error
+        raise BuildError(refusal.format(error)) from error
     # The OpenMP runtime that torch has loaded. A second pool would fight it for the cores.
     parallel = torch_internals.library_symbol("GOMP_parallel") if torch.backends.openmp.is_available() else None
-    library = load("".join(c_file(f"driver/{name}") for name in _FILES), (*build_command(), *_OPTIONS))
-    connect, pointer = library.symnet_connect, ctypes.c_void_p
-    connect.argtypes = (ctypes.py_object, pointer, ctypes.py_object, ctypes.py_object, pointer, ctypes.c_int64)
-    connect.restype = ctypes.py_object
-    launch, on_arrays = connect(objects, entries, _NUMPY_OBJECTS, "plans", parallel, _FIRST_PROCESS)
+    library = load(driver_source(), OPTIONS, TORCH_HEADERS)
+    connect, pointer, anything = library.symnet_connect, ctypes.c_void_p, ctypes.py_object
+    connect.argtypes, connect.restype = (pointer, anything, anything, anything, pointer, anything), anything
+    functions = connect(_python_function, _PYTHON_OBJECTS, objects, _NUMPY_OBJECTS, parallel, _thread_count)
+    if functions is None:
+        raise BuildError(refusal.format("it has another version of DLPack"))
+    launch, launch_eagerly, call_on_arrays = functions
     services = {name: ctypes.cast(library[name], pointer).value for name in _SERVICES}
-    return Driver(launch, on_arrays, services)
+    return Driver(launch, launch_eagerly, call_on_arrays, services)
 
 
 def _padded(numbers: tuple[int, ...]) -> tuple[int, ...]:

@@ -1,45 +1,30 @@
-/* Reading and making NumPy's arrays. It follows tensors.c, since parameters are tensors in any call. */
-
-/* The first fields of an array and of its dtype, after Python's own. They are public, and the same in NumPy 1 and 2. */
-typedef struct {
-    char *data;
-    int axes;
-    intptr_t *shape, *strides;
-    Object *base, *dtype;
-    int flags;
-} ArrayFields;
-typedef struct {
-    Object *scalar_type;
-    char kind, code, byte_order;
-} DtypeFields;
-enum { NPY_ARRAY_ALIGNED = 0x100 };
-#define OTHER_BYTE_ORDER (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? '>' : '<')
+/* Reading and making NumPy's arrays, through the buffer protocol. It follows tensors.c, since parameters are tensors
+   in any call. The caller's reference keeps an array's memory in place, so each buffer is released at once. */
 
 /* In the order in which __init__.py gives them. */
 static struct {
-    Object *array, *float64, *empty, *dtypes, *no_index, *header_bytes;
+    Object *array, *float64, *empty, *dtypes, *no_index;
 } numpy;
-static intptr_t header_bytes;
 
-static void *fields_of(Object *object) { return (char *)object + header_bytes; }
+static Verdict view_buffer(const Py_buffer *buffer, View *view) {
+    /* The format of an array that is not aligned, or has another byte order, starts with a sign for that. */
+    const char *format = buffer->format;
+    view->is_complex = *format == 'Z', format += view->is_complex;
+    view->is_integer = *format == 'i' || *format == 'l' || *format == 'q';
+    if (!(view->is_integer || *format == 'd' || *format == 'f') || buffer->ndim > MOST_AXES) return CONVERTIBLE;
+    view->data = buffer->buf, view->axes = buffer->ndim, view->width = (int)buffer->itemsize >> view->is_complex, view->is_sum = 0;
+    for (int axis = 0; axis < view->axes; axis++) view->shape[axis] = buffer->shape[axis], view->stride[axis] = buffer->strides[axis];
+    return USABLE;
+}
 
 static Verdict view_numpy_argument(Object *argument, View *view) {
     Object *type = type_of(argument);
     if (type == numpy.float64) return view_number(argument, view);
     if (type != numpy.array) return view_torch_argument(argument, view);
-    const ArrayFields *array = fields_of(argument);
-    const DtypeFields *dtype = fields_of(array->dtype);
-    if (array->axes > MOST_AXES || !(array->flags & NPY_ARRAY_ALIGNED) || dtype->byte_order == OTHER_BYTE_ORDER) return CONVERTIBLE;
-    switch (dtype->code) {
-    case 'd': case 'D': case 'q': view->width = 8; break;
-    case 'f': case 'F': case 'i': view->width = 4; break;
-    case 'l': view->width = sizeof(long); break;
-    default: return CONVERTIBLE;
-    }
-    view->is_complex = dtype->kind == 'c', view->is_integer = dtype->kind == 'i', view->is_sum = 0;
-    view->data = array->data, view->axes = array->axes;
-    for (int axis = 0; axis < array->axes; axis++) view->shape[axis] = array->shape[axis], view->stride[axis] = array->strides[axis];
-    return USABLE;
+    Py_buffer buffer;
+    if (PyObject_GetBuffer(argument, &buffer, PyBUF_RECORDS_RO)) return PyErr_Clear(), CONVERTIBLE;
+    Verdict verdict = view_buffer(&buffer, view);
+    return PyBuffer_Release(&buffer), verdict;
 }
 
 /* An array with the layout of `result`, whose `data` it sets. */
@@ -47,8 +32,10 @@ static Object *new_array(View *result) {
     Object *arguments[] = {shape_tuple(result), PyTuple_GetItem(numpy.dtypes, dtype_number(result))};
     Object *array = arguments[0] ? PyObject_Vectorcall(numpy.empty, arguments, 2, NULL) : NULL;
     Py_DecRef(arguments[0]);
-    if (array) result->data = ((ArrayFields *)fields_of(array))->data;
-    return array;
+    Py_buffer buffer;
+    if (!array || PyObject_GetBuffer(array, &buffer, PyBUF_SIMPLE)) return Py_DecRef(array), NULL;
+    result->data = buffer.buf;
+    return PyBuffer_Release(&buffer), array;
 }
 
 /* Arrays with no axes become scalars, as the results of NumPy's own functions do. It takes the reference. */
@@ -60,9 +47,4 @@ static Object *with_scalars(Object *results, const View *views) {
         PyTuple_SetItem(results, k, scalar);
     }
     return results;
-}
-
-static void connect_to_numpy(Object *objects) {
-    unpack(objects, &numpy, sizeof numpy);
-    header_bytes = PyLong_AsLongLong(numpy.header_bytes);
 }

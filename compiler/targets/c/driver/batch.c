@@ -3,7 +3,6 @@
    A kernel sees only dense columns of whole vectors. A column that is not dense in memory goes through a buffer, a
    block of rows at a time. So does the batch's tail, which gives every row the same instructions. */
 #include <fenv.h>
-#include <pthread.h>
 #include <time.h>
 
 enum { MOST_TRAILING_AXES = 4, LONGEST_BLOCK = 256, BUFFER_BYTES = 32768, MOST_CHUNKS = 256, STACK_BYTES = 40960 };
@@ -57,7 +56,7 @@ typedef struct {
     Stream *streams, *writes, *end;
     Sum *sums;
     int64_t block, span, chunk, chunks, sum_count, shares, next_share, finished_shares, checked_at;
-    pthread_t caller;
+    const void *caller; /* The calling thread's `&current_job`. */
     int stopped, missed, alarms;
 } Job;
 
@@ -92,12 +91,12 @@ static void note_alarms(Job *job) {
 int symnet_interrupted(void) {
     Job *job = current_job;
     if (!job) return 0;
-    if (!job->stopped && pthread_equal(job->caller, pthread_self())) {
+    if (!job->stopped && job->caller == &current_job) {
         struct timespec time;
-        clock_gettime(CLOCK_MONOTONIC, &time);
+        timespec_get(&time, TIME_UTC);
         int64_t now = time.tv_sec * 1000000000LL + time.tv_nsec;
         if (!job->checked_at) job->checked_at = now;
-        if (now - job->checked_at > NANOSECONDS_BETWEEN_CHECKS) {
+        if (llabs(now - job->checked_at) > NANOSECONDS_BETWEEN_CHECKS) {
             job->checked_at = now;
             note_alarms(job);
             __atomic_store_n(&job->stopped, job->wants_stop(job->context), __ATOMIC_RELAXED);
@@ -288,7 +287,7 @@ static Outcome run(Job *job, const View *views) {
     Stream few[128];
     if (!(job->streams = all <= 128 ? few : malloc(all * sizeof(Stream)))) return NO_MEMORY;
     plan_job(job, views);
-    job->caller = pthread_self();
+    job->caller = &current_job;
     if (!job->sum_count || (job->sums = calloc(job->chunks * job->sum_count, sizeof(Sum)))) {
         /* The team keeps torch's size, since changing it would end and restart threads. */
         if (job->shares > 1) job->parallel(run_shares, job, 0, 0);

@@ -1,15 +1,16 @@
 /* `launch(plans, operands, *more)`: checks a call's operands, allocates its results and runs a kernel. */
-#include <unistd.h>
 
 /* This much work takes some microseconds: enough to pay for a thread. */
 enum { WORK_PER_THREAD = 200000, WORK_TO_ASK_ABOUT = 25 * WORK_PER_THREAD };
 /* What autograd is told of each operand. It is `Need` in __init__.py. */
 enum { FIXED, VARYING, NUMBER };
 /* The fields of Python's `LaunchPlan`. */
-enum { ENCODED, ATTACH, ACCEPTS, RECOMPUTE, ALARMS };
+enum { ENCODED, ATTACH, ACCEPTS, RECOMPUTE, ALARMS, FLOAT32 };
+/* When a float64 kernel takes float32 operands, and gives float32 results. It is `Float32` in __init__.py. */
+enum { REFUSED, BESIDE_WIDER_NUMBERS, TAKEN };
 
 static Parallel *openmp_parallel;
-static int64_t first_process;
+static Object *thread_count;
 
 /* A kernel holds indices in its own floats. */
 static int is_usable_table(const LaunchPlan *plan, const View *view) {
@@ -37,34 +38,47 @@ static int keeps_its_digits(const View *view) {
     return !view->is_integer || are_small(view, view->data, 0);
 }
 
-/* Numbers and integers take the dtype of the other inputs if it holds them, or else float64. A tensor has to settle the
-   device. */
-static int fits(const LaunchPlan *plan, const View *views, int needs_device) {
-    int has_number = 0, has_tensor = 0, has_integer = 0, has_float = 0;
+static int all_keep_their_digits(const LaunchPlan *plan, const View *views) {
+    for (int64_t k = 0; k < plan->operands; k++)
+        if (!keeps_its_digits(views + k)) return 0;
+    return 1;
+}
+
+static int fits_port(const LaunchPlan *plan, const Port *port, const View *view) {
+    if (view->is_complex && !(port->flags & COMPLEX)) return 0;
+    if (view->axes < port->rank || (port->flags & UNBATCHED && view->axes > port->rank)) return 0;
+    if (port->flags & GATHERED && !is_usable_table(plan, view)) return 0;
+    for (int axis = 0; axis < port->rank; axis++) {
+        int64_t size = view->shape[view->axes - port->rank + axis];
+        if (port->flags & OPEN_ENDED ? size < port->shape[axis] : size != port->shape[axis]) return 0;
+    }
+    return 1;
+}
+
+/* The width of the floating inputs, which the results get; or 0 if the plan does not take these operands. Numbers and
+   integers are computed with in that width if it holds them, or else in float64. A tensor has to settle the device. */
+static int result_width(Object *entry, const LaunchPlan *plan, const View *views, int needs_device) {
+    int has_number = 0, has_integer = 0, width = 0;
     for (int64_t k = 0; k < plan->operands; k++) {
-        const Port *port = plan->ports + k;
         const View *view = views + k;
         if (is_number(view)) has_number = 1;
-        else if (view->is_integer) has_integer = has_tensor = 1;
-        else if (!(port->flags & ANY_WIDTH)) {
-            if (view->width != plan->width) return 0;
-            has_float = has_tensor = 1;
+        else if (view->is_integer) has_integer = 1;
+        else if (!(plan->ports[k].flags & ANY_WIDTH)) {
+            if (view->width > plan->width || (width && view->width != width)) return 0;
+            width = view->width;
         }
-        if (plan->width != 8 && !keeps_its_digits(view)) return 0;
-        if (view->is_complex && !(port->flags & COMPLEX)) return 0;
-        if (view->axes < port->rank || (port->flags & UNBATCHED && view->axes > port->rank)) return 0;
-        if (port->flags & GATHERED && !is_usable_table(plan, view)) return 0;
-        for (int axis = 0; axis < port->rank; axis++) {
-            int64_t size = view->shape[view->axes - port->rank + axis];
-            if (port->flags & OPEN_ENDED ? size < port->shape[axis] : size != port->shape[axis]) return 0;
-        }
+        if (!fits_port(plan, plan->ports + k, view)) return 0;
     }
-    if ((has_number || has_integer) && !has_float && plan->width != 8) return 0;
-    return has_tensor || !has_number || !needs_device;
+    if (!width && has_number && !has_integer && needs_device) return 0;
+    if (!width) return (has_number || has_integer) && plan->width != 8 ? 0 : (int)plan->width;
+    if (width == 8) return 8;
+    if (plan->width == 4) return all_keep_their_digits(plan, views) ? 4 : 0;
+    int64_t rule = PyLong_AsLongLong(PyTuple_GetItem(entry, FLOAT32));
+    return rule == TAKEN || (rule == BESIDE_WIDER_NUMBERS && !all_keep_their_digits(plan, views)) ? 4 : 0;
 }
 
 typedef struct {
-    int axes;
+    int axes, width; /* The width of the results' floats. */
     int64_t rows, shape[MOST_AXES];
 } Batch;
 
@@ -92,7 +106,7 @@ static int broadcast(const LaunchPlan *plan, const View *views, Batch *batch) {
 static void lay_out(const LaunchPlan *plan, const Port *port, const View *views, const Batch *batch, View *result) {
     const int64_t *leading = batch->shape, *trailing = port->shape;
     int own_axes = batch->axes;
-    result->width = (int)plan->width, result->is_complex = !!(port->flags & COMPLEX), result->is_integer = result->is_sum = 0;
+    result->width = batch->width, result->is_complex = !!(port->flags & COMPLEX), result->is_integer = result->is_sum = 0;
     if (port->gradient_of >= 0) {
         const View *operand = views + port->gradient_of;
         int operand_axes = operand->axes - (int)port->rank;
@@ -110,9 +124,8 @@ static void lay_out(const LaunchPlan *plan, const Port *port, const View *views,
 }
 
 static int64_t threads_for(double work) {
-    /* OpenMP's threads do not survive a fork, and a child that waited for them would hang. */
-    if (work < 2 * WORK_PER_THREAD || !openmp_parallel || getpid() != first_process) return 1;
-    Object *answer = call(torch.thread_count, NULL);
+    if (work < 2 * WORK_PER_THREAD || !openmp_parallel) return 1;
+    Object *answer = call(thread_count, NULL);
     if (!answer) return PyErr_Clear(), 1;
     int64_t threads = PyLong_AsLongLong(answer);
     Py_DecRef(answer);
@@ -134,7 +147,7 @@ static Object *compute(const LaunchPlan *plan, View *views, const Batch *batch, 
         View *view = views + k;
         lay_out(plan, plan->ports + k, views, batch, view);
         Object *result = allocate(view);
-        if (!result || result == &_Py_FalseStruct) return Py_DecRef(results), result;
+        if (!result || result == python.no) return Py_DecRef(results), result;
         PyTuple_SetItem(results, k - plan->operands, result);
         if ((plan->ports[k].flags & SPARSE || !batch->rows) && size_of(view))
             memset(view->data, 0, size_of(view) * (view->width << view->is_complex));
@@ -152,11 +165,11 @@ static Object *compute(const LaunchPlan *plan, View *views, const Batch *batch, 
     if (outcome == FINISHED) return results;
     Py_DecRef(results);
     /* It is the torch code that says which index is wrong. */
-    return outcome == BAD_INDEX ? owned(&_Py_FalseStruct) : outcome == NO_MEMORY ? PyErr_NoMemory() : NULL;
+    return outcome == BAD_INDEX ? owned(python.no) : outcome == NO_MEMORY ? PyErr_NoMemory() : NULL;
 }
 
 static int needs_fallback(Object *entry, int alarms) {
-    return alarms & PyLong_AsLongLong(PyTuple_GetItem(entry, ALARMS)) && PyTuple_GetItem(entry, RECOMPUTE) != &_Py_NoneStruct;
+    return alarms & PyLong_AsLongLong(PyTuple_GetItem(entry, ALARMS)) && PyTuple_GetItem(entry, RECOMPUTE) != python.none;
 }
 
 /* `function(first, results, operands)`, or with no `first` `function(results, operands)`. */
@@ -171,24 +184,24 @@ static Object *call_on_results(Object *function, Object *first, Object *results,
 static Object *give_tensors(Object *entry, const LaunchPlan *plan, Object *const *operands, View *views, const Batch *batch) {
     Object *attach = PyTuple_GetItem(entry, ATTACH), *accepts = PyTuple_GetItem(entry, ACCEPTS);
     int64_t count = plan->operands;
-    if (accepts != &_Py_NoneStruct && (double)batch->rows * plan->cost >= WORK_TO_ASK_ABOUT) {
+    if (accepts != python.none && (double)batch->rows * plan->cost >= WORK_TO_ASK_ABOUT) {
         /* This is Python code, so Ctrl-C can arrive in it. */
         Object *answer = PyObject_Vectorcall(accepts, operands, count, NULL);
         if (!answer) return NULL;
-        if (is_nothing(answer)) return owned(&_Py_FalseStruct);
+        if (is_nothing(answer)) return owned(python.no);
     }
     char needs[count + 1], needs_any = 0;
-    if (attach != &_Py_NoneStruct && ASK(is_grad_enabled)) {
+    if (attach != python.none && ASK(is_grad_enabled, NULL)) {
         for (int64_t k = 0; k < count; k++) {
             needs[k] = is_number(views + k) ? NUMBER : requires_grad(operands[k]) ? VARYING : FIXED;
             needs_any |= needs[k] == VARYING;
         }
     }
-    /* A checkpoint repeats the call, perhaps under a mode that needs the torch code, and both must save the same. */
-    if (needs_any && !is_nothing(call(torch.saving_hooks, &_Py_FalseStruct))) return owned(&_Py_FalseStruct);
+    /* A checkpoint repeats the call, perhaps under a mode that needs the operator, and both must save the same. */
+    if (needs_any && ASK(saving_hooks, python.no)) return owned(python.none);
     int alarms = 0;
     Object *results = compute(plan, views, batch, new_tensor, &alarms);
-    if (!results || results == &_Py_FalseStruct) return results;
+    if (!results || results == python.no) return results;
     if (needs_fallback(entry, alarms)) {
         Object *done = call_on_results(PyTuple_GetItem(entry, RECOMPUTE), NULL, results, operands, count);
         if (!done) return Py_DecRef(results), NULL;
@@ -203,31 +216,31 @@ static Object *give_tensors(Object *entry, const LaunchPlan *plan, Object *const
 static Object *give_arrays(Object *entry, const LaunchPlan *plan, Object *const *operands, View *views, const Batch *batch) {
     int alarms = 0;
     Object *results = compute(plan, views, batch, new_array, &alarms);
-    if (!results || results == &_Py_FalseStruct) return results;
+    if (!results || results == python.no) return results;
     /* The overflow fallback works on tensors. */
-    if (needs_fallback(entry, alarms)) return Py_DecRef(results), owned(&_Py_FalseStruct);
+    if (needs_fallback(entry, alarms)) return Py_DecRef(results), owned(python.no);
     return with_scalars(results, views + plan->operands);
 }
 
 static Object *dispatch(Object *plans, Object *const *operands, int64_t count, View *views, int is_numpy) {
     for (int64_t k = 0; k < count; k++) {
         Verdict verdict = (is_numpy ? view_numpy_argument : view_torch_argument)(operands[k], views + k);
-        if (verdict != USABLE) return owned(verdict == FOREIGN ? &_Py_FalseStruct : &_Py_NoneStruct);
+        if (verdict != USABLE) return owned(verdict == FOREIGN ? python.no : python.none);
     }
     for (intptr_t k = 0; k < PyTuple_Size(plans); k++) {
         Object *entry = PyTuple_GetItem(plans, k);
         const LaunchPlan *plan = (const LaunchPlan *)PyBytes_AsString(PyTuple_GetItem(entry, ENCODED));
         Batch batch;
-        if (fits(plan, views, !is_numpy) && broadcast(plan, views, &batch))
+        if ((batch.width = result_width(entry, plan, views, !is_numpy)) && broadcast(plan, views, &batch))
             return (is_numpy ? give_arrays : give_tensors)(entry, plan, operands, views, &batch);
     }
-    return owned(&_Py_NoneStruct);
+    return owned(python.none);
 }
 
 static Object *launch(Object *plans, Object *const *operands, intptr_t count, int is_numpy) {
-    if (!PyTuple_Size(plans)) return owned(&_Py_NoneStruct);
+    if (!PyTuple_Size(plans)) return owned(python.none);
     const LaunchPlan *first = (const LaunchPlan *)PyBytes_AsString(PyTuple_GetItem(PyTuple_GetItem(plans, 0), ENCODED));
-    if (count != first->operands) return owned(&_Py_NoneStruct);
+    if (count != first->operands) return owned(python.none);
     View few[24], *views = count + first->results <= 24 ? few : malloc((count + first->results) * sizeof(View));
     if (!views) return PyErr_NoMemory();
     Object *answer = dispatch(plans, operands, count, views, is_numpy);
@@ -236,9 +249,12 @@ static Object *launch(Object *plans, Object *const *operands, intptr_t count, in
 }
 
 static Object *launch_tensors(Object *self, Object *const *arguments, intptr_t count) {
-    if (is_intercepted()) return owned(&_Py_FalseStruct);
     intptr_t in_tuple = PyTuple_Size(arguments[1]), all = in_tuple + count - 2;
     Object *operands[all + 1];
     for (intptr_t k = 0; k < all; k++) operands[k] = k < in_tuple ? PyTuple_GetItem(arguments[1], k) : arguments[2 + k - in_tuple];
     return launch(arguments[0], operands, all, 0);
+}
+
+static Object *launch_eagerly(Object *self, Object *const *arguments, intptr_t count) {
+    return is_intercepted() ? owned(python.none) : launch_tensors(self, arguments, count);
 }

@@ -1,4 +1,5 @@
-/* The part of CPython's stable ABI that the driver uses. It is declared here, so that no headers need be installed. */
+/* The functions of CPython's stable ABI that the driver uses. They are declared here and looked up by name when it is
+   loaded, so that neither Python's headers nor its import library need be installed. */
 typedef struct Object Object;
 typedef struct {
     const char *name;
@@ -6,22 +7,52 @@ typedef struct {
     int flags;
     const char *doc;
 } PyMethodDef;
-enum { METH_KEYWORDS = 2, METH_FASTCALL = 0x80, Py_tp_call = 50 };
-extern Object _Py_NoneStruct, _Py_TrueStruct, _Py_FalseStruct, PyFloat_Type, PyLong_Type;
-Object *PyBytes_FromStringAndSize(const char *, intptr_t), *PyCFunction_NewEx(PyMethodDef *, Object *, Object *);
-Object *PyErr_NoMemory(void), *PyLong_FromLongLong(long long);
-Object *PyObject_GetAttr(Object *, Object *), *PyObject_GetItem(Object *, Object *), *PyObject_Type(Object *);
-Object *PyErr_Occurred(void), *PyObject_Vectorcall(Object *, Object *const *, size_t, Object *);
-Object *PyTuple_GetItem(Object *, intptr_t), *PyTuple_New(intptr_t);
-Object *PyDict_GetItemWithError(Object *, Object *), *PyObject_GenericGetDict(Object *, void *);
-char *PyBytes_AsString(Object *);
-double PyFloat_AsDouble(Object *);
-int PyErr_CheckSignals(void), PyObject_Not(Object *), PyTuple_SetItem(Object *, intptr_t, Object *);
-intptr_t PyDict_Size(Object *), PyTuple_Size(Object *);
-long long PyLong_AsLongLong(Object *);
-void *PyCapsule_GetPointer(Object *, const char *), *PyEval_SaveThread(void);
-void *PyInterpreterState_Get(void), *PyType_GetSlot(Object *, int);
-void Py_DecRef(Object *), Py_IncRef(Object *), PyErr_Clear(void), PyEval_RestoreThread(void *);
+typedef struct {
+    void *buf;
+    Object *obj;
+    intptr_t len, itemsize;
+    int readonly, ndim;
+    char *format;
+    intptr_t *shape, *strides, *suboffsets;
+    void *internal;
+} Py_buffer;
+enum { METH_KEYWORDS = 2, METH_FASTCALL = 0x80, PyBUF_RECORDS_RO = 0x1C, PyBUF_SIMPLE = 0 };
+
+#define PYTHON_FUNCTIONS(X) \
+    X(void, PyBuffer_Release, Py_buffer *) \
+    X(char *, PyBytes_AsString, Object *) \
+    X(Object *, PyBytes_FromStringAndSize, const char *, intptr_t) \
+    X(Object *, PyCFunction_NewEx, PyMethodDef *, Object *, Object *) \
+    X(void *, PyCapsule_GetPointer, Object *, const char *) \
+    X(Object *, PyDict_GetItemWithError, Object *, Object *) \
+    X(int, PyErr_CheckSignals, void) \
+    X(void, PyErr_Clear, void) \
+    X(Object *, PyErr_NoMemory, void) \
+    X(Object *, PyErr_Occurred, void) \
+    X(void, PyEval_RestoreThread, void *) \
+    X(void *, PyEval_SaveThread, void) \
+    X(double, PyFloat_AsDouble, Object *) \
+    X(long long, PyLong_AsLongLong, Object *) \
+    X(Object *, PyLong_FromLongLong, long long) \
+    X(Object *, PyObject_GetAttr, Object *, Object *) \
+    X(int, PyObject_GetBuffer, Object *, Py_buffer *, int) \
+    X(Object *, PyObject_GetItem, Object *, Object *) \
+    X(int, PyObject_Not, Object *) \
+    X(Object *, PyObject_Type, Object *) \
+    X(Object *, PyObject_Vectorcall, Object *, Object *const *, size_t, Object *) \
+    X(Object *, PyTuple_GetItem, Object *, intptr_t) \
+    X(Object *, PyTuple_New, intptr_t) \
+    X(int, PyTuple_SetItem, Object *, intptr_t, Object *) \
+    X(intptr_t, PyTuple_Size, Object *) \
+    X(void, Py_DecRef, Object *) \
+    X(void, Py_IncRef, Object *)
+#define DECLARE(Result, name, ...) static Result (*name)(__VA_ARGS__);
+PYTHON_FUNCTIONS(DECLARE)
+
+/* In the order in which __init__.py gives them. */
+static struct {
+    Object *none, *no, *float_type, *int_type, *plans_name;
+} python;
 
 static Object *owned(Object *object) { return Py_IncRef(object), object; }
 
@@ -37,7 +68,7 @@ static Object *call(Object *function, Object *argument) {
 /* Whether a call gave None, False or 0. It takes the reference; an error counts as something. */
 static int is_nothing(Object *answer) {
     if (!answer) return PyErr_Clear(), 0;
-    int nothing = answer == &_Py_FalseStruct || answer == &_Py_NoneStruct || PyObject_Not(answer) > 0;
+    int nothing = answer == python.no || answer == python.none || PyObject_Not(answer) > 0;
     Py_DecRef(answer);
     return nothing;
 }
@@ -46,6 +77,12 @@ static int is_nothing(Object *answer) {
 static void unpack(Object *tuple, void *fields, size_t bytes) {
     Py_IncRef(tuple);
     for (size_t k = 0; k < bytes / sizeof(Object *); k++) ((Object **)fields)[k] = PyTuple_GetItem(tuple, k);
+}
+
+static void connect_to_python(void *(*address_of)(const char *), Object *objects) {
+#define LOOK_UP(Result, name, ...) name = (Result (*)(__VA_ARGS__))address_of(#name);
+    PYTHON_FUNCTIONS(LOOK_UP)
+    unpack(objects, &python, sizeof python);
 }
 
 static Object *shape_tuple(const View *view) {

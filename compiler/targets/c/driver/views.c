@@ -55,9 +55,20 @@ static inline void put(char *to, int width, double value) {
 #define COPY(To, From) \
     for (; count; count--, to += to_stride, from += from_stride) *(To *)to = (To)(*(const From *)from)
 
+/* Converts four dense numbers at a time, and leaves the rest. */
+#define CONVERT(To, From) \
+    for (; count >= 4; count -= 4, to += 4 * sizeof(To), from += 4 * sizeof(From)) { \
+        typedef To Converted __attribute__((vector_size(4 * sizeof(To)), aligned(1), may_alias)); \
+        typedef From Given __attribute__((vector_size(4 * sizeof(From)), aligned(1), may_alias)); \
+        *(Converted *)to = __builtin_convertvector(*(const Given *)from, Converted); \
+    }
+
 static void copy(char *to, int to_width, int64_t to_stride, const char *from, int from_width, int64_t from_stride,
                  int64_t count) {
-    if (to_width == from_width && to_stride == to_width && from_stride == to_width) memcpy(to, from, count * to_width);
+    int is_dense = to_stride == to_width && from_stride == from_width;
+    if (is_dense && to_width > from_width) CONVERT(double, float)
+    if (is_dense && to_width < from_width) CONVERT(float, double)
+    if (is_dense && to_width == from_width) memcpy(to, from, count * to_width);
     else if (to_width == 8 && from_width == 8) _Pragma("GCC unroll 4") COPY(double, double);
     else if (to_width == 4 && from_width == 4) _Pragma("GCC unroll 4") COPY(float, float);
     else if (to_width == 8) COPY(double, float);
