@@ -156,9 +156,11 @@ def test_tables():
 
 
 def test_complex_values():
-    nets = only_native(sp.exp(sp.I * x) * y, domain="complex")
+    native, _ = only_native(sp.exp(sp.I * x) * y, domain="complex")
     z = random(5, dtype=torch.complex128)
-    torch.testing.assert_close(*(func.jvp(net, (z, (2 * z).conj()), (1j * z, 3 * z)) for net in nets))
+    value, tangent = func.jvp(native, (z, z.conj()), (1j * z, 3 * z))
+    assert_same(value, torch.exp(1j * z) * z.conj())
+    assert_same(tangent, torch.exp(1j * z) * z * (3 - z.conj()))
 
 
 @pytest.mark.parametrize("order", [1, 2])

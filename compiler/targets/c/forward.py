@@ -24,6 +24,7 @@ from ..torch.forward import Program
 from .cost_model import CostModel
 from .driver import MOST_BATCH_AXES, Float32, LaunchPlans, Shortcut
 from .function import Family
+from .gradients import recorder_of
 from .overflow_fallback import fallback_for
 from .routine import NoKernel, routine_of
 from .torch_operator import kernel
@@ -77,7 +78,7 @@ class _Runner:
             if torch.compiler.is_exporting():
                 return None
             function = family.variant(width, is_batched)
-            is_differentiable = not any(needs) or function.recorder.pullback(bytes(needs))
+            is_differentiable = not any(needs) or recorder_of(function).pullback(bytes(needs))
             return function.name if is_differentiable and function.plans else None
 
         self._operator_name = operator_name
@@ -88,7 +89,7 @@ class _Runner:
             accepts = None if self._insists else CostModel(function.kernel)
             float32 = Float32.BESIDE_WIDER_NUMBERS if self.signature.keeps_digits else Float32.REFUSED
             float32 = Float32.TAKEN if self.signature.widens else float32
-            plans = tuple(plan._replace(accepts=accepts, float32=float32) for plan in function.plans)
+            plans = tuple(plan._replace(accepts=accepts, float32=float32) for plan in recorder_of(function).plans)
             self._variants[width, is_batched] = plans
             # Batched ones last, since they also take parameters with no batch axes, and do more work for them.
             self.plans = tuple(plan for key in _VARIANTS for plan in self._variants.get(key, ()))

@@ -15,7 +15,6 @@ from symnet.trained_ops.errors import SymnetRuntimeError
 
 from .adjoint import adjoint_of, varying_nodes
 from .driver import Flag, Launch, LaunchPlan, LaunchPlans, load_driver
-from .gradients import Recorder
 from .kernel import Kernel
 from .overflow_fallback import KernelFallback, noticing_nan
 from .routine import NoKernel, Routine
@@ -102,25 +101,22 @@ class NativeFunction:
         self._adjoints: dict[Choice, NativeFunction | None] = {}
         self._live_results: dict[tuple[int, ...], tuple[int, ...]] = {}
         self._dtype = torch.float64 if kernel.width == 8 else torch.float32
-        self.recorder = Recorder(self)
+        # gradients.py keeps its `Recorder` here.
+        self.recorder: Any = None
 
     @functools.cached_property
-    def bare_plans(self) -> LaunchPlans:
+    def plans(self) -> LaunchPlans:
         """The plan that launches it and records nothing for autograd; or none, if it cannot be built."""
         try:
             return (self.build(),)
         except BuildError:
             return ()
 
-    @functools.cached_property
-    def plans(self) -> LaunchPlans:
-        return tuple(plan._replace(attach=self.recorder.attach) for plan in self.bare_plans)
-
     def build(self) -> LaunchPlan:
         """Raises BuildError."""
         plan = LaunchPlan(self.kernel.build())
         plan = self._fallback.attached_to(plan, self.kernel.width) if self._fallback else plan
-        self.bare_plans = (plan,)
+        self.plans = (plan,)
         return plan
 
     def adjoint(self, choice: Choice, *, insists: bool = False) -> "NativeFunction | None":

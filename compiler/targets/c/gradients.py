@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,9 +11,7 @@ from ...environment.torch_internals import bare_apply, is_legacy_batched, outsid
 from ..torch.code_writer import CodeWriter
 from .adjoint import port_read
 from .driver import LaunchPlans, Need
-
-if TYPE_CHECKING:
-    from .function import NativeFunction
+from .function import NativeFunction
 
 Gradients = Sequence[Tensor | None]
 _is_dynamo_compiling = torch.compiler.is_dynamo_compiling
@@ -36,9 +34,10 @@ def _splitting(saved: Sequence[int], unsaved: Sequence[int], needs: bytes) -> tu
 class Recorder:
     """What records the calls of one kernel for autograd."""
 
-    def __init__(self, function: "NativeFunction") -> None:
+    def __init__(self, function: NativeFunction) -> None:
         self._function = function
         self._pullbacks: dict[bytes, Pullback] = {}
+        self.plans: LaunchPlans = tuple(plan._replace(attach=self.attach) for plan in function.plans)
 
     def attach(self, needs: bytes, results: tuple[Tensor, ...], operands: tuple[Tensor, ...]) -> Any:
         """`results`, as functions of the operands that need a gradient; or False, to run the torch code instead."""
@@ -64,10 +63,16 @@ class Recorder:
         return self._pullbacks[needs]
 
 
+def recorder_of(function: NativeFunction) -> Recorder:
+    recorder: Recorder = function.recorder or Recorder(function)
+    function.recorder = recorder
+    return recorder
+
+
 class Pullback:
     """The backward pass to one choice of operands."""
 
-    def __init__(self, function: "NativeFunction", adjoint: "NativeFunction", needs: bytes) -> None:
+    def __init__(self, function: NativeFunction, adjoint: NativeFunction, needs: bytes) -> None:
         self._function, self.launch = function, function.family.driver.launch_eagerly
         self._wanted, live = adjoint.path[-1]
         # For a single result, once built: its plans, and what arranges `(None, *gradients)` for autograd.
@@ -98,12 +103,13 @@ class Pullback:
         adjoint = self._function.adjoint((self._wanted, tuple(given)))
         if adjoint and adjoint.plans and not any(map(is_legacy_batched, given.values())):
             ports, every = adjoint.gradient_of, (*operands, *given.values())
-            computed = self.launch(adjoint.plans, every) if ports else ()
+            plans = recorder_of(adjoint).plans
+            computed = self.launch(plans, every) if ports else ()
             if not isinstance(computed, tuple):
                 computed = torch.ops.symnet.kernel.default(adjoint.name, adjoint.as_tensors(every))
             if len(seeds) == 1 and ports and self._never_none.issubset(ports):
                 places = [1 + ports.index(port) if port in ports else 0 for port in range(len(operands))]
-                self.usual = adjoint.plans, operator.itemgetter(0, *places)
+                self.usual = plans, operator.itemgetter(0, *places)
         else:
             ports, computed = self._wanted, self._by_torch(operands, given)
         by_port = dict(zip(ports, computed, strict=True))

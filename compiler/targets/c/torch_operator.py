@@ -22,7 +22,7 @@ from ...environment.torch_internals import (
 )
 from .driver import MOST_BATCH_AXES, Flag, Need
 from .function import Family, NativeFunction, function_named
-from .gradients import NativeKernel
+from .gradients import NativeKernel, recorder_of
 
 _library = torch.library.Library("symnet", "FRAGMENT")
 _library.define(
@@ -64,7 +64,7 @@ def _summed(function: NativeFunction, results: Sequence[Tensor], operands: Seque
 
 def _compute(name: str, operands: list[Tensor]) -> list[Tensor]:
     function = function_named(name)
-    results = function.family.driver.launch(function.bare_plans or (function.build(),), tuple(operands))
+    results = function.family.driver.launch(function.plans or (function.build(),), tuple(operands))
     if results is False:
         # It is the torch code that says which index is wrong.
         return function.by_torch(operands)
@@ -84,7 +84,7 @@ def _record(name: str, operands: list[Tensor]) -> list[Tensor]:
     """The operator's autograd kernel. `register_autograd` would serve neither `torch.func` nor forward mode."""
     function = function_named(name)
     # Compiled code calls it so, and a second trip through the dispatcher would cost more than a small kernel.
-    if results := function.family.driver.launch_eagerly(function.plans, tuple(operands)):
+    if results := function.family.driver.launch_eagerly(recorder_of(function).plans, tuple(operands)):
         return _summed(function, results, operands)
     operands = [x.resolve_conj().resolve_neg() for x in operands]
     duals = [forward_ad.unpack_dual(x, level=0) for x in operands] if may_hold_tangents() else []
@@ -96,7 +96,7 @@ def _record(name: str, operands: list[Tensor]) -> list[Tensor]:
     if not any(needs):
         with below_autograd():
             return list(kernel(name, operands))
-    pullback = function.recorder.pullback(needs)
+    pullback = recorder_of(function).pullback(needs)
     tangents = _tangents(function, [dual.primal for dual in duals], given) if given else []
     # An inference tensor cannot be saved, and the torch code may not need to.
     if pullback is None or tangents is None or (is_eager(operands[0]) and any(x.is_inference() for x in operands)):

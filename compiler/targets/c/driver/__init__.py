@@ -159,7 +159,6 @@ def _thread_count() -> int:
     return torch.get_num_threads() if os.getpid() == _FIRST_PROCESS else 1
 
 
-@ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)
 def _python_function(name: bytes) -> int | None:
     return ctypes.cast(ctypes.pythonapi[name.decode()], ctypes.c_void_p).value
 
@@ -176,7 +175,8 @@ def load_driver() -> Driver:
     library = load(driver_source(), OPTIONS, TORCH_HEADERS)
     connect, pointer, anything = library.symnet_connect, ctypes.c_void_p, ctypes.py_object
     connect.argtypes, connect.restype = (pointer, anything, anything, anything, pointer, anything), anything
-    functions = connect(_python_function, _PYTHON_OBJECTS, objects, _NUMPY_OBJECTS, parallel, _thread_count)
+    address_of = ctypes.PYFUNCTYPE(pointer, ctypes.c_char_p)(_python_function)
+    functions = connect(address_of, _PYTHON_OBJECTS, objects, _NUMPY_OBJECTS, parallel, _thread_count)
     if functions is None:
         raise BuildError(refusal.format("it has another version of DLPack"))
     launch, launch_eagerly, call_on_arrays = functions
