@@ -239,6 +239,8 @@ class Net(nn.Module):
             members = {"forward": methods.forward, "_generated_forward": True, "__module__": __name__}
             if any(slot.name == "self" for slot in compiled.formula.inputs):
                 members["__call__"] = call_with_self
+            elif methods.call:
+                members["__call__"] = methods.call
             self.__class__ = type("Net", (Net,), members)
         else:
             # A wrapper such as FSDP derives its class from the generated one, whose `forward` is now out of date.

@@ -28,6 +28,17 @@ below_autograd = _AutoDispatchBelowAutograd
 # Lets an operator's autograd kernel apply an autograd.Function at the present level of torch.func's transforms.
 single_level_functions = enable_single_level_autograd_function
 forward_mode_enabled = forward_ad._set_fwd_grad_enabled
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+# The native driver's `modules` struct: the hooks in a module's `__dict__`, the entries there that take the place of its
+# class's `forward`, and the hooks of all modules. Without any, calling a module is calling that `forward`.
+MODULE_OBJECTS = (
+    "forward",
+    _HOOKS,
+    ("forward", "_compiled_call_impl"),
+    tuple(getattr(_module, f"_global{name}") for name in _HOOKS),
+)
+# torch.compile wraps a generated `__call__` of any other name in one shared function, which may recompile only 8 times.
+CALL_NAME = "_wrapped_call_impl"
 
 
 def in_forward_mode() -> bool:

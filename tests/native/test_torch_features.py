@@ -223,9 +223,9 @@ def python_frames(call, *inputs):
     return names
 
 
-def test_a_usual_call_runs_only_the_frames_of_a_module():
+def test_a_usual_call_runs_little_python():
     native, _ = both("x*y")
-    assert python_frames(native, A, B) == [*python_frames(torch.nn.Identity(), A), "is_dynamo_compiling"]
+    assert python_frames(native, A, B) == ["_wrapped_call_impl", "is_dynamo_compiling"]
     assert python_frames(native.numpy(), A.numpy(), 2.0) == []
 
 

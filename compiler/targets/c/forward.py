@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ...environment.torch_internals import (
+    CALL_NAME,
     child_code,
     constant_for_dynamo,
     is_recorded,
@@ -42,6 +43,8 @@ class Methods(NamedTuple):
     forward: Callable[..., Any]
     # `(module, otherwise, *inputs)`: the result for NumPy's arrays, by `otherwise(*inputs)` if no kernel takes them.
     call_on_arrays: Callable[..., Any] | None = None
+    # A `__call__` that spares a plain call the two frames of `Module.__call__`, which cost as much as a small kernel.
+    call: Callable[..., Any] | None = None
 
 
 class _Runner:
@@ -205,5 +208,13 @@ def native_methods(program: Program, torch_forward: Callable[..., Any], *, insis
         runner,
         writer.function("held", "self", lookup, f"({held})") if held else None,
         writer.function("arrange", "results", (), result) if program.formula.layout.shape is None else None,
+        forward,
     )
-    return Methods(forward, functools.partial(runner.driver.call_on_arrays, shortcut))
+    direct = [
+        f"if not (named or {writer.refer(torch.compiler.is_dynamo_compiling)}()):",
+        f"    result = {writer.refer(runner.driver.call_module)}({writer.refer(shortcut)}, self, inputs)",
+        "    if result is not None: return result",
+    ]
+    inherited = f"{writer.refer(nn.Module)}.__call__(self, *inputs, **named)"
+    call = writer.function(CALL_NAME, "self, /, *inputs, **named", direct, inherited)
+    return Methods(forward, functools.partial(runner.driver.call_on_arrays, shortcut), call)

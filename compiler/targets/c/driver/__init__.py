@@ -75,7 +75,7 @@ Launch: TypeAlias = Callable[..., Any]
 
 
 class Shortcut(NamedTuple):
-    """What the driver needs to take a whole call on NumPy's arrays."""
+    """What the driver needs to take a module's whole call."""
 
     # Anything whose `plans` are the module's.
     runner: Any
@@ -83,12 +83,17 @@ class Shortcut(NamedTuple):
     held: Callable[[Any], tuple[Any, ...]] | None
     # From a launch's results to the module's, unless that is one tensor.
     arrange: Callable[[tuple[Any, ...]], Any] | None
+    # What the shortcut stands in for.
+    forward: Callable[..., Any]
 
 
 class Driver(NamedTuple):
     launch: Launch
     # The same, but it gives None while a transform, tracer or mode of torch's has to see the call.
     launch_eagerly: Launch
+    # (a shortcut, its module, a tuple of inputs) -> the module's result; or None if it has a hook or another `forward`,
+    # or if no kernel takes the inputs as they are.
+    call_module: Callable[..., Any]
     # (a shortcut, its module, otherwise, *inputs) -> NumPy's arrays; by `otherwise(*inputs)` if no kernel takes them.
     call_on_arrays: Callable[..., Any]
     # The addresses of the functions that a kernel may call, by the names of its pointers to them.
@@ -167,21 +172,21 @@ def _python_function(name: bytes) -> int | None:
 def load_driver() -> Driver:
     refusal = 'the native back end cannot work with this torch ({}). Use fuse("torch")'
     try:
-        objects = torch_internals.driver_objects()
+        objects = (_PYTHON_OBJECTS, torch_internals.driver_objects(), _NUMPY_OBJECTS, torch_internals.MODULE_OBJECTS)
     except AttributeError as error:
         raise BuildError(refusal.format(error)) from error
     # The OpenMP runtime that torch has loaded. A second pool would fight it for the cores.
     parallel = torch_internals.library_symbol("GOMP_parallel") if torch.backends.openmp.is_available() else None
     library = load(driver_source(), OPTIONS, TORCH_HEADERS)
     connect, pointer, anything = library.symnet_connect, ctypes.c_void_p, ctypes.py_object
-    connect.argtypes, connect.restype = (pointer, anything, anything, anything, pointer, anything), anything
+    connect.argtypes, connect.restype = (pointer, *[anything] * 4, pointer, anything), anything
     address_of = ctypes.PYFUNCTYPE(pointer, ctypes.c_char_p)(_python_function)
-    functions = connect(address_of, _PYTHON_OBJECTS, objects, _NUMPY_OBJECTS, parallel, _thread_count)
+    functions = connect(address_of, *objects, parallel, _thread_count)
     if functions is None:
         raise BuildError(refusal.format("it has another version of DLPack"))
-    launch, launch_eagerly, call_on_arrays = functions
+    launch, launch_eagerly, call_module, call_on_arrays = functions
     services = {name: ctypes.cast(library[name], pointer).value for name in _SERVICES}
-    return Driver(launch, launch_eagerly, call_on_arrays, services)
+    return Driver(launch, launch_eagerly, call_module, call_on_arrays, services)
 
 
 def _padded(numbers: tuple[int, ...]) -> tuple[int, ...]:

@@ -25,6 +25,7 @@ enum { METH_KEYWORDS = 2, METH_FASTCALL = 0x80, PyBUF_RECORDS_RO = 0x1C, PyBUF_S
     X(Object *, PyCFunction_NewEx, PyMethodDef *, Object *, Object *) \
     X(void *, PyCapsule_GetPointer, Object *, const char *) \
     X(Object *, PyDict_GetItemWithError, Object *, Object *) \
+    X(intptr_t, PyDict_Size, Object *) \
     X(int, PyErr_CheckSignals, void) \
     X(void, PyErr_Clear, void) \
     X(Object *, PyErr_NoMemory, void) \
@@ -34,6 +35,7 @@ enum { METH_KEYWORDS = 2, METH_FASTCALL = 0x80, PyBUF_RECORDS_RO = 0x1C, PyBUF_S
     X(double, PyFloat_AsDouble, Object *) \
     X(long long, PyLong_AsLongLong, Object *) \
     X(Object *, PyLong_FromLongLong, long long) \
+    X(Object *, PyObject_GenericGetDict, Object *, void *) \
     X(Object *, PyObject_GetAttr, Object *, Object *) \
     X(int, PyObject_GetBuffer, Object *, Py_buffer *, int) \
     X(Object *, PyObject_GetItem, Object *, Object *) \
