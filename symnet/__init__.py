@@ -10,6 +10,9 @@ if TYPE_CHECKING:
     from symnet.api import compile, to_dag
     from symnet.c_export import to_c
     from symnet.fitting.api import fit
+    from symnet.fitting.comparison import compare
+    from symnet.fitting.doses import Doses
+    from symnet.fitting.experiments import Experiment
     from symnet.inspection.draw.graphviz import draw
     from symnet.inspection.explain.analysis import explain
     from symnet.inspection.verify.check import verify
@@ -29,7 +32,10 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Doses",
+    "Experiment",
     "SymnetError",
+    "compare",
     "compile",
     "discover",
     "draw",
@@ -59,6 +65,9 @@ _HOMES = {
     # Not in `__all__`: `from symnet import *` must work without scikit-learn.
     "SymbolicClassifier": "regression.estimators",
     "SymbolicRegressor": "regression.estimators",
+    "Doses": "fitting.doses",
+    "Experiment": "fitting.experiments",
+    "compare": "fitting.comparison",
     "compile": "api",
     "discover": "regression.api",
     "draw": "inspection.draw.graphviz",

@@ -1,9 +1,9 @@
 """`symnet.fit`."""
 
 import contextlib
+import dataclasses
 import math
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,44 +14,55 @@ import torch
 from symnet.compiler.frontend.leaves import listing
 from symnet.compiler.frontend.naming import name_of
 from symnet.errors import SymnetTypeError, SymnetValueError, UnsupportedError
-from symnet.fitting.confidence import estimate_errors
-from symnet.fitting.convergence import not_finite_error
-from symnet.fitting.formula import module_for
+from symnet.fitting.estimation import ManyFits, OneFit, estimate
+from symnet.fitting.experiments import Call, Experiment, Joined, experiments_in
+from symnet.fitting.formula import module_for, warn
 from symnet.fitting.graph_model import GraphModel
-from symnet.fitting.group_fits import fit_globally, fit_separately
-from symnet.fitting.group_results import GroupedResult
-from symnet.fitting.groups import Groups, read_groups
-from symnet.fitting.minimizer import Objective, Progress
-from symnet.fitting.model import Model
-from symnet.fitting.parameters import by_name, find, read_bounds, read_start, read_starts, store, unknowns_of
-from symnet.fitting.problems import (
-    Problems,
-    model_for,
-    read_problem,
-    with_limits,
-    without_zero_parts,
+from symnet.fitting.groups import read_groups
+from symnet.fitting.measurement_errors import (
+    DISPERSION,
+    KNOWN_SIGMA,
+    LOSSES,
+    Names,
+    NoiseOptions,
+    Outputs,
+    names_given,
+    with_errors,
 )
-from symnet.fitting.results import FitResult, Setting
-from symnet.fitting.samples import NumericColumns, read_samples
-from symnet.fitting.strategy import FitOptions, SingleFit
+from symnet.fitting.minimizer import Progress
+from symnet.fitting.model import Model
+from symnet.fitting.noise_model import NoiseFormula
+from symnet.fitting.parameters import by_name, find, read_bounds, read_start, read_starts, unknowns_of
+from symnet.fitting.penalties import Penalty, read_constraints, read_priors
+from symnet.fitting.problems import Problems, model_for, read_problem, without_zero_parts
+from symnet.fitting.results import Setting
+from symnet.fitting.samples import Array, NumericColumns, Samples, check_measured, read_samples
+from symnet.fitting.strategy import FitOptions
 from symnet.module import Net
-from symnet.state import present_values
 from symnet.statistics.likelihoods import ROBUST_LOSSES
+
+_LEVEL = sympy.Symbol("noise", real=True)
 
 
 def fit(
     net: Any,
-    data: Any,
-    target: Any,
+    data: Any = None,
+    target: Any = None,
     start: Mapping[Any, Any] | str | None = None,
     *,
     fixed: Mapping[Any, Any] | None = None,
     bounds: Mapping[Any, tuple[Any, Any]] | None = None,
+    constraints: Any = None,
+    priors: Mapping[Any, tuple[float, float]] | None = None,
     sigma: Any = None,
     x_sigma: Any = None,
     weights: Any = None,
+    covariance: Any = None,
+    trials: Any = None,
     loss: str = "linear",
     loss_scale: float | None = None,
+    output: Any = None,
+    doses: Any = None,
     by: Any = None,
     shared: Any = (),
     functions: Mapping[Any, Any] | None = None,
@@ -65,18 +76,29 @@ def fit(
     Args:
         net: Text or SymPy, whose parameters are the names in `start` and those that are not columns. Or a compiled
             formula: all in it that requires a gradient is fitted from its present value, and left at the best one.
+            Or a list or a dict of `Experiment`s, which bring their own data and targets.
         data: Columns by name (a dict, or a pandas, Polars, Arrow or xarray table), or an `(n, features)` array in
             input order. Values with an index are matched with the table's rows by their labels.
         target: A column's name, a list of names, or an array of the result's shape. For a dict result, a dict of them.
+            With several outputs, a missing value is one that was not measured.
         start: First guesses by name. Those left out or None are found from the data; `"auto"` finds them all.
         fixed: Values by name, for parameters that are not to be fitted.
         bounds: `(low, high)` by parameter, with None for an open end. A symbol's declared sign is a bound too.
-        sigma: The target's standard deviations, taken as absolute: a column's name, a number or an array.
+        constraints: An inequality between parameters, such as `"c2 > c1"`, or a list of them.
+        priors: Normal priors, as `(mean, standard deviation)` by parameter, or by a formula such as `"log(k)"`.
+        sigma: The target's standard deviations, taken as absolute: a column's name, a number or an array. Or a formula
+            such as `"sqrt(s0^2 + (s1*y)^2)"`, in which the target's name stands for the model's value and new names
+            are fitted by maximum likelihood. For several outputs it may be a dict or a list of those.
         x_sigma: The same for the input, or a dict of them by input. The fit is then by orthogonal distances.
         weights: Relative weights, 1/σ², in the place of `sigma`. The errors are then scaled by the residuals.
-        loss: `"linear"` for squares; `"poisson"` for counts; `"huber"`, `"soft_l1"` or `"cauchy"` to resist outliers.
-            If counts scatter more than Poisson's law allows, the result says so and its errors are widened.
+        covariance: The full covariance matrix of the target's values, row by row, in the place of `sigma`.
+        trials: With `loss="binomial"`, the number of trials in which each count of successes was made.
+        loss: `"linear"` for squares; `"poisson"` or `"negative_binomial"` for counts; `"binomial"` if the formula is
+            the probability of a success; `"huber"`, `"soft_l1"` or `"cauchy"` to resist outliers. If counts scatter
+            more than the Poisson or binomial law allows, the result says so and its errors are widened.
         loss_scale: The weighted residual at which a robust loss bends. By default it follows the median residual.
+        output: For a long table, the column that says what each row has measured. The formula is then a dict by label.
+        doses: The doses that each subject got, as a `Doses` or a list of them.
         by: The column, or a list of them, whose labels split the rows into separate fits.
         shared: The parameters that are common to all groups.
         functions: As for `compile`, if the formula is text or SymPy.
@@ -90,7 +112,8 @@ def fit(
     >>> print(f"tau = {result.params['tau']:.2f} ± {result.stderr['tau']:.2f}")
     tau = 1.43 ± 0.04
     """
-    _check_loss(loss, loss_scale, weights, sigma, x_sigma)
+    noise = NoiseOptions(sigma, x_sigma, weights, covariance, trials)
+    _check_loss(loss, loss_scale)
     _check_weights_name(weights, target)
     if max_evaluations < 1:
         raise SymnetValueError(f"max_evaluations must be 1 or more, not {max_evaluations!r}")
@@ -98,56 +121,152 @@ def fit(
     if shared and by is None:
         raise SymnetValueError("shared names the parameters that groups have in common. Give by too")
     is_automatic, is_module = isinstance(start, str) and start == "auto", isinstance(net, Net)
-    given, held = by_name(None if is_automatic else start, "start"), by_name(fixed, "fixed")
+    given, held = (
+        {name_of(key): value for key, value in by_name(values, option).items()}
+        for values, option in ((None if is_automatic else start, "start"), (fixed, "fixed"))
+    )
     # A module with no start is refined where it stands, however few the rows: it may hold a whole network.
     is_refined = is_module and start is None
     if is_module and functions is not None:
         raise SymnetTypeError("a compiled formula has its functions already. Give functions to compile")
 
     with torch.inference_mode(False), np.errstate(all="ignore"):
-        columns, is_kept = NumericColumns(data, finite=by is None), False
-        if not is_module:
-            used = [name for value in (target, sigma, x_sigma, weights, by) for name in _names(value)]
-            net, given, is_kept = module_for(net, columns, used, given, held, functions)
-        samples = read_samples(net.compiled.formula, columns, target, weights)
-        samples.check_units()
-        held = {_parameter_name(net, key): value for key, value in held.items()}
-        unknowns = unknowns_of(net, held)
-        box = read_bounds(net, unknowns, bounds)
-        with _holding(net, held if is_module else {}):
-            model = model_for(net, unknowns, samples)
-            problem = read_problem(model, samples, columns, loss, sigma, x_sigma)
-            first = read_start(
-                unknowns, dict.fromkeys(u.name for u in unknowns) if is_automatic else given, model.start, box
-            )
-            _check_model(model, first, by)
+        call = Call(noise, output, doses, loss, names_given(by), given, held, functions, bool(priors))
+        net, samples, columns, given, is_kept = _read(net, data, target, call)
+        if priors and loss in ("linear", *ROBUST_LOSSES) and samples.sigma is None and samples.noise is None:
+            samples = _with_level_of_noise(samples, loss, net)
+            shared += [samples.noise.free_symbols.difference([sympy.Symbol(KNOWN_SIGMA)]).pop()] * bool(shared)
+        if loss == "negative_binomial":
+            samples = dataclasses.replace(samples, noise=_new_symbol(DISPERSION, net))
+        of_noise = set(map(name_of, () if samples.noise is None else samples.noise.free_symbols)) - set(net.params)
+        own = {_parameter_name(net, name): value for name, value in held.items() if name not in of_noise}
+        with _holding(net, own if is_module else {}):
+            model = model_for(net, unknowns_of(net, own), samples)
+            problem = read_problem(model, samples, loss)
+            constants = {name: v.tolist() for name, v in net.params.items() if name in own or not v.requires_grad}
+            constants |= {name: value for name, value in held.items() if name in of_noise}
+            formula = _noise_formula(samples, model, constants, loss, sigma)
+            unknowns = [*model.unknowns, *(formula.own if formula else ())]
+            symbols = {slot.name: slot.leaf for slot in net.compiled.formula.parameters}
+            box = read_bounds(symbols | (formula.symbols if formula else {}), unknowns, bounds)
+            wanted = dict.fromkeys(unknown.name for unknown in unknowns[0 if is_automatic else len(model.unknowns) :])
+            first = read_start(unknowns, wanted | given, np.pad(model.start, (0, len(box.low) - model.size)), box)
+            penalties = [*read_priors(priors, unknowns, constants), *read_constraints(constraints, unknowns, constants)]
+            _check_model(model, first[: model.size], by)
+            _check_start(penalties, first)
             if not is_refined and by is None:
-                _check_rows(problem)
-            model.start = np.where(np.isnan(first), model.start, first)
+                _check_rows(problem, penalties, unknowns)
+            model.start = np.where(np.isnan(first[: model.size]), model.start, first[: model.size])
             others = read_starts(unknowns, starts, first, box)
             options = FitOptions(
                 first, box, others, seed, max_evaluations, loss_scale, stays_local=is_refined and by is None
             )
             problem = without_zero_parts(problem) if model.is_complex and np.isrealobj(samples.target) else problem
-            constants = {
-                name: value.tolist() for name, value in net.params.items() if name in held or not value.requires_grad
-            }
             setting = Setting(samples, box, constants, None, holds_result=not is_kept and by is None)
             if by is None:
-                return _fit_one(problem, options, setting, progress)
-            return _fit_groups(
-                problem, options, setting, read_groups(columns, by, problem.inputs.rows), shared, progress
-            )
+                with contextlib.closing(Progress("evaluations", shown=progress)) as bar:
+                    single = OneFit(problem, setting, bar)
+                    try:
+                        estimate(single, problem, formula, penalties, options, samples)
+                    finally:
+                        single.store()
+                return single.result()
+            codes, labels = read_groups(columns, by, problem.inputs.rows)
+            _check_independent(problem, codes, samples)
+            names = [find(unknowns, key, "shared").name for key in shared]
+            with contextlib.closing(Progress("groups", int(codes.max()) + 1, shown=progress)) as bar:
+                many = ManyFits(problem, setting, codes, np.array([each.name in names for each in unknowns]), bar)
+                estimate(many, problem, formula, penalties, options, samples)
+            return many.result(labels)
+
+
+def _read(net: Any, data: Any, target: Any, call: Call) -> tuple[Net, Samples, NumericColumns, dict[str, Any], bool]:
+    """The module, its samples, the table that `by` reads, the start by name, and whether other fits share it."""
+    experiments = experiments_in(net)
+    if experiments and not (data is None and target is None):
+        raise SymnetTypeError("experiments bring their own data and targets. Give start and the other options by name")
+    if not experiments and (data is None or target is None):
+        raise SymnetTypeError("fit needs a formula, the data and the target, or else a list of experiments")
+    if len(experiments) > 1 and call.noise.covariance is not None:
+        raise UnsupportedError("experiments are independent of each other. Give each Experiment its own covariance")
+    if not experiments and (call.output is not None or call.doses is not None):
+        experiments = {None: Experiment(net, data, target)}
+    elif isinstance(net, Experiment):
+        experiments = {None: net}
+    # The names that may be parameters of the noise.
+    elsewhere = {DISPERSION.name} if call.loss == "negative_binomial" else {_LEVEL.name} if call.has_priors else set()
+    given, is_kept = dict(call.start), False
+    if experiments:
+        joined = Joined(experiments, call)
+        net, found, is_kept = module_for(
+            joined.formula,
+            NumericColumns(joined.table),
+            [],
+            given,
+            call.fixed,
+            call.functions,
+            elsewhere | joined.noise_names,
+        )
+        return net, joined.samples(net.compiled.formula.inputs), joined.groups, _with_others(found, given, net), is_kept
+
+    call.noise.check(call.loss)
+    columns = NumericColumns(data, finite=not call.by)
+    elsewhere |= call.noise.names_read(columns)
+    used = [*names_given(target), *call.noise.columns_named(), *call.by]
+    if not isinstance(net, Net):
+        net, found, is_kept = module_for(
+            net, columns, [*used, *elsewhere], given, call.fixed, call.functions, elsewhere
+        )
+        given = _with_others(found, given, net)
+    formula = net.compiled.formula
+    samples = read_samples(formula, columns, target, may_have_gaps=len(formula.graph.outputs) > 1)
+    if len(formula.graph.outputs) > 1:
+        check_measured(formula.inputs, columns, samples)
+    in_use = {*(name_of(name) for name in used if name in columns), *(slot.name for slot in formula.inputs)}
+    names = Names({*call.declared, *net.params}, in_use, {})
+    samples = with_errors(samples, call.noise, call.loss, columns, formula.inputs, Outputs(formula.layout), names)
+    samples.check_units()
+    return net, samples, columns, given, is_kept
+
+
+def _with_others(found: dict[str, Any], given: Mapping[str, Any], net: Net) -> dict[str, Any]:
+    """The module's start, with what was given for parameters of the noise."""
+    return found | {name: value for name, value in given.items() if name not in net.params}
+
+
+def _new_symbol(symbol: sympy.Symbol, net: Net) -> sympy.Symbol:
+    """A parameter that `fit` adds, with underscores if the formula has that name."""
+    taken, name = {*net.params, *(slot.name for slot in net.compiled.formula.inputs)}, symbol.name
+    while name in taken:
+        name += "_"
+    return sympy.Symbol(name, **symbol.assumptions0)
+
+
+def _with_level_of_noise(samples: Samples, loss: str, net: Net) -> Samples:
+    """A prior is weighed against the noise, whose level is fitted if it is not known."""
+    if loss != "linear" or np.iscomplexobj(samples.target) or net.domain == "complex":
+        raise SymnetValueError("priors are weighed against the target's errors. Give sigma too")
+    weights = np.ones(samples.target.shape) if samples.weights is None else samples.weights
+    return dataclasses.replace(
+        samples,
+        weights=np.sign(weights),
+        noise=_new_symbol(_LEVEL, net) * sympy.Symbol(KNOWN_SIGMA),
+        covariates={KNOWN_SIGMA: np.where(weights == 0, 1, weights) ** -0.5},
+    )
+
+
+def _noise_formula(
+    samples: Samples, model: Model, fixed: Mapping[str, Any], loss: str, sigma: Any
+) -> NoiseFormula | None:
+    if samples.noise is None:
+        return None
+    text = f"sigma ({sigma})" if isinstance(sigma, str | sympy.Expr) else "the formula for sigma"
+    text = "the dispersion" if loss == "negative_binomial" else text
+    return NoiseFormula(samples.noise, text, list(samples.covariates), model.unknowns, fixed)
 
 
 def _listed(names: Any) -> list[Any]:
     return [names] if isinstance(names, str | sympy.Basic) else list(names)
-
-
-def _names(value: Any) -> list[Any]:
-    """The columns that an option names."""
-    items = value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else [value]
-    return [item for item in items if isinstance(item, str | sympy.Symbol)]
 
 
 def _parameter_name(net: Net, key: Any) -> str:
@@ -182,80 +301,37 @@ def _check_model(model: Model, start: Any, by: Any) -> None:
         raise SymnetValueError("the formula has no parameter to fit in each group. Leave out by")
 
 
-def _check_rows(problem: Problems) -> None:
-    if (rows := problem.counts[0]) < problem.model.size:
-        names = listing([unknown.name for unknown in problem.model.unknowns])
+def _check_start(penalties: Sequence[Penalty], start: Array) -> None:
+    for constraint in (penalty for penalty in penalties if not penalty.is_prior):
+        if np.isfinite(start[constraint.formula.reads(len(start))]).all() and constraint.formula(start[None])[0][0] < 0:
+            values = listing([f"{u.name} = {u.read(start)}" for u in constraint.formula.unknowns])
+            raise SymnetValueError(
+                f"the start, {values}, breaks the constraint {constraint.text}. Start where it holds"
+            )
+
+
+def _check_rows(problem: Problems, penalties: Sequence[Penalty], unknowns: Sequence[Any]) -> None:
+    if unknowns and (rows := problem.counts[0]) + sum(penalty.share for penalty in penalties) < unknowns[-1].span.stop:
+        names = listing([unknown.name for unknown in unknowns])
         raise SymnetValueError(f"there are fewer rows ({rows}) than parameters ({names}). Give more rows, or fix some")
 
 
-def _fit_one(problem: Problems, options: FitOptions, setting: Setting, shows_progress: bool) -> FitResult:
-    model, bar = problem.model, Progress("evaluations", shown=shows_progress)
-    objective = Objective(problem.plain, bar)
-    try:
-        if np.isnan(options.start).any() or not objective.is_finite(options.start):
-            objective.use((problem := with_limits(problem)).plain)
-        strategy = SingleFit(problem, objective, options)
-        if outcome := strategy.run():
-            objective.best = outcome.point
-    finally:
-        bar.close()
-        if setting.holds_result:
-            store(model.unknowns, objective.best)
-    if outcome is None:
-        raise not_finite_error(problem, setting.samples, was_searched=bool(np.isnan(options.start).any()))
-    point = outcome.point
-    errors = estimate_errors(
-        objective.problem, point, options.box, (objective.factors(point), objective.cost_at(point))
-    )
-    if not math.isclose(objective.history[-1], loss := objective.mean_square(objective.values(point)), rel_tol=1e-9):
-        objective.history.append(loss)
-    if not isinstance(model, GraphModel):
-        setting = setting._replace(values=present_values(model.net))
-    return FitResult(
-        setting,
-        objective.problem,
-        point,
-        errors,
-        outcome.fault,
-        objective.history,
-        model.evaluations,
-        tuple(strategy.notes),
-    )
+def _check_independent(problem: Problems, codes: Array, samples: Samples) -> None:
+    if problem.correlation is not None:
+        groups = np.tile(codes, problem.model.outputs)
+        if len(pairs := np.argwhere((problem.correlation[0] != 0) & (groups != groups[:, None]))):
+            one, other = (samples.describe_row(place % len(codes)) for place in pairs[0])
+            raise UnsupportedError(
+                f"covariance links {one} with {other}, but the groups of by are fitted as independent. "
+                "Leave out by, and give each group its own parameters in the formula"
+            )
 
 
-def _fit_groups(
-    problem: Problems,
-    options: FitOptions,
-    setting: Setting,
-    grouping: tuple[Any, Any],
-    shared: list[Any],
-    shows_progress: bool,
-) -> GroupedResult:
-    model, (codes, labels) = problem.model, grouping
-    assert isinstance(model, GraphModel)
-    names = [find(model.unknowns, key, "shared").name for key in shared]
-    mask = np.array([unknown.name in names for unknown in model.unknowns])
-    if not model.is_row_wise:
-        model.check_functions(
-            model.start, problem.split(np.flatnonzero(codes == np.bincount(codes).argmax())[None]).inputs
-        )
-    groups = Groups(with_limits(problem), codes)
-    with contextlib.closing(Progress("groups", len(groups), shown=shows_progress)) as bar:
-        fits = fit_globally(groups, mask, options, bar) if names else fit_separately(groups, options, bar)
-    return GroupedResult(setting, fits, labels, list(dict.fromkeys(names)))
-
-
-def _check_loss(loss: str, loss_scale: float | None, weights: Any, sigma: Any, x_sigma: Any) -> None:
-    if loss not in (losses := ("linear", "poisson", *ROBUST_LOSSES)):
-        raise SymnetValueError(f"there is no loss {loss!r}. Choose from {', '.join(map(repr, losses))}")
+def _check_loss(loss: str, loss_scale: float | None) -> None:
+    if loss not in LOSSES:
+        raise SymnetValueError(f"there is no loss {loss!r}. Choose from {', '.join(map(repr, LOSSES))}")
     if loss_scale is not None and not 0 < loss_scale < math.inf:
         raise SymnetValueError(f"loss_scale must be a positive number, not {loss_scale!r}")
-    if weights is not None and sigma is not None:
-        raise SymnetValueError("sigma and weights say the same thing, as a weight is 1/σ². Give only one")
-    if loss == "poisson" and not (weights is None and sigma is None and x_sigma is None):
-        raise SymnetValueError('with loss="poisson" the counts set their own errors. Leave out sigma and weights')
-    if x_sigma is not None and sigma is None:
-        raise SymnetValueError("x_sigma is weighed against the target's errors. Give sigma too")
 
 
 def _check_weights_name(weights: Any, target: Any) -> None:
@@ -264,4 +340,4 @@ def _check_weights_name(weights: Any, target: Any) -> None:
     of_target = re.escape(target) if isinstance(target, str) else "y"
     if re.search(rf"(?i)sigma|σ|std|err|unc|±|(\b|_)(sd|se|sem)\b|^[dsuΔδ]_?{of_target}$", weights):
         remedy = "A weight is 1/σ², so the worst rows would count most. Give such a column as sigma"
-        warnings.warn(f"the weights {weights!r} are named like standard deviations. {remedy}", stacklevel=3)
+        warn(f"the weights {weights!r} are named like standard deviations. {remedy}")

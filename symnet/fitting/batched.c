@@ -41,7 +41,9 @@ static void residuals(void *context, const double *x, double *out) {
             for (integer lane = 0; lane < j->lanes; lane += LM_LANES) AT(p->columns[read], lane) = x[j->sources[read]] - (lm_vector){0};
     j->kernel(p->padded / j->lanes, p->columns, p->scratch);
     const double *values = p->results, *target = p->target, *weights = p->weights;
-    for (integer i = 0, length = p->length; i < length; i += LM_LANES) AT(out, i) = (AT(values, i) - AT(target, i)) * AT(weights, i);
+    /* A value of weight 0 does not count, even if it is not finite. */
+    for (integer i = 0, length = p->length; i < length; i += LM_LANES)
+        AT(out, i) = (lm_vector)((mask)((AT(values, i) - AT(target, i)) * AT(weights, i)) & (AT(weights, i) != 0));
 }
 
 /* A derivative that is not finite, where the value is, comes from 0 times infinity. It is most often 0. */

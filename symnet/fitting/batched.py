@@ -139,7 +139,7 @@ def chunks(problems: Problems, count: int, copies: int = 1) -> Iterator[slice]:
 def native_solver(problems: Problems, count: int, steps: int = _USUAL_STEPS) -> NativeSolver | None:
     """The solver in C, once the formula's work so far and that of `count` more problems repay building it."""
     model = problems.model
-    if not (isinstance(model, GraphModel) and problems.is_plain and not model.by_differences.any()):
+    if not (isinstance(model, GraphModel) and problems.is_bare and not model.by_differences.any()):
         return None
     programs = model.programs
     if model.is_complex != (model.net.domain == "complex"):

@@ -1,24 +1,20 @@
 """The parameters' errors: their covariance, its linear propagation, and profile-likelihood intervals."""
 
 import math
-from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from scipy import special
 
-from symnet.api import compile
-from symnet.compiler.frontend.leaves import listing
 from symnet.errors import SymnetValueError, UnsupportedError
 from symnet.fitting.batched import solve
 from symnet.fitting.global_search import jump_variance
 from symnet.fitting.graph_model import GraphModel
-from symnet.fitting.parameters import Box, Unknown
+from symnet.fitting.parameters import Box
 from symnet.fitting.problems import ONLY, Problems
 from symnet.fitting.samples import Array
 from symnet.statistics.least_squares import Factors, decompose
-from symnet.statistics.likelihoods import ROBUST_LOSSES, overdispersion
+from symnet.statistics.likelihoods import COUNT_LOSSES, ROBUST_LOSSES, overdispersion
 
 _MOST_STEPS, _TOLERANCE = 70, 1e-6
 # An interval that is still open this many standard errors out has no end.
@@ -68,12 +64,17 @@ class Errors(NamedTuple):
 
 
 def knows_noise(problems: Problems) -> bool:
-    return problems.is_absolute and problems.loss not in ROBUST_LOSSES
+    return problems.is_absolute and problems.loss not in ROBUST_LOSSES and not fits_sigma(problems)
+
+
+def fits_sigma(problems: Problems) -> bool:
+    """Whether a formula for sigma has parameters that are fitted."""
+    return problems.loss == "linear" and problems.noise is not None and bool(problems.noise.own)
 
 
 def noise_variance(problems: Problems, squares: Any, dof: Any) -> Any:
     """The factor by which the noise's variance exceeds that of the weights. NaN if no data are left to measure it."""
-    if problems.loss == "poisson":
+    if problems.loss in COUNT_LOSSES:
         return overdispersion(squares, dof)
     return np.ones_like(squares) if knows_noise(problems) else np.where(dof > 0, np.divide(squares, dof), math.nan)
 
@@ -85,7 +86,7 @@ def scaled(inverse: Array, noise: Any) -> Array:
 def estimate_errors(problem: Problems, point: Array, box: Box, known: tuple[Factors, float] | None = None) -> Errors:
     """`known` are the factors of the Jacobian and the cost, which are all that plain least squares needs."""
     model = problem.model
-    if known and problem.loss == "linear":
+    if known and problem.loss == "linear" and problem.noise is None and problem.penalties == problem.priors:
         factors, chi2, squares = known[0], known[1], known[1]
     else:
         jacobian, chi2, squares = (part[0] for part in problem.information(point[None], ONLY))
@@ -93,7 +94,7 @@ def estimate_errors(problem: Problems, point: Array, box: Box, known: tuple[Fact
     edges: Any = ()
     if isinstance(model, GraphModel) and factors.vanishes.any():
         edges = np.flatnonzero(factors.vanishes & model.programs.structure.jumps)
-    dof = int(problem.counts[0]) - len(factors.singular) - len(edges)
+    dof = round(problem.counts[0]) - len(factors.singular) - len(edges)
     noise = float(noise_variance(problem, squares, dof))
     covariance = scaled(factors.inverse(), noise)
     for edge in edges:
@@ -101,6 +102,16 @@ def estimate_errors(problem: Problems, point: Array, box: Box, known: tuple[Fact
         covariance[edge, edge] = jump_variance(problem, point, edge, box, noise)
     is_singular = len(factors.singular) < model.size and not len(edges)
     return Errors(covariance, float(chi2), dof, noise, factors if is_singular else None)
+
+
+def with_noise_as_free(problems: Problems, errors: Errors, count: Any) -> Errors:
+    """Give back the degrees of freedom of `count` parameters of sigma. Least squares takes none for its noise."""
+    if not fits_sigma(problems):
+        return errors
+    share = errors.dof / (errors.dof + count)
+    return errors._replace(
+        covariance=scaled(errors.covariance, share), dof=errors.dof + count, noise=errors.noise * share
+    )
 
 
 def half_width(problems: Problems, errors: Errors, level: float) -> Any:
@@ -115,24 +126,6 @@ def half_width(problems: Problems, errors: Errors, level: float) -> Any:
     )
 
 
-def derived(expr: Any, unknowns: Sequence[Unknown], points: Array, fixed: Mapping[str, Any]) -> tuple[Array, Array]:
-    """A formula of the parameters at `points`, (..., size), and its gradient there."""
-    net, vector = compile(expr, domain="real"), torch.tensor(points, requires_grad=True)
-    values = {name: torch.as_tensor(value, dtype=torch.float64) for name, value in fixed.items()}
-    for unknown in unknowns:
-        if not unknown.parameter.is_complex():
-            values[unknown.name] = vector[..., unknown.span].reshape((*points.shape[:-1], *unknown.parameter.shape))
-    names = [slot.name for slot in net.compiled.formula.inputs]
-    if absent := [name for name in names if name not in values]:
-        raise SymnetValueError(f"the fit has no real parameter {listing(absent)}. Use only: {listing(list(values))}")
-    if net.compiled.formula.layout.kind != "scalar":
-        raise SymnetValueError("a derived quantity is one number. Ask for each in turn")
-    with torch.enable_grad():
-        result = net(*(values[name] for name in names)).expand(points.shape[:-1])
-        derivatives = torch.autograd.grad(result.sum(), vector)[0] if result.requires_grad else torch.zeros_like(vector)
-    return result.numpy(force=True), derivatives.numpy()
-
-
 def profile_interval(problem: Problems, point: Array, box: Box, errors: Errors, reach: float) -> tuple[Array, Array]:
     """The ends at which the cost has risen by `reach`² times the noise's variance. All ends are sought together."""
     if problem.loss in ROBUST_LOSSES:
@@ -140,7 +133,10 @@ def profile_interval(problem: Problems, point: Array, box: Box, errors: Errors, 
     size, stderr, least = len(point), np.tile(errors.stderr, 2), problem.cost(point[None])[0]
     held, signs, centre = np.tile(np.eye(size, dtype=bool), (2, 1)), np.repeat([-1.0, 1.0], size), np.tile(point, 2)
     noise = np.full(2 * size, errors.noise)
-    if problem.loss == "poisson" and errors.noise > 1:
+    if fits_sigma(problem):
+        # The rise of -2·log(likelihood) that gives Student's interval for a linear model with one level of noise.
+        reach, noise[:] = math.sqrt(problem.counts[0] * math.log1p(reach**2 / errors.dof)), 1
+    elif problem.loss in COUNT_LOSSES and errors.noise > 1:
         # Overdispersion widens each parameter's interval by its own factor.
         noise = stderr**2 / np.tile(decompose(problem.evaluate(point[None], ONLY, True)[2][0]).inverse().diagonal(), 2)
     room = np.concatenate([point - box.low, box.high - point])

@@ -135,7 +135,7 @@ def not_finite_error(problem: Problems, samples: Samples, *, was_searched: bool)
     )
     store(unknowns, model.start)
     values = model.tabulate(model.values(model.start[None], problem.inputs))
-    bad = ~np.isfinite(values)
+    bad = ~np.isfinite(values) & samples.measured
     if not bad.any():
         return SymnetValueError("the squared errors overflow at the start. Start nearer, or rescale the data")
     row, output = np.argwhere(bad)[0]
@@ -177,7 +177,7 @@ def not_finite_error(problem: Problems, samples: Samples, *, was_searched: bool)
     start = "every start tried: at the first," if was_searched else "its start"
     return SymnetValueError(
         f"the formula is {'NaN' if np.isnan(values[row, output]) else 'infinite'} at {start} in "
-        f"{bad.any(1).sum()} of {len(bad)} rows. In row {row} it comes from "
+        f"{bad.any(1).sum()} of {len(bad)} rows. In {samples.describe_row(row)} it comes from "
         f"{expr if len(needed) <= _LARGEST_WRITTEN_OUT else head(expr, 3)}"
         f"{f', with {listing(where)}' if where else ''}. Start from other values, or drop those rows"
     )

@@ -2,13 +2,18 @@
 
 import contextlib
 import functools
+import itertools
+import sys
+import traceback
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import sympy
 
 from symnet.api import compile
+from symnet.compiler.frontend.exporter import Values, arrange, export_nodes
 from symnet.compiler.frontend.leaves import listing
 from symnet.compiler.frontend.naming import name_of
 from symnet.compiler.frontend.reading import read_formula
@@ -41,21 +46,63 @@ def _is_hashable(expr: Any) -> bool:
     return False
 
 
+def leaves_of(expr: Any, functions: Any) -> tuple[Slot, ...]:
+    """The slots of all the names in a formula."""
+    return (_known_leaves if functions is None and _is_hashable(expr) else _leaves)(expr, functions)
+
+
+def as_sympy(expr: Any, functions: Any = None) -> Any:
+    """Text, a number or a container of those, with SymPy expressions in the same containers."""
+    if isinstance(expr, Mapping):
+        return {key: as_sympy(part, functions) for key, part in expr.items()}
+    if isinstance(expr, list | tuple | sympy.Tuple | sympy.MatrixBase):
+        return [as_sympy(part, functions) for part in expr]
+    if isinstance(expr, sympy.Expr):
+        return expr
+    formula = read_formula(expr, functions=functions).formula
+    nodes = export_nodes(formula, formula.graph, Values({}, {}))
+    return arrange(formula.layout, [nodes[output] for output in formula.graph.outputs])
+
+
+def choice(exprs: Sequence[Any], selector: str) -> tuple[Any, list[int]]:
+    """One expression that is any of `exprs`, by the value of the input `selector`; and that value for each."""
+    numbers = {expr: number for number, expr in enumerate(dict.fromkeys(exprs))}
+    *others, last = numbers
+    symbol = sympy.Symbol(selector, real=True)
+    branches = [(expr, sympy.Eq(symbol, numbers[expr], evaluate=False)) for expr in others]
+    chosen = sympy.Piecewise(*branches, (last, True), evaluate=False) if others else last
+    return chosen, [numbers[expr] for expr in exprs]
+
+
+def by_names(expr: Any, values: Mapping[str, Any]) -> Any:
+    """`expr` with values for the symbols of these names, whatever their assumptions."""
+    return expr.xreplace({symbol: values[name_of(symbol)] for symbol in expr.free_symbols if name_of(symbol) in values})
+
+
 def _is_real_number(value: Any) -> bool:
     return value is None or isinstance(value, int | float | np.integer | np.floating)
 
 
 def module_for(
-    expr: Any, columns: Columns, used: list[Any], start: Mapping[Any, Any], fixed: Mapping[Any, Any], functions: Any
+    expr: Any,
+    columns: Columns,
+    used: list[Any],
+    start: Mapping[str, Any],
+    fixed: Mapping[str, Any],
+    functions: Any,
+    elsewhere: Collection[str] = (),
 ) -> tuple[Net, dict[str, Any], bool]:
     """The module; the start by name, with None where it is to be found; and whether other fits share the module.
 
-    `used` are the columns that the fit reads for something other than the formula.
+    `used` are the columns that the fit reads for something other than the formula. `start` and `fixed` may also hold
+    the names that stand `elsewhere`, in a formula for the noise.
     """
-    start, fixed = ({name_of(key): value for key, value in given.items()} for given in (start, fixed))
+    slots = {slot.name: slot for slot in leaves_of(expr, functions)}
+    start, fixed = (
+        {name: value for name, value in given.items() if name in slots or name not in elsewhere}
+        for given in (start, fixed)
+    )
     is_kept = functions is None and _is_hashable(expr) and all(map(_is_real_number, (*start.values(), *fixed.values())))
-    leaves = _known_leaves(expr, functions) if is_kept else _leaves(expr, functions)
-    slots = {slot.name: slot for slot in leaves}
     for option, given in (("start", start), ("fixed", fixed)):
         if absent := [name for name in given if name not in slots]:
             raise SymnetValueError(
@@ -63,7 +110,7 @@ def module_for(
             )
     others = [name for name in slots if name not in start and name not in fixed]
     missing = [name for name in others if slots[name].leaf not in columns] if columns.named else []
-    _check_missing(
+    check_missing(
         [slots[name] for name in missing], columns, [*used, *slots], reads_none=missing == others and len(slots) > 1
     )
     start = {name: value for name, value in start.items() if name not in fixed} | dict.fromkeys(missing)
@@ -76,7 +123,7 @@ def module_for(
     return net, start, is_kept
 
 
-def _check_missing(missing: list[Slot], columns: Columns, used: list[Any], *, reads_none: bool) -> None:
+def check_missing(missing: list[Slot], columns: Columns, used: list[Any], *, reads_none: bool) -> None:
     """A name with no column becomes a parameter, which is wrong if it is a column's name misspelt."""
     if not missing:
         return
@@ -93,4 +140,12 @@ def _check_missing(missing: list[Slot], columns: Columns, used: list[Any], *, re
         raise SymnetValueError(f"{shaped[0]!r} has several entries and is no column. Give it an array in start")
     for name, guess in guesses.items():
         remedy = f"If the column {guess!r} was meant, write that; if not, name it in start"
-        warnings.warn(f"{name!r} is fitted as a parameter. {remedy}", stacklevel=4)
+        warn(f"{name!r} is fitted as a parameter. {remedy}")
+
+
+def warn(message: str) -> None:
+    """A warning that points at the user's call of `fit`."""
+    frames = [frame.f_globals.get("__package__") for frame, _ in traceback.walk_stack(sys._getframe())]
+    warnings.warn(
+        message, stacklevel=1 + len(list(itertools.takewhile(lambda package: package == __package__, frames)))
+    )

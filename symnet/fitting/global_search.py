@@ -70,7 +70,7 @@ def _search(problem: Problems, given: Array, box: Box, random: np.random.Generat
     for _ in range(_MOST_ROUNDS):
         starts = [promising(given, 1 + _GUESSES_PER_PARAMETER * size, min(1 + 6 * size, 32))]
         if best is not None:
-            guesses.focus(problem.evaluate(best[None], ONLY)[1])
+            guesses.focus(problem.evaluate(best[None], ONLY)[1][:, : problem.target.size])
             redrawn = (np.where(np.isin(np.arange(len(best)), part), math.nan, best) for part in parts)
             starts += [best[None], *(promising(point, _GUESSES_PER_TERM, 5) for point in redrawn)]
         found = solve(

@@ -49,6 +49,7 @@ def unusable(groups: Groups, unknowns: int) -> dict[int, str]:
         for group in np.flatnonzero(counts < max(unknowns, 1))
     }
     by_output = [whole.target, *([] if whole.weights is None else [whole.weights]), *whole.x_sigma.values()]
+    by_output += whole.covariates.values()
     tables = [table.reshape(-1, whole.inputs.rows).T for table in by_output]
     for table in (*tables, *(column[0] for column in whole.inputs.columns)):
         if not np.isfinite(table.sum()):
@@ -199,7 +200,7 @@ class SeparateFits:
         faults = faults | dict.fromkeys(self.ids[np.isinf(self.costs[self.ids])].tolist(), NOT_FINITE)
         self.ids = ids = self.ids[np.isfinite(self.costs[self.ids])]
         chi2, squares = self.costs.copy(), self.costs.copy()
-        if len(ids) and not groups.whole.is_plain:
+        if len(ids) and not (groups.whole.is_plain and groups.whole.penalties == groups.whole.priors):
 
             def information(batch: Problems, points: Array, places: Array) -> tuple[Array, ...]:
                 jacobian, chi2, squares = batch.information(points, places)
@@ -403,7 +404,7 @@ class _GlobalFit:
         loose = (is_moved | (moves == 1))[..., np.isinf(common.diagonal())].any(2)
         covariance[loose[..., None] & np.eye(self.model.size, dtype=bool)] = math.inf
         counts = groups.each(lambda batch: batch.counts)[self.ids]
-        dof = counts.sum() - len(own) * len(self.ids) - len(shared)
+        dof = round(counts.sum()) - len(own) * len(self.ids) - len(shared)
         noise = noise_variance(groups.whole, squares.sum(), dof)
 
         errors = Errors(scaled(covariance, noise), chi2, dof, noise)
@@ -440,10 +441,32 @@ def fit_globally(groups: Groups, shared: Array, options: FitOptions, progress: P
     fit = _GlobalFit(groups, np.delete(np.arange(count), list(faults)), shared, options, progress)
     if len(fit.ids):
         faults |= dict.fromkeys(fit.begin(groups.plain, list(fit.candidates())).tolist(), NOT_FINITE)
-    points = np.full((count, model.size), math.nan)
-    errors = Errors.blank(count, model.size)
     if len(fit.ids):
         fit.descend(groups.plain)
+    return _finished(fit, faults)
+
+
+def refine_groups(
+    groups: Groups, points: Array, faults: dict[int, str], shared: Array, options: FitOptions, progress: Progress
+) -> GroupFits:
+    """Descend from these points with the groups' own loss, in all groups but those that have `faults`."""
+    ids = np.delete(np.arange(len(groups)), list(faults))
+    if not shared.any():
+        fits = SeparateFits(groups, ids, options, progress)
+        if len(ids):
+            fits._attempt(groups, ids, points[ids], always=True)
+        return fits.finish(faults)
+    fit = _GlobalFit(groups, ids, shared, options, progress)
+    fit.points = points[ids]
+    if len(ids) and groups.whole.is_plain:
+        fit.descend(groups)
+    return _finished(fit, faults)
+
+
+def _finished(fit: _GlobalFit, faults: dict[int, str]) -> GroupFits:
+    groups, size = fit.groups, fit.model.size
+    points, errors = np.full((len(groups), size), math.nan), Errors.blank(len(groups), size)
+    if len(fit.ids):
         if not groups.whole.is_plain:
             groups = fit.with_own_loss()
         found, more = fit.errors(groups)

@@ -1,6 +1,5 @@
 """What `fit(by=...)` gives back."""
 
-import dataclasses
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,21 +7,22 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 
 from symnet.compiler.frontend.leaves import listing
 from symnet.errors import SymnetKeyError, SymnetValueError, import_extra
-from symnet.fitting.confidence import Errors, derived, half_width
+from symnet.fitting.confidence import Errors, fits_sigma, half_width
 from symnet.fitting.group_fits import GroupFits
-from symnet.fitting.prediction import axis_of, labels_of, residuals_of
-from symnet.fitting.problems import Problems
-from symnet.fitting.results import Estimate, FitResult, Goodness, Setting, criteria, ratio
+from symnet.fitting.penalties import ParameterFormula
+from symnet.fitting.plots import MOST_COLOURS, MOST_PANELS, PlotOptions, figure_of, has_time_courses, label_text
+from symnet.fitting.prediction import residuals_of
+from symnet.fitting.problems import Totals
+from symnet.fitting.results import Estimate, FitResult, Goodness, Setting, misfit, ratio
 from symnet.fitting.samples import Array
-from symnet.reporting.figures import draw, output_panels
 from symnet.reporting.notebook import html_math, html_page, html_table
 from symnet.reporting.text import aligned, plain, with_error
+from symnet.statistics.likelihoods import information_criteria
 
-_MOST_PRINTED, _MOST_DRAWN = 20, 10
+_MOST_PRINTED = 20
 
 
 class GroupedResult(Goodness):
@@ -50,6 +50,7 @@ class GroupedResult(Goodness):
     def __init__(self, setting: Setting, fits: GroupFits, labels: Mapping[str, Any], shared: Sequence[str]) -> None:
         self._setting, self._fits, self._labels = setting, fits, labels
         self._problem, self._errors, model = fits.groups.whole, fits.errors, fits.groups.whole.model
+        self._slots = model.net.compiled.formula.inputs
         self._names = [unknown.name for unknown in model.unknowns]
         self._fitted = np.flatnonzero(np.isfinite(fits.errors.chi2))
         self.by = tuple(labels)
@@ -92,79 +93,111 @@ class GroupedResult(Goodness):
         if label not in self._numbers:
             raise SymnetKeyError(f"there is no group {label!r}. Choose from: {listing([repr(g) for g in self.groups])}")
         group, samples, fits = self._numbers[label], self._setting.samples, self._fits
-        problem = fits.groups.only(group)
-        inputs = tuple(torch.from_numpy(column[0]) for column in problem.inputs.columns)
-        rows = fits.groups.rows(group)
-        samples = dataclasses.replace(
-            samples, inputs=inputs, batch=rows.shape, target=samples.target[rows], weights=None
-        )
+        problem, samples = fits.groups.only(group), samples.take(self._slots, fits.groups.rows(group))
         setting = self._setting._replace(samples=samples, is_part=bool(self.shared))
         errors = Errors(*(part[group] for part in self._errors[:4]))
         return FitResult(setting, problem, fits.points[group], errors, fits.faults.get(group), [], self.evaluations)
 
     @cached_property
-    def residuals(self) -> Array:
-        """Target minus formula, for each row of the table. NaN in a group that could not be fitted."""
-        groups, model = self._fits.groups, self._problem.model
-        values = np.full((model.outputs, len(groups.codes)), math.nan)
-        for batch, positions, places in groups.parts(self._fitted):
-            ids = self._fitted[positions]
-            found = model.values(self._fits.points[ids], batch.inputs.take(places)).reshape(len(ids), model.outputs, -1)
-            values[:, groups.padded_rows(ids, found.shape[2])] = found.transpose(1, 0, 2)
-        return residuals_of(self._setting.samples, model.tabulate(values))
+    def _residuals(self) -> Array:
+        values = self._fits.groups.values(self._fits.points, self._fitted)
+        return residuals_of(self._setting.samples, self._problem.model.tabulate(values))
+
+    @property
+    def residuals(self) -> Any:
+        """Target minus formula, for each row of the table. For experiments, a dict by name.
+
+        It is NaN where nothing was measured, and in a group that could not be fitted.
+        """
+        samples = self._setting.samples
+        if not self._setting.has_experiments or samples.origins is None:
+            return self._residuals
+        table = self._residuals.reshape(len(samples.target), -1)
+        return {
+            source.name: table[samples.origins[:, 0] == place, 0 if source.width == 1 else slice(source.width)]
+            for place, source in enumerate(samples.sources)
+        }
 
     @property
     def loss(self) -> float:
         """The plain mean squared error of the groups that were fitted."""
-        return float(np.nanmean(abs(self.residuals) ** 2)) if len(self._fitted) else math.nan
+        return float(np.nanmean(abs(self._residuals) ** 2)) if len(self._fitted) else math.nan
 
     @cached_property
-    def _sums(self) -> list[Array]:
-        """For each group: its values, the weighted squares of its errors and of its data, and its normaliser."""
-        groups, squares = self._fits.groups, self._errors.chi2.copy()
+    def _sums(self) -> Totals:
+        """For each group. NaN in one that could not be fitted."""
+        sums, size = np.full((len(Totals._fields), len(self)), math.nan), len(self._names)
+        if len(self._fitted):
+            # The known χ² travels with each point.
+            points = np.column_stack([self._fits.points, self._errors.chi2])[self._fitted]
+            sums[:, self._fitted] = self._fits.groups.map(
+                lambda batch, points, places: batch.totals(points[:, :size], places, points[:, size]),
+                points,
+                self._fitted,
+            )
+        return Totals(*sums)
 
-        def own_squares(batch: Problems, points: Array, places: Array) -> list[Array]:
-            return [(dataclasses.replace(batch, x_sigma={}).errors(points, places)[1] ** 2).sum(1)]
-
-        with np.errstate(all="ignore"):
-            if not self._problem.is_plain and len(self._fitted):
-                squares[self._fitted] = groups.map(own_squares, self._fits.points[self._fitted], self._fitted)[0]
-            totals, normalisers = groups.each(lambda b: b.total_squares), groups.each(lambda b: b.log_normaliser)
-        return [groups.each(lambda batch: batch.counts), squares, totals, normalisers]
-
-    def _totals(self) -> Sequence[Any]:
+    @property
+    def _totals(self) -> Totals:
         # With one level of noise for all groups, so that the criteria of shared and separate fits can be compared.
-        return [part[self._fitted].sum() for part in self._sums]
+        return Totals(*(part[self._fitted].sum() for part in self._sums))
+
+    def _of_sigma(self) -> list[str]:
+        return self._names[self._problem.formula_model.size :] if fits_sigma(self._problem) else []
+
+    @property
+    def _size(self) -> int:
+        counts = self._fits.groups.each(lambda batch: batch.counts)[self._fitted].sum()
+        return int(
+            round(counts) - self.dof + sum(1 if n in self.shared else len(self._fitted) for n in self._of_sigma())
+        )
+
+    @property
+    def _fitted_points(self) -> Array:
+        return np.asarray(self._fits.points[self._fitted])
+
+    def _counted(self) -> Array:
+        is_fitted = np.isin(self._fits.groups.codes, self._fitted)
+        return np.asarray(super()._counted() & np.tile(is_fitted, self._problem.model.outputs))
 
     @property
     def notes(self) -> tuple[str, ...]:
         """What a reader of the numbers should know."""
-        return tuple(self._noise_notes())
+        return tuple(self._common_notes())
 
     def interval(self, level: float = 0.95) -> dict[str, tuple[Any, Any]]:
         """`(low, high)` by name, from the standard errors."""
         width = np.reshape(half_width(self._problem, self._errors, level), (-1, 1))
+        box, noise = self._setting.box, self._problem.noise
+        box = box if noise is None else noise.one_sided(box, self._fitted_points.min(0, initial=0))
         with np.errstate(all="ignore"):
-            ends = [np.clip(self._fits.points + s * width * self._errors.stderr, *self._setting.box) for s in (-1, 1)]
+            ends = [np.clip(self._fits.points + s * width * self._errors.stderr, *box) for s in (-1, 1)]
         low, high = map(self._by_name, ends)
         return {name: (low[name], high[name]) for name in low}
 
     def derived(self, expr: Any) -> Estimate:
         """A formula of the parameters in each group, with its error by linear propagation."""
-        values, gradients = derived(expr, self._problem.model.unknowns, self._fits.points, self.fixed)
+        formula = ParameterFormula(expr, self._problem.model.unknowns, self.fixed, "a derived quantity")
+        values, gradients = formula(self._fits.points)
         return Estimate(values, np.sqrt(self._errors.propagated(gradients[..., None])[:, 0]))
+
+    @cached_property
+    def _rows(self) -> Array:
+        """How many rows of each group have measured something."""
+        return np.bincount(self._fits.groups.codes, self._setting.samples.measured.any(1)).astype(int)
 
     def columns(self) -> dict[str, Any]:
         """The columns of `to_frame`, in a dict."""
-        fits, (counts, squares, totals, normalisers) = self._fits, self._sums
-        chi2, dof = self._errors.chi2, counts if self.shared else self._errors.dof
+        fits, sums = self._fits, self._sums
+        chi2, dof = self._errors.chi2, sums.measured if self.shared else self._errors.dof
         converged, messages = np.ones(len(self), bool), np.full(len(self), "", object)
         converged[list(fits.faults)], messages[list(fits.faults)] = False, list(fits.faults.values())
         more = {f"{name}_stderr": column for name, column in zip(self._names, self._errors.stderr.T, strict=True)}
-        more |= {"rows": fits.groups.sizes, "chi2": chi2, "reduced_chi2": ratio(chi2, dof)}
-        more["r_squared"] = 1 - ratio(squares, totals)
+        more |= {"rows": self._rows, "chi2": chi2, "reduced_chi2": ratio(chi2, dof)}
+        more["r_squared"] = 1 - ratio(sums.squares, sums.variation)
         if not self.shared:
-            more["aic"], more["bic"] = criteria(self._problem, chi2, counts, normalisers, counts - dof)
+            sizes = sums.measured + len(self._problem.priors) - dof + len(self._of_sigma())
+            more["aic"], more["bic"] = information_criteria(misfit(self._problem, sums), sums.measured, sizes)
         if not self._setting.box.is_open:
             more["on_bound"] = self._setting.box.touches(fits.points).any(1)
         table = dict(zip(self._names, fits.points.T, strict=True))
@@ -183,7 +216,7 @@ class GroupedResult(Goodness):
 
     def to_dict(self) -> dict[str, Any]:
         """The result in the types of JSON. Each of `groups` is a row of `to_frame`, with its label in `group`."""
-        fields = "converged params stderr shared fixed chi2 dof reduced_chi2 r_squared aic bic notes"
+        fields = "converged params stderr shared fixed chi2 dof reduced_chi2 r_squared log_likelihood aic bic notes"
         labels = [label if isinstance(label, str | int | float | tuple) else str(label) for label in self.groups]
         table = {"group": plain(labels)} | plain(self.columns())
         rows = [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
@@ -197,20 +230,28 @@ class GroupedResult(Goodness):
         path: str | os.PathLike[str] | None = None,
         *,
         groups: Sequence[Any] | None = None,
+        x: Any = None,
+        panels: bool | None = None,
+        components: Any = None,
         log: str | None = None,
         band: float | None = 0.95,
         xlabel: str | None = None,
         ylabel: str | Sequence[str] | None = None,
     ) -> Any:
-        """Like a single fit's plot, with a colour for each of `groups`: by default the first ten that were fitted."""
-        chosen = [self.groups[group] for group in self._fitted[:_MOST_DRAWN]] if groups is None else groups
+        """Like a single fit's plot, with a panel or a colour for each of `groups`.
+
+        By default these are the first 36 groups that were fitted, or with colours the first ten.
+        """
+        chosen, title = [self.groups[group] for group in self._fitted[:MOST_PANELS]] if groups is None else groups, None
         if not len(chosen):
             raise SymnetValueError("there is no fitted group to plot")
-        curves, slots = [self[label].curve for label in chosen], self._problem.model.net.compiled.formula.inputs
-        largest = max((curve.samples for curve in curves), key=lambda samples: len(samples.target))
-        labels = labels_of(slots, largest, axis := axis_of(slots, largest), xlabel, ylabel)
-        series = [curve.series(axis, band, _text(label)) for curve, label in zip(curves, chosen, strict=True)]
-        return draw(output_panels(series, log=log, legend_title=", ".join(self._labels), **labels), path)
+        if panels is None:
+            panels = bool(components) or has_time_courses(self[chosen[0]].pieces()[0].curve)
+        if groups is None and len(chosen := chosen if panels else chosen[:MOST_COLOURS]) < len(self):
+            title = f"{len(chosen)} of {len(self):,} groups"
+        pieces = [piece for label in chosen for piece in self[label].pieces(label_text(label))]
+        options = PlotOptions(x, panels, components, log, band, xlabel, ylabel)
+        return figure_of(pieces, path, options, legend_title=", ".join(self._labels), title=title)
 
     def _report_parts(
         self, most: int | None, derived: Mapping[str, Estimate]
@@ -226,7 +267,7 @@ class GroupedResult(Goodness):
             flags = [f"NOT converged ({fits.faults[group]})"] if group in fits.faults else []
             flags += [f"{self._names[j]} on a bound" for j in own if on_bound[group, j]]
             cells = cells if np.isfinite(self._errors.chi2[group]) else [""] * len(cells)
-            rows.append((_text(self.groups[group]), *cells, f"{fits.groups.sizes[group]:,}", ", ".join(flags)))
+            rows.append((label_text(self.groups[group]), *cells, f"{self._rows[group]:,}", ", ".join(flags)))
         above = [f"{count - len(fits.faults):,} of {count:,} groups converged"]
         for name in self.shared:
             flag = ", on a bound" * bool(on_bound[:, self._names.index(name)].any())
@@ -249,7 +290,3 @@ class GroupedResult(Goodness):
 
     def _repr_latex_(self) -> str | None:
         return f"${formula}$" if (formula := self._typeset()) else None
-
-
-def _text(label: Any) -> str:
-    return ", ".join(map(str, label)) if isinstance(label, tuple) else str(label)

@@ -112,6 +112,16 @@ class Groups:
                 for part in chunks(batch, len(positions)) if in_chunks else [slice(None)]:
                     yield batch, positions[part], self._place[ids[positions[part]]]
 
+    def values(self, points: Array, ids: Array) -> Array:
+        """The formula's values in the table's rows, by output. They are NaN in groups that are not among `ids`."""
+        model = self.whole.model
+        values = np.full((model.outputs, len(self.codes)), np.nan)
+        for batch, positions, places in self.parts(ids):
+            own = ids[positions]
+            found = model.values(points[own], batch.inputs.take(places)).reshape(len(own), model.outputs, -1)
+            values[:, self.padded_rows(own, found.shape[2])] = found.transpose(1, 0, 2)
+        return values
+
     def map(self, function: Callable[..., Any], points: Array, ids: Array, *, in_chunks: bool = True) -> list[Array]:
         """The arrays that `function(batch, points, places)` gives, joined in the order of `ids`, which is not empty."""
         joined: list[Array] = []

@@ -69,10 +69,6 @@ class Objective:
         self._key: bytes | None = None
         self._factors: Factors | None = None
 
-    def mean_square(self, values: Array) -> float:
-        errors = values - self.problem.target[0]
-        return float(errors @ errors) / len(errors) * (1 + self.model.is_complex)
-
     def _move_to(self, point: Array, with_jacobian: bool = False) -> None:
         if (key := point.tobytes()) == self._key and not (with_jacobian and self._jacobian is None):
             return
@@ -85,7 +81,7 @@ class Objective:
             self._residuals, self._cost = np.full_like(self._residuals, _HUGE), math.inf
         elif self._cost < self.least_cost:
             self.best, self.least_cost = point.copy(), self._cost
-            self.history.append(self.mean_square(self._values))
+            self.history.append(self.problem.mean_square(self._values))
         self._progress.show(self.model.evaluations, self.history[-1] if self.history else None)
 
     def values(self, point: Array) -> Array:

@@ -27,7 +27,8 @@ class Unknown(NamedTuple):
     path: str
     parameter: nn.Parameter
     span: slice
-    # Its number among the formula's parameters. None for the weights of a unit or of a user's function.
+    # Its number among the formula's parameters. None for the weights of a unit or of a user's function, and -1 for a
+    # parameter of the noise.
     slot: int | None
 
     def read(self, vector: Array) -> Array:
@@ -124,7 +125,7 @@ def _assign(unknown: Unknown, vector: Array, value: Any, option: str) -> None:
         ) from error
 
 
-def read_bounds(net: Net, unknowns: Sequence[Unknown], bounds: Any) -> Box:
+def read_bounds(symbols: Mapping[str, Any], unknowns: Sequence[Unknown], bounds: Any) -> Box:
     """The user's bounds, narrowed by the signs that the parameters' symbols declare."""
     size = unknowns[-1].span.stop if unknowns else 0
     box = Box(np.full(size, -math.inf), np.full(size, math.inf))
@@ -137,7 +138,7 @@ def read_bounds(net: Net, unknowns: Sequence[Unknown], bounds: Any) -> Box:
     for unknown in unknowns:
         low, high = box.low[unknown.span], box.high[unknown.span]
         if unknown.slot is not None and not unknown.parameter.is_complex():
-            symbol = net.compiled.formula.parameters[unknown.slot].leaf
+            symbol = symbols[unknown.name]
             least = _TINY if unknown.parameter.element_size() < 8 else 1e-300
             if symbol.is_nonnegative:
                 np.maximum(low, least if symbol.is_positive else 0, out=low)

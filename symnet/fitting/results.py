@@ -4,7 +4,7 @@ import copy
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,20 +13,24 @@ from scipy import special
 
 from symnet.compiler.frontend.exporter import Values
 from symnet.compiler.frontend.leaves import listing
+from symnet.compiler.operators.structural import number
 from symnet.errors import SymnetValueError, UnsupportedError, import_extra
-from symnet.fitting.confidence import Errors, derived, half_width, knows_noise, profile_interval
+from symnet.fitting.components import Components
+from symnet.fitting.confidence import Errors, fits_sigma, half_width, knows_noise, profile_interval
+from symnet.fitting.experiments import naming
 from symnet.fitting.graph_model import GraphModel
 from symnet.fitting.parameters import Box, names_in, store
-from symnet.fitting.prediction import Band, Curve, axis_of, labels_of, residuals_of
-from symnet.fitting.problems import Problems
+from symnet.fitting.penalties import ParameterFormula
+from symnet.fitting.plots import Piece, PlotOptions, figure_of
+from symnet.fitting.prediction import Curve, residuals_of
+from symnet.fitting.problems import ONLY, Problems, Totals
 from symnet.fitting.samples import Array, Samples
 from symnet.module import Net
-from symnet.reporting.figures import draw, output_panels
 from symnet.reporting.notebook import html_math, html_page, html_table, latex
 from symnet.reporting.text import aligned, as_range, plain, with_error
-from symnet.statistics.likelihoods import ROBUST_LOSSES, information_criteria
+from symnet.statistics.likelihoods import COUNT_LOSSES, ROBUST_LOSSES, information_criteria
 
-_STRONG_CORRELATION, _MOST_CORRELATIONS = 0.9, 6
+_STRONG_CORRELATION, _MOST_CORRELATIONS, _MOST_EXPERIMENTS = 0.9, 6, 20
 # In nodes of the formula's graph.
 _LARGEST_TYPESET = 200
 
@@ -36,11 +40,28 @@ def ratio(above: Any, below: Any) -> Any:
     return above / np.where(below > 0, below, math.nan)
 
 
-def criteria(problems: Problems, chi2: Any, counts: Any, normaliser: Any, size: Any) -> tuple[Any, Any]:
-    """AIC and BIC, from the full likelihood. A robust loss has none."""
+def misfit(problems: Problems, totals: Totals) -> Any:
+    """-2·log(likelihood). A robust loss has none."""
     with np.errstate(all="ignore"):
-        misfit = normaliser + (chi2 if problems.is_absolute else counts * (np.log(chi2 / counts) + 1))
-    return information_criteria(misfit * (math.nan if problems.loss in ROBUST_LOSSES else 1), counts, size)
+        rest = totals.chi2 if problems.is_absolute else totals.measured * (np.log(totals.chi2 / totals.measured) + 1)
+    return (totals.normaliser + rest) * (math.nan if problems.loss in ROBUST_LOSSES else 1)
+
+
+class Likelihood(NamedTuple):
+    """What `compare` needs to know about a fit."""
+
+    # -2·log(likelihood), and the part of it that the weights decide.
+    misfit: float
+    normaliser: float
+    parameters: int
+    # The target's values that have counted, sorted.
+    values: Array
+    loss: str
+    # Whether the level of the noise was taken from the residuals, without being one of the parameters.
+    hides_noise: bool
+    has_x_errors: bool
+    has_priors: bool
+    is_overdispersed: bool
 
 
 class Estimate(NamedTuple):
@@ -65,6 +86,12 @@ class Setting(NamedTuple):
     holds_result: bool
     # Whether some parameters were fitted to other data too.
     is_part: bool = False
+    # Whether it is the part of a fit in one experiment.
+    is_experiment: bool = False
+
+    @property
+    def has_experiments(self) -> bool:
+        return not self.is_experiment and any(source.name is not None for source in self.samples.sources)
 
 
 class Goodness:
@@ -82,25 +109,42 @@ class Goodness:
         """By name, the physical unit of each input's column, or None if it held plain numbers."""
         return self._setting.samples.input_units
 
-    def _totals(self) -> Sequence[Any]:
-        """The number of values, the weighted squares of the errors and of the data, and the likelihood's constant."""
+    @property
+    def _totals(self) -> Totals:
         raise NotImplementedError
+
+    @property
+    def _size(self) -> int:
+        """How many numbers the data have determined."""
+        raise NotImplementedError
+
+    @property
+    def _fitted_points(self) -> Array:
+        raise NotImplementedError
+
+    def _counted(self) -> Array:
+        """Which values of the target have counted."""
+        weights = self._problem.weights
+        return np.ones(self._problem.target.size, bool) if weights is None else weights[0] != 0
 
     @property
     def reduced_chi2(self) -> float:
         """χ² per degree of freedom."""
-        return float(ratio(self.chi2, self._totals()[0] if self._setting.is_part else self.dof))
+        return float(ratio(self.chi2, self._totals.measured if self._setting.is_part else self.dof))
 
     @property
     def r_squared(self) -> float:
         """The share of the data's weighted variation that the formula explains."""
-        _, squares, total, _ = self._totals()
-        return float(1 - ratio(squares, total))
+        return float(1 - ratio(self._totals.squares, self._totals.variation))
+
+    @property
+    def log_likelihood(self) -> float:
+        """The logarithm of the data's likelihood, without any priors. NaN for a robust loss."""
+        return float(-misfit(self._problem, self._totals) / 2)
 
     def _criteria(self) -> tuple[Any, Any]:
-        count, _, _, normaliser = self._totals()
-        size = math.nan if self._setting.is_part else count - self.dof
-        return criteria(self._problem, self.chi2, count, normaliser, size)
+        size = math.nan if self._setting.is_part else self._size
+        return information_criteria(-2 * self.log_likelihood, self._totals.measured, size)
 
     @property
     def aic(self) -> float:
@@ -112,26 +156,64 @@ class Goodness:
         """The Bayesian information criterion, from the full likelihood. NaN for a robust loss."""
         return float(self._criteria()[1])
 
+    @property
+    def active_constraints(self) -> tuple[str, ...]:
+        """The constraints that hold the fit back. The standard errors take no account of them."""
+        constraints = (penalty for penalty in self._problem.penalties if not penalty.is_prior)
+        active = [each.text for each in constraints if (each.formula(self._fitted_points)[0] < each.centre).any()]
+        return tuple(dict.fromkeys(active))
+
+    def likelihood(self) -> Likelihood:
+        """What `compare` reads."""
+        problem = self._problem
+        return Likelihood(
+            math.nan if self._setting.is_part else -2 * self.log_likelihood,
+            float(self._totals.normaliser),
+            self._size,
+            np.sort(problem.target[0, self._counted()]),
+            problem.loss,
+            not problem.is_absolute,
+            bool(problem.x_sigma),
+            bool(problem.priors),
+            problem.loss in COUNT_LOSSES and bool(np.any(self._errors.noise > 1)),
+        )
+
+    def _common_notes(self) -> list[str]:
+        notes = [
+            f"the fit is on the edge of {text}, which its errors take no account of" for text in self.active_constraints
+        ]
+        for source in () if self._setting.is_part else self._setting.samples.sources:
+            dosed = {subject for dosing in source.dosings for by in dosing.schedule.values() for subject in by}
+            subjects = dict.fromkeys(subject for own in source.subjects[:1] for subject in own if subject is not None)
+            if () not in dosed and (undosed := [str(subject) for subject in subjects if subject not in dosed]):
+                notes.append(f"there is no dose for subject {listing(undosed)}")
+        return [*notes, *self._noise_notes()]
+
     def _noise_notes(self) -> list[str]:
         problem, noise = self._problem, np.atleast_1d(self._errors.noise)
-        if problem.loss == "poisson" and (is_over := noise > 1).any():
+        if problem.loss in COUNT_LOSSES and (is_over := noise > 1).any():
             where = "" if is_over.all() else f" in {is_over.sum():,} of {len(noise):,} groups"
+            usual, law = ("their mean", "Poisson") if problem.loss == "poisson" else ("the binomial one", "binomial")
             return [
                 f"the counts are overdispersed{where}: their variance about the formula is "
-                f"{np.median(noise[is_over]):.3g} times their mean, so the errors and bands are widened to match. "
-                "The formula may be wrong, or the counts not Poisson"
+                f"{np.median(noise[is_over]):.3g} times {usual}, so the errors and bands are widened to match. "
+                f"The formula may be wrong, or the counts not {law}"
             ]
         if knows_noise(problem) and problem.loss == "linear" and self.dof > 0 and not self._setting.is_part:
             if special.chdtrc(self.dof, self.chi2) < 1e-3:
-                return ["χ² is too large for these sigmas: the formula or the sigmas are wrong, and so the errors"]
+                suspects = "the formula, the sigmas or the priors" if problem.priors else "the formula or the sigmas"
+                return [f"χ² is too large for these sigmas: {suspects} are wrong, and so the errors"]
             if special.chdtr(self.dof, self.chi2) < 1e-3:
                 return ["χ² is too small for these sigmas: they overstate the noise, and so do the errors"]
         return []
 
     def _statistics_lines(self) -> list[str]:
         """The statistics, and where the errors come from."""
-        problem, name = self._problem, "deviance" if self._problem.loss == "poisson" else "χ²"
-        if problem.is_absolute or (problem.weights is not None and not np.isin(problem.weights, (0, 1)).all()):
+        problem, name = self._problem, "χ²" if self._problem.loss in ("linear", *ROBUST_LOSSES) else "deviance"
+        if fits_sigma(problem):
+            # A fitted sigma makes χ² what it should be.
+            parts = [f"log likelihood {self.log_likelihood:.6g}"]
+        elif problem.is_absolute or (problem.weights is not None and not np.isin(problem.weights, (0, 1)).all()):
             parts = [f"{name} {self.chi2:.6g}", f"reduced {name} {self.reduced_chi2:.4g}"]
         else:
             parts = [f"sum of squares {self.chi2:.6g}", f"RMS residual {math.sqrt(self.reduced_chi2):.4g}"]
@@ -140,14 +222,18 @@ class Goodness:
         source = "the sigma given" if problem.is_absolute else "the scatter of the residuals"
         if problem.loss in ROBUST_LOSSES:
             source = f"the scatter of the residuals, under the {problem.loss} loss"
-        elif problem.loss == "poisson":
-            source = "the scatter of the counts" if np.any(self._errors.noise > 1) else "Poisson statistics"
+        elif problem.loss != "linear":
+            law = problem.loss.replace("_", " ").replace("poisson", "Poisson")
+            source = "the scatter of the counts" if np.any(self._errors.noise > 1) else f"{law} statistics"
+        elif problem.correlation is not None or fits_sigma(problem):
+            source = "the fitted noise" if fits_sigma(problem) else "the covariance given"
+        source += " and the priors" * bool(problem.priors)
         return [", ".join(parts), *([f"errors are from {source}"] if problem.model.size else [])]
 
     def _typeset(self, fitted: Callable[[], Any] | None = None) -> str:
         """The formula in LaTeX, with its parameters' names or as `fitted` gives it. Empty if it is very long."""
         net, names = self._problem.model.net, self._setting.samples.names
-        if len(net.compiled.formula.graph.nodes) > _LARGEST_TYPESET:
+        if len(net.compiled.formula.graph.nodes) > _LARGEST_TYPESET or self._setting.samples.sources:
             return ""
         expr = fitted() if fitted else net.to_sympy(substitute=False)
         return latex(expr, name=names[0] if len(names) == 1 else None)
@@ -165,7 +251,7 @@ class FitResult(Goodness):
         converged: Whether the fit is at a minimum that the data determine.
         message: Why it is not, or None.
         inseparable: The parameters that the data do not fix, such as both of `a*b*x`. Their errors are infinite.
-        chi2: The sum of the squared weighted residuals, or for counts the deviance.
+        chi2: The sum of the squared weighted residuals, or for counts the deviance. A prior adds a square.
         dof: The degrees of freedom.
         history: `loss` at the start, and after each step that improved the fit.
         evaluations: How often the formula was evaluated.
@@ -187,7 +273,6 @@ class FitResult(Goodness):
 
     def __post_init__(self) -> None:
         model = self._problem.model
-        self.curve = Curve(self._problem, self._setting.samples, self._point, self._errors)
         self.converged = self.message is None
         self.covariance, self.chi2, self.dof = self._errors[:3]
         self.fixed, self.stderr = dict(self._setting.fixed), self._by_name(stderr := self._errors.stderr)
@@ -206,9 +291,45 @@ class FitResult(Goodness):
         return named
 
     @cached_property
+    def experiments(self) -> dict[Any, "FitResult"]:
+        """For a fit to `Experiment`s: by name, the result in each, with its own predictions, residuals and χ²."""
+        samples, found = self._setting.samples, {}
+        for place, source in enumerate(samples.sources):
+            assert samples.origins is not None
+            if source.name is not None and len(rows := np.flatnonzero(samples.origins[:, 0] == place)):
+                own = samples.take(self._problem.model.net.compiled.formula.inputs, rows, slice(source.width))
+                own = replace(own, names=source.target_names, target_units=source.target_units)
+                setting, problem = (
+                    self._setting._replace(samples=own, is_part=True, is_experiment=True),
+                    self._problem.split(rows[None]),
+                )
+                errors = self._errors._replace(chi2=float(problem.totals(self._point[None], ONLY).chi2[0]))
+                found[source.name] = FitResult(
+                    setting, problem, self._point, errors, self.message, [], self.evaluations
+                )
+        return found
+
+    @cached_property
+    def curve(self) -> Curve:
+        """What computes the predictions."""
+        return Curve(self._problem, self._setting.samples, self._point, self._errors)
+
+    def _by_experiment(self, data: Any, function: Callable[["FitResult", Any], Any]) -> dict[Any, Any]:
+        if data is not None and not (isinstance(data, Mapping) and all(name in self.experiments for name in data)):
+            raise SymnetValueError(
+                f"the fit has the experiments {listing(list(map(repr, self.experiments)))}. Give a dict with a table "
+                "for some of those, or ask one of result.experiments"
+            )
+        found = {}
+        for name, table in (dict.fromkeys(self.experiments) if data is None else data).items():
+            with naming(name):
+                found[name] = function(self.experiments[name], table)
+        return found
+
+    @cached_property
     def net(self) -> Net:
         """The module, with the fitted values."""
-        model = self._problem.model
+        model = self._problem.formula_model
         if self._setting.holds_result:
             return model.net
         net, unknowns = copy.deepcopy((model.net, model.unknowns))
@@ -217,21 +338,37 @@ class FitResult(Goodness):
 
     @cached_property
     def expr(self) -> Any:
-        """The formula as this fit left it."""
-        model = self._problem.model
-        values = model.sympy_values(self._point) if isinstance(model, GraphModel) else self._setting.values
-        assert values is not None
-        return model.net.compiled.to_sympy(values)
+        """The formula as this fit left it. For experiments, a dict by name."""
+        if self._setting.has_experiments:
+            return {name: result.expr for name, result in self.experiments.items()}
+        if source := self.curve.source:
+            slots, columns = self.curve.formula.inputs, self.curve.inputs.columns
+            pairs = [(slot.name, column) for slot, column in zip(slots, columns, strict=True)]
+            # One subject's doses are numbers. Those of several stay symbols.
+            doses = {name: c.flat[0] for name, c in pairs if name in source.dose_inputs.all_names and not np.ptp(c)}
+            values = self.params | self.fixed | doses
+            return source.with_values({name: number(float(v)) for name, v in values.items() if isinstance(v, float)})
+        model = self._problem.formula_model
+        numbers = (
+            model.sympy_values(self._point[: model.size]) if isinstance(model, GraphModel) else self._setting.values
+        )
+        assert numbers is not None
+        return model.net.compiled.to_sympy(numbers)
 
     @property
-    def residuals(self) -> Array:
-        """Target minus formula: a row per sample, and a column per output if there are several."""
+    def residuals(self) -> Any:
+        """Target minus formula: a row per sample, and a column per output if there are several.
+
+        It is NaN where nothing was measured. For experiments, it is a dict by name.
+        """
+        if self._setting.has_experiments:
+            return {name: result.residuals for name, result in self.experiments.items()}
         return residuals_of(self._setting.samples, self.curve.fitted)
 
     @property
     def loss(self) -> float:
         """The plain mean squared error, whatever was minimised."""
-        return float(np.vdot(residuals := self.residuals, residuals).real) / residuals.size
+        return self._problem.mean_square(self._problem.model.values(self._point[None], self._problem.inputs)[0])
 
     @property
     def correlation(self) -> Array:
@@ -245,15 +382,23 @@ class FitResult(Goodness):
         """The parameters that sit on a bound. Their standard errors take no account of it."""
         return names_in(self._problem.model.unknowns, self._setting.box.touches(self._point))
 
-    def _totals(self) -> Sequence[Any]:
-        problem = self._problem
-        errors = problem.model.flatten(self.curve.fitted) - problem.target[0]
-        errors = errors if problem.weights is None else errors * problem.weights[0]
-        return problem.counts[0], errors @ errors, problem.total_squares[0], problem.log_normaliser[0]
+    @cached_property
+    def _totals(self) -> Totals:
+        return Totals(*(total[0] for total in self._problem.totals(self._point[None], ONLY, np.array([self.chi2]))))
+
+    @property
+    def _size(self) -> int:
+        of_sigma = self._problem.model.size - self._problem.formula_model.size if fits_sigma(self._problem) else 0
+        return int(round(self._problem.counts[0]) - np.nan_to_num(self.dof) + of_sigma)
+
+    @property
+    def _fitted_points(self) -> Array:
+        return self._point[None]
 
     def interval(self, level: float = 0.95, *, method: str = "linear") -> dict[str, tuple[Any, Any]]:
         """`(low, high)` by name: from the standard errors, or with `method="profile"` by profile likelihood."""
         reach, box = float(half_width(self._problem, self._errors, level)), self._setting.box
+        box = box if self._problem.noise is None else self._problem.noise.one_sided(box, self._point)
         if method not in ("linear", "profile"):
             raise SymnetValueError(f'method must be "linear" or "profile", not {method!r}')
         if method == "profile" and self._setting.is_part:
@@ -268,50 +413,103 @@ class FitResult(Goodness):
 
     def derived(self, expr: Any) -> Estimate:
         """A formula of the parameters, such as `"log(2)/k"`, with its error by linear propagation."""
-        value, gradient = derived(expr, self._problem.model.unknowns, self._point, self.fixed)
+        value, gradient = ParameterFormula(expr, self._problem.model.unknowns, self.fixed, "a derived quantity")(
+            self._point
+        )
         return Estimate(float(value), math.sqrt(self._errors.propagated(gradient[:, None])[0]))
 
-    def predict(self, data: Any = None) -> Array:
-        """The fitted formula on other data, given as to `fit`, or by default on those that were fitted."""
-        return self.curve.predict(data)
+    def predict(self, data: Any = None) -> Any:
+        """The fitted formula on other data, given as to `fit`, or by default on those that were fitted.
+
+        For experiments, the data and the result are dicts by name.
+        """
+        return (
+            self._by_experiment(data, FitResult.predict) if self._setting.has_experiments else self.curve.predict(data)
+        )
 
     def band(
-        self, data: Any = None, level: float = 0.95, *, kind: str = "confidence", sigma: Any = None, x_sigma: Any = None
-    ) -> Band:
-        """The `(low, high)` of a band around the fitted curve, at each row.
+        self,
+        data: Any = None,
+        level: float = 0.95,
+        *,
+        kind: str = "confidence",
+        sigma: Any = None,
+        x_sigma: Any = None,
+        trials: Any = None,
+    ) -> Any:
+        """The `(low, high)` of a band around the fitted curve, at each row. For experiments, a dict by name.
 
         Args:
-            data: Rows as for `fit`. By default, those that were fitted.
+            data: Rows as for `predict`. By default, those that were fitted.
             level: The probability that the band holds at each row.
             kind: `"confidence"` for where the true curve lies, or `"prediction"` for a new measurement.
             sigma: A new measurement's standard deviation. It is needed for new rows if the fitted ones differed in it.
             x_sigma: The same for its inputs. Give 0 for inputs that are known exactly.
+            trials: The same for the number of trials behind a new share of successes.
         """
-        return self.curve.band(data, level, kind, sigma, x_sigma)
+
+        def band_of(result: FitResult, rows: Any) -> Any:
+            return result.curve.band(rows, level, kind, sigma, x_sigma, trials)
+
+        return self._by_experiment(data, band_of) if self._setting.has_experiments else band_of(self, data)
+
+    def components(self, data: Any = None, components: Any = True) -> dict[Any, Any]:
+        """By name, the values of the parts of a fitted sum, such as each peak and the baseline.
+
+        Args:
+            data: Rows as for `predict`. By default, those that were fitted.
+            components: Formulas by name, in the fit's inputs and parameters. By default, the terms of the sum.
+        """
+
+        def parts_of(result: FitResult, rows: Any) -> dict[Any, Any]:
+            return Components(result.curve, components, self.params | self.fixed)(result.curve.read(rows).inputs)
+
+        return self._by_experiment(data, parts_of) if self._setting.has_experiments else parts_of(self, data)
+
+    def pieces(self, title: str = "") -> list[Piece]:
+        """What `plot` draws."""
+        if not self._setting.has_experiments:
+            return [Piece(title, self.curve, self.params | self.fixed)]
+        names = {name: name if isinstance(name, str) else f"experiment {name}" for name in self.experiments}
+        return [
+            piece
+            for name, result in self.experiments.items()
+            for piece in result.pieces(f"{title}, " * bool(title) + names[name])
+        ]
 
     def plot(
         self,
         path: str | os.PathLike[str] | None = None,
         *,
+        x: Any = None,
+        panels: bool | None = None,
+        components: Any = None,
         log: str | None = None,
         band: float | None = 0.95,
         xlabel: str | None = None,
         ylabel: str | Sequence[str] | None = None,
     ) -> Any:
-        """A matplotlib figure of the fit above its residuals, which is also saved if a `path` is given.
+        """A matplotlib figure of the fit above its residuals, with a panel for each output.
 
-        `log` is `"x"`, `"y"` or `"xy"`. `band` is the level of the confidence band, or None for no band.
+        Args:
+            path: A file to save it in.
+            x: The input along the horizontal axis. By default, the only one that varies, or the time of a model that
+                has one. Rows that differ in other inputs get curves of their own.
+            panels: Whether each experiment, subject or curve gets its own panel, or else its own colour. By default,
+                experiments and time courses get panels.
+            components: Parts of the formula to draw too: a dict of formulas by name, or True for the terms of a sum.
+            log: The logarithmic axes: `"x"`, `"y"` or `"xy"`.
+            band: The level of the confidence band, or None for no band.
+            xlabel: The label of the horizontal axis.
+            ylabel: That of the vertical axis, or one for each output.
         """
-        slots, samples = self.curve.formula.inputs, self._setting.samples
-        labels = labels_of(slots, samples, axis := axis_of(slots, samples), xlabel, ylabel)
-        legend = f"{100 * (band or 0):g}% confidence band"
-        return draw(output_panels([self.curve.series(axis, band)], log=log, band_label=legend, **labels), path)
+        return figure_of(self.pieces(), path, PlotOptions(x, panels, components, log, band, xlabel, ylabel))
 
     @property
     def notes(self) -> tuple[str, ...]:
         """What a reader of the numbers should know."""
         inseparable = [f"the data cannot separate {listing(list(self.inseparable))}"] if self.inseparable else []
-        return (*self._notes, *inseparable, *self._noise_notes())
+        return (*self._notes, *inseparable, *self._common_notes())
 
     def to_frame(self) -> Any:
         """A DataFrame with a row for each parameter: `value`, `stderr`, and `low` and `high` of the 95% interval."""
@@ -322,7 +520,7 @@ class FitResult(Goodness):
     def to_dict(self) -> dict[str, Any]:
         """The result in the types of JSON."""
         fields = "loss params stderr inseparable converged evaluations history message notes fixed at_bounds"
-        fields += " covariance chi2 dof reduced_chi2 r_squared aic bic"
+        fields += " covariance chi2 dof reduced_chi2 r_squared log_likelihood aic bic active_constraints"
         return {"expr": str(self.expr)} | {name: plain(getattr(self, name)) for name in fields.split()}
 
     def _report_parts(self, level: float, method: str) -> tuple[str, list[tuple[str, ...]], list[str]]:
@@ -340,8 +538,23 @@ class FitResult(Goodness):
             pairs = sorted(np.argwhere(abs(correlation) > _STRONG_CORRELATION), key=lambda ij: -abs(correlation[*ij]))
             strong = [f"{names[i]} and {names[j]} {correlation[i, j]:.3f}" for i, j in pairs[:_MOST_CORRELATIONS]]
             lines += [f"strong correlations: {', '.join(strong)}"] if strong else []
+        if self._setting.has_experiments:
+            lines += self._experiment_lines()
         lines += [f"note: {note}" for note in self.notes]
-        return f"{status}: {self._problem.counts[0]:,} values, {freedom}", rows, lines
+        values, priors = f"{self._problem.measured[0]:,} values", len(self._problem.priors)
+        if not self._setting.samples.sources and (gaps := self._setting.samples.gaps) is not None:
+            values += f" ({gaps.sum():,} missing)"
+        return f"{status}: {values}{f', {priors} prior' * bool(priors)}{'s' * (priors > 1)}, {freedom}", rows, lines
+
+    def _experiment_lines(self) -> list[str]:
+        """Each experiment's share of the misfit."""
+        problem, shown = self._problem, list(self.experiments.items())[:_MOST_EXPERIMENTS]
+        heading = (
+            "deviance" if problem.loss not in ("linear", *ROBUST_LOSSES) else "χ²" if problem.is_absolute else "squares"
+        )
+        rows = [(str(name), f"{result._problem.measured[0]:,}", f"{result.chi2:.4g}") for name, result in shown]
+        more = [f"… and {len(self.experiments) - len(shown):,} more"] * (len(shown) < len(self.experiments))
+        return [*aligned([("experiment", "values", heading), *rows]), *more]
 
     def report(self, level: float = 0.95, *, method: str = "linear") -> str:
         """The text that printing gives, with another level or kind of interval."""

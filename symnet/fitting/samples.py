@@ -1,8 +1,9 @@
-"""A user's data as checked float64 tensors: one per input of the formula, the target, and the weights."""
+"""A user's data as checked float64 tensors: one per input of the formula, and the target."""
 
+import contextlib
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -20,22 +21,75 @@ from symnet.data.columns import Column, Columns, PhysicalUnit, check_coherent, i
 from symnet.errors import SymnetTypeError, SymnetValueError
 
 Array = NDArray[Any]
-_SCALAR = Layout("scalar", 0, ())
+SCALAR = Layout("scalar", 0, ())
+# The fields of `Samples` that are tables like the target.
+TABLES = ("target", "gaps", "weights", "sigma", "trials")
 
 
 @dataclass(frozen=True)
 class Samples:
-    """`target` and `weights` have a row per point of `batch`, and a column per output of the formula's graph."""
+    """`target` and the tables like it have a row per point of `batch`, and a column per output of the formula."""
 
     inputs: tuple[Tensor, ...]
     batch: tuple[int, ...]
     target: Array
-    weights: Array | None
     # The target's column names, one for each output, if it was given by name.
     names: tuple[str, ...] = ()
     # The physical unit or None of each input's column by name, and of each output.
     input_units: Mapping[str, PhysicalUnit | None] = field(default_factory=dict)
     target_units: tuple[PhysicalUnit | None, ...] = ()
+    # Which values were not measured, if any. The target is NaN there.
+    gaps: Array | None = None
+
+    weights: Array | None = None
+    sigma: Array | None = None
+    # The inputs' standard deviations by name, with one for each row.
+    x_sigma: Mapping[str, Array] = field(default_factory=dict)
+    # The number of trials behind each share of successes.
+    trials: Array | None = None
+    # The measurements' correlation matrix, in the order of `target.ravel()`.
+    correlation: Array | None = None
+    # The formula for the size of the noise, and by name the tables that it reads.
+    noise: Any = None
+    covariates: Mapping[str, Array] = field(default_factory=dict)
+
+    # If the rows were joined from experiments: their `Source`s, and for each row its source and its number there.
+    sources: tuple[Any, ...] = ()
+    origins: Array | None = None
+
+    @property
+    def measured(self) -> Array:
+        return np.ones(self.target.shape, bool) if self.gaps is None else ~self.gaps
+
+    def describe_row(self, row: int) -> str:
+        """What messages call a row."""
+        if self.origins is None:
+            return f"row {row}"
+        source, number = self.origins[row]
+        name = self.sources[source].name
+        return f"row {number}" if name is None else f"row {number} of experiment {name!r}"
+
+    def describe_output(self, output: int) -> str:
+        return f"column {self.names[output]!r}" if self.names else "the target"
+
+    def take(self, slots: Sequence[Slot], rows: Array, outputs: slice = slice(None)) -> "Samples":
+        """Some of the rows, and of the outputs. `slots` are those of the inputs."""
+        inputs = tuple(
+            column.reshape(-1, *column.shape[len(self.batch) :])[rows] if column.ndim > len(slot.shape) else column
+            for slot, column in zip(slots, self.inputs, strict=True)
+        )
+        tables = {name: table[rows, outputs] for name in TABLES if (table := getattr(self, name)) is not None}
+        return replace(
+            self,
+            inputs=inputs,
+            batch=rows.shape,
+            x_sigma={name: sigma[rows] for name, sigma in self.x_sigma.items()},
+            # The problem that was fitted has its own copy.
+            correlation=None,
+            covariates={name: table[rows, outputs] for name, table in self.covariates.items()},
+            origins=None if self.origins is None else self.origins[rows],
+            **tables,
+        )
 
     def check_units(self) -> None:
         """Refuse physical units that cannot stand in one formula as they are, such as km beside m."""
@@ -53,11 +107,23 @@ class NumericColumns(Columns):
         super().__init__(data, units=units)
         self.finite = finite
 
-    def tensor(self, values: Array, what: str) -> Tensor:
-        if self.finite and not (good := np.isfinite(np.atleast_1d(values))).all():
-            where = tuple(np.argwhere(~good)[0])
-            shown = str(np.atleast_1d(values)[where]).replace("nan", "NaN")
+    @contextlib.contextmanager
+    def unchecked(self) -> Iterator[None]:
+        """Read values that may be missing, for a caller that knows which of them are needed."""
+        finite, self.finite = self.finite, False
+        try:
+            yield
+        finally:
+            self.finite = finite
+
+    def check(self, values: Array, what: str, needed: Any = True) -> None:
+        if self.finite and (bad := ~np.isfinite(np.atleast_1d(values)) & needed).any():
+            where = tuple(np.argwhere(bad)[0])
+            shown = str(np.broadcast_to(values, bad.shape)[where]).replace("nan", "NaN")
             raise SymnetValueError(f"{what} is {shown} in row {where[0]}. Drop that row or fill it in")
+
+    def tensor(self, values: Array, what: str) -> Tensor:
+        self.check(values, what)
         return torch.from_numpy(np.asarray(values, order="C"))
 
     def read(self, leaf: Any) -> Tensor:
@@ -152,7 +218,7 @@ def _table(parts: Sequence[_Part], batch: tuple[int, ...]) -> tuple[Array, tuple
     return np.hstack([part.values.numpy().reshape(math.prod(batch), -1) for part in parts]), units
 
 
-def _beside_target(
+def beside_target(
     layout: Layout,
     given: Any,
     columns: NumericColumns,
@@ -161,9 +227,13 @@ def _beside_target(
     option: str,
     names: Sequence[str] = (),
 ) -> tuple[str, Array]:
-    """A description, and a table with a column in each of `units`: from one number, one for each row, or all."""
+    """A description, and a table with a column in each of `units`: from one number, one for each row, or all.
+
+    Missing values are left for the caller to check.
+    """
     by_output = isinstance(given, Mapping)
-    parts = _parts(layout if by_output else _SCALAR, given, columns, option, names)
+    with columns.unchecked():
+        parts = _parts(layout if by_output else SCALAR, given, columns, option, names)
     if not by_output:
         values = parts[0].values if parts[0].values.ndim else parts[0].values.expand(batch)
         per_row = values.numel() == math.prod(batch) or len(units) == 1
@@ -178,53 +248,7 @@ def _beside_target(
     return what, table
 
 
-def _weights(layout: Layout, given: Any, columns: NumericColumns, samples: Samples) -> Array:
-    units = [unit and unit.power(-2) for unit in samples.target_units]
-    what, weights = _beside_target(layout, given, columns, samples.batch, units, "weights", samples.names)
-    if np.iscomplexobj(weights) or (weights < 0).any() or not weights.any():
-        rows = np.argwhere(weights.real < 0)
-        fault = f"is negative in row {rows[0][0]}" if len(rows) else "has no weight above zero, or is complex"
-        raise SymnetValueError(f"{what} {fault}. A weight is 1/σ² for a row whose standard deviation is σ")
-    return weights
-
-
-def _checked_sigma(what: str, sigma: Array, option: str) -> Array:
-    least = np.minimum(sigma.real, sigma.imag) if np.iscomplexobj(sigma) else sigma
-    # An input may be known exactly, but a measurement with no error would outweigh all others.
-    if (bad := least <= 0 if option == "sigma" else least < 0).any():
-        row, output = np.argwhere(bad)[0]
-        raise SymnetValueError(
-            f"{option if what == option else f'{option} ({what})'} is {sigma[row, output]:g} in row {row}. "
-            "A standard deviation must be positive: correct that row or drop it"
-        )
-    return sigma
-
-
-def read_sigma(layout: Layout, given: Any, columns: NumericColumns, samples: Samples) -> Array:
-    """Standard deviations, in a table like the target. A complex one has those of the real and the imaginary part."""
-    found = _beside_target(layout, given, columns, samples.batch, samples.target_units, "sigma", samples.names)
-    return _checked_sigma(*found, "sigma")
-
-
-def read_x_sigma(formula: Formula, given: Any, columns: NumericColumns, batch: tuple[int, ...]) -> dict[int, Array]:
-    """The inputs' standard deviations, as (1, rows), by the input's position."""
-    slots = {slot.name: number for number, slot in enumerate(formula.inputs) if not slot.shape}
-    if not isinstance(given, Mapping):
-        if len(slots) != 1:
-            raise SymnetValueError(f"x_sigma must be a dict by input here. Choose from: {listing(list(slots))}")
-        given = dict.fromkeys(slots, given)
-    found = {}
-    for key, value in given.items():
-        if (name := name_of(key)) not in slots:
-            raise SymnetValueError(f"x_sigma names {name!r}, which is no input. Choose from: {listing(list(slots))}")
-        units = [columns.units.get(name if columns.named else "")]
-        found[slots[name]] = _checked_sigma(
-            *_beside_target(_SCALAR, value, columns, batch, units, "x_sigma"), "x_sigma"
-        ).T
-    return found
-
-
-def _check_not_an_equation(formula: Formula, target: Any) -> None:
+def check_not_an_equation(formula: Formula, target: Any) -> None:
     """y == f(x) compiles to y - f(x), which matches the target y best with f struck out."""
     if formula.layout.kind == "scalar" and is_name(target) and (output := formula.graph.outputs[0]).op == "sum":
         name = name_of(target)
@@ -248,16 +272,44 @@ def batch_shape(slots: Sequence[Slot], inputs: Sequence[Tensor], lengths: Mappin
     return next(iter(batches.values()), None) or tuple(lengths.values())[:1]
 
 
-def read_samples(formula: Formula, data: Any, target: Any, weights: Any = None) -> Samples:
+def read_samples(formula: Formula, data: Any, target: Any, *, may_have_gaps: bool = False) -> Samples:
     """`data` is a user's table, or the `NumericColumns` through which the target's errors will be read too."""
-    _check_not_an_equation(formula, target)
+    check_not_an_equation(formula, target)
     columns = data if isinstance(data, NumericColumns) else NumericColumns(data)
-    inputs = columns.inputs(formula.inputs)
-    input_units = dict(columns.units)
-    parts = _parts(formula.layout, target, columns, "the target")
-    batch = batch_shape(formula.inputs, inputs, {part.what: len(part.values) for part in parts if part.values.ndim})
+    return read_rows(formula.inputs, formula.layout, columns, target, may_have_gaps=may_have_gaps)
+
+
+def read_rows(
+    slots: Sequence[Slot], layout: Layout, columns: NumericColumns, target: Any, *, may_have_gaps: bool
+) -> Samples:
+    """With `may_have_gaps`, a missing value of the target was not measured, and a row with none needs no inputs."""
+    with columns.unchecked() if may_have_gaps else contextlib.nullcontext():
+        inputs = columns.inputs(slots)
+        input_units = dict(columns.units)
+        parts = _parts(layout, target, columns, "the target")
+    batch = batch_shape(slots, inputs, {part.what: len(part.values) for part in parts if part.values.ndim})
     table, units = _table(parts, batch)
     given = target if isinstance(target, list | tuple) else [target]
+    if isinstance(target, Mapping) and layout.kind == "dict":
+        by_name = {name_of(key): value for key, value in target.items()}
+        given = [by_name[name_of(key)] for key in layout.keys]
     names = tuple(map(name_of, given)) if len(given) == table.shape[1] and all(map(is_name, given)) else ()
-    samples = Samples(tuple(inputs), batch, table, None, names, input_units, units)
-    return samples if weights is None else replace(samples, weights=_weights(formula.layout, weights, columns, samples))
+    samples = Samples(tuple(inputs), batch, table, names, input_units, units)
+    return with_gaps(samples, np.isnan(table)) if may_have_gaps else samples
+
+
+def with_gaps(samples: Samples, gaps: Array) -> Samples:
+    """The samples with these values taken as not measured."""
+    return replace(samples, target=np.where(gaps, math.nan, samples.target), gaps=gaps) if gaps.any() else samples
+
+
+def check_measured(slots: Sequence[Slot], columns: NumericColumns, samples: Samples) -> None:
+    """For samples that may have gaps: refuse a measured value that is infinite, or whose row lacks an input."""
+    measured = samples.measured
+    if not measured.any():
+        raise SymnetValueError("every value of the target is missing. Give at least one")
+    for output, values in enumerate(samples.target.T):
+        columns.check(values, samples.describe_output(output), measured[:, output])
+    for slot, column in zip(slots, samples.inputs, strict=True):
+        values = column.numpy().reshape(len(measured) if column.ndim > len(slot.shape) else 1, -1)
+        columns.check(values, f"column {slot.name!r}", measured.any(1, keepdims=True))

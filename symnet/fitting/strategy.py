@@ -20,7 +20,7 @@ from symnet.fitting.minimizer import Minimum, Objective, minimise, rescaled
 from symnet.fitting.parameters import Box, scattered
 from symnet.fitting.problems import ONLY, Problems
 from symnet.fitting.samples import Array
-from symnet.statistics.likelihoods import ROBUST_LOSSES
+from symnet.statistics.likelihoods import COUNT_LOSSES, ROBUST_LOSSES
 from symnet.statistics.residuals import find_pattern, serial_correlation
 
 # The least means that a Poisson loss takes as they are. With the first, a start may be negative in places.
@@ -58,7 +58,7 @@ class FitOptions(NamedTuple):
         `estimate` gives the scale of a robust loss for the latest fit.
         """
         if loss not in ROBUST_LOSSES:
-            yield from _POISSON_FLOORS if loss == "poisson" else [1]
+            yield from _POISSON_FLOORS if loss in (*COUNT_LOSSES, "negative_binomial") else [1]
             return
         scale = np.array(math.inf)
         for _ in range(_MOST_RESCALINGS):
@@ -159,14 +159,16 @@ class SingleFit:
         return any(
             max(serial_correlation(residuals[column.argsort(kind="stable")]) for column in columns) > _STRONG_PATTERN
             and find_pattern(residuals, columns[1:], columns[:1], robust=False, zero_mean=True)
-            for residuals in self.objective.residuals(best.point).reshape(self.model.outputs, -1)
+            for residuals in self.objective.residuals(best.point)[: plain.target.size].reshape(self.model.outputs, -1)
         )
 
     def _with_own_loss(self, plain_point: Array, starts: list[Array]) -> Minimum:
         problem, objective, budget = self.problem, self.objective, self.options.budget
         best = Minimum(plain_point, math.inf, NO_MINIMUM)
         # Outliers or errors in x may have led the plain fit astray, so the starts are tried again beside it.
-        others = list(starts) if problem.loss in ROBUST_LOSSES or (problem.x_sigma and not self._lacks_start) else []
+        # Least squares on yes/no data may even run off to a step.
+        may_stray = problem.loss in (*ROBUST_LOSSES, "binomial") or (problem.x_sigma and not self._lacks_start)
+        others = list(starts) if may_stray else []
 
         def robust_scale() -> Any:
             return problem.robust_scale(best.point[None], ONLY)[0]

@@ -1,8 +1,9 @@
 """The figure of any result: panels of data with a formula through them, and the front of a search."""
 
+import math
 import os
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,9 +13,11 @@ from symnet.errors import SymnetValueError, import_extra
 from symnet.statistics.least_squares import Array
 from symnet.trained_ops.files import replacing
 
-_MOST_OUTPUTS, _PANELS_IN_A_ROW, _CURVE_POINTS = 6, 3, 1000
+_PANELS_IN_A_ROW, _CURVE_POINTS = 3, 1000
 # More points than this are drawn small, without error bars, and as pixels in a vector file.
 _MANY_POINTS = 2000
+# More points than this are drawn smaller and paler, so that the curve shows.
+_CROWD = 150
 
 
 class Series(NamedTuple):
@@ -30,6 +33,14 @@ class Series(NamedTuple):
     x_sigma: Array | None = None
     # A series with a label has one colour for its points and its curve.
     label: str | None = None
+    # The number of that colour. By default, the series' position in its panel.
+    colour: int | None = None
+    # The rows of weight 0, which the fit has not used.
+    is_left_out: Array | None = None
+    # Values of x that the curve should reach, besides those of the data.
+    span: Array | None = None
+    # Maps values of x to the parts of the formula, by name.
+    components: Callable[[Array], Mapping[Any, Array]] | None = None
 
 
 class Panel(NamedTuple):
@@ -45,6 +56,7 @@ class Panel(NamedTuple):
     output: int = 0
     band_label: str = ""
     legend_title: str | None = None
+    title: str = ""
 
 
 class FrontPanel(NamedTuple):
@@ -55,23 +67,22 @@ class FrontPanel(NamedTuple):
     ylabel: str = "mean squared error"
 
 
-def output_panels(series: Sequence[Series], xlabel: str, ylabels: Sequence[str], **options: Any) -> list[Panel]:
-    """A panel for each of the first six real outputs. `options` are further fields of `Panel`."""
-    if np.iscomplexobj(series[0].predicted) and len(ylabels) == series[0].predicted.shape[1]:
-        ylabels = [f"{label}, {part} part" for label in ylabels for part in ("real", "imaginary")]
-    return [Panel(series, xlabel, label, output=n, **options) for n, label in enumerate(ylabels[:_MOST_OUTPUTS])]
-
-
 def draw(
-    panels: Sequence[Panel | FrontPanel], path: str | os.PathLike[str] | None = None, *, title: str | None = None
+    panels: Sequence[Panel | FrontPanel],
+    path: str | os.PathLike[str] | None = None,
+    *,
+    title: str | None = None,
+    columns: int | None = None,
 ) -> Any:
-    """A matplotlib figure with three panels to a row, which is also saved if there is a `path`.
+    """A matplotlib figure with so many `columns` of panels, which is also saved if there is a `path`.
 
     Labels and titles are drawn as they are, and never read as mathematics.
     """
-    width, height = min(len(panels), _PANELS_IN_A_ROW), -(-len(panels) // _PANELS_IN_A_ROW)
-    has_residuals = [isinstance(panel, Panel) and panel.residuals for panel in panels]
-    size = (1.5 + 4.5 * width, (4.8 if any(has_residuals) else 3.6) * height)
+    width = columns or min(len(panels), max(_PANELS_IN_A_ROW, math.ceil(math.sqrt(len(panels)))))
+    height, has_residuals = -(-len(panels) // width), [isinstance(panel, Panel) and panel.residuals for panel in panels]
+    # Many panels are drawn smaller.
+    shrink = 0.7 if len(panels) > 6 and not any(isinstance(panel, FrontPanel) for panel in panels) else 1
+    size = (1.5 + 4.5 * shrink * width, (4.8 if any(has_residuals) else 3.6) * shrink * height)
     figure = import_extra("matplotlib.figure", "plot").Figure(figsize=size, layout="constrained")
     grid = figure.add_gridspec(2 * height, width, height_ratios=(3, 1) * height)
     places = [(2 * (number // width), number % width) for number in range(len(panels))]
@@ -79,17 +90,22 @@ def draw(
         figure.add_subplot(grid[row : row + (1 if is_split else 2), column])
         for (row, column), is_split in zip(places, has_residuals, strict=True)
     ]
+    explained: set[str] = set()
     for panel, upper, (row, column) in zip(panels, uppers, places, strict=True):
         if isinstance(panel, FrontPanel):
             _draw_front(upper, panel)
             continue
         _draw_panel(upper, figure.add_subplot(grid[row + 1, column], sharex=upper) if panel.residuals else None, panel)
-        if upper is uppers[0]:
-            heading = panel.legend_title and _literal(panel.legend_title)
-            # The labels are passed by hand, since matplotlib would hide those that start with an underscore.
-            shown = [artist for artist in (*upper.lines, *upper.collections) if artist.get_gid() == "legend"]
-            labels = [artist.get_label() for artist in shown]
-            upper.legend(shown, labels, frameon=False, title=heading, ncols=1 + len(panel.series) // 7)
+        # The labels are passed by hand, since matplotlib would hide those that start with an underscore.
+        shown = {
+            artist.get_label(): artist for artist in (*upper.lines, *upper.collections) if artist.get_gid() == "legend"
+        }
+        if shown := {label: artist for label, artist in shown.items() if label not in explained}:
+            explained.update(shown)
+            heading, font = panel.legend_title and _literal(panel.legend_title), "small" if shrink < 1 else None
+            upper.legend(
+                shown.values(), shown, frameon=False, title=heading, ncols=1 + len(panel.series) // 7, fontsize=font
+            )
     if title:
         figure.suptitle(_literal(textwrap.fill(title, 20 + 40 * width)))
     figure.align_ylabels()
@@ -126,14 +142,18 @@ def _draw_panel(upper: Any, lower: Any, panel: Panel) -> None:
     if log == "auto":
         log = "".join(axis for axis, values in (("x", x), ("y", y)) if 0 < 50 * values.min() < values.max())
     for number, series in enumerate(panel.series):
-        _draw_series(upper, lower, panel._replace(log=log), series, number)
+        _draw_series(upper, lower, panel._replace(log=log), series, number if series.colour is None else series.colour)
     upper.set(ylabel=_literal(panel.ylabel), **{f"{axis}scale": "log" for axis in log})
+    upper.set_title(_literal(panel.title), fontsize="medium")
     (lower or upper).set_xlabel(_literal(panel.xlabel))
     if lower:
         lower.set_ylabel("residual")
         upper.tick_params(labelbottom=False, which="both")
     # A curve may have a pole between the points, or a tail that falls by a hundred decades.
     y = y[np.isfinite(y) & ((y > 0) | ("y" not in log))]
+    if any(series.span is not None and (series.components or len(series.target) < 10) for series in panel.series):
+        # A few points say little about the curve's range, and components lie below the data.
+        y = np.append(y, [] if "y" in log else [0, 1.5 * y.max(initial=0), 1.5 * y.min(initial=0)])
     if len(y) and ("y" in log or np.ptp(y)):
         low, high = (y.min() / 10, y.max() * 10) if "y" in log else (y.min() - np.ptp(y), y.max() + np.ptp(y))
         upper.set_ylim(max(upper.get_ylim()[0], low), min(upper.get_ylim()[1], high))
@@ -144,23 +164,43 @@ def _draw_series(upper: Any, lower: Any, panel: Panel, series: Series, number: i
     x, is_large = predicted if series.x is None else series.x, len(y) > _MANY_POINTS
     along, fitted, edges = np.sort(x), predicted[np.argsort(x)], []
     if series.x is not None and series.curve:
-        along = _grid(x, "x" in (panel.log or ""))
+        along = _grid(x if series.span is None else np.append(x, series.span), "x" in (panel.log or ""))
         fitted, *edges = (_column(table, series, panel.output) for table in series.curve(along))
+    used = np.ones(len(y), bool) if series.is_left_out is None else ~series.is_left_out
     point_colour, line_colour = f"C{number}", f"C{number if series.label else 1}"
-    dots = {"color": point_colour, "markersize": 1.5 if is_large else 5, "rasterized": is_large}
-    upper.plot(x, y, ".", **dots, **_in_legend(series.label or "data"))
-    upper.plot(along, fitted, color=line_colour, linewidth=1.2, **_in_legend(None if series.label else "formula"))
+    crowding = max(len(y) / _CROWD, 1) ** 0.5
+    dots = {"color": point_colour, "markersize": max(5 / crowding**0.6, 1.5), "rasterized": is_large}
+    dots["alpha"] = max(1 / crowding, 0.3)
+    upper.plot(x[used], y[used], ".", **dots, **_in_legend(series.label or "data"))
+    line: dict[str, Any] = {"color": line_colour, "linewidth": 1.2 if crowding == 1 else 1.6, "zorder": 3}
+    if crowding > 1 and series.label:
+        # The curve has the colour of its points, so a white edge sets it off.
+        line["path_effects"] = [import_extra("matplotlib.patheffects", "plot").withStroke(linewidth=3, foreground="w")]
+    upper.plot(along, fitted, **line, **_in_legend(None if series.label else "formula"))
     if edges:
         legend = _in_legend(None if series.label else panel.band_label)
-        upper.fill_between(along, *edges, color=line_colour, alpha=0.25, linewidth=0, **legend)
+        upper.fill_between(along, *edges, color=line_colour, alpha=0.25, linewidth=0, zorder=2.5, **legend)
+    for place, (name, values) in enumerate(series.components(along).items() if series.components else ()):
+        style = {"color": line_colour if series.label else f"C{2 + place % 8}", "linewidth": 1.1, "zorder": 2.7}
+        upper.plot(
+            along,
+            _column(values, series, panel.output),
+            "--",
+            **style,
+            **_in_legend(None if series.label else str(name)),
+        )
     if lower:
-        lower.axhline(0, color="0.4" if series.label else line_colour, linewidth=1)
-        lower.plot(x, y - predicted, ".", **dots)
+        lower.axhline(0, color="0.4" if series.label else line_colour, linewidth=1, zorder=3)
+        lower.plot(x[used], (y - predicted)[used], ".", **dots)
     if series.sigma is not None and not is_large:
-        sigma, style = _column(series.sigma, series, panel.output), {"color": point_colour, "linewidth": 0.7}
-        upper.errorbar(x, y, sigma, series.x_sigma, fmt="none", **style)
+        sigma, x_sigma = _column(series.sigma, series, panel.output)[used], series.x_sigma
+        style = {"color": point_colour, "linewidth": 0.7, "alpha": crowding**-2, "zorder": 1}
+        upper.errorbar(x[used], y[used], sigma, None if x_sigma is None else x_sigma[used], fmt="none", **style)
         if lower:
-            lower.errorbar(x, y - predicted, sigma, fmt="none", **style)
+            lower.errorbar(x[used], (y - predicted)[used], sigma, fmt="none", **style)
+    if not used.all():
+        crosses = {"color": "0.55", "markersize": max(5 / crowding**0.6, 2.5), "markeredgewidth": 0.8}
+        upper.plot(x[~used], y[~used], "x", **crosses, **_in_legend("weight 0"))
 
 
 def _draw_front(axes: Any, front: FrontPanel) -> None:

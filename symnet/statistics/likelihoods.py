@@ -60,6 +60,12 @@ def robust_scale(loss: str, errors: Array) -> Any:
     return ROBUST_LOSSES[loss].scale * deviation
 
 
+def _curvature_of_log(excess: Array, ratio: Array) -> Array:
+    """(excess - log(ratio)) / (excess²/2) for ratio = 1 + excess, by its series where the difference would cancel."""
+    series = 1 - excess * (2 / 3 - excess * (1 / 2 - excess * (2 / 5 - excess / 3)))
+    return np.where(abs(excess) < 2e-3, series, 2 * (excess - np.log(ratio)) / excess**2)
+
+
 @np.errstate(all="ignore")
 def poisson_residuals(mean: Array, counts: Array, floor: Any = 1e-10) -> tuple[Array, Array]:
     """The deviance residuals ±√(2·(μ - y + y·log(y/μ))), positive where the mean μ is above the count y.
@@ -70,9 +76,7 @@ def poisson_residuals(mean: Array, counts: Array, floor: Any = 1e-10) -> tuple[A
     floor = np.where(counts > 0, floor * np.minimum(1, 1e3 * floor) ** 12, floor)
     kept = np.maximum(mean, floor)
     excess = kept / counts - 1
-    # (excess - log(1 + excess)) / (excess²/2), by its series where the difference would cancel.
-    series = 1 - excess * (2 / 3 - excess * (1 / 2 - excess * (2 / 5 - excess / 3)))
-    ratio = np.where(abs(excess) < 2e-3, series, 2 * (excess - np.log(kept / counts)) / excess**2)
+    ratio = _curvature_of_log(excess, kept / counts)
     residuals = np.where(counts > 0, excess * np.sqrt(counts * ratio), np.sqrt(2 * kept))
     derivatives = np.where(counts > 0, np.sqrt(counts / ratio) / kept, 1 / residuals)
     return residuals + derivatives * (mean - kept), derivatives
@@ -94,14 +98,101 @@ def binomial_residuals(probability: Array, successes: Array, floor: Any = 1e-10)
     return residuals, np.where(residuals == 0, np.hypot(by_yes, by_no), (yes * by_yes - no * by_no) / residuals)
 
 
+# The losses whose noise follows from the mean alone, with their deviance residuals.
+COUNT_LOSSES = {"poisson": poisson_residuals, "binomial": binomial_residuals}
+
+
 def poisson_normaliser(counts: Array) -> Array:
     """For each count, -2·log(likelihood) minus the deviance: the part that no parameter changes."""
     return np.asarray(2 * (special.gammaln(counts + 1) + counts - special.xlogy(counts, counts)))
 
 
-def pearson_squares(mean: Array, counts: Array) -> Array:
-    """Pearson's (y - μ)²/μ. Below a mean of 1 it is damped towards its expected value, 1, so no row can dominate."""
-    return np.asarray((counts - mean) ** 2 / np.maximum(mean, 1) + 1 - mean.clip(0, 1))
+def binomial_normaliser(shares: Array, trials: Any) -> Array:
+    """The same for shares of successes among so many trials."""
+    successes = shares * trials
+    return np.asarray(
+        poisson_normaliser(successes) + poisson_normaliser(trials - successes) - poisson_normaliser(np.asarray(trials))
+    )
+
+
+class Terms(NamedTuple):
+    """A likelihood with a spread s that is fitted: -2·log(likelihood) = residual² + 2·log_width + a constant.
+
+    The residual is 0 where the mean equals the observation, so `log_width` does not depend on the mean.
+    """
+
+    residual: Array
+    by_mean: Array
+    by_spread: Array
+    log_width: Array
+    width_by_spread: Array
+
+
+@np.errstate(all="ignore")
+def normal_terms(mean: Array, observed: Array, sigma: Array) -> Terms:
+    """Normal noise whose standard deviation is the spread. The constant is log(2π)."""
+    sigma = np.where(sigma > 0, sigma, np.nan)
+    residual = (mean - observed) / sigma
+    return Terms(residual, 1 / sigma, -residual / sigma, np.log(sigma), 1 / sigma)
+
+
+@np.errstate(all="ignore")
+def _stirling_error(u: Array) -> tuple[Array, Array]:
+    """What Stirling's formula leaves of log Γ(1/u), and its derivative by u."""
+    x, square = 1 / u, u**2
+    exact = special.gammaln(x) - (x - 0.5) * np.log(x) + x - np.log(2 * np.pi) / 2
+    series = u * (1 / 12 - square * (1 / 360 - square * (1 / 1260 - square / 1680)))
+    exact_slope = (np.log(x) - u / 2 - special.digamma(x)) / square
+    series_slope = 1 / 12 - square * (1 / 120 - square * (1 / 252 - square / 240))
+    return np.where(u < 0.05, series, exact), np.where(u < 0.05, series_slope, exact_slope)
+
+
+@np.errstate(all="ignore")
+def negative_binomial_terms(mean: Array, counts: Array, dispersion: Array) -> Terms:
+    """Counts with the variance μ + α·μ², whose spread is the dispersion α. The constant is `poisson_normaliser`.
+
+    With q = (1 + α·y)/(1 + α·μ), the deviance is the Poisson deviance of y about μ·q, plus 2·(q - 1 - log q)/α. In
+    this form nothing cancels as α falls to 0, where the counts are Poisson (Loader, "Fast and accurate computation of
+    binomial probabilities", 2000).
+
+    >>> terms = negative_binomial_terms(np.array([4.0]), np.array([2.0]), np.array([0.5]))
+    >>> np.exp(-(terms.residual**2 + poisson_normaliser(np.array(2.0))) / 2 - terms.log_width).round(6).item()
+    0.148148
+    """
+    kept = np.maximum(mean, np.where(counts > 0, 1e-90, 1e-10))
+    at_mean, at_count = 1 + dispersion * kept, 1 + dispersion * counts
+    gap, ratio = (counts - kept) / at_mean, at_count / at_mean
+    # 2·(q - 1 - log q)/α², since q - 1 is α·gap.
+    square = gap**2 * _curvature_of_log(dispersion * gap, ratio)
+    deviance = poisson_residuals(kept * ratio, counts, 1e-300)[0] ** 2 + dispersion * square
+    residual = np.copysign(np.sqrt(deviance), -gap)
+    is_near = abs(residual) < 1e-7
+    by_mean = np.where(is_near & (counts > 0), (kept * at_mean) ** -0.5, -gap / kept / residual)
+    (error, slope), (error_at_count, slope_at_count) = map(_stirling_error, (dispersion, dispersion / at_count))
+    return Terms(
+        # As for Poisson counts, a straight line leads back to positive means.
+        residual + by_mean * (mean - kept),
+        by_mean,
+        np.where(is_near, 0, -square / (2 * residual)),
+        np.log1p(dispersion * counts) / 2 + error - error_at_count,
+        counts / (2 * at_count) + slope - slope_at_count / at_count**2,
+    )
+
+
+def dispersion_information(mean: Array, counts: Array, dispersion: Array) -> Array:
+    """Each negative binomial count's observed information about the dispersion: -∂²log(likelihood)/∂α²."""
+    step = 1e-5 * (dispersion + 1 / (1 + np.maximum(mean, counts)))
+    low, high = (negative_binomial_terms(mean, counts, dispersion + shift) for shift in (0, step))
+    scores = [terms.residual * terms.by_spread + terms.width_by_spread for terms in (low, high)]
+    return np.asarray((scores[1] - scores[0]) / step)
+
+
+def pearson_squares(errors: Array, variance: Array) -> Array:
+    """Pearson's (y - μ)²/variance for counts.
+
+    Below a variance of 1 it is damped towards its expected value, 1, so no row can dominate.
+    """
+    return np.asarray(errors**2 / np.maximum(variance, 1) + 1 - variance.clip(0, 1))
 
 
 @np.errstate(all="ignore")
