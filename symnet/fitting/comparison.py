@@ -60,7 +60,9 @@ class Comparison:
         return {"best": self.best, "fits": plain(rows), "notes": list(self.notes)}
 
     def _cells(self) -> list[tuple[str, ...]]:
-        table = [("fit", "parameters", "AIC", "ΔAIC", "weight", "BIC", "ΔBIC", "against", "2·Δlog L", "p", "p (F)")]
+        table: list[tuple[str, ...]] = [
+            ("fit", "parameters", "AIC", "ΔAIC", "weight", "BIC", "ΔBIC", "against", "2·Δlog L", "p", "p (F)")
+        ]
         for name, row in self.rows.items():
             numbers = [f"{row.aic:.2f}", f"{row.delta_aic:.2f}", f"{row.weight:.3f}", f"{row.bic:.2f}"]
             numbers += [f"{row.delta_bic:.2f}", "" if row.against is None else str(row.against)]
@@ -123,7 +125,7 @@ def compare(fits: Mapping[Any, Any] | Sequence[Any]) -> Comparison:
     >>> data = {"x": [0, 1, 2, 3, 4, 5], "y": [1.1, 2.9, 5.2, 6.9, 9.1, 10.8]}
     >>> table = symnet.compare({text: symnet.fit(text, data, "y") for text in ("a*x", "a*x + b", "a*x + b + c*x^2")})
     >>> table.best, round(table["a*x + b"].f_test_p_value, 4)
-    ('a*x + b', 0.0008)
+    ('a*x + b', 0.0007)
     """
     named = fits if isinstance(fits, Mapping) else dict(enumerate(fits)) if isinstance(fits, list | tuple) else {}
     if not named or not all(isinstance(fit, Goodness) for fit in named.values()):

@@ -368,7 +368,7 @@ class DoseInputs:
         """The inputs' values, from schedules that each come with the subject of every row."""
         for route in (route for schedule, _ in given for route in schedule if route not in self.counts):
             raise SymnetValueError(f"the fit had no such doses into {route.state!r}. Fit with one of them in the table")
-        found = {}
+        found: dict[str, Array] = {}
         for route, count in self.counts.items():
             times, sizes = np.full((count, rows), _NEVER), np.zeros((count, rows))
             for schedule, subjects in given:

@@ -208,7 +208,7 @@ def _label_codes(keys: Sequence[Any], labels: list[Any], column: str, needed: An
             f"column {column!r} has {label!r} in row {bad.argmax()}, for which the model has no output. "
             f"{guess}Choose from: {listing(names)}, or drop those rows"
         )
-    return np.maximum(codes, 0)
+    return np.asarray(np.maximum(codes, 0))
 
 
 class Call(NamedTuple):
@@ -277,8 +277,8 @@ class _Reader:
             is_expression = isinstance(found[name], sympy.Expr)
             if not is_expression or (found[name].is_number and not found[name].is_real):
                 raise SymnetValueError(f"the condition {name!r} is {value!r}. Give one real number, or a formula")
-        numbers = {name: value for name, value in found.items() if value.is_number}
-        return {name: by_names(value, numbers) for name, value in found.items()}
+        known = {name: value for name, value in found.items() if value.is_number}
+        return {name: by_names(value, known) for name, value in found.items()}
 
     def _read_model(self, model: Any, output: Any) -> None:
         is_dict = isinstance(model, dict)
@@ -556,7 +556,8 @@ class Joined:
     """`formula` reads the columns of `table`. `groups` has the columns that `by` names."""
 
     def __init__(self, experiments: Mapping[Any, Experiment], call: Call) -> None:
-        readers, units = [], {}
+        readers: list[_Reader] = []
+        units: dict[str, PhysicalUnit | None] = {}
         for name, experiment in experiments.items():
             with naming(name):
                 readers.append(_Reader(name, experiment, call, units))

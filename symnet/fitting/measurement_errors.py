@@ -257,7 +257,7 @@ def _with_covariance(given: Any, columns: NumericColumns, samples: Samples) -> S
         )
     matrix = np.where(measured & measured[:, None], matrix, np.eye(size))
 
-    def place(index: int) -> str:
+    def place(index: Any) -> str:
         row, output = divmod(int(index), samples.target.shape[1])
         return f"row {row}" + (f" of {samples.describe_output(output)}" if size > len(samples.target) else "")
 

@@ -130,7 +130,7 @@ class NoiseFormula:
                     trial = trials[np.where(has_effect, (table**2).mean(1).round(6), math.inf).argmin()]
             found.append(trial)
         sizes = np.sqrt((errors(np.array(found)) ** 2).mean(1))
-        return found[int(sizes[1] < sizes[0] - 1)]
+        return np.asarray(found[int(sizes[1] < sizes[0] - 1)])
 
     def positive(self, points: Array, box: Box) -> Array:
         """The points with the usual sign for the parameters whose sign means nothing."""
@@ -171,7 +171,7 @@ def likelihood_residuals(terms: Terms, least_log_width: Any, counted: Any) -> Ar
     return np.hstack([np.where(counted, terms.residual, 0), ones, np.sqrt(np.where(rest > -1e-9, abs(rest), math.nan))])
 
 
-def likelihood_jacobian(terms: Terms, of_values: Array, of_spread: Array, counted: Any) -> Array:
+def likelihood_jacobian(terms: Terms, counted: Any, of_values: Array, of_spread: Array) -> Array:
     by_mean, by_spread, width = (
         np.where(counted, slope, 0)[:, None] for slope in (terms.by_mean, terms.by_spread, terms.width_by_spread)
     )

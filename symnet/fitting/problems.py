@@ -299,7 +299,7 @@ class Problems:
         padded = np.pad(residuals, ((0, 0), (0, len(self.noise.even))))
         if not with_jacobian:
             return values, padded, None
-        jacobian = np.nan_to_num(likelihood_jacobian(terms, *jacobians, counted), posinf=0, neginf=0)
+        jacobian = np.nan_to_num(likelihood_jacobian(terms, counted, *jacobians), posinf=0, neginf=0)
         more = self.noise.curvature_at_zero(points, (jacobian @ residuals[..., None])[..., 0], jacobian, NEAR_ZERO)
         return values, padded, np.concatenate([jacobian, more], 2)
 
@@ -369,7 +369,7 @@ class Problems:
         factors = (np.sqrt(np.where(counted, each, 0))[:, None] for each in (of_mean, of_spread))
         jacobian = np.concatenate([rows * factor for rows, factor in zip(jacobians, factors, strict=True)], 2)
         residuals = likelihood_residuals(terms, take(self._least_log_width, which), counted)
-        gradient = (likelihood_jacobian(terms, *jacobians, counted) @ residuals[..., None])[..., 0]
+        gradient = (likelihood_jacobian(terms, counted, *jacobians) @ residuals[..., None])[..., 0]
         jacobian = np.concatenate([jacobian, self.noise.curvature_at_zero(points, gradient, jacobian, AT_ZERO)], 2)
         # Maximum likelihood takes the noise for too small, by the ratio of the degrees of freedom to the values.
         return jacobian, np.sum(terms.residual**2, 1, where=counted), take(self.counts, which) * np.ones(len(points))
@@ -504,7 +504,7 @@ def read_problem(model: Model, samples: Samples, loss: str) -> Problems:
         by_output = np.take_along_axis(target.reshape(model.outputs, -1), _nearest(~gaps.reshape(model.outputs, -1)), 1)
         target = np.where(gaps & ~np.isfinite(by_output.ravel()), 0, by_output.ravel())
         weights, is_used = np.where(gaps, 0, 1.0 if weights is None else weights), samples.measured.any(1)
-        neighbours = inputs.at_rows(_nearest(is_used)).columns
+        neighbours = inputs.at_rows(_nearest(np.asarray(is_used))).columns
         columns = (
             np.where(np.isfinite(own), own, other) for own, other in zip(inputs.columns, neighbours, strict=True)
         )

@@ -151,8 +151,16 @@ GOOD = Experiment("a*exp(-k*t)", decay(3, 0.7, 8), "y")
         ((MODEL, LONG, "y"), {"output": "species", "sigma": {"A": 1}}, "nothing for the output B"),
         ((list(MODEL.values()), WIDE, ["A", "B"]), {"sigma": ["dB", "dA"]}, "column 'dB' is NaN in row 0"),
         ((list(MODEL.values()), WIDE.assign(t=WIDE.dA), ["A", "B"]), {}, "column 't' is NaN in row 2"),
-        (([GOOD, Experiment("a*t", {"t": [1, np.nan], "y": [1, 2]}, "y")],), {}, "experiment 1, column 't' is NaN in row 1"),
-        (([GOOD, Experiment("a*t*x", {"x": [1, 2], "y": [1, 2]}, "y")],), {}, "'t' is a column in experiment 0, but not in 1"),
+        (
+            ([GOOD, Experiment("a*t", {"t": [1, np.nan], "y": [1, 2]}, "y")],),
+            {},
+            "experiment 1, column 't' is NaN in row 1",
+        ),
+        (
+            ([GOOD, Experiment("a*t*x", {"x": [1, 2], "y": [1, 2]}, "y")],),
+            {},
+            "'t' is a column in experiment 0, but not in 1",
+        ),
         (([GOOD, Experiment("a*t", GOOD.data, "y", sigma=1)],), {}, "experiment 1 has errors, but 0 has no sigma"),
         (([Experiment("a*t", GOOD.data, "y", conditions={"b": 1})],), {}, "condition 'b' is in no model"),
         (([Experiment("a*t", GOOD.data, "y", conditions={"t": 1})],), {}, "both a condition and a column"),
@@ -162,7 +170,7 @@ GOOD = Experiment("a*exp(-k*t)", decay(3, 0.7, 8), "y")
         (([GOOD, "a*t"],), {}, "mixes experiments"),
         (("a*t",), {}, "needs a formula, the data and the target"),
     ],
-)  # fmt: skip
+)
 def test_bad_experiments_are_named(arguments, options, message):
     with pytest.raises(symnet.SymnetError, match=message):
         symnet.fit(*arguments, **options)
@@ -171,9 +179,17 @@ def test_bad_experiments_are_named(arguments, options, message):
 body, t, k, V = sp.symbols("body t k V")
 DRUG = symnet.ode({body: -k * body}, t, initial={body: 0}, method="explicit")[body] / V
 DOSES = pd.DataFrame(
-    [("a", 0, 100, 0), ("a", 6, 50, 0), ("a", 6, 10, 0), ("b", 1, 80, 4), ("b", 3, 30, 0.5), ("b", 9, 40, 0), ("c", 2, 60, 0)],
+    [
+        ("a", 0, 100, 0),
+        ("a", 6, 50, 0),
+        ("a", 6, 10, 0),
+        ("b", 1, 80, 4),
+        ("b", 3, 30, 0.5),
+        ("b", 9, 40, 0),
+        ("c", 2, 60, 0),
+    ],
     columns=["id", "t", "amount", "hours"],
-)  # fmt: skip
+)
 SAMPLES = pd.DataFrame({"id": np.repeat(["b", "a", "c"], 7), "t": np.tile([0.5, 2.5, 3.2, 6, 8, 11, 40], 3)})
 
 
@@ -207,7 +223,15 @@ def test_boluses_and_overlapping_infusions_for_each_subject():
 
 
 def test_doses_among_the_measurements_with_a_trough_a_lag_and_repeats():
-    rows = [(1, 0, 100, 0, 0), (1, 2, 0, 1, 0), (1, 6, 0, 1, 0), (1, 6, 50, 0, 0), (1, 6, 0, 1, 0), (2, 1, 30, 0, 2), (2, 9, 0, 1, 0)]  # fmt: skip
+    rows = [
+        (1, 0, 100, 0, 0),
+        (1, 2, 0, 1, 0),
+        (1, 6, 0, 1, 0),
+        (1, 6, 50, 0, 0),
+        (1, 6, 0, 1, 0),
+        (2, 1, 30, 0, 2),
+        (2, 9, 0, 1, 0),
+    ]
     table = pd.DataFrame(rows, columns=["id", "t", "amount", "c", "more"]).assign(every=3)
     truth = [0, 10 * np.exp(-0.4), 10 * np.exp(-1.2), 0, 10 * np.exp(-1.2) + 5, 0, 3 * np.exp([-1.6, -1, -0.4]).sum()]
     doses = Doses("amount", subject="id", repeats="more", interval="every")

@@ -1,4 +1,4 @@
-"""Covariances, noise formulas, counts, priors, constraints and comparisons, against statsmodels, SciPy or closed forms."""
+"""Likelihoods, priors, constraints and comparisons, against statsmodels, SciPy or closed forms."""
 
 import json
 
