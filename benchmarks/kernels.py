@@ -1,20 +1,25 @@
-"""The native back end on three workloads, beside lambdify with and without `torch.compile`; and what a build costs.
+"""The native back end beside lambdify, `torch.compile` and SciPy's special functions; and what a build costs.
 
-python -m benchmarks.kernels [formula] [robots] [builds]
+python -m benchmarks.kernels [formula] [robots] [bessel] [functions] [builds]
 """
 
 import argparse
 import ctypes
+import functools
 import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import mpmath
+import numpy as np
 import sympy as sp
 import torch
+from scipy import special
 from torch import Tensor
 
 import symnet
@@ -32,6 +37,24 @@ void f(long n, const double *a, const double *b, const double *c, const double *
     for (long i = 0; i < n; i++) y[i] = a[i] + b[i] / c[i] * sqrt(d[i]) - e[i] + f[i] * f[i];
 }
 """
+BESSEL_ZEROS = special.jn_zeros(0, 20).tolist()
+BESSEL_WEIGHTS = [float(2 / (zero * special.j1(zero))) for zero in BESSEL_ZEROS]
+# Each beside the fastest function that SciPy has for it.
+SPECIAL_FUNCTIONS: dict[str, Callable[[Any], Any]] = {
+    "besselj(0, x)": special.j0,
+    "besselj(5, x)": functools.partial(special.jv, 5),
+    "besselj(1/3, x)": functools.partial(special.jv, 1 / 3),
+    "bessely(1, x)": special.y1,
+    "besseli(0, x)": special.i0,
+    "besselk(1, x)": special.k1,
+    "jn(3, x)": functools.partial(special.spherical_jn, 3),
+    "voigt(x, 2, 1/2)": lambda x: special.voigt_profile(x, 2, 0.5),
+    "digamma(x)": special.psi,
+    "uppergamma(7/3, x)": lambda x: special.gammaincc(7 / 3, x) * special.gamma(7 / 3),
+    "expint(1, x)": special.exp1,
+    "Ei(x)": special.expi,
+    "Si(x)": lambda x: special.sici(x)[0],
+}
 
 
 def plain_c(folder: Path) -> Callable[..., Tensor]:
@@ -82,6 +105,71 @@ def robots(folder: Path) -> None:
     print_table("Batch 64, µs a call", ["workload", "pass", *functions, "times faster"], rows)
 
 
+def _cooling_cylinder(
+    functions: Any, r: Any, t: Any, *, with_gradient: bool, absolute: Callable[[Any], Any] = lambda term: term
+) -> list[Any]:
+    """The series as one writes it by hand, with its derivatives by r and by t. `functions` are J0, J1 and exp."""
+    j0, j1, exp = functions
+    value = by_r = by_t = 0
+    for zero, weight in zip(BESSEL_ZEROS, BESSEL_WEIGHTS, strict=True):
+        decay = weight * exp(-(zero * zero) * t)
+        term = absolute(decay * j0(zero * r))
+        value = value + term
+        if with_gradient:
+            by_r, by_t = by_r - absolute(zero * decay * j1(zero * r)), by_t - zero * zero * term
+    return [value, by_r, by_t] if with_gradient else [value]
+
+
+def _series_errors(found: Sequence[Any], r: Sequence[float], t: Sequence[float]) -> str:
+    """The largest error of the value and of each derivative, in ulps of the sum of the terms' magnitudes."""
+    precise = (mpmath.j0, mpmath.j1, mpmath.exp)
+    errors = []
+    with mpmath.workprec(100):
+        for row in range(100):
+            series = functools.partial(
+                _cooling_cylinder, precise, mpmath.mpf(r[row]), mpmath.mpf(t[row]), with_gradient=True
+            )
+            pairs = zip(found, series(), series(absolute=abs), strict=True)
+            errors.append([float(abs((float(own[row]) - exact) / size)) * 2**52 for own, exact, size in pairs])
+    return ", ".join(f"{error:.1f}" for error in np.max(errors, 0))
+
+
+def bessel(folder: Path) -> None:
+    symbols, rows, errors = sp.symbols("r t"), [], {}
+    [series] = _cooling_cylinder((functools.partial(sp.besselj, 0), None, sp.exp), *symbols, with_gradient=False)
+    native, random = symnet.compile(series, symbols).fuse("native"), np.random.default_rng(0)
+    by_hand = functools.partial(_cooling_cylinder, (special.j0, special.j1, np.exp))
+    for batch in (128, 1024, 65_536):
+        r, t = random.uniform(0, 1, batch), random.uniform(1e-3, 0.1, batch)
+        inputs, row = [torch.from_numpy(r), torch.from_numpy(t)], [f"{batch:,}"]
+        for backward in (False, True):
+            calls = {
+                "SciPy": functools.partial(by_hand, r, t, with_gradient=backward),
+                "native": timed_call(native, inputs, backward=backward),
+            }
+            seconds = race(calls, 0.005, 9, time.process_time)
+            row += [*(f"{each * 1e6:,.0f}" for each in seconds.values()), f"{seconds['SciPy'] / seconds['native']:.1f}"]
+        found = {"SciPy": calls["SciPy"](), "native": [native(*inputs), *calls["native"]()[0]]}
+        np.testing.assert_allclose(*found.values(), rtol=1e-11, atol=1e-11)
+        errors = errors or {name: _series_errors(values, r, t) for name, values in found.items()}
+        rows.append(row)
+    header = ["batch", "SciPy", "native", "times faster", "SciPy, with gradient", "native", "times faster"]
+    print_table("A cooling cylinder: 20 terms of J0 times an exponential, µs of CPU a call", header, rows)
+    print(f"\nLargest errors of the value and the two derivatives, in ulps of the terms' total size: {errors}")
+
+
+def functions(folder: Path) -> None:
+    x, rows = np.random.default_rng(0).uniform(0.1, 30, 4096), []
+    for text, peer in SPECIAL_FUNCTIONS.items():
+        native = symnet.compile(text).fuse("native").numpy()
+        np.testing.assert_allclose(native(x), peer(x), rtol=1e-11, atol=1e-14, err_msg=text)
+        calls = {"SciPy": functools.partial(peer, x), "native": functools.partial(native, x)}
+        seconds = race(calls, 0.002, 7, time.process_time)
+        times = (f"{each / len(x) * 1e9:.1f}" for each in seconds.values())
+        rows.append([f"`{text}`", *times, f"{seconds['SciPy'] / seconds['native']:.1f}"])
+    print_table("Functions at 4,096 points from 0.1 to 30, ns of CPU a point", ["", *calls, "times faster"], rows)
+
+
 def _first_call(name: str) -> None:
     """Print the seconds to a first result, then to one with a gradient. A fresh process runs this."""
     inputs = [torch.rand(1024, dtype=torch.float64) for _ in SYMBOLS]
@@ -117,7 +205,7 @@ def builds(folder: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (formula, robots, builds)}
+    parts = {part.__name__: part for part in (formula, robots, bessel, functions, builds)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts))
     torch.set_num_threads(1)

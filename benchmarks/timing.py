@@ -10,7 +10,12 @@ from typing import Any
 import torch
 
 
-def race(contenders: Mapping[str, Callable[[], Any]], seconds: float = 0.002, rounds: int = 3) -> dict[str, float]:
+def race(
+    contenders: Mapping[str, Callable[[], Any]],
+    seconds: float = 0.002,
+    rounds: int = 3,
+    clock: Callable[[], float] = time.perf_counter,
+) -> dict[str, float]:
     """The best seconds per call. The contenders take turns, so that a slow spell of the machine hits all alike."""
     repeats, best = {}, dict.fromkeys(contenders, math.inf)
     for name, call in contenders.items():
@@ -18,10 +23,10 @@ def race(contenders: Mapping[str, Callable[[], Any]], seconds: float = 0.002, ro
         repeats[name] = max(1, min(1000, int(seconds / once(call))))
     for _ in range(rounds):
         for name, call in contenders.items():
-            start = time.perf_counter()
+            start = clock()
             for _ in range(repeats[name]):
                 call()
-            best[name] = min(best[name], (time.perf_counter() - start) / repeats[name])
+            best[name] = min(best[name], (clock() - start) / repeats[name])
     return best
 
 
