@@ -105,46 +105,48 @@ def robots(folder: Path) -> None:
     print_table("Batch 64, µs a call", ["workload", "pass", *functions, "times faster"], rows)
 
 
-def _cooling_cylinder(
-    functions: Any, r: Any, t: Any, *, with_gradient: bool, absolute: Callable[[Any], Any] = lambda term: term
-) -> list[Any]:
-    """The series as one writes it by hand, with its derivatives by r and by t. `functions` are J0, J1 and exp."""
-    j0, j1, exp = functions
+def _cooling_cylinder(r: Any, t: Any, *, with_gradient: bool) -> list[Any]:
+    """The series as one writes it with SciPy by hand, and its derivatives by r and by t."""
     value = by_r = by_t = 0
     for zero, weight in zip(BESSEL_ZEROS, BESSEL_WEIGHTS, strict=True):
-        decay = weight * exp(-(zero * zero) * t)
-        term = absolute(decay * j0(zero * r))
-        value = value + term
+        decay, x = weight * np.exp(-zero * zero * t), zero * r
+        term = decay * special.j0(x)
+        value += term
         if with_gradient:
-            by_r, by_t = by_r - absolute(zero * decay * j1(zero * r)), by_t - zero * zero * term
+            by_r -= zero * decay * special.j1(x)
+            by_t -= zero * zero * term
     return [value, by_r, by_t] if with_gradient else [value]
 
 
 def _series_errors(found: Sequence[Any], r: Sequence[float], t: Sequence[float]) -> str:
-    """The largest error of the value and of each derivative, in ulps of the sum of the terms' magnitudes."""
-    precise = (mpmath.j0, mpmath.j1, mpmath.exp)
+    """The largest error of the value and of each derivative, against mpmath in 100 rows.
+
+    The unit is that of the functions' stated errors, 2⁻⁵² (|f| + |x f'|), summed over the terms.
+    """
     errors = []
     with mpmath.workprec(100):
         for row in range(100):
-            series = functools.partial(
-                _cooling_cylinder, precise, mpmath.mpf(r[row]), mpmath.mpf(t[row]), with_gradient=True
-            )
-            pairs = zip(found, series(), series(absolute=abs), strict=True)
-            errors.append([float(abs((float(own[row]) - exact) / size)) * 2**52 for own, exact, size in pairs])
-    return ", ".join(f"{error:.1f}" for error in np.max(errors, 0))
+            exact, size = np.zeros((2, 3), dtype=object)
+            for zero, weight in zip(BESSEL_ZEROS, BESSEL_WEIGHTS, strict=True):
+                decay, x = weight * mpmath.exp(-mpmath.mpf(zero * zero) * t[row]), mpmath.mpf(zero) * r[row]
+                j0, j1, factors = mpmath.j0(x), mpmath.j1(x), np.array([1, -zero, -zero * zero]) * decay
+                exact += factors * [j0, j1, j0]
+                size += abs(factors) * (abs(np.array([j0, j1, j0])) + abs(np.array([x * j1, x * j0 - j1, x * j1])))
+            errors.append(abs([float(own[row]) for own in found] - exact) / size * 2**52)
+    return ", ".join(f"{float(error):.1f}" for error in np.max(errors, 0))
 
 
 def bessel(folder: Path) -> None:
     symbols, rows, errors = sp.symbols("r t"), [], {}
-    [series] = _cooling_cylinder((functools.partial(sp.besselj, 0), None, sp.exp), *symbols, with_gradient=False)
+    terms = zip(BESSEL_ZEROS, BESSEL_WEIGHTS, strict=True)
+    series = sum(w * sp.besselj(0, zero * symbols[0]) * sp.exp(-zero * zero * symbols[1]) for zero, w in terms)
     native, random = symnet.compile(series, symbols).fuse("native"), np.random.default_rng(0)
-    by_hand = functools.partial(_cooling_cylinder, (special.j0, special.j1, np.exp))
     for batch in (128, 1024, 65_536):
         r, t = random.uniform(0, 1, batch), random.uniform(1e-3, 0.1, batch)
         inputs, row = [torch.from_numpy(r), torch.from_numpy(t)], [f"{batch:,}"]
         for backward in (False, True):
             calls = {
-                "SciPy": functools.partial(by_hand, r, t, with_gradient=backward),
+                "SciPy": functools.partial(_cooling_cylinder, r, t, with_gradient=backward),
                 "native": timed_call(native, inputs, backward=backward),
             }
             seconds = race(calls, 0.005, 9, time.process_time)
@@ -155,7 +157,7 @@ def bessel(folder: Path) -> None:
         rows.append(row)
     header = ["batch", "SciPy", "native", "times faster", "SciPy, with gradient", "native", "times faster"]
     print_table("A cooling cylinder: 20 terms of J0 times an exponential, µs of CPU a call", header, rows)
-    print(f"\nLargest errors of the value and the two derivatives, in ulps of the terms' total size: {errors}")
+    print(f"\nLargest errors of the value and the two derivatives, in ulps: {errors}")
 
 
 def functions(folder: Path) -> None:

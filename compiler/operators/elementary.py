@@ -1,5 +1,6 @@
 """Exponentials, logarithms, powers, and the C library's helpers."""
 
+import functools
 import math
 from fractions import Fraction
 
@@ -55,13 +56,15 @@ def _complex_log1p(z: Pair) -> Pair:
     return Pair(_log_modulus(z + 1, z.re * (z.re + 2) + z.im**2), (z + 1).phase)
 
 
+def _length(*sides: Tensor) -> Tensor:
+    largest = functools.reduce(torch.maximum, [side.detach().abs() for side in sides])
+    scale = torch.where((largest > 0) & (largest < math.inf), largest, 1)
+    return functools.reduce(torch.add, [(side / scale) ** 2 for side in sides]).sqrt() * scale
+
+
 def _hypot(x: Tensor, y: Tensor) -> Tensor:
-    if not torch.compiler.is_exporting():
-        return torch.hypot(x, y)
     # ONNX has no hypot.
-    larger = torch.maximum(x.detach().abs(), y.detach().abs())
-    scale = torch.where((larger > 0) & (larger < math.inf), larger, 1)
-    return ((x / scale) ** 2 + (y / scale) ** 2).sqrt() * scale
+    return _length(x, y) if torch.compiler.is_exporting() else torch.hypot(x, y)
 
 
 def _pow(base: Tensor, exponent: Tensor) -> Tensor:
@@ -217,6 +220,19 @@ define(
     overflows=True,
     c="hypot({0}, {1})",
     nonnegative=True,
+)
+# The length of a vector in space, which a kernel has with no division.
+define(
+    "hypot3",
+    arity=3,
+    meaning=lambda *sides: sympy.sqrt(sum(side**2 for side in sides)),
+    kernel=_length,
+    partials=lambda length, *sides: [side / length for side in sides],
+    scaled=homogeneous("hypot3"),
+    overflows=True,
+    c="hypot3({0}, {1}, {2})",
+    nonnegative=True,
+    ulps=3,
 )
 define("Sqrt", cfunctions.Sqrt, expand=lambda x: x**HALF)
 define("Cbrt", cfunctions.Cbrt, expand=lambda x: x ** Fraction(1, 3))

@@ -66,7 +66,7 @@ def in_c(nets):
 
 def test_every_function_with_such_a_form_is_tested():
     names = {name for name, row in OPERATORS.items() if SPECIAL_FUNCTIONS.needed_by(row.c or "")}
-    assert names - set(POINTS) == {"gamma1p", "polygamma", "voigt"}
+    assert names - set(POINTS) == {"gamma1p", "hypot3", "polygamma", "voigt"}
 
 
 @pytest.mark.parametrize("name", [*POINTS, *ORDERS])

@@ -1,4 +1,4 @@
-"""The kernels' own exp, log, sin and cos: their accuracy, and the flags that they set."""
+"""The kernels' own elementary functions: their accuracy, and the flags that they set."""
 
 import math
 
@@ -6,12 +6,13 @@ import mpmath
 import pytest
 import sympy as sp
 import torch
+from sympy.codegen.cfunctions import expm1
 
 import symnet
 from tests.native.agreement import random
 
 a, b, c, d, e = SYMBOLS = sp.symbols("a:e")
-EXPRESSIONS = [sp.exp(a), sp.log(b), sp.sin(c), sp.cos(d), sp.sin(e), sp.cos(e)]
+EXPRESSIONS = [sp.exp(a), sp.log(b), sp.sin(c), sp.cos(d), sp.sin(e), sp.cos(e), expm1(a), sp.tanh(a)]
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
@@ -43,3 +44,12 @@ def test_an_exponential_that_leaves_the_range_is_noticed(dtype, far):
     for value in (*far, *(-1.04 * each for each in far)):
         at = torch.tensor([0, value], dtype=dtype)
         torch.testing.assert_close(native(at, at, torch.ones_like(at)), at + math.log(2))
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
+def test_lengths_neither_overflow_nor_underflow(dtype):
+    info, native = torch.finfo(dtype), symnet.compile(["sqrt(a^2 + b^2)", "sqrt(a^2 + b^2 + c^2)"]).fuse("native")
+    sizes = torch.logspace(math.log10(info.tiny) + 3, math.log10(info.max) - 1, 200, dtype=torch.float64)
+    sides = torch.cat([random(200, 3) * sizes[:, None], torch.tensor([[0.0, 0, 0], [0, 0, -2]])]).to(dtype)
+    expected = torch.tensor([[math.hypot(*row[:2]), math.hypot(*row)] for row in sides.tolist()], dtype=torch.float64)
+    torch.testing.assert_close(native(*sides.T).double(), expected, rtol=2 * info.eps, atol=0)

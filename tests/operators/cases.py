@@ -247,6 +247,7 @@ INTERNAL = {
     "live_power even_power odd_power": (sp.exp(x) ** 1.5 + x**2.0 + y**3.0, {"trainable": "floats"}),
     "factorial_factors shifted look_up gamma1p": (sp.factorial(x + 4) * y, {}),
     "complex_gamma1p": (sp.factorial(x + sp.I * y + 4), {"domain": "complex"}),
+    "hypot3": (sp.sqrt(x**2 + y**2 + 4 * x**2 * y**2), {}),
     "sinhc": (sp.Derivative(sp.Shi(x), x) * y, {}),
 }
 # Rows with a test of their own, in test_internal.py.

@@ -118,8 +118,8 @@ def _length(reader: Reader, total: Node) -> Node | None:
     sides = [
         multiply(total, math.sqrt(t.coefficient), [(b, int(e) // 2) for b, e in in_order(t.powers)]) for t in terms
     ]
-    if len(sides) == 2:
-        return sides[0].call("hypot", sides[1])
+    if len(sides) <= 3:
+        return sides[0].call("hypot" if len(sides) == 2 else "hypot3", *sides[1:])
     # Nested hypots would have a NaN derivative wherever the inner one is 0.
     largest = _largest([side.call("abs") for side in sides])
     scale = ((largest > 0) & (largest < math.inf)).select(largest, 1)

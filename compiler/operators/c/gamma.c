@@ -23,14 +23,13 @@ static Wide wide_gamma1p(double x) {
 
 static double gamma1p(double x) { return to_double(wide_gamma1p(x)); }
 
-/* A polynomial from 2 to 3, which the recurrence (5.5.2) carries up to 12, where the asymptotic series takes over
+/* A polynomial from 2 to 3, which the recurrence (5.5.2) carries up to 12, where one in 1/x^2 takes over
    (5.11.2). Left of 0 it is reflected (5.5.4). */
 static double digamma(double x) {
     if (x <= 0) return is_whole(x) ? -INFINITY : digamma(1 - x) - pi * cos_pi(x) / sin_pi(x);
     if (!(x < 12)) {
-        double square = x < 1e20 ? 1 / (x * x) : 0, sum = 0;
-        for (int k = 7; k > 0; k--) sum = (sum + bernoulli[k - 1] / (2 * k)) * square;
-        return log(x) - (0.5 / fmin(x, 1e20) + sum);
+        double inverse = x < 1e20 ? 1 / x : 0;
+        return log(x) - inverse * (0.5 + inverse * POLYNOMIAL(digamma_far, inverse * inverse));
     }
     double fraction = x - floor(x), sum = 0;
     for (double k = 1; x - k >= 2; k++) sum += 1 / (x - k);

@@ -106,13 +106,13 @@ static Wide hyperbolic_integral(double x, int first) {
     return wide(integral_series(x, first, 2, 1) + (first == 2 ? euler_gamma + log(x) : 0), 0);
 }
 
-/* E1(ix) = -Ci(x) + i (Si(x) - pi/2) (6.5.5, 6.5.6), by the continued fraction (6.9.1), for x above 2. */
+/* E1(ix) = -Ci(x) + i (Si(x) - pi/2) = (g - if) exp(-ix) (6.2.19, 6.2.20), for x above 2. */
 static Complex imaginary_expint(double x) {
-    if (x > 1e20) return x == INFINITY ? (Complex){0, 0} : (Complex){-sin(x) / x, -cos(x) / x};
-    Complex tail = {0, 0};
-    for (double k = 6 + floor(220 / x); k >= 0; k--)
-        tail = complex_ratio(fmax(k * k, 1), (Complex){2 * k + 1 - tail.re, x - tail.im});
-    return complex_product(tail, rotation(-x));
+    if (x == INFINITY) return (Complex){0, 0};
+    double inverse = 1 / x, t = x < 6 ? 6 * inverse - 2 : 12 * inverse - 1;
+    double f = x < 6 ? POLYNOMIAL(auxiliary_f_near, t) : POLYNOMIAL(auxiliary_f_far, t);
+    double g = x < 6 ? POLYNOMIAL(auxiliary_g_near, t) : POLYNOMIAL(auxiliary_g_far, t);
+    return complex_product((Complex){x < 1e50 ? g * inverse * inverse : 0, -f * inverse}, rotation(-x));
 }
 
 static double sine_integral(double x) {

@@ -53,6 +53,7 @@ static Wide wide_exp(double x) {
 
 /* For a finite x that is not 0. A negative x needs a whole power. */
 static Wide wide_power(double x, double power) {
+    if (fabs(power) < 30 && x > 1e-9 && x < 1e9) return wide(pow(x, power), 0);
     int bits, halvings = 0;
     double sign = x < 0 && fmod(power, 2) != 0 ? -1 : 1;
     frexp(x, &bits);
@@ -79,6 +80,8 @@ static int is_beyond_range(double mantissa, double exponent) { return within_ran
 /* At an argument beyond the range, a function is known only if it has a limit there that is neither 0 nor infinite. */
 static Wide unless_rounded(Wide value, int is_rounded) { return is_rounded && !isnormal(value.mantissa) ? wide(NAN, 0) : value; }
 
+static double hypot3(double x, double y, double z) { return hypot(hypot(x, y), z); }
+
 static int is_whole(double x) { return isfinite(x) && x == floor(x); }
 
 /* (-1)^n */
@@ -98,9 +101,10 @@ static double cos_pi(double x) {
 
 /* The coefficients start from the highest power. */
 static double polynomial(const double *coefficients, int count, double x) {
-    double sum = coefficients[0];
-    for (int k = 1; k < count; k++) sum = sum * x + coefficients[k];
-    return sum;
+    /* The even and the odd powers are taken apart, which halves the wait for the result. */
+    double square = fabs(x) < 1e-100 ? 0 : x * x, odd = 0, even = count % 2 ? coefficients[0] : 0;
+    for (int k = count % 2; k < count; k += 2) odd = odd * square + coefficients[k], even = even * square + coefficients[k + 1];
+    return odd * x + even;
 }
 
 #define POLYNOMIAL(table, x) polynomial(table, (int)(sizeof table / sizeof *table), x)

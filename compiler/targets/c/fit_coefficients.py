@@ -141,16 +141,32 @@ def _debye_polynomials() -> Iterator[Fraction]:
         row = following
 
 
+def _auxiliary_tables(name: str, interval: str, x_of: Function) -> Iterator[tuple[str, str, list[Any]]]:
+    """The auxiliary functions of the sine and cosine integrals."""
+
+    def both(x: Any) -> Any:
+        return mp.e1(1j * x) * mp.expj(x)
+
+    f, g = _fit([lambda t: -x_of(t) * both(x_of(t)).imag, lambda t: x_of(t) ** 2 * both(x_of(t)).real], -1, 1, _DOUBLE)
+    yield f"x f(x) {interval}.", f"auxiliary_f_{name}", f
+    yield f"x^2 g(x) {interval}.", f"auxiliary_g_{name}", g
+
+
 def _scalar_tables() -> Iterator[str]:
     [even] = _fit([_of_root(lambda m: ((mp.rgamma(1 + m) + mp.rgamma(1 - m)) / 2 - 1) / m**2)], 0, 0.25, _DOUBLE / 4)
     [odd] = _fit([_of_root(lambda m: (mp.rgamma(1 + m) - mp.rgamma(1 - m)) / (2 * m))], 0, 0.25, _DOUBLE / 4)
     [digamma] = _fit([lambda t: mp.digamma(t + 2.5)], -0.5, 0.5, _DOUBLE)
+    excess = _of_root(lambda u: (-mp.log(u) - u / 2 - mp.digamma(1 / u)) / u**2)
+    [digamma_far] = _fit([excess], 0, 1 / 144, 100 * _DOUBLE)
     bernoulli = [mp.bernoulli(2 * k + 2) for k in range(_BERNOULLI_NUMBERS)]
     nodes = [mp.exp(-((mp.mpf(k) / 4) ** 2)) if k else 0.5 for k in range(_GAUSSIAN_NODES)]
     for comment, name, values in (
         ("The even part of 1/Gamma(1 + mu), in mu^2, for |mu| up to 1/2.", "reciprocal_gamma_even", [*even, 1]),
         ("The odd part of 1/Gamma(1 + mu), divided by mu, in mu^2, for |mu| up to 1/2.", "reciprocal_gamma_odd", odd),
         ("digamma(x) from 2 to 3, in x - 5/2.", "digamma_from_two", digamma),
+        ("(log(x) - 1/(2x) - digamma(x)) x^2 from 12 on, in 1/x^2.", "digamma_far", digamma_far),
+        *_auxiliary_tables("near", "from 2 to 6, in 6/x - 2", lambda t: 6 / (t + 2)),
+        *_auxiliary_tables("far", "from 6 on, in 12/x - 1", lambda t: 12 / (t + 1)),
         ("The Bernoulli numbers B2, B4, ...", "bernoulli", bernoulli),
         ("exp(-(k/4)^2), halved for k = 0.", "gaussian_nodes", nodes),
         ("U_0, U_1, ..., one after another. U_k has k + 1 terms.", "debye_polynomials", [*_debye_polynomials()]),

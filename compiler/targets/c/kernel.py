@@ -22,7 +22,12 @@ _STEPS_PER_FUNCTION = 500
 _PARAMETERS = "Unaligned *const *restrict c, V *restrict s, long i"
 _COST_OF_COLUMN = 3
 # A few calls of these are inlined. More would lengthen the build, and gain little.
-_ELEMENTARY, _MOST_INLINED = ("exp", "log", "sin", "cos"), 6
+_ELEMENTARY, _MOST_INLINED = ("exp", "log", "sin", "cos", "expm1", "tanh", "hypot", "hypot3"), 6
+# In a short kernel that calls functions, gcc's second level saves 10 to 30% of the time, for little waiting.
+_MOST_OPTIMISED = 500
+_OPTIMISED = """#ifndef __clang__
+#pragma GCC optimize("O2", "fp-contract=off", "no-strict-aliasing", "no-math-errno")
+#endif"""
 
 
 def _waits(node: Node) -> bool:
@@ -96,9 +101,11 @@ class Kernel:
         calls = [f"part{number}(c, s, i);" for number in range(len(parts))]
         count = sum(node.op in _ELEMENTARY for node in every_node(self._graph))
         elementary = "INLINE" if count <= _MOST_INLINED and len(parts) - len(before) == 1 else "APART"
+        is_straight = "loop" not in self._graph.ops
         real, integer = ("double", "long long") if self.width == 8 else ("float", "int")
         return "\n".join(
             (
+                *[_OPTIMISED] * (bool(self._statements.declarations) and len(steps) <= _MOST_OPTIMISED and is_straight),
                 f"#define T {real}\n#define I {integer}\n#define BYTES {processor().vector_bytes}",
                 f"#define WIDTH {self.width}\n#define ELEMENTARY {elementary}",
                 c_file("vectors.h"),

@@ -16,7 +16,7 @@ from .toolchain import vector_symbol
 
 # A function `v_f` in these is the vector form of `f`.
 VECTOR_FUNCTIONS = Definitions(
-    __package__, "vector_coefficients.h", "vector_math.h", "vector_bessel.h", beside=SPECIAL_FUNCTIONS
+    __package__, "vector_coefficients.h", "vector_math.h", "vector_bessel.h", "vector_voigt.h", beside=SPECIAL_FUNCTIONS
 )
 
 _TOKEN = re.compile(r"\{\d+\}|[\d.]+(?:[eE][-+]?\d+)?|\w+|[<>=!]=|&&|\|\||\S")
@@ -109,5 +109,9 @@ def vector_form(template: str, arity: int, width: int) -> VectorForm:
             _COST_BY_LANE,
         )
     divisions = template.count("/") + template.count("sqrt")
-    call = _COST_OF_SPECIAL_FUNCTION if SPECIAL_FUNCTIONS.needed_by(template) else _COST_OF_CALL * bool(declarations)
+    call = (
+        _COST_OF_SPECIAL_FUNCTION
+        if "Wide" in SPECIAL_FUNCTIONS.needed_by(template)
+        else _COST_OF_CALL * bool(declarations)
+    )
     return VectorForm(expression, tuple(declarations), 1 + call + _COST_OF_DIVISION * divisions)

@@ -1,6 +1,6 @@
-/* exp, log, sin and cos on vectors of floats or doubles, for any processor. It follows vectors.h.
+/* exp, expm1, tanh, log, hypot, sin and cos on vectors of floats or doubles, for any processor. It follows vectors.h.
 
-   Each reduces its argument to a short interval and evaluates a polynomial there. A rare argument, such as one whose
+   All but hypot reduce the argument to a short interval and evaluate a polynomial there. A rare argument, such as one whose
    result overflows, takes a second path, which sets the processor's flags as the C library does. A lane's result never
    depends on the other lanes. */
 
@@ -53,11 +53,11 @@ INLINE V v_polynomial(const T *coefficients, int count, V x) {
 
 #define TABLE(coefficients) coefficients, (int)(sizeof coefficients / sizeof(T))
 
-/* exp(x) / 2^k, where `rounded` holds k = round(x / log(2)) in its lowest bits. */
-INLINE V reduced_exp(V x, V *rounded) {
+/* exp(x) / 2^k - 1, where `rounded` holds k = round(x / log(2)) in its lowest bits. */
+INLINE V reduced_expm1(V x, V *rounded) {
     *rounded = v_fma(x, ALL(0x1.71547652b82fep0), ROUNDER);
     V k = *rounded - ROUNDER, r = v_fma(k, ALL(-log2_parts[1]), v_fma(k, ALL(-log2_parts[0]), x));
-    return v_fma(r * r, v_polynomial(TABLE(exp_coefficients), r), r) + ALL(1);
+    return v_fma(r * r, v_polynomial(TABLE(exp_coefficients), r), r);
 }
 
 #define EXP_REACH ALL(FOR_TYPE(708, 87))
@@ -66,7 +66,7 @@ INLINE V reduced_exp(V x, V *rounded) {
 RARE V far_exp(V x) {
     V limit = ALL(FOR_TYPE(750, 105)), rounded;
     M is_finite = v_fabs(x) < ALL(__builtin_inf());
-    V y = reduced_exp(BLEND(is_finite, BLEND(v_fabs(x) < limit, x, v_copysign(limit, x)), ALL(0)), &rounded);
+    V y = ALL(1) + reduced_expm1(BLEND(is_finite, BLEND(v_fabs(x) < limit, x, v_copysign(limit, x)), ALL(0)), &rounded);
     Bits half = (Bits)((rounded - ROUNDER) * ALL(0.5) + ROUNDER) << MANTISSA_BITS;
     y = (V)((Bits)y + half) * (V)((Bits)ALL(1) + ((Bits)rounded << MANTISSA_BITS) - half);
     return BLEND(is_finite, y, BLEND(x < ALL(0), ALL(0), x));
@@ -74,8 +74,32 @@ RARE V far_exp(V x) {
 
 ELEMENTARY V v_exp(V x) {
     if (UNLIKELY(!all(v_fabs(x) < EXP_REACH))) return far_exp(x);
-    V rounded, y = reduced_exp(x, &rounded);
+    V rounded, y = ALL(1) + reduced_expm1(x, &rounded);
     return (V)((Bits)y + ((Bits)rounded << MANTISSA_BITS));
+}
+
+/* For x within the reach of exp. */
+INLINE V near_expm1(V x) {
+    V rounded, y = reduced_expm1(x, &rounded), power = (V)((Bits)ALL(1) + ((Bits)rounded << MANTISSA_BITS));
+    return v_fma(power, y, power - ALL(1));
+}
+
+/* From here on, exp(-x) is lost beside 1. */
+#define SATURATION ALL(FOR_TYPE(40, 20))
+
+RARE V far_expm1(V x) {
+    M is_large = ~(x < EXP_REACH);
+    V y = near_expm1(BLEND(is_large | (x < -SATURATION), -SATURATION, x));
+    return BLEND(is_large, far_exp((V)((M)x & is_large)), v_copysign(y, x));
+}
+
+ELEMENTARY V v_expm1(V x) {
+    return UNLIKELY(!all(v_fabs(x) < EXP_REACH)) ? far_expm1(x) : (V)((M)near_expm1(x) | ((M)x & SIGN_BIT));
+}
+
+ELEMENTARY V v_tanh(V x) {
+    V twice = BLEND(v_fabs(x) > SATURATION, SATURATION, v_fabs(x)) * ALL(2), rise = near_expm1(twice);
+    return v_copysign(rise / (rise + ALL(2)), x);
 }
 
 /* log(x / 2^shift), for a normal x above 0. With x = 2^k (1 + f) and s = f/(2 + f), log(1 + f) is 2 atanh(s),
@@ -100,6 +124,27 @@ RARE V far_log(V x) {
 }
 
 ELEMENTARY V v_log(V x) { return UNLIKELY(!all(IS_NORMAL(x))) ? far_log(x) : near_log(x, ALL(0)); }
+
+/* Whether squares can be added, with no overflow, and no underflow that counts. `total` is the sum of the magnitudes. */
+#define IS_MODERATE(total) (((total) > ALL(FOR_TYPE(0x1p-480, 0x1p-48))) & ((total) < ALL(FOR_TYPE(0x1p500, 0x1p60))))
+
+INLINE V near_hypot(V x, V y, V z, int has_third) { return v_sqrt(v_fma(x, x, has_third ? v_fma(y, y, z * z) : y * y)); }
+
+RARE V far_hypot(V x, V y, V z) {
+    M is_near = IS_MODERATE(v_fabs(x) + v_fabs(y) + v_fabs(z));
+    V result = near_hypot((V)((M)x & is_near), (V)((M)y & is_near), (V)((M)z & is_near), 1);
+    M is_left = ~is_near & ((x != ALL(0)) | (y != ALL(0)) | (z != ALL(0)));
+    EACH_LANE if (is_left[lane]) result[lane] = (T)__builtin_hypot(__builtin_hypot(x[lane], y[lane]), z[lane]);
+    return result;
+}
+
+ELEMENTARY V v_hypot(V x, V y) {
+    return UNLIKELY(!all(IS_MODERATE(v_fabs(x) + v_fabs(y)))) ? far_hypot(x, y, ALL(0)) : near_hypot(x, y, y, 0);
+}
+
+ELEMENTARY V v_hypot3(V x, V y, V z) {
+    return UNLIKELY(!all(IS_MODERATE(v_fabs(x) + v_fabs(y) + v_fabs(z)))) ? far_hypot(x, y, z) : near_hypot(x, y, z, 1);
+}
 
 /* Up to here, the parts of pi/2 reduce an angle with no loss of digits. */
 #define ANGLE_REACH ALL(HAS_FMA ? FOR_TYPE(1e11, 1e5) : FOR_TYPE(1e6, 6e3))
