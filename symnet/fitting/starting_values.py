@@ -273,7 +273,9 @@ class _Draw:
         for factor, exponent in factors:
             if factor is not last[0]:
                 self._aim(factor, self._spread(0.5), signed=signed)
-                target = target / _power(self._size(factor, measure), exponent)
+                # The terms of a difference, as in exp(-a·t) - exp(-b·t), have one typical size, and cancel.
+                size = self._size(factor, measure)
+                target = target / _power(np.where(size == 0, 1, size), exponent)
         root = _power(target, 1 / last[1]) if last[1] % 2 != 1 else np.sign(target) * abs(target) ** (1 / last[1])
         self._aim(last[0], root, measure=measure, signed=signed)
 
