@@ -14,7 +14,10 @@ from symnet.cli.printing import print_json
 from symnet.cli.wording import reworded
 from symnet.errors import SymnetValueError
 
-_ONLY_FOR_FITS = "weights sigma x_sigma bound by shared derive level profile out imaginary"
+_ONLY_FOR_FITS = (
+    "weights sigma x_sigma bound by shared derive level profile out imaginary output constraint prior trials "
+    "covariance doses subject time compare x panels components"
+)
 
 
 def _check_options(options: Namespace) -> None:

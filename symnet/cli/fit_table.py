@@ -31,6 +31,8 @@ class FitTable(NamedTuple):
     lines: Any
     source: str
     rows_left_out: int
+    # Which of the rows that were read are kept.
+    is_kept: Any
 
     @property
     def counts(self) -> dict[str, int]:
@@ -71,15 +73,22 @@ def read_table(
     *,
     other_numbers: bool = False,
     as_it_is: bool = False,
+    perhaps: Sequence[str] = (),
+    may_be_empty: Sequence[str] = (),
 ) -> FitTable:
     """The rows in which no column in use is empty. Those of the `optional` names that have no column are parameters.
 
     A table that is read `as_it_is` keeps its columns of text, and its rows with empty cells, which are NaN or None.
+    The names in `perhaps` are read if they have a column, and rows are kept with gaps in those that `may_be_empty`.
     """
     if options.data is None and not input_is_piped(wait=True):
         raise SymnetTypeError("no data to fit. Give --data FILE, or pipe a table in")
     sought = [name for name in optional if name not in needed]
-    with opened(options, options.data or "-", needed, sought, labels, other_numbers, as_it_is) as (table, keys):
+    extra = [name for name in dict.fromkeys(perhaps) if name not in (*needed, *sought, *labels)]
+    with opened(options, options.data or "-", needed, [*sought, *extra], labels, other_numbers, as_it_is) as (
+        table,
+        keys,
+    ):
         spare = [heading for index, heading in enumerate(table.header) if index not in table.columns.values()]
         unmatched = [name for name in optional if name not in keys]
         # A formula that reads no column is meant only where it is one name, which is then the mean.
@@ -87,18 +96,19 @@ def read_table(
         lacks_columns = lacks_columns and [split_equation(options.formula)[1].strip()] != unmatched
         _check_parameters(unmatched, table, spare, lacks_columns)
         lines, columns = whole_columns(table, keys)
-    for name, column in columns.items() if as_it_is else ():
-        if column.dtype.kind == "U":
+    for name, column in columns.items():
+        if column.dtype.kind == "U" and (as_it_is or name in may_be_empty):
             columns[name] = np.array(
                 [None if cell.strip() in _MISSING_LABELS else cell for cell in column.tolist()], object
             )
-    whole = np.ones(len(lines), bool) if as_it_is else _whole_rows(columns, lines, table.source)
+    full = {name: column for name, column in columns.items() if not (as_it_is or name in may_be_empty)}
+    whole = _whole_rows(full, lines, table.source) if full else np.ones(len(lines), bool)
     headings = {name: table.header[table.columns[key]] for name, key in keys.items()}
-    for name in sought:
+    for name in (*sought, *extra):
         if keys.get(name) == name and headings[name] != name:
             note(f"{name} is read from the column {headings[name]!r}. If it is a parameter, give {name}=auto")
     kept = {name: column[whole] for name, column in columns.items()}
-    return FitTable(kept, headings, spare, lines[whole], table.source, int((~whole).sum()) + table.skipped)
+    return FitTable(kept, headings, spare, lines[whole], table.source, int((~whole).sum()) + table.skipped, whole)
 
 
 def _check_parameters(names: Sequence[str], table: DataFile, spare: Sequence[str], lacks_columns: bool) -> None:

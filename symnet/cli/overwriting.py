@@ -34,6 +34,8 @@ def _inputs(options: Namespace) -> Iterator[tuple[str, Any]]:
         yield ("the table on standard input", sys.stdin) if is_piped else (f"the table {options.data}", options.data)
     if getattr(options, "predict", None):
         yield f"the table {options.predict}", options.predict
+    if getattr(options, "covariance", None):
+        yield f"the matrix {options.covariance}", options.covariance
     for start in getattr(options, "start_files", ()):
         yield f"the earlier result {start}", start
     if getattr(options, "saved", False):

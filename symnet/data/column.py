@@ -18,6 +18,7 @@ from symnet.errors import SymnetTypeError, SymnetValueError
 
 Array = NDArray[Any]
 Kind = Literal["number", "boolean", "category", "date", "duration"]
+_YES = ("yes", "y", "true", "t")
 _REMEDIES = {
     "date": "holds dates. Give the time since a start of your choice, as numbers",
     "duration": "holds durations. Divide them by the unit of time that you want, such as an hour",
@@ -91,6 +92,25 @@ class Column:
             raise SymnetTypeError(f"{self.what} does not hold numbers alone: it has {words[0]!r}. Give numbers")
         places = np.where(self.missing, -1, self.values).astype(int)
         return np.asarray(np.array([*self.levels, np.nan], float)[places])
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether it holds categories that are not all numbers."""
+        return self.kind == "category" and not all(map(_is_number, self.levels))
+
+    def outcomes(self) -> tuple[Array, tuple[Any, Any]]:
+        """A yes/no target of two labels as 0 and 1, and the labels that those stand for.
+
+        The later label is 1, unless the earlier one is a word such as "yes".
+        """
+        if len(self.levels) != 2:
+            raise SymnetTypeError(
+                f"{self.what} has {len(self.levels)} labels, but a target holds numbers or two labels. "
+                "For more classes, use symnet.SymbolicClassifier"
+            )
+        if str(self.levels[0]).lower() in _YES:
+            return 1 - self.values, (self.levels[1], self.levels[0])
+        return self.values, (self.levels[0], self.levels[1])
 
     def factorize(self) -> tuple[Array, Array]:
         """Each cell's position among the distinct values, or -1 if it is missing, and those values in order."""

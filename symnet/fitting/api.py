@@ -1,7 +1,6 @@
 """`symnet.fit`."""
 
 import contextlib
-import dataclasses
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -15,33 +14,25 @@ from symnet.compiler.frontend.leaves import listing
 from symnet.compiler.frontend.naming import name_of
 from symnet.errors import SymnetTypeError, SymnetValueError, UnsupportedError
 from symnet.fitting.estimation import ManyFits, OneFit, estimate
-from symnet.fitting.experiments import Call, Experiment, Joined, experiments_in
-from symnet.fitting.formula import module_for, warn
+from symnet.fitting.experiments import Call
+from symnet.fitting.formula import warn
 from symnet.fitting.graph_model import GraphModel
 from symnet.fitting.groups import read_groups
 from symnet.fitting.measurement_errors import (
-    DISPERSION,
-    KNOWN_SIGMA,
     LOSSES,
-    Names,
     NoiseOptions,
-    Outputs,
     names_given,
-    with_errors,
 )
 from symnet.fitting.minimizer import Progress
 from symnet.fitting.model import Model
-from symnet.fitting.noise_model import NoiseFormula
 from symnet.fitting.parameters import by_name, find, read_bounds, read_start, read_starts, unknowns_of
 from symnet.fitting.penalties import Penalty, read_constraints, read_priors
 from symnet.fitting.problems import Problems, model_for, read_problem, without_zero_parts
+from symnet.fitting.reading import RELATIVE_SIGMA, noise_formula, read_call
 from symnet.fitting.results import Setting
-from symnet.fitting.samples import Array, NumericColumns, Samples, check_measured, read_samples
+from symnet.fitting.samples import Array, Samples
 from symnet.fitting.strategy import FitOptions
 from symnet.module import Net
-from symnet.statistics.likelihoods import ROBUST_LOSSES
-
-_LEVEL = sympy.Symbol("noise", real=True)
 
 
 def fit(
@@ -132,12 +123,10 @@ def fit(
 
     with torch.inference_mode(False), np.errstate(all="ignore"):
         call = Call(noise, output, doses, loss, names_given(by), given, held, functions, bool(priors))
-        net, samples, columns, given, is_kept = _read(net, data, target, call)
-        if priors and loss in ("linear", *ROBUST_LOSSES) and samples.sigma is None and samples.noise is None:
-            samples = _with_level_of_noise(samples, loss, net)
-            shared += [samples.noise.free_symbols.difference([sympy.Symbol(KNOWN_SIGMA)]).pop()] * bool(shared)
-        if loss == "negative_binomial":
-            samples = dataclasses.replace(samples, noise=_new_symbol(DISPERSION, net))
+        net, samples, columns, given, is_kept = read_call(net, data, target, call)
+        if call.has_priors and shared and samples.noise is not None and samples.noise.has(RELATIVE_SIGMA):
+            # As without priors, groups that share parameters have one level of noise.
+            shared += samples.noise.free_symbols - {RELATIVE_SIGMA}
         of_noise = set(map(name_of, () if samples.noise is None else samples.noise.free_symbols)) - set(net.params)
         own = {_parameter_name(net, name): value for name, value in held.items() if name not in of_noise}
         with _holding(net, own if is_module else {}):
@@ -145,7 +134,7 @@ def fit(
             problem = read_problem(model, samples, loss)
             constants = {name: v.tolist() for name, v in net.params.items() if name in own or not v.requires_grad}
             constants |= {name: value for name, value in held.items() if name in of_noise}
-            formula = _noise_formula(samples, model, constants, loss, sigma)
+            formula = noise_formula(samples, model, constants, loss, sigma)
             unknowns = [*model.unknowns, *(formula.own if formula else ())]
             symbols = {slot.name: slot.leaf for slot in net.compiled.formula.parameters}
             box = read_bounds(symbols | (formula.symbols if formula else {}), unknowns, bounds)
@@ -178,91 +167,6 @@ def fit(
                 many = ManyFits(problem, setting, codes, np.array([each.name in names for each in unknowns]), bar)
                 estimate(many, problem, formula, penalties, options, samples)
             return many.result(labels)
-
-
-def _read(net: Any, data: Any, target: Any, call: Call) -> tuple[Net, Samples, NumericColumns, dict[str, Any], bool]:
-    """The module, its samples, the table that `by` reads, the start by name, and whether other fits share it."""
-    experiments = experiments_in(net)
-    if experiments and not (data is None and target is None):
-        raise SymnetTypeError("experiments bring their own data and targets. Give start and the other options by name")
-    if not experiments and (data is None or target is None):
-        raise SymnetTypeError("fit needs a formula, the data and the target, or else a list of experiments")
-    if len(experiments) > 1 and call.noise.covariance is not None:
-        raise UnsupportedError("experiments are independent of each other. Give each Experiment its own covariance")
-    if not experiments and (call.output is not None or call.doses is not None):
-        experiments = {None: Experiment(net, data, target)}
-    elif isinstance(net, Experiment):
-        experiments = {None: net}
-    # The names that may be parameters of the noise.
-    elsewhere = {DISPERSION.name} if call.loss == "negative_binomial" else {_LEVEL.name} if call.has_priors else set()
-    given, is_kept = dict(call.start), False
-    if experiments:
-        joined = Joined(experiments, call)
-        net, found, is_kept = module_for(
-            joined.formula,
-            NumericColumns(joined.table),
-            [],
-            given,
-            call.fixed,
-            call.functions,
-            elsewhere | joined.noise_names,
-        )
-        return net, joined.samples(net.compiled.formula.inputs), joined.groups, _with_others(found, given, net), is_kept
-
-    call.noise.check(call.loss)
-    columns = NumericColumns(data, finite=not call.by)
-    elsewhere |= call.noise.names_read(columns)
-    used = [*names_given(target), *call.noise.columns_named(), *call.by]
-    if not isinstance(net, Net):
-        net, found, is_kept = module_for(
-            net, columns, [*used, *elsewhere], given, call.fixed, call.functions, elsewhere
-        )
-        given = _with_others(found, given, net)
-    formula = net.compiled.formula
-    samples = read_samples(formula, columns, target, may_have_gaps=len(formula.graph.outputs) > 1)
-    if len(formula.graph.outputs) > 1:
-        check_measured(formula.inputs, columns, samples)
-    in_use = {*(name_of(name) for name in used if name in columns), *(slot.name for slot in formula.inputs)}
-    names = Names({*call.declared, *net.params}, in_use, {})
-    samples = with_errors(samples, call.noise, call.loss, columns, formula.inputs, Outputs(formula.layout), names)
-    samples.check_units()
-    return net, samples, columns, given, is_kept
-
-
-def _with_others(found: dict[str, Any], given: Mapping[str, Any], net: Net) -> dict[str, Any]:
-    """The module's start, with what was given for parameters of the noise."""
-    return found | {name: value for name, value in given.items() if name not in net.params}
-
-
-def _new_symbol(symbol: sympy.Symbol, net: Net) -> sympy.Symbol:
-    """A parameter that `fit` adds, with underscores if the formula has that name."""
-    taken, name = {*net.params, *(slot.name for slot in net.compiled.formula.inputs)}, symbol.name
-    while name in taken:
-        name += "_"
-    return sympy.Symbol(name, **symbol.assumptions0)
-
-
-def _with_level_of_noise(samples: Samples, loss: str, net: Net) -> Samples:
-    """A prior is weighed against the noise, whose level is fitted if it is not known."""
-    if loss != "linear" or np.iscomplexobj(samples.target) or net.domain == "complex":
-        raise SymnetValueError("priors are weighed against the target's errors. Give sigma too")
-    weights = np.ones(samples.target.shape) if samples.weights is None else samples.weights
-    return dataclasses.replace(
-        samples,
-        weights=np.sign(weights),
-        noise=_new_symbol(_LEVEL, net) * sympy.Symbol(KNOWN_SIGMA),
-        covariates={KNOWN_SIGMA: np.where(weights == 0, 1, weights) ** -0.5},
-    )
-
-
-def _noise_formula(
-    samples: Samples, model: Model, fixed: Mapping[str, Any], loss: str, sigma: Any
-) -> NoiseFormula | None:
-    if samples.noise is None:
-        return None
-    text = f"sigma ({sigma})" if isinstance(sigma, str | sympy.Expr) else "the formula for sigma"
-    text = "the dispersion" if loss == "negative_binomial" else text
-    return NoiseFormula(samples.noise, text, list(samples.covariates), model.unknowns, fixed)
 
 
 def _listed(names: Any) -> list[Any]:
@@ -303,7 +207,10 @@ def _check_model(model: Model, start: Any, by: Any) -> None:
 
 def _check_start(penalties: Sequence[Penalty], start: Array) -> None:
     for constraint in (penalty for penalty in penalties if not penalty.is_prior):
-        if np.isfinite(start[constraint.formula.reads(len(start))]).all() and constraint.formula(start[None])[0][0] < 0:
+        if (
+            np.isfinite(start[constraint.formula.reads(len(start))]).all()
+            and constraint.formula.values(start[None])[0] < 0
+        ):
             values = listing([f"{u.name} = {u.read(start)}" for u in constraint.formula.unknowns])
             raise SymnetValueError(
                 f"the start, {values}, breaks the constraint {constraint.text}. Start where it holds"

@@ -17,7 +17,7 @@ import numpy as np
 
 from symnet.compiler.frontend.leaves import listing
 from symnet.errors import SymnetValueError
-from symnet.fitting.confidence import estimate_errors, with_noise_as_free
+from symnet.fitting.confidence import estimate_errors, fits_sigma, with_noise_as_free
 from symnet.fitting.convergence import fault, not_finite_error
 from symnet.fitting.graph_model import GraphModel
 from symnet.fitting.group_fits import GroupFits, fit_globally, fit_separately, refine_groups, unusable
@@ -68,7 +68,7 @@ def _sensitivities(problem: Problems, points: Array, which: Array) -> tuple[Arra
 
 def _broken(constraints: Sequence[Penalty], points: Array) -> list[Penalty]:
     points = points[np.isfinite(points).all(1)]
-    return [constraint for constraint in constraints if not (constraint.formula(points)[0] >= 0).all()]
+    return [constraint for constraint in constraints if not (constraint.formula.values(points) >= 0).all()]
 
 
 def _stiffened(constraints: Sequence[Penalty], fitter: Fitter, stiffness: float) -> tuple[Penalty, ...]:
@@ -186,9 +186,16 @@ def _late_faults(problem: Problems, points: Array, chi2: Any) -> dict[int, str]:
     faults = dict.fromkeys(np.flatnonzero(chi2 < 1e-6).tolist(), _SEPARATED) if _is_yes_or_no(problem) else {}
     fitted = np.flatnonzero(np.isfinite(points).all(1))
     for constraint in (penalty for penalty in problem.penalties if not penalty.is_prior):
-        broken = fitted[~(constraint.formula(points[fitted])[0] >= 0)].tolist()
+        broken = fitted[~(constraint.formula.values(points[fitted]) >= 0)].tolist()
         faults |= dict.fromkeys(broken, f"no point was found that meets {constraint.text} with all else that is asked")
     return faults
+
+
+def _no_maximum(samples: Samples, row: int) -> str:
+    return (
+        f"sigma sinks to 0 in {samples.describe_row(row)}, which the formula matches exactly, so the likelihood has no "
+        "maximum. Drop such rows, or give the noise a lower bound"
+    )
 
 
 def _is_yes_or_no(problem: Problems) -> bool:
@@ -255,13 +262,15 @@ class OneFit:
         if not isinstance(problem.formula_model, GraphModel):
             setting = setting._replace(values=present_values(problem.model.net))
         message = _late_faults(problem, point[None], np.array([errors.chi2])).get(0, self._fault)
+        if fits_sigma(problem) and (row := problem.vanishing_noise(point[None], ONLY)[0][0]) >= 0:
+            message = _no_maximum(setting.samples, row)
         evaluations = problem.model.evaluations
         return FitResult(setting, problem, point, errors, message, objective.history, evaluations, tuple(self._notes))
 
 
 def _check_penalties(problem: Problems, start: Array) -> None:
     for penalty in problem.penalties if np.isfinite(start).all() else ():
-        if not np.isfinite(penalty.formula(start[None])[0]).all():
+        if not np.isfinite(penalty.formula.values(start[None])).all():
             raise SymnetValueError(f"{penalty.text} is not finite at the start. Start from other values")
 
 
@@ -324,6 +333,13 @@ class ManyFits:
             fits = fits._replace(points=points, errors=with_noise_as_free(problem, errors, count))
         chi2 = np.full(len(fits.points), np.nansum(fits.errors.chi2)) if shared.any() else fits.errors.chi2
         fits = fits._replace(faults=fits.faults | _late_faults(problem, fits.points, chi2))
+        if fits_sigma(problem) and len(ids := self._fitted):
+            rows = fits.groups.map(Problems.vanishing_noise, fits.points[ids], ids)[0]
+            pairs = zip(ids[rows >= 0].tolist(), rows[rows >= 0], strict=True)
+            lost = {group: _no_maximum(setting.samples, fits.groups.rows(group)[row]) for group, row in pairs}
+            # Through shared parameters, one such group spoils all.
+            spoilt = dict.fromkeys(ids.tolist(), next(iter(lost.values()))) if lost and shared.any() else {}
+            fits = fits._replace(faults=fits.faults | spoilt | lost)
         setting = setting._replace(box=Box(*(side[: len(shared)] for side in setting.box)))
         names = [unknown.name for unknown in problem.model.unknowns if shared[unknown.span.start]]
         return GroupedResult(setting, fits, labels, names)

@@ -55,17 +55,26 @@ class ParameterFormula:
             mask[unknown.span] = True
         return mask
 
-    def __call__(self, points: Array) -> tuple[Array, Array]:
-        """Its values at `points`, (..., size), and its gradients there."""
+    def _run(self, vector: torch.Tensor) -> torch.Tensor:
+        values = dict(self._fixed)
+        for unknown in self.unknowns:
+            values[unknown.name] = vector[..., unknown.span].reshape((*vector.shape[:-1], *unknown.parameter.shape))
+        result: torch.Tensor = self._net(*(values[name] for name in self._names))
+        return result.expand(vector.shape[:-1])
+
+    def values(self, points: Array) -> Array:
+        """At `points`, (..., size)."""
         if self.is_parameter and not self.unknowns[0].parameter.ndim:
-            return points[..., self.unknowns[0].span.start], np.broadcast_to(
-                self.reads(points.shape[-1]), points.shape
-            ) * 1.0
+            return points[..., self.unknowns[0].span.start]
+        with torch.no_grad():
+            return self._run(torch.tensor(points)).numpy()
+
+    def __call__(self, points: Array) -> tuple[Array, Array]:
+        """The values and the gradients."""
+        if self.is_parameter and not self.unknowns[0].parameter.ndim:
+            return self.values(points), np.broadcast_to(self.reads(points.shape[-1]), points.shape) * 1.0
         with torch.inference_mode(False), torch.enable_grad():
-            vector, values = torch.tensor(points, requires_grad=True), dict(self._fixed)
-            for unknown in self.unknowns:
-                values[unknown.name] = vector[..., unknown.span].reshape((*points.shape[:-1], *unknown.parameter.shape))
-            result = self._net(*(values[name] for name in self._names)).expand(points.shape[:-1])
+            result = self._run(vector := torch.tensor(points, requires_grad=True))
             gradient = (
                 torch.autograd.grad(result.sum(), vector)[0] if result.requires_grad else torch.zeros_like(vector)
             )
@@ -96,9 +105,9 @@ class Penalty:
     def among(self, groups: int) -> Self:
         return replace(self, share=1 / groups) if self.is_prior else self
 
-    def residuals(self, points: Array) -> tuple[Array, Array]:
-        """One for each point, and their gradients."""
-        values, gradients = self.formula(points)
+    def residuals(self, points: Array, with_gradients: bool) -> tuple[Array, Array]:
+        """One for each point, and their gradients, which are 0 unless they are asked for."""
+        values, gradients = self.formula(points) if with_gradients else (self.formula.values(points), 0 * points)
         weight = self.weight * (math.sqrt(self.share) if self.is_prior else ~(values >= self.centre))
         return (values - self.centre) * weight, np.nan_to_num(gradients, posinf=0, neginf=0) * np.reshape(
             weight, (-1, 1)

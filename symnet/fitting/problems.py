@@ -292,6 +292,12 @@ class Problems:
         sizes = abs(self.target)
         return np.asarray(np.log(_LEAST_NOISE * np.maximum(sizes, sizes[sizes > 0].min(initial=1))))
 
+    def vanishing_noise(self, points: Array, which: Array) -> tuple[Array]:
+        """For each point, the first row in which a fitted sigma has sunk to the size of rounding errors, or -1."""
+        terms = self._likelihood(points, which, False)[2]
+        is_lost = (terms.log_width < take(self._least_log_width, which) + math.log(1e4)) & self._counted(which)
+        return (np.where(is_lost.any(1), is_lost.argmax(1) % self.inputs.rows, -1),)
+
     def _with_fitted_noise(self, points: Array, which: Array, with_jacobian: bool) -> tuple[Array, Array, Any]:
         assert self.noise is not None
         (values, _, terms, *jacobians), counted = self._likelihood(points, which, with_jacobian), self._counted(which)
@@ -461,7 +467,7 @@ def _with_penalties(
 ) -> tuple[Array, Any]:
     if not penalties:
         return residuals, jacobian
-    more, gradients = zip(*(penalty.residuals(points) for penalty in penalties), strict=True)
+    more, gradients = zip(*(penalty.residuals(points, jacobian is not None) for penalty in penalties), strict=True)
     if jacobian is not None:
         jacobian = np.concatenate([jacobian, np.stack(gradients, 2)], 2)
     return np.hstack([residuals, np.stack(more, 1)]), jacobian

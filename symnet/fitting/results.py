@@ -160,7 +160,7 @@ class Goodness:
     def active_constraints(self) -> tuple[str, ...]:
         """The constraints that hold the fit back. The standard errors take no account of them."""
         constraints = (penalty for penalty in self._problem.penalties if not penalty.is_prior)
-        active = [each.text for each in constraints if (each.formula(self._fitted_points)[0] < each.centre).any()]
+        active = [each.text for each in constraints if (each.formula.values(self._fitted_points) < each.centre).any()]
         return tuple(dict.fromkeys(active))
 
     def likelihood(self) -> Likelihood:
@@ -182,6 +182,7 @@ class Goodness:
         notes = [
             f"the fit is on the edge of {text}, which its errors take no account of" for text in self.active_constraints
         ]
+        notes += [f"the formula is the probability of {label!r}" for label in self._setting.samples.successes]
         for source in () if self._setting.is_part else self._setting.samples.sources:
             dosed = {subject for dosing in source.dosings for by in dosing.schedule.values() for subject in by}
             subjects = dict.fromkeys(subject for own in source.subjects[:1] for subject in own if subject is not None)

@@ -40,6 +40,8 @@ class Samples:
     target_units: tuple[PhysicalUnit | None, ...] = ()
     # Which values were not measured, if any. The target is NaN there.
     gaps: Array | None = None
+    # The labels that count as 1, if a yes/no target was given as text.
+    successes: tuple[Any, ...] = ()
 
     weights: Array | None = None
     sigma: Array | None = None
@@ -125,6 +127,22 @@ class NumericColumns(Columns):
     def tensor(self, values: Array, what: str) -> Tensor:
         self.check(values, what)
         return torch.from_numpy(np.asarray(values, order="C"))
+
+    def as_outcomes(self, target: Any) -> tuple[Any, tuple[Any, ...]]:
+        """Read a target of two labels as 0 and 1. Gives the target to go on with, and the label that is 1."""
+        is_several = isinstance(target, Mapping) or (
+            isinstance(target, list | tuple) and all(name in self for name in target if is_name(name))
+        )
+        if (
+            is_several
+            or (is_name(target) and target not in self)
+            or not (column := self.beside(target, "the target")).has_labels
+        ):
+            return target, ()
+        values, (_, success) = column.outcomes()
+        if is_name(target):
+            self._columns[self._key(target)] = Column.of(values, column.what)
+        return target if is_name(target) else values, (success,)
 
     def read(self, leaf: Any) -> Tensor:
         if leaf not in self and isinstance(leaf, tuple):

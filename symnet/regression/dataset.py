@@ -25,7 +25,6 @@ _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 _IDENTIFIER = re.compile(r"(?i:(.*[_ .])?id|index|row([_ ]?(names?|number))?|unnamed: 0)|.*[a-z]I[Dd]")
 # Only the commonest levels of a category get an indicator. The others share the baseline.
 _MOST_LEVELS = 100
-_YES = ("yes", "y", "true", "t")
 
 
 class Input(NamedTuple):
@@ -253,14 +252,7 @@ def _target(column: Column) -> tuple[Array, tuple[Any, ...]]:
     if column.kind != "category" or not any(isinstance(level, str) for level in column.levels):
         return _real_numbers(column), ()
     _check_not_numbers(column)
-    if len(column.levels) != 2:
-        raise SymnetTypeError(
-            f"{column.what} has {len(column.levels)} labels, but a target holds numbers or two labels. "
-            "For more classes, use symnet.SymbolicClassifier"
-        )
-    if str(column.levels[0]).lower() in _YES:
-        return 1 - column.values, column.levels[::-1]
-    return column.values, column.levels
+    return column.outcomes()
 
 
 def _weights(table: Columns, weights: Any, sigma: Any, unit: PhysicalUnit | None) -> tuple[Column, Array] | None:

@@ -196,3 +196,46 @@ def test_weights_get_a_remark_and_a_pipe_no_progress(run, monkeypatch):
 def test_bad_options_are_named(run, words, message):
     result = run("fit", "y = a*time", *words, data=LINE)
     assert (result.code, result.out) == (2, "") and message in result.err
+
+
+SPECIES = "t,A,B\n0,8,0\n1,4,\n2,,6\n3,1,7\n"
+TWO_SPECIES = "A = a*2^(-t/h); B = a - a*2^(-t/h)"
+
+
+def test_several_formulas_with_gaps_or_in_a_long_table(run):
+    report = fitted(run, TWO_SPECIES, "--out", "fit.csv", "--plot", "fit.png", data=SPECIES)
+    assert (report["params"], report["dof"]) == (pytest.approx({"a": 8, "h": 1}), 4)
+    rows = list(csv.DictReader(Path("fit.csv").read_text().splitlines()))
+    assert float(rows[2]["A_fit"]) == pytest.approx(2) and rows[2]["A_residual"] in ("", "nan")
+    long = "t,what,y\n0,A,8\n1,B,4\n2,B,6\n2,A,\n3,A,1\n"
+    result = run("fit", TWO_SPECIES, "--output", "what", "--target", "y", "--plot", "fit.png", data=long)
+    assert result.code == 0 and result.lines[1].startswith("B = ") and "h = 1 ± " in result.out
+
+
+def test_doses_among_the_rows(run):
+    data = "ID,TIME,AMT,DV\n1,0,80,.\n1,1,.,4\n1,2,40,.\n1,3,.,3\n2,0,20,\n2,1,0,1\n"
+    words = ["DV = AMT/V*2^(-TIME/h)", "--doses", "AMT", "--subject", "ID", "--plot", "fit.png", "--out", "fit.csv"]
+    assert fitted(run, *words, data=data)["params"] == pytest.approx({"V": 10, "h": 1})
+    assert (
+        "line 3 of data.csv has both a dose and a measurement"
+        in run("fit", *words, data=data.replace(".,4", "5,4")).err
+    )
+
+
+def test_noise_priors_constraints_and_a_comparison(run):
+    data = "x,y,n\n1,1,9\n2,5,9\n3,5,9\n4,8,9\n"
+    mean = fitted(run, "y = m", "--sigma", "s", "s=1", data=data)["params"]
+    assert mean == pytest.approx({"m": 4.75, "s": 6.1875**0.5})
+    assert set(fitted(run, "y = a*x", "--sigma", "s*y", data=data)["params"]) == {"a", "s"}
+    assert fitted(run, "y = m", "--sigma", "2", "--prior", "m=0+-1", data=data)["params"] == pytest.approx({"m": 2.375})
+    share = fitted(run, "y = p", "--loss", "binomial", "--trials", "n", data=data)["params"]
+    assert share == pytest.approx({"p": 19 / 36})
+    Path("errors.csv").write_text("2,1,0,0\n1,2,0,0\n0,0,1,0\n0,0,0,1\n")
+    mean = fitted(run, "y = m", "--covariance", "errors.csv", data=data)["params"]["m"]
+    assert mean == pytest.approx((6 / 3 + 13) / (2 / 3 + 2))
+    report = fitted(run, "y = a*x + b", "--constraint", "b > a", "--compare", "a*x", data=data)
+    assert report["active_constraints"] == ["b > a"] and report["comparison"]["best"] == "a*x"
+    assert (
+        "no formula has a parameter 'c'"
+        in run("fit", "y = a*x", "--compare", "b*x", "--prior", "c=1+-1", data=data).err
+    )

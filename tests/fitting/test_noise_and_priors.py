@@ -102,6 +102,11 @@ def test_a_term_of_the_noise_that_the_data_lack_ends_at_zero():
     assert result.interval()["s0"][0] == 0 < result.stderr["s0"] < 0.1
 
 
+def test_a_row_that_is_matched_exactly_leaves_the_likelihood_no_maximum():
+    result = symnet.fit("b*x", {"x": X, "y": X * (2 + 0.1 * np.cos(50 * X))}, "y", sigma=NOISE)
+    assert not result.converged and "sigma sinks to 0 in row 0" in result.message
+
+
 def test_each_output_has_its_own_noise_which_may_read_columns():
     data = {"x": X, "y": LINE.y, "z": DECAY["y"], "dz": np.hypot(0.05, 0.1 * MEAN)}
     result = symnet.fit(["a + b*x", "c*exp(-k*x)"], data, ["y", "z"], sigma={"y": "s", "z": "f*dz"})
@@ -117,7 +122,10 @@ def test_binomial_agrees_with_logistic_regression(most):
     random = np.random.default_rng(most)
     trials = random.integers(1, most + 1, 60)
     wins = random.binomial(trials, special.expit(X - 2))
-    data, options = {"x": X, "n": trials, "y": wins if most > 1 else wins > 0}, {"trials": "n"} if most > 1 else {}
+    data, options = (
+        {"x": X, "n": trials, "y": wins if most > 1 else np.where(wins, "Yes", "no")},
+        {"trials": "n"} if most > 1 else {},
+    )
     result = symnet.fit("1/(1 + exp(-a - b*x))", data, "y", loss="binomial", **options)
     peer = sm.GLM(np.column_stack([wins, trials - wins]), DESIGN, sm.families.Binomial()).fit(tol=1e-13)
     np.testing.assert_allclose([values(result.params), values(result.stderr)], [peer.params, peer.bse], rtol=1e-6)
@@ -199,10 +207,12 @@ def test_a_constraint_that_holds_the_fit_back():
     assert result.converged and result.params["a"] > result.params["b"] == pytest.approx(tied.params["a"], rel=1e-6)
     assert result.active_constraints == ("a > b",) and "edge of a > b" in str(result)
     assert result.chi2 == pytest.approx(tied.chi2, rel=1e-6)
-    for options in ({}, {"shared": "b"}, {"sigma": "s*y"}):
+    for options in ({}, {"sigma": "s*y"}):
         grouped = symnet.fit("a + b*x", LINE, "y", constraints="a^2 + b^2 <= 4", by="run", **options)
         radii = np.hypot(grouped.params["a"], grouped.params["b"])
         assert grouped.converged and radii.max() <= 2 and radii.max() == pytest.approx(2, rel=1e-6)
+    grouped = symnet.fit("a + b*x", LINE, "y", constraints="a > b", by="run", shared="b")
+    assert grouped.converged and 0 < grouped.params["a"].min() - grouped.params["b"] < 1e-6
     assert "meets" in symnet.fit("a + b*x", LINE, "y", constraints=["a > b + 1", "b > a"]).message
 
 
