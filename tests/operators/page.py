@@ -37,9 +37,10 @@ def _takes_complex(row):
 def _cells(row):
     steps, twin = _steps(row), OPERATORS.get(COMPLEX + row.name)
     ulps = f"{row.ulps:g}{'†' * row.rounds_arguments}"
-    is_native = all(OPERATORS[op].is_structural or OPERATORS[op].c for op in steps)
+    is_native = row.name == "factorial" or all(OPERATORS[op].is_structural or OPERATORS[op].c for op in steps)
+    native = "no" if not is_native else "at a constant whole order" if row.c_applies else "yes"
     complex_cell = "no" if not _takes_complex(row) else f"{twin.ulps:g}†" if twin else "yes"
-    return _computed_by(steps), ulps, complex_cell, "yes" if is_native else "no"
+    return _computed_by(steps), ulps, complex_cell, native
 
 
 def table():
