@@ -53,3 +53,13 @@ def test_lengths_neither_overflow_nor_underflow(dtype):
     sides = torch.cat([random(200, 3) * sizes[:, None], torch.tensor([[0.0, 0, 0], [0, 0, -2]])]).to(dtype)
     expected = torch.tensor([[math.hypot(*row[:2]), math.hypot(*row)] for row in sides.tolist()], dtype=torch.float64)
     torch.testing.assert_close(native(*sides.T).double(), expected, rtol=2 * info.eps, atol=0)
+
+
+def test_a_rare_argument_is_right_wherever_it_stands_among_pairs_of_vectors():
+    net = symnet.compile("exp(a) + log(b) + sin(c)", rewrite=False)
+    native, usual = net.fuse("native"), random(3, 37).abs()
+    for row in range(0, 37, 3):
+        for place, rare in enumerate((720.0, 1e-310, 1e22)):
+            inputs = usual.clone()
+            inputs[place, row] = rare
+            torch.testing.assert_close(native(*inputs), net(*inputs), rtol=1e-14, atol=1e-14)

@@ -16,18 +16,12 @@ from .routine import NoKernel, Routine
 from .sine_and_cosine import Angles
 from .statements import Statements, leaf, type_of
 from .toolchain import processor
+from .tuning import Tuning
 
 # A compiler's time grows faster than a function's length, so a long loop body is cut into functions.
 _STEPS_PER_FUNCTION = 500
 _PARAMETERS = "Unaligned *const *restrict c, V *restrict s, long i"
 _COST_OF_COLUMN = 3
-# A few calls of these are inlined. More would lengthen the build, and gain little.
-_ELEMENTARY, _MOST_INLINED = ("exp", "log", "sin", "cos", "expm1", "tanh", "hypot", "hypot3"), 6
-# In a short kernel that calls functions, gcc's second level saves 10 to 30% of the time, for little waiting.
-_MOST_OPTIMISED = 500
-_OPTIMISED = """#ifndef __clang__
-#pragma GCC optimize("O2", "fp-contract=off", "no-strict-aliasing", "no-math-errno")
-#endif"""
 
 
 def _waits(node: Node) -> bool:
@@ -99,20 +93,21 @@ class Kernel:
             body = self._body(part, copies_by_part.get(number, ()))
             functions.append(f"{linkage} void part{number}({_PARAMETERS}) {{\n{body}}}")
         calls = [f"part{number}(c, s, i);" for number in range(len(parts))]
-        count = sum(node.op in _ELEMENTARY for node in every_node(self._graph))
-        elementary = "INLINE" if count <= _MOST_INLINED and len(parts) - len(before) == 1 else "APART"
-        is_straight = "loop" not in self._graph.ops
+        is_single = len(parts) - len(before) == 1
+        tuning = Tuning(self._graph, body if is_single else None, has_calls=bool(self._statements.declarations))
         real, integer = ("double", "long long") if self.width == 8 else ("float", "int")
         return "\n".join(
             (
-                *[_OPTIMISED] * (bool(self._statements.declarations) and len(steps) <= _MOST_OPTIMISED and is_straight),
+                tuning.opening,
                 f"#define T {real}\n#define I {integer}\n#define BYTES {processor().vector_bytes}",
-                f"#define WIDTH {self.width}\n#define ELEMENTARY {elementary}",
+                f"#define WIDTH {self.width}",
                 c_file("vectors.h"),
                 *self._statements.declarations,
                 *functions,
+                *tuning.functions,
                 "void kernel(long long vectors, Unaligned *const *restrict c, V *restrict s) {",
                 f"{self._statements.opening}long i = 0; {' '.join(calls[: len(before)])}",
+                tuning.start,
                 f"for (; i < vectors; i++) {{ {' '.join(calls[len(before) :])} }}\n}}\n",
             )
         )

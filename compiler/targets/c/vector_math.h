@@ -72,16 +72,18 @@ RARE V far_exp(V x) {
     return BLEND(is_finite, y, BLEND(x < ALL(0), ALL(0), x));
 }
 
-ELEMENTARY V v_exp(V x) {
-    if (UNLIKELY(!all(v_fabs(x) < EXP_REACH))) return far_exp(x);
+INLINE M is_near_exp(V x) { return v_fabs(x) < EXP_REACH; }
+
+INLINE V near_exp(V x) {
     V rounded, y = ALL(1) + reduced_expm1(x, &rounded);
     return (V)((Bits)y + ((Bits)rounded << MANTISSA_BITS));
 }
 
-/* For x within the reach of exp. */
+ELEMENTARY V v_exp(V x) { return UNLIKELY(!all(is_near_exp(x))) ? far_exp(x) : near_exp(x); }
+
 INLINE V near_expm1(V x) {
     V rounded, y = reduced_expm1(x, &rounded), power = (V)((Bits)ALL(1) + ((Bits)rounded << MANTISSA_BITS));
-    return v_fma(power, y, power - ALL(1));
+    return (V)((M)v_fma(power, y, power - ALL(1)) | ((M)x & SIGN_BIT));
 }
 
 /* From here on, exp(-x) is lost beside 1. */
@@ -90,12 +92,12 @@ INLINE V near_expm1(V x) {
 RARE V far_expm1(V x) {
     M is_large = ~(x < EXP_REACH);
     V y = near_expm1(BLEND(is_large | (x < -SATURATION), -SATURATION, x));
-    return BLEND(is_large, far_exp((V)((M)x & is_large)), v_copysign(y, x));
+    return BLEND(is_large, far_exp((V)((M)x & is_large)), y);
 }
 
-ELEMENTARY V v_expm1(V x) {
-    return UNLIKELY(!all(v_fabs(x) < EXP_REACH)) ? far_expm1(x) : (V)((M)near_expm1(x) | ((M)x & SIGN_BIT));
-}
+INLINE M is_near_expm1(V x) { return is_near_exp(x); }
+
+ELEMENTARY V v_expm1(V x) { return UNLIKELY(!all(is_near_expm1(x))) ? far_expm1(x) : near_expm1(x); }
 
 ELEMENTARY V v_tanh(V x) {
     V twice = BLEND(v_fabs(x) > SATURATION, SATURATION, v_fabs(x)) * ALL(2), rise = near_expm1(twice);
@@ -104,7 +106,7 @@ ELEMENTARY V v_tanh(V x) {
 
 /* log(x / 2^shift), for a normal x above 0. With x = 2^k (1 + f) and s = f/(2 + f), log(1 + f) is 2 atanh(s),
    and 2s is f - sf. */
-INLINE V near_log(V x, V shift) {
+INLINE V shifted_log(V x, V shift) {
     Bits lowest = (Bits)ALL(0x1.6a09e667f3bcdp-1), one = (Bits)ALL(1);
     Bits exponent = ((Bits)x + (one - lowest)) >> MANTISSA_BITS;
     V f = (V)((Bits)x + one - (exponent << MANTISSA_BITS)) - ALL(1), s = f / (f + ALL(2)), z = s * s;
@@ -113,17 +115,19 @@ INLINE V near_log(V x, V shift) {
     return v_fma(k, ALL(log2_parts[0]), f + rest);
 }
 
-#define IS_NORMAL(x) (((x) >= ALL(FOR_TYPE(0x1p-1022, 0x1p-126))) & ((x) < ALL(__builtin_inf())))
+INLINE M is_near_log(V x) { return (x >= ALL(FOR_TYPE(0x1p-1022, 0x1p-126))) & (x < ALL(__builtin_inf())); }
+
+INLINE V near_log(V x) { return shifted_log(x, ALL(0)); }
 
 RARE V far_log(V x) {
-    M is_inside = (x > ALL(0)) & (x < ALL(__builtin_inf())), is_subnormal = is_inside & ~IS_NORMAL(x);
+    M is_inside = (x > ALL(0)) & (x < ALL(__builtin_inf())), is_subnormal = is_inside & ~is_near_log(x);
     V normal = BLEND(is_inside, x, ALL(1)) * BLEND(is_subnormal, ALL(0x1p60), ALL(1));
     /* The root is NaN or infinite where the logarithm is, and sets the same flag. */
     V outside = BLEND(x == ALL(0), ALL(-__builtin_inf()), v_sqrt(x));
-    return BLEND(is_inside, near_log(normal, BLEND(is_subnormal, ALL(60), ALL(0))), outside);
+    return BLEND(is_inside, shifted_log(normal, BLEND(is_subnormal, ALL(60), ALL(0))), outside);
 }
 
-ELEMENTARY V v_log(V x) { return UNLIKELY(!all(IS_NORMAL(x))) ? far_log(x) : near_log(x, ALL(0)); }
+ELEMENTARY V v_log(V x) { return UNLIKELY(!all(is_near_log(x))) ? far_log(x) : near_log(x); }
 
 /* Whether squares can be added, with no overflow, and no underflow that counts. `total` is the sum of the magnitudes. */
 #define IS_MODERATE(total) (((total) > ALL(FOR_TYPE(0x1p-480, 0x1p-48))) & ((total) < ALL(FOR_TYPE(0x1p500, 0x1p60))))
@@ -175,9 +179,17 @@ RARE V far_wave(V x, int is_cosine) {
     return y;
 }
 
-ELEMENTARY V v_sin(V x) { return UNLIKELY(!all(v_fabs(x) < ANGLE_REACH)) ? far_wave(x, 0) : near_wave(x, 0); }
+INLINE M is_near_sin(V x) { return v_fabs(x) < ANGLE_REACH; }
 
-ELEMENTARY V v_cos(V x) { return UNLIKELY(!all(v_fabs(x) < ANGLE_REACH)) ? far_wave(x, 1) : near_wave(x, 1); }
+INLINE M is_near_cos(V x) { return is_near_sin(x); }
+
+INLINE V near_sin(V x) { return near_wave(x, 0); }
+
+INLINE V near_cos(V x) { return near_wave(x, 1); }
+
+ELEMENTARY V v_sin(V x) { return UNLIKELY(!all(is_near_sin(x))) ? far_wave(x, 0) : near_sin(x); }
+
+ELEMENTARY V v_cos(V x) { return UNLIKELY(!all(is_near_cos(x))) ? far_wave(x, 1) : near_cos(x); }
 
 #define EACH_ANGLE UNROLLED for (int k = 0; k < count; k++)
 
