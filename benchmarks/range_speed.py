@@ -7,6 +7,7 @@ Each formula is timed beside a copy that is compiled from the same graph without
 """
 
 import argparse
+import dataclasses
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -23,7 +24,7 @@ from benchmarks.corpus import read_formulas
 from benchmarks.peers import timed_call
 from benchmarks.range_worker import cpu_seconds, symnet_in
 from benchmarks.timing import machine, print_table, race
-from symnet.compiler.targets.torch import overflow_check
+from symnet.state import program_of
 
 BACKENDS = ("units", "torch", "native")
 # What happens, the formula, the range of x, and the dtype.
@@ -44,7 +45,10 @@ def twins(expr: Any, inputs: Sequence[Any], backend: str, dtype: torch.dtype) ->
         net(*[torch.ones(1, dtype=dtype)] * len(inputs))
         return net
 
-    with mock.patch.object(overflow_check, "MOST_NODES", 0):
+    def without_check(*args: Any) -> Any:
+        return dataclasses.replace(program_of(*args), checks_overflow=False)
+
+    with mock.patch("symnet.module.program_of", without_check):
         unchecked = build()
     return {"checked": build(), "unchecked": unchecked}
 

@@ -77,21 +77,6 @@ def check(value: Tensor, underflows: bool, *args: Tensor) -> Tensor:
     return value
 
 
-def unchecked(value: Tensor, underflows: bool, *args: Tensor) -> Tensor:
-    return value
-
-
-def is_ordinary(value: Tensor) -> Tensor:
-    """Where it is finite and has all its digits."""
-    size = value.abs()
-    return (size >= _SMALLEST[size.dtype]) & (size < math.inf)
-
-
-def guessed(*results: Tensor) -> int:
-    """Where there are no flags to read: all of them, if a result is not an ordinary number."""
-    return 0 if torch.stack([is_ordinary(result).all() for result in results]).all() else ANY
-
-
 _Parallel = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)
 # Runs a function in each of the threads of the OpenMP runtime that torch has loaded.
 _in_each_thread = _Parallel((torch.backends.openmp.is_available() and library_symbol("GOMP_parallel")) or 0)
@@ -104,7 +89,10 @@ _report = ctypes.CFUNCTYPE(None, ctypes.py_object)(lambda found: found.append(ra
 def run(
     code: Callable[..., Sequence[Tensor]], module: Any, like: Tensor, first: Any, operands: Any, rows: int
 ) -> tuple[Sequence[Tensor], int]:
-    """The results of tensor code on the CPU, for about so many rows, and the flags that it set in any thread."""
+    """The results of tensor code on the CPU, for about so many rows, and the flags that it set in any thread.
+
+    Where the threads cannot be asked, every flag counts as set.
+    """
     if rows >= THREADED and torch.get_num_threads() > 1 and _can_ask_threads():
         _in_each_thread(clear, ANY, 0, 0)
     clear(ANY)
@@ -113,7 +101,7 @@ def run(
     if (rows < THREADED and results[0].numel() < THREADED) or torch.get_num_threads() == 1:
         return results, flags
     if not _can_ask_threads():
-        return results, flags | guessed(*(result for result in results if result.is_floating_point()))
+        return results, ANY
     found = [flags]
     _in_each_thread(_report, id(found), 0, 0)
     return results, functools.reduce(operator.or_, found)

@@ -4,7 +4,7 @@ A node's `op` names a record of the operator table, which says what its `attr` h
 """
 
 import math
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from fractions import Fraction
 from typing import Any, TypeAlias
 
@@ -246,7 +246,7 @@ def as_float(value: Number) -> float:
         return math.inf if value > 0 else -math.inf
 
 
-def walk(roots: Iterable[Node], known: Collection[Node] = ()) -> list[Node]:
+def walk(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
     """What `roots` need, short of the `known` nodes, depth first: each value is made close to its use."""
     order: list[Node] = []
     seen: set[Node] = set()

@@ -8,7 +8,7 @@ from symnet.trained_ops.library import Library
 
 from ..ir.expansion import expand_composites
 from ..ir.formula import Formula
-from ..ir.graph import Graph, Node
+from ..ir.graph import Graph
 from ..ir.masking import mask_branches
 from .identities import apply_identities
 from .passes.calls import gather_calls
@@ -20,7 +20,7 @@ from .passes.decomposition import decompose
 from .passes.polynomials import factor_polynomials
 from .passes.repeated_terms import collect_repeats
 from .passes.solvers import Subroutines, lower_solvers
-from .passes.tuning import TunedNode, open_tuned, tune
+from .passes.tuning import TunedNode, opened, tune
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,6 @@ class Lowered(NamedTuple):
 
     graph: Graph
     tuned: dict[str, TunedNode]
-
-
-def _open_tuned(graph: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
-    return open_tuned(graph, node.attr, args) if node.op == "unit" else None
 
 
 def lower(formula: Formula, settings: Settings, library: Library, *, exact: bool, live_units: bool = False) -> Lowered:
@@ -72,7 +68,7 @@ def _passes(
         find_real = functools.partial(real_nodes, formula=formula, complex_parameters=settings.complex_parameters)
         graph = apply_identities(graph, find_real if settings.is_complex else None)
     if settings.is_complex:
-        graph = graph.rewrite(_open_tuned) if settings.tuned else graph
+        graph = opened(graph) if settings.tuned else graph
         graph = expand_composites(graph, keep_complex_forms=True)
         graph = split_complex(graph, formula, settings.complex_parameters)
     graph = lift_clamps(switch_terms(graph) if regroup else graph)

@@ -33,9 +33,6 @@ def _values(name: str, args: Sequence[Tensor]) -> Tensor:
     wide = torch.complex128 if like.is_complex() else torch.float64
     with float_flags.kept():
         result = RECIPES[name]([arg.cpu().to(wide).numpy(force=True).reshape(-1) for arg in args])
-    fixed = OPERATORS[name].fixed_arguments
-    varying = (arg.cpu().reshape(-1) for position, arg in enumerate(args) if position not in fixed)
-    float_flags.check(torch.from_numpy(result), True, *varying)
     return torch.from_numpy(result.reshape(like.shape)).to(like.dtype).to(like.device)
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..ir.graph import Node
 from ..ir.record import define, flat
-from .scaled import choose, comparing
+from .scaled import choose, comparing, of_mantissa
 
 _COMPARISONS = {"lt": operator.lt, "le": operator.le, "eq": operator.eq, "ne": operator.ne}
 
@@ -130,7 +130,7 @@ define(
     "detach",
     meaning=lambda x: x,
     kernel=torch.detach,
-    scaled=lambda x: x,
+    scaled=of_mantissa("detach"),
     partials=flat,
     c="{0}",
     passes_on=0,

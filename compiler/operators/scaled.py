@@ -8,13 +8,14 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from fractions import Fraction
+from typing import Any
 
 import sympy
 import torch
 from torch import Tensor
 
 from ..ir.graph import Graph, Node, Number, Operand, as_float
-from ..ir.record import define, flat
+from ..ir.record import OPERATORS, VARIADIC, define, flat
 
 # Exponents move in steps of this, so an ordinary number has none that a huge one could round away.
 STEP = 256
@@ -23,7 +24,7 @@ FARTHEST = 2.0**1005
 # A mantissa within 2^±this may be multiplied by another, or added to one.
 _WIDEST_SPREAD = 400
 # Beyond this, a power of two takes any mantissa out of range.
-_LONGEST_SHIFT = 2040
+LONGEST_SHIFT = 2040
 # log(2) in two parts. The first has 32 bits, so that its multiples are exact.
 _LOG2_HEAD, _LOG2_TAIL = float.fromhex("0x1.62e42fee00000p-1"), float.fromhex("0x1.a39ef35793c76p-33")
 # The largest power of two that one call of pow is asked for.
@@ -34,7 +35,7 @@ _FAR = 2.0**53
 
 def _ldexp(x: Tensor, exponent: Tensor) -> Tensor:
     # In two halves, since the power alone may be out of range.
-    limit = _LONGEST_SHIFT if x.dtype is torch.float64 else 250
+    limit = LONGEST_SHIFT if x.dtype is torch.float64 else 250
     exponent = exponent.detach().clamp(-limit, limit)
     half = (exponent * 0.5).floor()
     return x * half.exp2() * (exponent - half).exp2()
@@ -324,7 +325,7 @@ define(
     partials=lambda y, x, exponent: (x.graph.call("ldexp", 1, exponent), None),
     fixed_arguments=(1,),
     scaled=lambda x, exponent: x * Scaled(x.graph.constant(1), exponent.value, 0),
-    c=f"ldexp({{0}}, fmax(fmin({{1}}, {_LONGEST_SHIFT}), -{_LONGEST_SHIFT}))",
+    c=f"ldexp({{0}}, fmax(fmin({{1}}, {LONGEST_SHIFT}), -{LONGEST_SHIFT}))",
     keeps_nonnegative=True,
     overflows=True,
     underflows=True,
@@ -338,3 +339,17 @@ define(
     partials=flat,
     ulps=0,
 )
+
+
+def _in_float32(*args: Any) -> Tensor:
+    *operands, op = args
+    kernel = OPERATORS[op].kernel
+    assert kernel is not None
+    # Two are mantissas, of which only the ratio counts.
+    size = torch.maximum(*(x.detach().abs() for x in operands)).clamp(min=1e-300) if operands[1:] else 1
+    value: Tensor = kernel(*((x / size).float() for x in operands))
+    return value.double()
+
+
+# The function that it names, for a runtime that has no float64 kernel of it.
+define("in_float32", arity=VARIADIC, attribute=str, kernel=_in_float32, is_structural=True)

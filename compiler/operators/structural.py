@@ -181,7 +181,7 @@ _structural(
 )
 _structural("function", arity=VARIADIC, attribute=FunctionOutput, partials=_function_partials)
 _structural("invoke", arity=VARIADIC, attribute=FunctionCall, several_results=True, takes_complex_tensors=True)
-# Elementwise steps that are redone where they leave the floats' range. It lasts only while tensor code is written.
+# Elementwise steps with their overflow fallback. It lasts only while tensor code is written.
 _structural("region", arity=VARIADIC, attribute=object, several_results=True)
 # One result of a node that has several, by its position.
 _structural(

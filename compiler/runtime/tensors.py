@@ -8,7 +8,7 @@ from torch import Tensor
 
 from symnet.trained_ops.errors import SymnetIndexError, SymnetValueError
 
-from ..environment.torch_internals import is_eager
+from ..environment.torch_internals import is_eager, is_exporting_to_onnx
 from .arguments import COMPLEX_OF
 
 # Halfway from the largest float32 to the next power of two.
@@ -35,7 +35,13 @@ class Constants:
     def like(self, like: Tensor, eager: bool) -> Sequence[Tensor]:
         dtype, device = like.dtype, like.device
         if not eager:
-            return [torch.full((), value, dtype=dtype, device=device) for value in self._values[dtype]]
+            fresh = [torch.full((), value, dtype=dtype, device=device) for value in self._values[dtype]]
+            if is_exporting_to_onnx():
+                # Its optimiser drops a term within 1e-8 of 0 and a factor within 1e-5 of 1, unless it is no constant.
+                unknown = like.isnan().any()
+                pairs = zip(fresh, self._values[dtype], strict=True)
+                return [x.where(unknown, x) if 0 < abs(v) < 1e-7 or 0 < abs(v - 1) < 1e-4 else x for x, v in pairs]
+            return fresh
         made = self._made.get((dtype, device))
         if made is None:
             # Made in inference mode, they could not be saved for a later backward pass.

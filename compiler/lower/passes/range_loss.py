@@ -1,15 +1,16 @@
-"""Which steps can leave the floats' range, and in which rows that has changed a result."""
+"""The overflow check: which steps can leave the floats' range, and in which rows that has changed a result."""
 
 import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Collection
 from typing import NamedTuple
 
 from ...ir.expansion import expand_composites
 from ...ir.graph import Graph, Node, as_float
 from ...ir.record import OPERATORS
+from ...operators.elementary_forms import ELEMENTARY_FORMS
 
 
 class Format(NamedTuple):
@@ -22,106 +23,203 @@ FORMATS = {
     4: Format(2.0**-23, 2.0**-126, 2.0**128 - 2.0**104),
     8: Format(2.0**-52, 2.0**-1022, math.ldexp(1 - 2**-53, 1024)),
 }
-# Powers that torch works out by multiplying and dividing.
-_MULTIPLIED = (2, 3, -2)
 _TOLERATED_ULPS = 8
+# A factor of up to 2^this leaves the error of an underflow negligible.
+_HARMLESS_BITS = 10
 
 
-def is_silent(node: Node) -> bool:
-    """Whether it can leave the range without setting the processor's flags, as torch's exp and pow do."""
-    if node.op == "product":
-        return any(abs(power) > 1 and power not in _MULTIPLIED for power in node.attr)
-    if node.op == "unit":
-        return bool(abs(node.attr.gain) > 2)
+def is_elementwise(node: Node) -> bool:
+    """Whether it can be computed in extended range. Solvers, matrix operators and users' functions cannot."""
     record = OPERATORS[node.op]
-    # The functions that come from SciPy check their own results.
-    return bool(record.c) and (record.overflows or record.underflows)
+    if node.op == "item":
+        return node.args[0].op == "holomorphic"
+    if node.op == "unit":
+        return not node.attr.tuned
+    return node.op in ("constant", "holomorphic") or not (record.partials is None or record.reads_tensor)
 
 
 def can_underflow(node: Node) -> bool:
-    return node.op in ("product", "unit", "item") or OPERATORS[node.op].underflows
-
-
-def _can_overflow(node: Node) -> bool:
-    record = OPERATORS[node.op]
-    return node.op in ("product", "unit", "item") or record.overflows or (record.is_arithmetic and len(node.args) > 1)
-
-
-def _divides(node: Node) -> bool:
-    if node.op == "product":
-        return any(power < 0 and can_underflow(arg) for arg, power in zip(node.args, node.attr, strict=True))
-    return node.op == "pow" and can_underflow(node.args[0])
+    return is_elementwise(node) and (node.op in ("product", "unit", "item") or OPERATORS[node.op].underflows)
 
 
 def has_parts_at_risk(graph: Graph) -> bool:
-    """Whether anything but a result can leave the range. A parameter can, when it is rounded to float32."""
-    return any(
-        can_underflow(arg) or _can_overflow(arg) or arg.op in ("parameter", "apply_sign")
-        for node in graph.ordered()
-        for arg in node.args
+    """Whether the value or a derivative may need the fallback. A parameter may be lost when it is rounded."""
+    # An exported program has its gamma function from a region.
+    return (
+        bool(widths_exceeded(graph))
+        or not graph.ops.isdisjoint(ELEMENTARY_FORMS)
+        or any(
+            can_underflow(arg) or OPERATORS[arg.op].overflows or arg.op in ("sum", "parameter", "apply_sign")
+            for node in graph.ordered()
+            for arg in node.args
+        )
     )
 
 
 def widths_exceeded(graph: Graph) -> tuple[int, ...]:
     """The widths of float, in bytes, that cannot hold one of the graph's constants."""
-    if "ldexp" in graph.ops:
-        return (4, 8)
     narrow, wide = FORMATS.values()
     widths: tuple[int, ...] = ()
     for node in graph.ordered():
-        if (
-            node.op == "constant"
-            and node.attr
-            and not narrow.smallest <= (size := abs(as_float(node.attr))) <= narrow.largest
-        ):
+        if node.op == "ldexp" and node.args[1].op == "constant":
+            return (4, 8)
+        if node.op == "constant" and node.attr and not narrow.smallest <= abs(as_float(node.attr)) <= narrow.largest:
+            size = abs(as_float(node.attr))
             if node.is_exact and not wide.smallest <= size <= wide.largest:
                 return (4, 8)
             widths = (4,) if size < math.inf else widths
     return widths
 
 
-def suspect_rows(
-    graph: Graph, width: int, plain: Callable[[Graph, int], Node] | None, *, overflows: bool = True
-) -> Graph:
-    """A graph of one condition: whether a result is not finite, or depends on what an underflow or overflow lost.
+def _in_pairs(graph: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
+    """A product as single steps, in the targets' order, since each of them can leave the range."""
+    if node.op != "product" or len(args) == 1 or node.attr in ((1, 1), (1, -1)):
+        return None
+    above, below = (
+        [arg ** abs(power) for arg, power in zip(args, node.attr, strict=True) if side * power > 0] for side in (1, -1)
+    )
+    numerator = functools.reduce(operator.mul, above, graph.constant(1))
+    return numerator / functools.reduce(operator.mul, below) if below else numerator
 
-    It computes the formula again, with each step that can underflow moved by a few of the smallest floats, and each
-    overflow held at the largest. An ordinary number notices neither. `plain(new graph, position)` gives an output
-    as it was computed before; without it, that is computed too.
+
+def _magnitudes(nodes: list[Node], top: float) -> dict[Node, float]:
+    """An upper bound on log2|value|, given that its operands are below 2^top."""
+    bits: dict[Node, float] = {}
+    for node in nodes:
+        record, sizes = OPERATORS[node.op], [min(bits[arg], top) for arg in node.args]
+        if node.op == "constant":
+            bits[node] = math.log2(abs(as_float(node.attr)) or FORMATS[8].smallest)
+        elif node.op == "sum":
+            bits[node] = max(sizes) + math.log2(sum(2 ** (size - max(sizes)) for size in sizes))
+        elif node.op == "product":
+            powers = zip(node.args, sizes, map(as_float, node.attr), strict=True)
+            bits[node] = sum(size * n if n > 0 or arg.op == "constant" else math.inf for arg, size, n in powers)
+        elif node.op == "negate":
+            bits[node] = sizes[0]
+        else:
+            overflows = record.overflows or (node.op == "item" and is_elementwise(node))
+            bits[node] = math.inf if overflows else min(math.log2(record.bound), top)
+    return bits
+
+
+def _passes_errors_on(node: Node) -> bool:
+    """Whether an argument's tiny error stays about as it is, and an infinite argument never gives a finite value."""
+    return node.op in ("sum", "negate", "abs", "magnitude", "select", "guard", "detach")
+
+
+def _sensitive(nodes: list[Node], bits: dict[Node, float]) -> set[Node]:
+    """The values in which an error the size of the smallest float can change an ordinary result."""
+    sensitive: set[Node] = set()
+    for node in reversed(nodes):
+        record = OPERATORS[node.op]
+        if node.op == "product":
+            for position, (arg, power) in enumerate(zip(node.args, node.attr, strict=True)):
+                is_magnified = power < 1
+                if len(node.args) == 2:
+                    other, is_divisor = node.args[1 - position], node.attr[1 - position] < 0
+                    gain = (-bits[other] if other.op == "constant" else math.inf) if is_divisor else bits[other]
+                    is_magnified |= gain > _HARMLESS_BITS
+                sensitive.update([arg] * (is_magnified or node in sensitive))
+        elif _passes_errors_on(node) or record.at_zero == 0:
+            # Beside an ordinary constant such an error is rounded away.
+            is_hidden = node.op == "sum" and any(arg.op == "constant" and bits[arg] > -60 for arg in node.args)
+            sensitive.update(node.args if node in sensitive and not is_hidden else ())
+        elif record.at_zero is None and is_elementwise(node):
+            sensitive.update(node.args)
+    return sensitive
+
+
+def _rows_in_use(nodes: list[Node], outputs: Collection[Node]) -> dict[Node, Node | None]:
+    """For a value that only some branches read, the condition under which they are taken."""
+    rows: dict[Node, Node | None] = dict.fromkeys(outputs)
+    for node in reversed(nodes):
+        uses = [rows[node]] * len(node.args)
+        if node.op == "select":
+            uses[1:] = [side & own if (own := rows[node]) else side for side in (node.args[0], ~node.args[0])]
+        for arg, use in zip(node.args, uses, strict=True):
+            known = rows.get(arg, use)
+            rows[arg] = known if known is use else known and use and known | use
+    return rows
+
+
+def with_check(graph: Graph, width: int, *, is_derivative: bool, rounded: str = "parameter") -> Graph | None:
+    """The graph with one more output: whether the row has to be computed again. None if no row can have to be.
+
+    An overflow shows as a value that is not finite, at a result or where a step could hide it, as a division does.
+    For underflows, the steps after one are computed a second time, with its value moved by a few of the smallest
+    floats. An ordinary number does not notice that, so a result that moves has lost digits. Bounds on the values'
+    magnitudes leave out the steps at which neither can happen, or matter. Leaves of the `rounded` kind may have been
+    rounded from float64.
     """
     epsilon, smallest, largest = FORMATS[width]
-    # Different nudges, so that two of them do not cancel.
+    graph = graph.rewrite(_in_pairs)
+    nodes, top = graph.ordered(), math.log2(largest)
+    bits = _magnitudes(nodes, top)
+    sensitive, rows = _sensitive(nodes, bits), _rows_in_use(nodes, graph.outputs)
+    # The nudges differ, so that two of them do not cancel.
     nudges = itertools.cycle(epsilon * smallest * count for count in range(1, 6))
-    suspects: list[Node] = []
+    moved: dict[Node, Node] = {}
+    varying, infinite, results = set[Node](), set[Node](), dict.fromkeys(graph.outputs)
+    watched: dict[Node, None] = {}
+    # The conditions, by the node that each is about.
+    suspects: list[tuple[Node, Node]] = []
+    for node in nodes:
+        record, is_rounded = OPERATORS[node.op], width < 8 and node.op == rounded
+        # The rest are constants, or tables whose shape is not that of the rows.
+        if not (record.reads_tensor or not varying.isdisjoint(node.args)):
+            continue
+        varying.add(node)
+        if not is_elementwise(node):
+            results |= {arg: None for arg in node.args if arg in varying and not OPERATORS[arg.op].is_condition}
+        elif not moved.keys().isdisjoint(node.args):
+            moved[node] = graph.rebuild(node, tuple(moved.get(arg, arg) for arg in node.args))
+            if record.is_condition and not record.conditions:
+                # Values that have underflowed can no longer be told apart.
+                suspects.append((node, functools.reduce(operator.and_, (abs(arg) < smallest for arg in node.args))))
+        if node in sensitive and (is_rounded or can_underflow(node)):
+            moved[node] = moved.get(node, node) + next(nudges)
+        for position, arg in enumerate(node.args):
+            is_passed = _passes_errors_on(node) or (node.op == "product" and node.attr[position] > 0)
+            if arg in infinite and is_elementwise(node):
+                infinite.update([node] * is_passed)
+                watched |= dict.fromkeys([arg] * (not is_passed))
+        infinite.update([node] * (is_rounded or bits[node] > top))
+    for result in results:
+        # A single step that overflows has the right value. A derivative that is NaN may have a limit.
+        is_lost = result in infinite and (len(result.args) > 2 or not infinite.isdisjoint(result.args))
+        if result in varying and result.args and is_elementwise(result) and (is_derivative or is_lost):
+            watched[result] = None
+        if result in moved:
+            size, error = abs(result), abs(moved[result] - result)
+            # An error below half the subnormal digits is let be: a Gaussian's tail would be redone in every call.
+            allowed = (size * (_TOLERATED_ULPS * epsilon)).call("max", smallest * math.sqrt(epsilon))
+            suspects.append((result, ~((error < allowed) | (size + error < smallest))))
+    solved = [node for node in nodes if node.op == "item" and OPERATORS[node.args[0].op].has_body]
+    after_solvers, found = dependents_of(nodes, solved), []
+    for is_after in (False, True):
+        own = [condition for node, condition in suspects if (node in after_solvers) == is_after]
+        if terms := [node for node in watched if (node in after_solvers) == is_after]:
+            total = graph.sum(taken.select(node, 0) if (taken := rows[node]) else node for node in terms)
+            own.append(~(abs(total) <= largest))
+        if own and is_after and width == 8:
+            # Where a solver has failed, no arithmetic can help.
+            total = graph.sum(map(abs, solved))
+            own = [functools.reduce(operator.or_, own) & total.call("eq", total)]
+        found += own
+    if width < 8:
+        # A solver has a fallback of its own only in float64.
+        found += [~(abs(node) <= largest) for node in solved]
+    if width in widths_exceeded(graph):
+        found = [graph.constant(0).call("detach").call("eq", 0)]
+    if not found:
+        return None
+    graph.outputs = (*graph.outputs, functools.reduce(operator.or_, found))
+    return expand_composites(graph)
 
-    def rule(new: Graph, node: Node, args: tuple[Node, ...]) -> Node:
-        result = new.rebuild(node, args)
-        record = OPERATORS[node.op]
-        if record.is_condition and not record.conditions and len(args) == 2 and all(arg.args for arg in args):
-            # Two values that have left the range on the same side can no longer be told apart.
-            a, b = (arg.call("abs") for arg in args)
-            suspects.append((a.call("max", b) < smallest) | (a.call("min", b) >= largest))
-        if overflows and record.scaled and record.ulps and not (record.is_condition or record.is_structural):
-            # A function may bring a value that has overflowed back into range, to anywhere.
-            for arg in (arg for arg, old in zip(args, node.args, strict=True) if _can_overflow(old)):
-                result = (arg.call("abs") < largest).select(result, math.nan)
-        # A parameter is rounded to the format. So is a plain number, which a kernel cannot tell from an input.
-        is_rounded = width < 8 and (node.op == "parameter" or (node.op == "input" and not plain))
-        if is_rounded or can_underflow(node):
-            result = result + next(nudges)
-        # A divisor that has underflowed to 0 gives infinity with no overflow, and so does its nudge.
-        is_held = (overflows and (is_rounded or _can_overflow(node))) or _divides(node)
-        return result.call("min", largest).call("max", -largest) if is_held else result
 
-    new = graph.rewrite(rule)
-    copies: dict[Node, Node] = {}
-    for node in () if plain else graph.ordered():
-        copies[node] = new.rebuild(node, tuple(copies[arg] for arg in node.args))
-    for position, (output, moved) in enumerate(zip(graph.outputs, new.outputs, strict=True)):
-        value = plain(new, position) if plain else copies[output]
-        size, error = value.call("abs"), (moved - value).call("abs")
-        # An error below half the subnormal digits is let be: a Gaussian's tail would be redone in every call.
-        allowed = (size * (_TOLERATED_ULPS * epsilon)).call("max", smallest * math.sqrt(epsilon))
-        suspects.append(~(((error <= allowed) & (size <= largest)) | (size + error < smallest)))
-    new.outputs = (functools.reduce(operator.or_, suspects),)
-    return expand_composites(new)
+def dependents_of(nodes: list[Node], sources: Collection[Node]) -> set[Node]:
+    """`sources`, and the `nodes` that are computed from them."""
+    found = set(sources)
+    for node in nodes if found else ():
+        found.update(() if found.isdisjoint(node.args) else [node])
+    return found

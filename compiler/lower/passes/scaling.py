@@ -16,6 +16,8 @@ from ...operators.scaled import FARTHEST, Scaled, aligned, choose, product, tota
 _DEPTH = 2**21
 # An exponent beyond this counts as that of an infinite or an infinitesimal value.
 _BEYOND = 2**12
+# The sides and the orders from which a zero is approached.
+WAYS = ((1.0, 1.0, -1.0, -1.0), (1.0, 2.0, 1.0, 2.0))
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -114,10 +116,10 @@ def scale_portably(graph: Graph) -> Graph:
 
 
 def without_exponents(graph: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
-    """A rule for `Graph.rewrite` that leaves a scaled graph with only what C has."""
+    """A rule for `Graph.rewrite` that leaves a scaled graph with only what C and ONNX have."""
     if node.op != "exponent":
         return None
-    size = args[0].call("abs")
+    size = args[0].call("detach").call("abs")
     nearest = (size.call("log2") / node.attr + 0.5).call("floor") * node.attr
     return size.call("eq", 0).select(-FARTHEST, (size < math.inf).select(nearest, 0))
 
@@ -129,3 +131,15 @@ def approach_zeros(graph: Graph, inputs: int, exact: Collection[int]) -> Graph:
     in the domain agree, that is the limit, as of a derivative that the chain rule makes 0 times infinity.
     """
     return _Approacher(inputs, exact).run(graph)
+
+
+def agreed(trials: Sequence[Node], value: Node) -> Node:
+    """Where `value` is NaN, the number that all `trials` but the NaNs give, if there are several."""
+    valid = [trial.call("eq", trial) for trial in trials]
+    low, high = (
+        functools.reduce(lambda a, b: a.call(op, b), map(Node.select, valid, trials, [end] * len(trials)))
+        for op, end in (("min", math.inf), ("max", -math.inf))
+    )
+    is_one = low.call("eq", high) | (high - low < 1e-9 * abs(low).call("min", abs(high)))
+    are_several = value.graph.sum(is_valid.select(1, 0) for is_valid in valid) > 1
+    return (value.call("ne", value) & are_several & is_one).select(low, value)

@@ -85,3 +85,10 @@ def open_tuned(graph: Graph, call: UnitCall, args: tuple[Node, ...]) -> Node:
         return graph.sum(arg * weight for arg, weight in zip(args, weights, strict=True))
     ops = ({None: "live_power", False: "even_power", True: "odd_power"}[odd] for odd in call.odd)
     return graph.product(arg.call(op, weight) for arg, op, weight in zip(args, ops, weights, strict=True))
+
+
+def opened(graph: Graph) -> Graph:
+    """`graph` with `open_tuned` for each tuned unit."""
+    return graph.rewrite(
+        lambda new, node, args: open_tuned(new, node.attr, args) if node.op == "unit" and node.attr.tuned else None
+    )

@@ -16,7 +16,7 @@ from symnet.trained_ops.errors import SymnetRuntimeError
 from .adjoint import adjoint_of, varying_nodes
 from .driver import Flag, Launch, LaunchPlan, LaunchPlans, load_driver
 from .kernel import Kernel
-from .overflow_fallback import KernelFallback, noticing_nan
+from .overflow_fallback import KernelFallback
 from .routine import NoKernel, Routine
 from .tensor_code import TensorCode
 from .toolchain import BuildError
@@ -46,7 +46,8 @@ class Family:
         self.routine, self.most_steps, self._fallback_for = routine, most_steps, fallback_for
         # By operand, for the message about a wrong index.
         self.table_names = table_names or {}
-        self._kernel = Kernel(routine, 8, most_steps)
+        self._fallback = fallback_for(routine, lambda *args: self.driver.launch(*args))
+        self._kernel = Kernel(self._fallback.flagging(8) if self._fallback else routine, 8, most_steps)
         self.driver = load_driver()
         self._variants: dict[tuple[int, bool], NativeFunction] = {}
         # torch.compile keeps graphs on disk, so a name has to mean the same in another process.
@@ -65,9 +66,10 @@ class Family:
                 for port in self.routine.operands
             )
             routine = self.routine._replace(operands=ports)
-            is_first = (width, routine.operands) == (8, self.routine.operands)
-            kernel = self._kernel if is_first else Kernel(routine, width, self.most_steps)
-            fallback = self._fallback_for(routine, self.driver.launch)
+            kernel, fallback = self._kernel, self._fallback
+            if (width, routine.operands) != (8, self.routine.operands):
+                fallback = self._fallback_for(routine, self.driver.launch)
+                kernel = Kernel(fallback.flagging(width) if fallback else routine, width, self.most_steps)
             self._variants[width, is_batched] = NativeFunction(self, is_batched, (), routine, kernel, fallback)
         return self._variants[width, is_batched]
 
@@ -125,9 +127,9 @@ class NativeFunction:
             wanted, seeded = frozenset(choice[0]), choice[1]
             try:
                 routine = adjoint_of(self.routine, wanted, seeded)
-                checked = noticing_nan(routine) if self._fallback else routine
+                fallback = self._fallback and self._fallback.of_adjoint(routine, seeded)
+                checked = fallback.flagging(self.kernel.width) if fallback else routine
                 kernel = Kernel(checked, self.kernel.width, _ADJOINT_GROWTH * self.family.most_steps)
-                fallback = self._fallback and self._fallback.of_adjoint(routine, wanted, seeded)
                 adjoint = NativeFunction(self.family, self.is_batched, (*self.path, choice), routine, kernel, fallback)
             except NoKernel:
                 adjoint = None
@@ -172,7 +174,7 @@ class NativeFunction:
 
     @functools.cached_property
     def _tensor_code(self) -> TensorCode:
-        return TensorCode(self.routine, self.family.table_names)
+        return TensorCode(self.routine, self.family.table_names, checks_overflow=bool(self._fallback))
 
     def by_torch(self, operands: Sequence[Tensor], seeds: Mapping[int, Tensor] | None = None) -> list[Tensor]:
         """The results by torch's own operations. A gradient is summed only as far as the shape of its seed, if any."""

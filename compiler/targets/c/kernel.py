@@ -54,10 +54,11 @@ class Kernel:
         self.reads += tables.values()
         self._read_numbers = {column: number for number, column in enumerate(self.reads)}
         self._write_numbers: dict[Node, list[int]] = defaultdict(list)
-        for number, output in enumerate(self._graph.outputs, len(self.reads)):
+        self._alarm = self._graph.outputs[-1] if routine.has_alarm else None
+        for number, output in enumerate(self._graph.outputs[: len(routine.writes)], len(self.reads)):
             self._write_numbers[output].append(number)
         self._statements = Statements(width, {table: self._read_numbers[column] for table, column in tables.items()})
-        self._scratch: dict[Node, int] = {}
+        self._scratch: dict[Node | None, int] = {None: 0} if routine.has_alarm else {}
         # The nodes that differ from row to row, with a bit for each operand that makes them.
         self._batched: dict[Node, int] = {}
         for node in nodes:
@@ -95,6 +96,7 @@ class Kernel:
         calls = [f"part{number}(c, s, i);" for number in range(len(parts))]
         is_single = len(parts) - len(before) == 1
         tuning = Tuning(self._graph, body if is_single else None, has_calls=bool(self._statements.declarations))
+        opening, closing = ("OWN_FLAGS(s[0]); ", "ALARM_IF(s[0]);") if self._alarm else ("", "")
         real, integer = ("double", "long long") if self.width == 8 else ("float", "int")
         return "\n".join(
             (
@@ -102,13 +104,14 @@ class Kernel:
                 f"#define T {real}\n#define I {integer}\n#define BYTES {processor().vector_bytes}",
                 f"#define WIDTH {self.width}",
                 c_file("vectors.h"),
+                *[c_file("alarm.h")] * bool(self._alarm),
                 *self._statements.declarations,
                 *functions,
                 *tuning.functions,
                 "void kernel(long long vectors, Unaligned *const *restrict c, V *restrict s) {",
-                f"{self._statements.opening}long i = 0; {' '.join(calls[: len(before)])}",
+                f"{opening}{self._statements.opening}long i = 0; {' '.join(calls[: len(before)])}",
                 tuning.start,
-                f"for (; i < vectors; i++) {{ {' '.join(calls[len(before) :])} }}\n}}\n",
+                f"for (; i < vectors; i++) {{ {' '.join(calls[len(before) :])} }}{closing}\n}}\n",
             )
         )
 
@@ -137,6 +140,8 @@ class Kernel:
                 first, value = angles.write(node, lambda angle: angle in names or not angle.args, name_of)
                 statement = f"{first}V {name} = {value};\n"
             lines.append(statement)
+            if node is self._alarm:
+                lines.append(f"s[0] = (V)((M)s[0] | {name});\n")
             if node in self._scratch:
                 lines.append(f"s[{self._scratch[node]}] = (V){name};\n")
             if node in self._batched:

@@ -32,6 +32,8 @@ class Routine(NamedTuple):
     writes: tuple[Column, ...]
     # The operand that each `gather` reads.
     tables: Mapping[TableSlot, int] = MappingProxyType({})
+    # Whether the graph has one more output, a condition. The kernel then sets the overflow flag only where it holds.
+    has_alarm: bool = False
 
     def batch_shape(self, operands: Sequence[Tensor]) -> Sequence[int]:
         shapes = [x.shape[: x.ndim - len(port.shape)] for x, port in zip(operands, self.operands, strict=True)]

@@ -1,4 +1,4 @@
-"""A routine in torch's own operations, for the derivatives that have no kernel."""
+"""A routine in torch's own operations, for the derivatives that have no kernel and the rows that overflow."""
 
 import math
 from collections import defaultdict
@@ -8,16 +8,27 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...ir.graph import Graph
+from ...lower.passes.overflow_fallback import with_regions
 from ...runtime.tensors import gather
 from ..torch.code_writer import CodeWriter
 from ..torch.loops import subroutine_call
-from .driver import Role
+from ..torch.region import RegionCall
+from .driver import Column, Role
 from .gathers import gathered
-from .overflow_fallback import column_of
 from .routine import Routine
 
 
-def _columns_code(routine: Routine, table_names: Mapping[int, str]) -> Callable[..., Sequence[Tensor]]:
+def _column_of(tensor: Tensor, column: Column) -> Tensor:
+    entry = tensor
+    for axis, position in enumerate(column.entry, -len(column.entry)):
+        entry = entry.select(axis, position)
+    if column.imaginary:
+        return entry.imag if entry.is_complex() else entry.new_zeros(())
+    return entry.real
+
+
+def _columns_code(routine: Routine, graph: Graph, table_names: Mapping[int, str]) -> Callable[..., Sequence[Tensor]]:
     """`(like, operands) -> a tensor per column written`."""
     tables = {
         table: f"x[{port}].to(like.dtype), {table_names.get(port, 'a table')!r}"
@@ -29,12 +40,14 @@ def _columns_code(routine: Routine, table_names: Mapping[int, str]) -> Callable[
             ranks = {table: len(routine.operands[port].shape) for table, port in routine.tables.items()}
             inner = {table: f"({tables[table]}, {ranks[table]})" for table in gathered(*node.attr.graphs)}
             return subroutine_call(writer, node, args, read, tables=inner)
+        if node.op == "region":
+            return f"{writer.refer(node.attr)}(None, like, None, [{', '.join(args)}], 0)"
         if node.op == "gather":
             return f"{writer.refer(gather)}({tables[node.attr]}, {', '.join(args)})"
-        return f"{writer.refer(column_of)}(x[{node.attr.port}], {writer.refer(node.attr)}).to(like.dtype)"
+        return f"{writer.refer(_column_of)}(x[{node.attr.port}], {writer.refer(node.attr)}).to(like.dtype)"
 
     writer = CodeWriter(read)
-    return writer.function("columns", "like, x", (), f"[{', '.join(writer.write(routine.graph))}]")
+    return writer.function("columns", "like, x", (), f"[{', '.join(writer.write(graph))}]")
 
 
 def _place(indices: Sequence[Any], shape: Sequence[int]) -> Any:
@@ -48,9 +61,17 @@ def _place(indices: Sequence[Any], shape: Sequence[int]) -> Any:
 class TensorCode:
     """Gives what the routine's kernel gives."""
 
-    def __init__(self, routine: Routine, table_names: Mapping[int, str]) -> None:
-        self._routine = routine
-        self._columns = _columns_code(routine, table_names)
+    def __init__(
+        self, routine: Routine, table_names: Mapping[int, str], *, checks_overflow: bool, is_derivative: bool = False
+    ) -> None:
+        self._routine, graph = routine, routine.graph
+        if checks_overflow:
+            graph = with_regions(
+                graph,
+                lambda new, region, args: new.add("region", tuple(args), RegionCall(region)),
+                is_derivative=is_derivative,
+            )
+        self._columns = _columns_code(routine, graph, table_names)
 
     def __call__(
         self, operands: Sequence[Tensor], layouts: Sequence[tuple[Sequence[int], torch.dtype]], dtype: torch.dtype

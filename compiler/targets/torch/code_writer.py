@@ -9,21 +9,36 @@ import torch
 
 from symnet.trained_ops.kernels import power
 
+from ...environment import float_flags
 from ...environment.torch_internals import is_eager
 from ...ir.graph import Graph, Node, as_float
 from ...ir.record import OPERATORS
 from ...lower.passes.decomposition import LONGEST_CHAIN
-from ...lower.passes.range_loss import can_underflow, is_silent
+from ...lower.passes.range_loss import can_underflow
 from ...runtime import tensors
 from .in_place import Scratch
 
 _serial = itertools.count()
+# Powers that torch works out by multiplying and dividing.
+_MULTIPLIED = (2, 3, -2)
+
+
+def _is_silent(node: Node) -> bool:
+    """Whether it can leave the range without setting the processor's flags, as torch's exp and pow do."""
+    if node.op == "product":
+        return any(abs(power) > 1 and power not in _MULTIPLIED for power in node.attr)
+    if node.op == "unit":
+        return bool(abs(node.attr.gain) > 2)
+    return OPERATORS[node.op].overflows or OPERATORS[node.op].underflows or node.op == "item"
 
 
 class CodeWriter:
-    """Writes the statements for a graph's nodes. `external` gives the code of those that only the caller knows."""
+    """Writes the statements for a graph's nodes. `external` gives the code of those that only the caller knows.
 
-    def __init__(self, external: Callable[["CodeWriter", Node, list[str]], str]) -> None:
+    Code that `sets_flags` is for eager calls, and sets the CPU's flags wherever a step leaves the floats' range.
+    """
+
+    def __init__(self, external: Callable[["CodeWriter", Node, list[str]], str], *, sets_flags: bool = False) -> None:
         self._external = external
         self._globals: dict[str, Any] = {"torch": torch}
         self._global_names: dict[int, str] = {}
@@ -31,10 +46,7 @@ class CodeWriter:
         self._constants: list[float] = []
         self._preamble: list[str] = []
         self._lines: list[str] = []
-        # The code of what looks at a function's value, as `float_flags.check` does; and what runs before a return.
-        self.check: str | None = None
-        self.closing: list[str] = []
-        self.is_always_eager = False
+        self._sets_flags = sets_flags
 
     def refer(self, value: Any) -> str:
         """A global name for any object."""
@@ -50,18 +62,9 @@ class CodeWriter:
             self._preamble.append(f"{name} = {expression}")
         return self._hoisted[expression]
 
-    def add(self, statement: str) -> None:
-        self._lines.append(statement)
-
-    def eager(self, *, at_once: bool = False) -> str:
-        """Code for whether the call is eager. `at_once`, it is for the opening, and defines the name for the rest."""
-        if self.is_always_eager:
-            return "True"
-        expression = f"{self.refer(is_eager)}(like)"
-        if not at_once:
-            return self.hoist(expression)
-        self._preamble = [line for line in self._preamble if not line.endswith(f" = {expression}")]
-        return f"({self._hoisted.setdefault(expression, 'eager')} := {expression})"
+    def eager(self) -> str:
+        """Code for whether the call is eager."""
+        return "True" if self._sets_flags else self.hoist(f"{self.refer(is_eager)}(like)")
 
     def _constant(self, value: float) -> str:
         self._constants.append(value)
@@ -78,7 +81,7 @@ class CodeWriter:
         kept = graph.outputs if kept is None else kept
         uses = Counter(itertools.chain(kept, *(node.args for node in graph.ordered())))
         names: dict[Node, str] = {}
-        used = {arg for node in graph.ordered() for arg in node.args} if self.check else ()
+        used = {arg for node in graph.ordered() for arg in node.args} if self._sets_flags else ()
         # A variable is used again once its value is dead, which frees that tensor while its memory is in cache.
         free: list[str] = []
         variables = (f"v{number}" for number in itertools.count())
@@ -90,9 +93,10 @@ class CodeWriter:
             if expression.isidentifier() and not node.args:
                 names[node] = expression
                 continue
-            if self.check and is_silent(node) and node in used:
-                operands = ", ".join(names[arg] for arg in node.args if arg.op != "constant")
-                expression = f"{self.check}({expression}, {can_underflow(node)}, {operands})"
+            if node in used and _is_silent(node):
+                free_args = (arg for i, arg in enumerate(node.args) if i not in OPERATORS[node.op].fixed_arguments)
+                operands = ", ".join(names[arg] for arg in free_args if arg.op != "constant")
+                expression = f"{self.refer(float_flags.check)}({expression}, {can_underflow(node)}, {operands})"
             dead = []
             for arg in node.args:
                 uses[arg] -= 1
@@ -113,7 +117,7 @@ class CodeWriter:
         """Make what has been written so far run only if `condition` holds, and then return `result`."""
         self._lines = [
             f"if {condition}:",
-            *(f"    {line}" for line in (*self._lines, *self.closing, f"return {result}")),
+            *(f"    {line}" for line in (*self._lines, f"return {result}")),
         ]
 
     def _expression(self, node: Node, args: list[str]) -> str:
@@ -163,7 +167,7 @@ class CodeWriter:
         constants = []
         if self._constants:
             constants = [f"c = {self.refer(tensors.Constants(self._constants))}.like(like, {self.eager()})"]
-        body = "\n    ".join((*opening, *self._preamble, *constants, *self._lines, *self.closing, f"return {result}"))
+        body = "\n    ".join((*opening, *self._preamble, *constants, *self._lines, f"return {result}"))
         # torch.compile keeps its caches by code object and its shape history by file name, so each gets its own.
         code = compile(f"def {name}({parameters}):\n    {body}\n", f"<symnet {name} {next(_serial)}>", "exec")
         exec(code, self._globals)

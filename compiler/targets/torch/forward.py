@@ -3,23 +3,29 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import torch
+
+from symnet.trained_ops.library import Library
 
 from ...ir.body import every_node
 from ...ir.formula import Formula, Layout
 from ...ir.graph import Graph, Node
 from ...ir.masking import drop_guards
 from ...ir.record import OPERATORS
+from ...lower.passes.decomposition import decompose
+from ...lower.passes.overflow_fallback import Region, with_regions
+from ...lower.passes.sign_propagation import insert_signs
+from ...lower.passes.weight_folding import fold_weights
 from ...runtime import tensors
 from ...runtime.arguments import COMPLEX_OF, MISSING, Signature
 from ...runtime.user_functions import Invocation
 from .code_writer import CodeWriter
 from .in_place import steps
 from .loops import Native, subroutine_call
-from .overflow_check import OverflowCheck, needs_overflow_check
+from .region import RegionCall
 
 # From this many entries on, one `unbind` costs less in the backward pass than a `select` for each.
 _MANY_ENTRIES = 3
@@ -51,6 +57,43 @@ class Program:
     native: Native | None = None
 
 
+class _Fallback(NamedTuple):
+    """What a `region` node carries. It reads its `parameters`, by slot, itself, so that they are not rounded first."""
+
+    call: RegionCall
+    parameters: tuple[tuple[int, Node], ...]
+    is_observed: bool
+
+
+def with_fallback(program: Program, library: Library | None = None, *, is_observed: bool = False) -> Program:
+    """The program with its overflow fallback, as `region` nodes, whose arithmetic a `library`'s units do.
+
+    Units that are `is_observed` by hooks are called with their sign nodes.
+    """
+    if not program.checks_overflow:
+        return program
+
+    def as_units(graph: Graph) -> Graph:
+        assert library is not None
+        return insert_signs(decompose(graph, library)) if is_observed else decompose(graph, library)
+
+    def call(graph: Graph, region: Region, operands: Sequence[Node]) -> Node:
+        if library is None:
+            callee = RegionCall(region)
+        else:
+            region = replace(region, graph=fold_weights(region.graph, library, {}))
+            callee = RegionCall(region, (as_units, _ModuleCode(program, direct=not is_observed)))
+        if is_observed:
+            # torch.compile could not build it.
+            _ = callee.fallback.stepwise
+        parameters = tuple((slot, node) for slot, node in enumerate(operands) if node.op == "parameter")
+        others = tuple(node for node in operands if node.op != "parameter")
+        return graph.add("region", others, _Fallback(callee, parameters, is_observed))
+
+    graph = with_regions(program.graph, call, is_derivative=program.is_derivative)
+    return replace(program, graph=graph, checks_overflow=False)
+
+
 def _child(container: str, key: str) -> str:
     # Straight from the dicts: Module.__getattr__ costs as much as a small kernel.
     return f"self._modules[{container!r}]._modules[{key!r}]"
@@ -61,7 +104,8 @@ class _ModuleCode:
         self.program = program
         self.unit_method = ".forward" * direct
         self.entries_read: dict[tuple[Any, ...], set[int]] = defaultdict(set)
-        for node in program.graph.ordered():
+        regions = [node.attr for node in program.graph.ordered() if node.op == "region"]
+        for node in (*program.graph.ordered(), *(node for region in regions for _, node in region.parameters)):
             if OPERATORS[node.op].reads_tensor and not node.args:
                 for depth, position in enumerate(node.attr[1]):
                     self.entries_read[node.op, node.attr[0], node.attr[1][:depth]].add(position)
@@ -71,6 +115,14 @@ class _ModuleCode:
         if node.op == "unit":
             unit = writer.hoist(_child("tuned" if attr.tuned else "units", attr.name) + self.unit_method)
             return f"{unit}({', '.join(args)}{f', gain={attr.gain!r}' if attr.gain != 1 else ''})"
+        if node.op == "region":
+            for slot, leaf in attr.parameters:
+                tensor = self._tensor(writer, "parameter", leaf.attr[0], rounded=False)
+                args = [*args[:slot], self._entry(writer, leaf, tensor), *args[slot:]]
+            callee = writer.refer(attr.call) + ".observed" * attr.is_observed
+            first = "like if like is x0 else None" if program.formula.inputs else "None"
+            operands, rows = "".join(f"{arg}, " for arg in args), f"{writer.refer(math.prod)}(batch)"
+            return f"{callee}(self, like, {first}, ({operands}), {rows})"
         if node.op == "invoke":
             invocation = Invocation(program.formula.functions[attr[0]], attr[1], is_complex=program.is_complex)
             function = f"getattr(self.functions, {program.function_keys[attr[0]]!r})"
@@ -91,12 +143,6 @@ class _ModuleCode:
             name = program.formula.slot(*attr).name
             return f"{writer.refer(tensors.gather)}({self._tensor(writer, *attr)}, {name!r}, {', '.join(args)})"
         return self._entry(writer, node, self._tensor(writer, node.op, attr[0]))
-
-    def unrounded(self, writer: CodeWriter, parameter: Node) -> str:
-        return self._entry(writer, parameter, self._tensor(writer, "parameter", parameter.attr[0], rounded=False))
-
-    def result(self, writer: CodeWriter, outputs: Sequence[Node], names: Sequence[str]) -> str:
-        return _result(writer, self.program.formula.layout, outputs, names, set())
 
     def _entry(self, writer: CodeWriter, node: Node, tensor: str) -> str:
         slot, index = node.attr
@@ -140,7 +186,10 @@ def _result(writer: CodeWriter, layout: Layout, outputs: Sequence[Node], names: 
     if layout.kind == "scalar":
         output, name = outputs[layout.start], names[layout.start]
         output = output.args[0] if output.op == "apply_sign" else output
-        copy = ".clone()" if OPERATORS[output.op].may_alias or output in given else ""
+        # A region's result is what its own graph made it.
+        is_from_region = output.op == "item" and output.args[0].op == "region"
+        maker = output.args[0].attr.call.region.graph.outputs[output.attr] if is_from_region else output
+        copy = ".clone()" if OPERATORS[maker.op].may_alias or output in given else ""
         given.add(output)
         return f"{writer.refer(tensors.single)}({name}{copy}, batch, dtype)"
     if layout.shape is not None:
@@ -172,13 +221,7 @@ def _need_nothing(writer: CodeWriter, inputs: Sequence[str]) -> str:
     return " and ".join(tests)
 
 
-def _method(
-    writer: CodeWriter,
-    program: Program,
-    result: str,
-    instead: Detour | None = None,
-    overflow: OverflowCheck | None = None,
-) -> Callable[..., Any]:
+def _method(writer: CodeWriter, program: Program, result: str, instead: Detour | None = None) -> Callable[..., Any]:
     inputs = [f"x{slot}" for slot in range(len(program.formula.inputs))]
     listed, missing = "".join(f"{name}, " for name in inputs), writer.refer(MISSING)
     signature = Signature(program.formula, is_complex=program.is_complex)
@@ -188,8 +231,6 @@ def _method(
             f"if {_need_nothing(writer, inputs)}: like, batch, dtype = x0, x0.shape, None",
             f"else: {opening[0]}",
         ]
-    if overflow:
-        opening += overflow.opening(writer)
     if instead:
         opening.insert(0, f"if other := {writer.refer(instead)}(self): return other(self, {listed}*extra, **named)")
     return writer.function(
@@ -202,18 +243,8 @@ def _method(
 
 def build_forward(program: Program, instead: Detour | None = None) -> Callable[..., Any]:
     """With `instead`, units are called past their hooks, since the calls that need those go elsewhere."""
-    code = _ModuleCode(program, direct=instead is not None)
-    writer, overflow = CodeWriter(code), None
-    if program.checks_overflow and needs_overflow_check(program.graph, is_derivative=program.is_derivative):
-        overflow = OverflowCheck(
-            program.graph,
-            code,
-            len(program.formula.inputs),
-            has_weights=program.has_weights,
-            is_derivative=program.is_derivative,
-            is_observed=instead is None and "unit" in program.graph.ops,
-        )
-        writer.check, writer.closing = overflow.check(writer), [overflow.closing(writer)]
+    program = with_fallback(program)
+    writer = CodeWriter(_ModuleCode(program, direct=instead is not None))
     inputs = "".join(f"x{slot}, " for slot in range(len(program.formula.inputs)))
     call = f"{bool(program.has_weights)}, like, {inputs}"
     overwrites = inputs and "unit" not in program.graph.ops and not program.is_complex
@@ -222,13 +253,14 @@ def build_forward(program: Program, instead: Detour | None = None) -> Callable[.
         return f"{writer.refer(steps)}({writer.eager()}, {call})"
 
     def body(graph: Graph) -> str:
-        return code.result(writer, graph.outputs, writer.write(graph, overwriting=arithmetic if overwrites else None))
+        names = writer.write(graph, overwriting=arithmetic if overwrites else None)
+        return _result(writer, program.formula.layout, graph.outputs, names, set())
 
     if "guard" in program.graph.ops:
         # Guards serve the backward pass alone, and can double the work of a branch.
         wanted = f"{writer.refer(tensors.may_need_gradients)}({call})"
         writer.return_early(body(drop_guards(program.graph)), f"not {wanted}")
-    return _method(writer, program, body(program.graph), instead, overflow)
+    return _method(writer, program, body(program.graph), instead)
 
 
 def build_trace(program: Program) -> Callable[..., Any]:

@@ -1,9 +1,9 @@
-"""Computing a graph in floats, and then again, in extended range, in the rows where a part of it left their range."""
+"""A region's conditional on tensors: by rows where values can be read, and as an operator or a branch for tracers."""
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -12,191 +12,211 @@ from symnet.trained_ops.devices import has_float64
 
 from ...environment import float_flags
 from ...environment.garbage_collection import collector_paused
+from ...environment.torch_internals import dispatch_modes, is_eager, is_recorded
 from ...ir.attributes import Element
 from ...ir.graph import Graph, Node
-from ...ir.record import OPERATORS
-from ...lower.passes.range_loss import suspect_rows, widths_exceeded
-from ...lower.passes.scaling import approach_zeros, scale
+from ...ir.masking import mask_branches
+from ...lower.passes.overflow_fallback import Region
+from ...lower.passes.range_loss import widths_exceeded
+from ...lower.passes.scaling import WAYS, agreed
 from ...runtime import tensors
 from .code_writer import CodeWriter
 from .in_place import COPYING, IN_PLACE
 
-# The inputs by slot; None for one that is not read.
+# The operands by slot; None for one that is not read.
 Operands: TypeAlias = Sequence[Any]
 Results: TypeAlias = Sequence[Tensor]
-External: TypeAlias = Callable[[CodeWriter, Node, list[str]], str]
-# The sides and orders from which a zero is approached.
-_WAYS = ((1.0, 1.0, -1.0, -1.0), (1.0, 2.0, 1.0, 2.0))
+# `(module, like, first, operands) -> outputs`. `first` is `like` if all `input`s have its shape, and else None.
+Code: TypeAlias = Callable[..., Results]
+# What torch.compile has met. Its graphs name them by their keys, and may outlive their modules.
+_COMPILED: dict[int, "Fallback"] = {}
 
 
-class Units(NamedTuple):
-    """For the module of units: the graph as calls of them, how another becomes such calls, and the code for one."""
+def tensor_code(graph: Graph, unit_code: Any = None, *, sets_flags: bool = False) -> Code:
+    """For a graph whose leaves carry slots. A `parameter` is cast, and an `argument` is taken as it is."""
 
-    graph: Graph
-    # Its node for each node of the graph with no units.
-    nodes: Mapping[Node, Node]
-    lower: Callable[[Graph], Graph]
-    code: External
-
-
-def slots_read(graph: Graph) -> list[int]:
-    return sorted(node.attr.slot for node in graph.ordered() if OPERATORS[node.op].reads_tensor)
-
-
-def tensor_code(graph: Graph, unit_code: External | None = None, *, checked: bool = False) -> Callable[..., Results]:
-    """`(module, like, first, operands) -> outputs`. `first` is `like` if values may be overwritten, and else None.
-
-    The graph's leaves carry slots. An `input` has the batch's shape and dtype if `first` is given; a `parameter` any,
-    and is cast; an `argument` is taken as it is.
-    """
-
-    def external(writer: CodeWriter, node: Node, args: list[str]) -> str:
-        if unit_code and node.args:
+    def external(writer: CodeWriter, node: Node, args: list[str]) -> Any:
+        if node.args:
             return unit_code(writer, node, args)
         operand = f"x[{int(node.attr.slot)}]"
         return writer.hoist(operand if node.op != "parameter" else f"{writer.refer(tensors.cast)}({operand}, like)")
 
-    writer = CodeWriter(external)
-    if checked:
-        writer.check, writer.is_always_eager = writer.refer(float_flags.check), True
+    writer = CodeWriter(external, sets_flags=sets_flags)
     with collector_paused():
-        steps = f"{writer.refer(COPYING)} if first is None else {writer.refer(IN_PLACE)}"
+        steps = f"{writer.refer(_STEPS)}[first is not None]"
         names = writer.write(graph, overwriting=None if unit_code else lambda: steps)
         return writer.function("rows", "self, like, first, x", (), f"({''.join(f'{name}, ' for name in names)})")
 
 
-def _in_rows(
-    mask: Tensor, operands: Operands, old: Results, compute: Callable[[Operands, Results], Results]
-) -> Results:
+_STEPS = (COPYING, IN_PLACE)
+
+
+def holds_nan(result: Tensor) -> bool:
+    # The first is the quicker to call, and the second to run.
+    return not torch.equal(result, result) if result.numel() < 4096 else math.isnan(result.sum().item())
+
+
+def narrowed(whole: Tensor, shape: Sequence[int]) -> Tensor:
+    """A result that has fewer axes is the same along the others."""
+    if whole.shape == shape:
+        return whole
+    return whole[(0,) * (whole.ndim - len(shape))][tuple(map(slice, shape))]
+
+
+def _in_rows(mask: Tensor, operands: Operands, old: Results, compute: Callable[..., Results]) -> Results:
     """`old`, but in the rows of `mask` what `compute` gives from those rows of the operands and of `old`."""
-    if mask.all():
-        return compute(operands, old)
-    rows = mask.nonzero(as_tuple=True)
-
-    def taken(values: Operands) -> Operands:
-        return [value if value is None or not value.ndim else value.expand(mask.shape)[rows] for value in values]
-
-    merged = []
-    for before, after in zip(old, compute(taken(operands), taken(old)), strict=True):
-        whole = before.expand(mask.shape).to(after.dtype, copy=True).index_put_(rows, after)
-        # A result that has fewer axes is the same along the others.
-        whole = whole[(0,) * (mask.ndim - before.ndim)]
-        merged.append(whole[tuple(map(slice, before.shape))])
-    return merged
-
-
-def _agreed(trials: Tensor, old: Tensor) -> Tensor:
-    """Where `old` is NaN, the value that all `trials` but the NaNs give, if there are several."""
-    is_valid = trials == trials
-    low, high = (trials.where(is_valid, end).sort(0)[0][place] for end, place in ((math.inf, 0), (-math.inf, -1)))
-    agrees = (is_valid.sum(0) > 1) & torch.isclose(low, high, rtol=1e-9, atol=0)
-    return torch.where(old.isnan() & agrees, low, old)
+    # A trace or a CUDA graph is run again on other values, and a subclass may not have shapes that depend on values.
+    is_blind = is_recorded() or (mask.is_cuda and torch.cuda.is_current_stream_capturing())
+    if not (is_blind or mask.any()):
+        return old
+    mask = torch.broadcast_tensors(mask, *old, *(value for value in operands if value is not None))[0]
+    if is_blind or not is_eager(mask) or mask.all():
+        merged = [torch.where(mask, *pair) for pair in zip(compute(operands, old), old, strict=True)]
+    else:
+        rows = mask.nonzero(as_tuple=True)
+        some = [[x if x is None or not x.ndim else x.expand(mask.shape)[rows] for x in xs] for xs in (operands, old)]
+        pairs = zip(old, compute(*some), strict=True)
+        merged = [
+            before.expand(mask.shape).to(after.dtype, copy=True).index_put_(rows, after) for before, after in pairs
+        ]
+    return [narrowed(whole, before.shape) for whole, before in zip(merged, old, strict=True)]
 
 
-class OverflowFallback:
-    """A real graph of elementwise operators, with no units and no guards, and its forms for extreme rows.
+@functools.cache
+def _agreement() -> Code:
+    graph = Graph()
+    value, *trials = (graph.add("input", (), Element(slot)) for slot in range(1 + len(WAYS[0])))
+    graph.outputs = (agreed(trials, value),)
+    return tensor_code(graph)
 
-    Each of those is built when a row first needs it.
-    `source_graph` gives the graph to build them from, if not `graph`.
-    A graph that `is_derivative` takes its limit where a zero makes it NaN; its `seeds` are exactly what they are.
+
+def limits(approaching: Code, module: Any, like: Tensor, operands: Operands, values: Results) -> Results:
+    """`values`, with their limits in place of NaN. The ways to the point lie along a new first axis."""
+    rank = max(value.ndim for value in operands if value is not None)
+    ways = [torch.stack([like.new_full((1,) * rank, entry) for entry in way]) for way in WAYS]
+    trials = (
+        torch.broadcast_tensors(trial, ways[0])[0] for trial in approaching(module, like, None, (*operands, *ways))
+    )
+    return [_agreement()(None, like, None, (old, *new.unbind()))[0] for old, new in zip(values, trials, strict=True)]
+
+
+class Fallback:
+    """A region's values. Each form of its graph becomes code when a call first needs it.
+
+    With `units`, which are how a graph becomes calls of units and the code for one call, the module's units do the
+    arithmetic.
     """
 
-    def __init__(
-        self,
-        graph: Graph,
-        arity: int,
-        *,
-        units: Units | None = None,
-        is_derivative: bool = False,
-        seeds: frozenset[int] = frozenset(),
-        source_graph: Callable[[], Graph] | None = None,
-    ) -> None:
-        self.graph, self.arity, self.units, self.is_derivative, self.seeds = graph, arity, units, is_derivative, seeds
-        self.source_graph: Callable[[], Graph] = functools.cache(source_graph) if source_graph else lambda: graph
-        self.alarms = float_flags.ANY if is_derivative else float_flags.OUT_OF_RANGE
-        self.widths_exceeded = widths_exceeded(graph)
-        self._suspects: dict[tuple[int, bool], Callable[..., Results]] = {}
+    def __init__(self, region: Region, units: tuple[Callable[[Graph], Graph], Any] | None = None) -> None:
+        self.region, self._units = region, units
+        self.alarms = float_flags.ANY if region.is_derivative else float_flags.OUT_OF_RANGE
+        self.widths_exceeded = widths_exceeded(region.graph)
+        self._checked = functools.cache(self._build_checked)
 
-    def _code(self, graph: Graph) -> Callable[..., Results]:
-        return tensor_code(self.units.lower(graph), self.units.code) if self.units else tensor_code(graph)
+    def code(self, graph: Graph, *, sets_flags: bool = False, masks: bool = False) -> Code:
+        graph = self._units[0](graph) if self._units else graph
+        unit_code = self._units and self._units[1]
+        return tensor_code(mask_branches(graph) if masks else graph, unit_code, sets_flags=sets_flags)
 
     @functools.cached_property
-    def _checked(self) -> Callable[..., Results]:
-        return tensor_code(*((self.units.graph, self.units.code) if self.units else (self.graph, None)), checked=True)
+    def _plain(self) -> Code:
+        return self.code(self.region.graph)
 
     @functools.cached_property
-    def plain(self) -> Callable[..., Results]:
-        return tensor_code(self.units.graph, self.units.code) if self.units else tensor_code(self.graph)
+    def _flagging(self) -> Code:
+        return self.code(self.region.graph, sets_flags=True)
 
     @functools.cached_property
-    def _scaled(self) -> Callable[..., Results]:
-        return self._code(scale(self.source_graph()))
+    def stepwise(self) -> Code:
+        """The graph without a fallback, for autograd to follow step by step."""
+        return self.code(self.region.graph, masks=True)
 
     @functools.cached_property
-    def _approaching(self) -> Callable[..., Results]:
-        return self._code(approach_zeros(self.source_graph(), self.arity, self.seeds))
+    def _extended(self) -> Code:
+        return self.code(self.region.extended())
 
-    def compute(
-        self, module: Any, like: Tensor, first: Tensor | None, operands: Operands, rows: int, has_nan: bool = False
-    ) -> Results:
-        """The outputs, for about so many `rows`.
+    @functools.cached_property
+    def _approaching(self) -> Code:
+        return self.code(self.region.approaching())
 
-        `has_nan` tells of a NaN that may be among the operands or the values, since meeting one sets no flag.
-        """
+    def _build_checked(self, width: int, with_values: bool) -> Code | None:
+        with collector_paused():
+            graph = self.region.checked(width)
+        if graph and not with_values:
+            graph.outputs = graph.outputs[-1:]
+        return graph and tensor_code(graph)
+
+    def suspects(self, like: Tensor, operands: Operands) -> Tensor | None:
+        """The rows to compute again; None if there can be none."""
+        check = self._checked(like.element_size(), False)
+        return check and check(None, like, None, [x if x is None else x.detach() for x in operands])[0]
+
+    def by_flags(self, module: Any, like: Tensor, first: Tensor | None, operands: Operands, rows: int) -> Results:
+        """For about so many `rows` of plain tensors on the CPU, whose flags spare most calls the check."""
         if self.widths_exceeded and like.element_size() in self.widths_exceeded:
-            return self._rounded(self.redo(module, like, operands), like)
-        if like.is_cpu:
-            results, flags = float_flags.run(self._checked, module, like, first, operands, rows)
-        else:
-            results = self.plain(module, like, first, operands)
-            flags = float_flags.guessed(*results)
-        return self.after_alarm(module, like, operands, results, flags) if flags & self.alarms or has_nan else results
+            return self._redone(module, like, operands)
+        results, flags = float_flags.run(self._flagging, module, like, first, operands, rows)
+        # A NaN that comes in as an operand sets no flag.
+        if flags & self.alarms or (self.region.seeds and any(map(holds_nan, results))):
+            return self.corrected(module, like, operands, results)
+        return results
 
-    def after_alarm(self, module: Any, like: Tensor, operands: Operands, results: Results, flags: int) -> Results:
-        mask = self._suspect_rows(like, operands, results, overflows=bool(flags & float_flags.OVERFLOW))
-        return self.recompute(module, like, operands, results, mask) if mask.any() else results
+    def values(self, module: Any, like: Tensor, operands: Operands) -> Results:
+        """For tensors of any kind, outside autograd and `torch.func`."""
+        given = [x for x in operands if x is not None]
+        if like.is_cpu and not dispatch_modes() and all(map(is_eager, (like, *given))):
+            return self.by_flags(module, like, None, operands, max((x.numel() for x in given), default=0))
+        check = None if like.is_meta else self._checked(like.element_size(), True)
+        if not check or (self._units and not is_recorded()):
+            results = self._plain(module, like, None, operands)
+            return self.corrected(module, like, operands, results) if check else results
+        *results, mask = check(None, like, None, operands)
+        if not is_recorded():
+            return self.corrected(module, like, operands, results, mask)
+        _COMPILED[id(self)], results = self, [result.clone() for result in results]
+        torch.ops.symnet.recompute(id(self), mask, [like if x is None else x for x in operands], results)
+        return results
 
-    def _suspect_rows(self, like: Tensor, operands: Operands, results: Results, *, overflows: bool) -> Tensor:
-        key = like.element_size(), overflows
-        if key not in self._suspects:
+    def corrected(
+        self, module: Any, like: Tensor, operands: Operands, results: Results, mask: Tensor | None = None
+    ) -> Results:
+        """`results`, with the rows that need it computed again."""
+        mask = self.suspects(like, operands) if mask is None else mask
+        if mask is None:
+            return results
+        return _in_rows(mask, operands, results, lambda some, _: self._redone(module, like, some))
 
-            def given(graph: Graph, position: int) -> Node:
-                return graph.add("input", (), Element(self.arity + position))
-
-            self._suspects[key] = tensor_code(suspect_rows(self.graph, key[0], given, overflows=overflows))
-        return self._suspects[key](None, like, None, (*operands, *results))[0]
-
-    def recompute(self, module: Any, like: Tensor, operands: Operands, results: Results, mask: Tensor) -> Results:
-        """`results`, with the rows of `mask` redone."""
-        return self._rounded(_in_rows(mask, operands, results, lambda some, _: self.redo(module, like, some)), like)
-
-    def _rounded(self, results: Results, like: Tensor) -> Results:
-        """Gradients stay in float64, for a parameter that is. Autograd rounds the others."""
-        return results if self.seeds else [result.to(like.dtype) for result in results]
-
-    def redo(self, module: Any, like: Tensor, operands: Operands) -> Results:
-        """What float32 cannot hold is tried in float64, and what that cannot in mantissas and exponents."""
-        is_narrow, has_doubles = like.dtype is not torch.float64, has_float64(like.device)
-        wide = torch.empty((), dtype=torch.float64, device=like.device if is_narrow and has_doubles else "cpu")
+    def _redone(self, module: Any, like: Tensor, operands: Operands) -> Results:
+        """What float32 cannot hold is tried in float64, and what that cannot on mantissas and exponents."""
+        has_doubles = has_float64(like.device)
+        wide = torch.empty((), dtype=torch.float64, device=like.device if has_doubles else "cpu")
         operands = [operand if operand is None else operand.to(wide.device).double() for operand in operands]
-        if is_narrow:
-            results = self.compute(module, wide, None, operands, 0, has_nan=self.is_derivative)
+        if like.dtype is not torch.float64:
+            results = self.values(module, wide, operands)
         else:
-            results = self._scaled(module, wide, None, operands)
-            results = self._with_limits(module, wide, operands, results) if self.is_derivative else results
-        return [(result if has_doubles else result.float()).to(like.device) for result in results]
-
-    def _with_limits(self, module: Any, like: Tensor, operands: Operands, results: Results) -> Results:
-        def limits(some: Operands, old: Results) -> Results:
-            shape = (-1,) + (1,) * max(value.ndim for value in some if value is not None)
-            ways = [like.new_tensor(way).reshape(shape) for way in _WAYS]
-            trials = self._approaching(module, like, None, (*some, *ways))
-            return [
-                _agreed(trial.expand(len(ways[0]), *(1,) * (len(shape) - 1 - value.ndim), *value.shape), value).reshape(
-                    value.shape
+            results = self._extended(module, wide, None, operands)
+            if self.region.is_derivative and self.region.arity:
+                is_nan = functools.reduce(torch.logical_or, [result.isnan() for result in results])
+                results = _in_rows(
+                    is_nan, operands, results, functools.partial(limits, self._approaching, module, wide)
                 )
-                for trial, value in zip(trials, old, strict=True)
-            ]
+        # Gradients stay in float64, for a parameter that is. Autograd rounds the others.
+        dtype = torch.float64 if self.region.seeds and has_doubles else like.dtype
+        return [result.to(dtype).to(like.device) for result in results]
 
-        mask = functools.reduce(torch.logical_or, [result.isnan() for result in results])
-        return _in_rows(mask, operands, results, limits) if mask.any() else results
+
+def _recompute(key: int, mask: Tensor, operands: list[Tensor], results: list[Tensor]) -> None:
+    if mask.any():
+        better = _COMPILED[key].corrected(None, results[0].new_empty(()), operands, results, mask)
+        for result, new in zip(results, better, strict=True):
+            result.copy_(new)
+
+
+# torch.compile builds the check, and calls this for the rest. The extended form would take it ten times as long.
+torch.library.define(
+    "symnet::recompute",
+    "(int key, Tensor mask, Tensor[] operands, Tensor(a!)[] results) -> ()",
+    tags=(torch.Tag.cudagraph_unsafe,),
+)
+torch.library.impl("symnet::recompute", "CompositeExplicitAutograd", _recompute)
+torch.library.register_fake("symnet::recompute", lambda *_: None)

@@ -98,8 +98,13 @@ int symnet_interrupted(void) {
         if (!job->checked_at) job->checked_at = now;
         if (llabs(now - job->checked_at) > NANOSECONDS_BETWEEN_CHECKS) {
             job->checked_at = now;
-            note_alarms(job);
+            /* Signal handlers may change the flags, which the running kernel has yet to judge. */
+            int alarms = take_alarms();
             __atomic_store_n(&job->stopped, job->wants_stop(job->context), __ATOMIC_RELAXED);
+            take_alarms();
+            volatile double huge = 1e300, zero = 0;
+            if (alarms & OUT_OF_RANGE) huge *= huge;
+            if (alarms & INVALID) zero /= zero;
         }
     }
     return __atomic_load_n(&job->stopped, __ATOMIC_RELAXED);
