@@ -168,6 +168,8 @@ for _part, _name, _at_infinity in ((0, "airyai", 0), (2, "airybi", math.inf)):
         1,
         direct(_name, "airy", _part, limits=(0, _at_infinity), logarithmic=_logarithmic_airy(_part)),
         partials=lambda y, x, name=_name: (x.call(f"{name}prime"),),
+        c=f"airy({{0}}, {_part})",
+        c_scaled=f"wide_airy({{0}}, {_part})",
         **_AIRY_ACCURACY,
     )
     bridged(
@@ -182,5 +184,7 @@ for _part, _name, _at_infinity in ((0, "airyai", 0), (2, "airybi", math.inf)):
             logarithmic=_logarithmic_airy(_part + 1),
         ),
         partials=lambda y, x, name=_name: (x * x.call(name),),
+        c=f"airy({{0}}, {_part + 1})",
+        c_scaled=f"wide_airy({{0}}, {_part + 1})",
         **_AIRY_ACCURACY,
     )

@@ -40,6 +40,7 @@ POINTS = {
     **dict.fromkeys(("besselj", "bessely", "besseli", "besselk", "jn", "yn"), CYLINDER),
     **dict.fromkeys(("expint", "lowergamma", "uppergamma"), INCOMPLETE),
     **dict.fromkeys(("Ei", "li", "Si", "Ci", "Shi", "Chi", "erfi", "digamma", "trigamma", "factorial"), ALONE),
+    **dict.fromkeys(("airyai", "airyaiprime", "airybi", "airybiprime"), ALONE),
 }
 ORDERS = (2, 11)
 EXPRESSIONS = [

@@ -7,7 +7,8 @@
 /* The sums of U_k(q) sign^floor(k/2) / w^k over even k (`re`) and over odd k (`im`). Debye's polynomial u_k(p) is
    p^k U_k(p^2) (10.41.9). */
 static Complex debye_sums(double q, double w, double sign) {
-    const double *coefficients = debye_polynomials + 1, *end = debye_polynomials + sizeof debye_polynomials / sizeof(double);
+    const double *coefficients = debye_polynomials + 1;
+    const double *end = debye_polynomials + sizeof debye_polynomials / sizeof(double);
     double sums[2] = {0, 0}, factor = 1, last = 1;
     for (int k = 1; coefficients < end; k++) {
         factor *= (k % 2 ? 1 : sign) / w;
@@ -64,7 +65,8 @@ static Wide temme_series(double order, double x, double sign) {
     double even = POLYNOMIAL(reciprocal_gamma_even, mu * mu), odd = POLYNOMIAL(reciprocal_gamma_odd, mu * mu);
     double logarithm = x < 1e-100 ? log(2.0) - log(x) : log(2 / x), angle = mu * logarithm;
     double power = pow(x, -mu) * exp2(mu), half_sine = sin_pi(mu / 2);
-    double sinh_over_mu = fabs(angle) < 1e-9 ? logarithm : (fabs(angle) < 1 ? sinh(angle) : (power - 1 / power) / 2) / mu;
+    double sinh_angle = fabs(angle) < 1 ? sinh(angle) : (power - 1 / power) / 2;
+    double sinh_over_mu = fabs(angle) < 1e-9 ? logarithm : sinh_angle / mu;
     double f = (fabs(mu) < 1e-9 ? 1 : pi * mu / sin_pi(mu)) * (even * sinh_over_mu - odd * (power + 1 / power) / 2);
     double p = power / (2 * (even + mu * odd)), q = 1 / (2 * power * (even - mu * odd));
     double weight = sign > 0 || mu == 0 ? 0 : 2 * half_sine * (half_sine / mu);
@@ -137,7 +139,8 @@ static Wide bessel_jy(double order, double x, int is_second_kind) {
     double transition = cbrt(x);
     if (order >= 25 && order - x >= 10 * transition)
         return wide_multiple(is_second_kind ? -1 : 1, debye_monotonic(order, x, 0, is_second_kind));
-    if (x <= 2) return is_second_kind ? wide_multiple(-2 / pi, temme_series(order, x, -1)) : bessel_series(order, x, -1);
+    if (x <= 2)
+        return is_second_kind ? wide_multiple(-2 / pi, temme_series(order, x, -1)) : bessel_series(order, x, -1);
     if (x - order < 9 * transition) return wide(bessel_recurrence(order, x, is_second_kind), 0);
     Complex hankel = debye_oscillating(order, x);
     return wide(is_second_kind ? hankel.im : hankel.re, 0);
@@ -210,3 +213,28 @@ static double besselk(double order, double x) { return to_double(wide_besselk(or
 static double spherical_j(double n, double x) { return to_double(wide_spherical(n, x, 0)); }
 
 static double spherical_y(double n, double x) { return to_double(wide_spherical(n, x, 1)); }
+
+/* Ai, its derivative, Bi, or its derivative, for `which` from 0 to 3: Bessel functions of order 1/3 or 2/3 (9.6.2 to
+   9.6.9). */
+static Wide wide_airy(double x, int which) {
+    int is_bi = which / 2, is_derivative = which % 2;
+    double size = fabs(x), root3 = sqrt(3.0);
+    if (size < 1e-6) {
+        /* The Taylor series, from the value and the slope at 0 (9.2.3 to 9.2.6). */
+        double value = (is_bi ? root3 : 1) * 0.35502805388781724, slope = (is_bi ? root3 : -1) * 0.25881940379280680;
+        if (size < 1e-20) x = 0;
+        return wide(is_derivative ? slope + value * x * x / 2 : value + slope * x, 0);
+    }
+    if (x == -INFINITY) return wide(is_derivative ? NAN : 0, 0);
+    if (x == INFINITY) return wide(is_bi ? x : 0, 0);
+    double order = (1 + is_derivative) / 3.0, zeta = 2 * size * sqrt(size) / 3;
+    double factor = is_derivative ? size : sqrt(size);
+    if (x > 0 && !is_bi)
+        return wide_multiple((is_derivative ? -factor : factor) / (pi * root3), wide_besselk(order, zeta));
+    if (x > 0) return wide_multiple(factor / root3, wide_sum(wide_besseli(-order, zeta), wide_besseli(order, zeta)));
+    double j = besselj(order, zeta), y = is_derivative ? bessely(order, zeta) : -bessely(order, zeta);
+    if (!is_bi) return wide(factor / 2 * (j + y / root3), 0);
+    return wide((is_derivative ? factor : -factor) / 2 * (j / root3 - y), 0);
+}
+
+static double airy(double x, int which) { return to_double(wide_airy(x, which)); }

@@ -8,7 +8,8 @@ static Complex faddeeva(double x, double y) {
     double size = fmax(fabs(x), y);
     if (size == INFINITY) return (Complex){0, 0};
     if (size > 1e9) return complex_ratio(1 / sqrt(pi) / size, (Complex){y / size, -x / size});
-    double place = 2 * x - round(2 * x), height = y < 1e-100 ? 0 : y * y, square = (fabs(x) < 1e-100 ? 0 : x * x) + height;
+    double place = 2 * x - round(2 * x);
+    double height = y < 1e-100 ? 0 : y * y, square = (fabs(x) < 1e-100 ? 0 : x * x) + height;
     int is_staggered = !(fabs(place) > 0.25);
     double re = 0, im = 0;
     /* The nodes t and -t are taken together. */
@@ -60,7 +61,8 @@ static Wide turned_part(Complex a, int turns, double scale, int power) {
 /* The Voigt profile, differentiated m times by x and n times by gamma. It is the real part of the integral of
    exp(-(|gamma| - ix) t - (sigma t)^2/2)/pi from 0 on, and each derivative brings down a factor of t. */
 static double voigt(double x, double sigma, double gamma, double m, double n) {
-    if (!(is_whole(m) && is_whole(n) && m >= 0 && n >= 0 && m + n <= 16) || isnan(x) || isnan(sigma) || isnan(gamma)) return NAN;
+    if (!(is_whole(m) && is_whole(n) && m >= 0 && n >= 0 && m + n <= 16)) return NAN;
+    if (isnan(x) || isnan(sigma) || isnan(gamma)) return NAN;
     int order = (int)(m + n), turns = (int)m + (gamma >= 0 ? 2 * (int)n : 0);
     double width = fabs(sigma), damping = fabs(gamma), size = fmax(fabs(x), damping);
     if (size == INFINITY || width == INFINITY) return 0;
@@ -68,8 +70,10 @@ static double voigt(double x, double sigma, double gamma, double m, double n) {
     Wide result = wide(0, 0);
     int is_far = size / (order ? 9 : 100) > width;
     if (!is_far && order) is_far = (x / width) * (x / width) + (gamma / width) * (gamma / width) > 81;
-    if (is_far)
-        result = turned_part(distant_moment(order, (Complex){damping / size, -x / size}, width / size), turns, size, order + 1);
+    if (is_far) {
+        Complex moment = distant_moment(order, (Complex){damping / size, -x / size}, width / size);
+        result = turned_part(moment, turns, size, order + 1);
+    }
     /* The continued fraction lacks the Gaussian's own wings, which count where the Lorentzian is faint. */
     if (!is_far || (damping < width / 1000 && size / 39 < width) || (damping < width && size / 11 < width)) {
         Complex rate = {damping / width, -x / width}, start;
@@ -104,7 +108,10 @@ static Wide wide_erf_part(double x, double y, int part) {
     if (!part && x != 0 && fabs(x) * (1 + fabs(y)) < 1e-8) return wide_multiple(2 / sqrt(pi) * x, wide_exp(y * y));
     if (!(hypot(x, y) < 1)) return wide_sum(wide(!part, 0), wide_multiple(-1, wide_erfc_part(x, y, part)));
     Complex z = {x, y}, square = fabs(x) + fabs(y) < 1e-20 ? (Complex){0, 0} : complex_product(z, z), sum = {0, 0};
-    for (int k = 18; k >= 0; k--) sum = complex_combination(1.0 / (2 * k + 1), (Complex){1, 0}, -1.0 / (k + 1), complex_product(sum, square));
+    for (int k = 18; k >= 0; k--) {
+        sum = complex_product(sum, square);
+        sum = (Complex){1.0 / (2 * k + 1) - sum.re / (k + 1), -sum.im / (k + 1)};
+    }
     sum = complex_product(z, sum);
     return wide(2 / sqrt(pi) * (part ? sum.im : sum.re), 0);
 }

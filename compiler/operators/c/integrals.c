@@ -28,7 +28,8 @@ static Wide gamma_fraction(double a, double x) {
 /* Gamma(a, x) / x^a, for x below 1 and a from -20 to 1/2. At an order mu within 1/2 of 0, the poles of Gamma(mu) and of
    the first term of the series (8.7.3) are cancelled by hand. The recurrence (8.8.2) then leads down to a. */
 static double gamma_near_zero(double a, double x) {
-    double steps = fmax(ceil(-a - 0.5), 0), mu = a + steps, logarithm = log(x), angle = -mu * logarithm, power = pow(x, -mu);
+    double steps = fmax(ceil(-a - 0.5), 0), mu = a + steps;
+    double logarithm = log(x), angle = -mu * logarithm, power = pow(x, -mu);
     double odd = POLYNOMIAL(reciprocal_gamma_odd, mu * mu);
     /* (1/Gamma(1 + mu) - 1)/mu, in which the even part's constant term, 1, drops out. */
     int count = (int)(sizeof reciprocal_gamma_even / sizeof(double)) - 1;

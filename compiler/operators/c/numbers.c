@@ -64,7 +64,8 @@ static Wide wide_power(double x, double power) {
 
 /* `a` with the exponent that it shares with `other`: that of the larger one. */
 static Wide aligned(Wide a, Wide other) {
-    double exponent = a.mantissa == 0 ? other.exponent : other.mantissa == 0 ? a.exponent : fmax(a.exponent, other.exponent);
+    if (a.mantissa == 0 || other.mantissa == 0) return a.mantissa == 0 ? (Wide){0, other.exponent} : a;
+    double exponent = fmax(a.exponent, other.exponent);
     return (Wide){to_double((Wide){a.mantissa, a.exponent - exponent}), exponent};
 }
 
@@ -75,10 +76,15 @@ static double within_range(double mantissa, double exponent) {
     return fabs(value) < 0x1p-1022 ? 0 : value;
 }
 
-static int is_beyond_range(double mantissa, double exponent) { return within_range(mantissa, exponent) != mantissa && !isnormal(within_range(mantissa, exponent)); }
+static int is_beyond_range(double mantissa, double exponent) {
+    double value = within_range(mantissa, exponent);
+    return value != mantissa && !isnormal(value);
+}
 
 /* At an argument beyond the range, a function is known only if it has a limit there that is neither 0 nor infinite. */
-static Wide unless_rounded(Wide value, int is_rounded) { return is_rounded && !isnormal(value.mantissa) ? wide(NAN, 0) : value; }
+static Wide unless_rounded(Wide value, int is_rounded) {
+    return is_rounded && !isnormal(value.mantissa) ? wide(NAN, 0) : value;
+}
 
 static double hypot3(double x, double y, double z) { return hypot(hypot(x, y), z); }
 
@@ -103,7 +109,8 @@ static double cos_pi(double x) {
 static double polynomial(const double *coefficients, int count, double x) {
     /* The even and the odd powers are taken apart, which halves the wait for the result. */
     double square = fabs(x) < 1e-100 ? 0 : x * x, odd = 0, even = count % 2 ? coefficients[0] : 0;
-    for (int k = count % 2; k < count; k += 2) odd = odd * square + coefficients[k], even = even * square + coefficients[k + 1];
+    for (int k = count % 2; k < count; k += 2)
+        odd = odd * square + coefficients[k], even = even * square + coefficients[k + 1];
     return odd * x + even;
 }
 

@@ -41,7 +41,7 @@ def _in_powers(series: Sequence[Any], low: Any, high: Any) -> list[Any]:
 
 def _listed(values: Iterable[Any]) -> str:
     text = ", ".join(repr(float(value)) for value in values)
-    return textwrap.fill(text, 120, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False)
+    return textwrap.fill(text, 116, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False)
 
 
 def _table(name: str, rows: Sequence[Sequence[Any]], kind: str = "T") -> str:

@@ -1,7 +1,8 @@
 /* Bessel functions of whole and half order on vectors. It follows vector_math.h.
 
    Polynomials give the orders 0 and 1, and elementary functions the orders -1/2 and 1/2. A recurrence leads from there
-   to the others. Any lane that this does not cover goes to the scalar function, which takes every order and argument. */
+   to the others. Any lane that this does not cover goes to the scalar function, which takes every order and argument.
+ */
 
 typedef enum { BESSEL_J, BESSEL_Y, BESSEL_I, BESSEL_K, SPHERICAL_J, SPHERICAL_Y } BesselKind;
 
@@ -14,7 +15,7 @@ INLINE V first_kind_near_zero(int n, V x) {
    a is x - n pi/2 - pi/4. */
 INLINE V lowest_jy(int n, V x, int is_second_kind) {
     M is_near = x < ALL(8);
-    V y = x, two_over_pi = ALL(0x1.45f306dc9c883p-1);
+    V y = x, two_over_pi = ALL(2 / pi);
     if (any(is_near)) {
         V near = BLEND(is_near, x, ALL(1));
         y = first_kind_near_zero(n, near);
@@ -32,7 +33,7 @@ INLINE V lowest_jy(int n, V x, int is_second_kind) {
     /* Both the order and the kind turn the angle back by pi/2. */
     int turns = n + is_second_kind;
     V wave = turns == 1 ? v_fma(p, across, q * along) : v_fma(p, along, -(q * across));
-    return BLEND(is_near, y, (turns == 2 ? -wave : wave) * v_sqrt(inverse * ALL(0x1.45f306dc9c883p-2)));
+    return BLEND(is_near, y, (turns == 2 ? -wave : wave) * v_sqrt(inverse * ALL(1 / pi)));
 }
 
 APART V lowest_j(int n, V x) { return lowest_jy(n, x, 0); }
@@ -48,7 +49,8 @@ APART V lowest_i(int n, V x) {
     }
     if (all(is_near)) return y;
     V inverse = ALL(1) / BLEND(is_near, ALL(8), x);
-    return BLEND(is_near, y, v_polynomial(TABLE(besseli_far[n]), v_fma(inverse, ALL(16), ALL(-1))) * v_sqrt(inverse) * v_exp(x));
+    V scaled = v_polynomial(TABLE(besseli_far[n]), v_fma(inverse, ALL(16), ALL(-1)));
+    return BLEND(is_near, y, scaled * v_sqrt(inverse) * v_exp(x));
 }
 
 APART V lowest_k(int n, V x) {
@@ -61,7 +63,8 @@ APART V lowest_k(int n, V x) {
     }
     if (all(is_near)) return y;
     V inverse = ALL(1) / BLEND(is_near, ALL(2), x);
-    return BLEND(is_near, y, v_polynomial(TABLE(besselk_far[n]), v_fma(inverse, ALL(4), ALL(-1))) * v_sqrt(inverse) * v_exp(-x));
+    V scaled = v_polynomial(TABLE(besselk_far[n]), v_fma(inverse, ALL(4), ALL(-1)));
+    return BLEND(is_near, y, scaled * v_sqrt(inverse) * v_exp(-x));
 }
 
 /* From the orders `first` and `first` + 1 to `first` + `steps`, by f(k + 1) = rising (2k/x) f(k) + keeping f(k - 1). */
@@ -93,15 +96,19 @@ APART V recur_downwards(T first, int steps, int top, V x, V lower, V upper, T si
 /* For one whole or half order from 0 up, and x above 0. */
 INLINE V bessel_of_order(BesselKind kind, T order, V x) {
     int is_half = order != (int)order, steps = (int)(order + (T)0.5);
-    int is_modified = kind == BESSEL_I || kind == BESSEL_K, is_first_kind = kind == BESSEL_J || kind == BESSEL_I || kind == SPHERICAL_J;
-    V (*lowest)(int, V) = kind == BESSEL_J ? lowest_j : kind == BESSEL_Y ? lowest_y : kind == BESSEL_I ? lowest_i : lowest_k;
+    int is_modified = kind == BESSEL_I || kind == BESSEL_K;
+    int is_first_kind = kind == BESSEL_J || kind == BESSEL_I || kind == SPHERICAL_J;
+    V (*lowest)(int, V) = kind == BESSEL_J   ? lowest_j
+                          : kind == BESSEL_Y ? lowest_y
+                          : kind == BESSEL_I ? lowest_i
+                                             : lowest_k;
     T first = is_half ? -0.5 : 0;
     V lower, upper, scale = ALL(1);
     if (!is_half && kind < SPHERICAL_J) {
         if (steps < 2) return lowest(steps, x);
         lower = lowest(0, x), upper = lowest(1, x);
     } else {
-        scale = kind >= SPHERICAL_J ? ALL(1) / x : v_sqrt(ALL(kind == BESSEL_K ? 0x1.921fb54442d18p0 : 0x1.45f306dc9c883p-1) / x);
+        scale = kind >= SPHERICAL_J ? ALL(1) / x : v_sqrt(ALL(kind == BESSEL_K ? pi / 2 : 2 / pi) / x);
         if (is_modified) {
             V decay = v_exp(-x);
             lower = kind == BESSEL_K ? decay : ALL(0.5) * (ALL(1) / decay + decay);
@@ -114,10 +121,12 @@ INLINE V bessel_of_order(BesselKind kind, T order, V x) {
     }
     V bound = ALL(is_modified ? order * order + 1 : order), y = x;
     M is_unstable = is_first_kind && (is_modified || steps > 1) ? (M)(x < bound) : (M){0};
-    if (!all(is_unstable)) y = recur_upwards(first, steps, BLEND(is_unstable, bound, x), lower, upper, kind == BESSEL_I ? -1 : 1, is_modified ? 1 : -1);
+    T rising = kind == BESSEL_I ? -1 : 1, sign = is_modified ? 1 : -1;
+    if (!all(is_unstable)) y = recur_upwards(first, steps, BLEND(is_unstable, bound, x), lower, upper, rising, sign);
     if (is_first_kind && any(is_unstable)) {
         int top = !is_modified ? steps + steps / 3 + 14 : steps < 24 ? 6 * steps + 16 : 160;
-        y = BLEND(is_unstable, recur_downwards(first, steps, top, BLEND(is_unstable, x, ALL(order)), lower, upper, is_modified ? 1 : -1), y);
+        V stable = recur_downwards(first, steps, top, BLEND(is_unstable, x, ALL(order)), lower, upper, sign);
+        y = BLEND(is_unstable, stable, y);
     }
     return y * scale;
 }
@@ -135,7 +144,9 @@ INLINE V v_bessel(BesselKind kind, double scalar(double, double), V order, V x) 
         T own = order[lane], degree = own < 0 ? -own : own;
         M same = waiting & (order == ALL(own));
         V value = bessel_of_order(kind, is_spherical ? degree + (T)0.5 : degree, BLEND(same, size, ALL(size[lane])));
-        if (((int)degree + (kind == SPHERICAL_Y)) % 2) value = (V)((M)(own < 0 && !is_modified ? -value : value) ^ ((M)x & SIGN_BIT));
+        int is_odd = ((int)degree + (kind == SPHERICAL_Y)) % 2;
+        if (is_odd && own < 0 && !is_modified) value = -value;
+        if (is_odd) value = BLEND(x < ALL(0), -value, value);
         y = BLEND(same, value, y);
         waiting &= ~same;
     }

@@ -1,8 +1,8 @@
 /* exp, expm1, tanh, log, hypot, sin and cos on vectors of floats or doubles, for any processor. It follows vectors.h.
 
-   All but hypot reduce the argument to a short interval and evaluate a polynomial there. A rare argument, such as one whose
-   result overflows, takes a second path, which sets the processor's flags as the C library does. A lane's result never
-   depends on the other lanes. */
+   All but hypot reduce the argument to a short interval and evaluate a polynomial there. A rare argument, such as one
+   whose result overflows, takes a second path, which sets the processor's flags as the C library does. A lane's result
+   never depends on the other lanes. */
 
 #if defined __aarch64__ || (defined __FMA__ && BYTES >= 32)
 #define HAS_FMA 1
@@ -129,10 +129,12 @@ RARE V far_log(V x) {
 
 ELEMENTARY V v_log(V x) { return UNLIKELY(!all(is_near_log(x))) ? far_log(x) : near_log(x); }
 
-/* Whether squares can be added, with no overflow, and no underflow that counts. `total` is the sum of the magnitudes. */
+/* Whether squares can be added with no overflow, and no underflow that counts. `total` adds up the magnitudes. */
 #define IS_MODERATE(total) (((total) > ALL(FOR_TYPE(0x1p-480, 0x1p-48))) & ((total) < ALL(FOR_TYPE(0x1p500, 0x1p60))))
 
-INLINE V near_hypot(V x, V y, V z, int has_third) { return v_sqrt(v_fma(x, x, has_third ? v_fma(y, y, z * z) : y * y)); }
+INLINE V near_hypot(V x, V y, V z, int has_third) {
+    return v_sqrt(v_fma(x, x, has_third ? v_fma(y, y, z * z) : y * y));
+}
 
 RARE V far_hypot(V x, V y, V z) {
     M is_near = IS_MODERATE(v_fabs(x) + v_fabs(y) + v_fabs(z));

@@ -1,5 +1,5 @@
-/* `voigt` of faddeeva.c on vectors of doubles, for one order of derivative and for widths and distances of ordinary size. It follows
-   vector_math.h. Any other lane goes to the scalar function. */
+/* `voigt` of faddeeva.c on vectors of doubles, for one order of derivative and for widths and distances of ordinary
+   size. It follows vector_math.h. Any other lane goes to the scalar function. */
 
 typedef struct {
     V re, im;
@@ -27,8 +27,10 @@ INLINE ComplexVector vector_faddeeva(V x, V y) {
     sines_and_cosines(2, angles, sines, cosines);
     V decay = v_exp(y * ALL(-4 * pi)) * BLEND(is_staggered, ALL(-1), ALL(1));
     V shared = (decay + decay) * v_exp((y - x) * (y + x)) / v_fma(decay, decay - (cosines[0] + cosines[0]), ALL(1));
-    ComplexVector pole = v_complex_product((ComplexVector){decay - cosines[0], -sines[0]}, (ComplexVector){cosines[1], sines[1]});
-    return (ComplexVector){BLEND(has_pole, v_fma(shared, pole.re, sum.re), sum.re), BLEND(has_pole, v_fma(shared, pole.im, sum.im), sum.im)};
+    ComplexVector share = {decay - cosines[0], -sines[0]}, turn = {cosines[1], sines[1]};
+    ComplexVector pole = v_complex_product(share, turn);
+    shared = BLEND(has_pole, shared, ALL(0));
+    return (ComplexVector){v_fma(shared, pole.re, sum.re), v_fma(shared, pole.im, sum.im)};
 }
 
 /* The integral of t^order exp(-rate t - t^2/2) from 0 on. Far from the centre it is the continued fraction of
@@ -67,7 +69,8 @@ INLINE ComplexVector vector_moment(int order, ComplexVector rate) {
     }
     V scale = ALL(1) / v_fma(here.re, here.re, here.im * here.im);
     far = v_complex_product(v_complex_product(far, inverse), (ComplexVector){here.re * scale, -here.im * scale});
-    for (int k = 1; k <= order; k++) far = v_complex_product(far, (ComplexVector){inverse.re * ALL(k), inverse.im * ALL(k)});
+    for (int k = 1; k <= order; k++)
+        far = v_complex_product(far, (ComplexVector){inverse.re * ALL(k), inverse.im * ALL(k)});
     return (ComplexVector){BLEND(is_far, far.re + near.re, near.re), BLEND(is_far, far.im + near.im, near.im)};
 }
 
@@ -81,11 +84,13 @@ APART V v_voigt(V x, V sigma, V gamma, V m, V n) {
     if (any(is_ordinary)) {
         int order = (int)(m[0] + n[0]);
         V inverse = ALL(1) / BLEND(is_ordinary, width, ALL(1));
-        ComplexVector moment = vector_moment(order, (ComplexVector){BLEND(is_ordinary, damping * inverse, ALL(1)), (V)((M)-x & is_ordinary) * inverse});
+        ComplexVector rate = {BLEND(is_ordinary, damping * inverse, ALL(1)), BLEND(is_ordinary, -x, ALL(0)) * inverse};
+        ComplexVector moment = vector_moment(order, rate);
         y = ((int)m[0] % 2 ? -moment.im : moment.re) * ALL(((int)m[0] % 4 < 2 ? 1 : -1) / pi);
         if ((int)n[0] % 2) y = BLEND(gamma > ALL(0), -y, y);
         for (int k = 0; k <= order; k++) y *= inverse;
     }
-    if (!all(is_ordinary)) EACH_LANE if (!is_ordinary[lane]) y[lane] = (T)voigt(x[lane], sigma[lane], gamma[lane], m[lane], n[lane]);
+    if (!all(is_ordinary))
+        EACH_LANE if (!is_ordinary[lane]) y[lane] = (T)voigt(x[lane], sigma[lane], gamma[lane], m[lane], n[lane]);
     return y;
 }
