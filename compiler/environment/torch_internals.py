@@ -29,13 +29,13 @@ below_autograd = _AutoDispatchBelowAutograd
 single_level_functions = enable_single_level_autograd_function
 forward_mode_enabled = forward_ad._set_fwd_grad_enabled
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-# The native driver's `modules` struct: the hooks in a module's `__dict__`, the entries there that take the place of its
-# class's `forward`, and the hooks of all modules. Without any, calling a module is calling that `forward`.
+# The native driver's `modules` struct: the entries of a module's `__dict__` that take the place of its class's
+# `forward`, its hooks, and those of all modules. Without any, calling a module is calling that `forward`.
 MODULE_OBJECTS = (
     "forward",
-    _HOOKS,
-    ("forward", "_compiled_call_impl"),
-    tuple(getattr(_module, f"_global{name}") for name in _HOOKS),
+    "_compiled_call_impl",
+    *_HOOKS,
+    *(getattr(_module, f"_global{name}") for name in _HOOKS),
 )
 # torch.compile wraps a generated `__call__` of any other name in one shared function, which may recompile only 8 times.
 CALL_NAME = "_wrapped_call_impl"
@@ -155,7 +155,7 @@ def driver_objects() -> tuple[Any, ...]:
     """The native driver's `torch` struct. Raises AttributeError if this torch lacks one of them."""
     return (
         *(Tensor.__dlpack_c_exchange_api__, Tensor, Parameter),
-        *(Tensor.is_neg, Tensor.is_conj, "requires_grad", torch.is_grad_enabled),
+        *(Tensor.is_neg, Tensor.is_conj, Tensor.requires_grad, torch.is_grad_enabled),
         torch._C._autograd._top_saved_tensors_default_hooks,
         *(transforms_active, _is_tracing, _len_torch_dispatch_stack, torch._C._is_torch_function_mode_enabled),
         *(vars(forward_ad), "_current_level", torch.empty, ("dtype", "device")),

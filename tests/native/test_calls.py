@@ -16,6 +16,8 @@ from hypothesis import strategies as st
 
 import symnet
 from symnet.compiler.targets.c import driver, forward
+from symnet.compiler.targets.c.function import Family
+from symnet.compiler.targets.c.gradients import recorder_of
 from symnet.compiler.targets.c.kernel import Kernel
 from symnet.compiler.targets.c.routine import routine_of
 from symnet.state import folded_graph, program_of
@@ -238,7 +240,8 @@ def test_ctrl_c_ends_a_long_call(threads, two_threads):
     # The gradient alone is computed, and takes no memory: a hundred billion rows, and an hour of work.
     one = torch.ones((), dtype=torch.float64)
     rows = one.expand(10**11)
-    pullback = native(one).grad_fn.pullback
+    function = Family(routine_of(program_of(native, folded_graph(native)))[0], 1000).variant(8, False)
+    pullback = recorder_of(function).pullback(bytes([driver.Need.FIXED, driver.Need.VARYING]))
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
         pullback.gradients((one, native.params["k"]), [one])

@@ -31,26 +31,17 @@ def _splitting(saved: Sequence[int], unsaved: Sequence[int], needs: bytes) -> tu
     )
 
 
-class Recorder:
-    """What records the calls of one kernel for autograd."""
+class Recorder(dict[bytes, Callable[..., Any] | None]):
+    """What records the calls of one kernel for autograd. It is the driver's `Attach`."""
 
     def __init__(self, function: NativeFunction) -> None:
         self._function = function
         self._pullbacks: dict[bytes, Pullback] = {}
-        self.plans: LaunchPlans = tuple(plan._replace(attach=self.attach) for plan in function.plans)
+        self.plans: LaunchPlans = tuple(plan._replace(attach=self) for plan in function.plans)
 
-    def attach(self, needs: bytes, results: tuple[Tensor, ...], operands: tuple[Tensor, ...]) -> Any:
-        """`results`, as functions of the operands that need a gradient; or False, to run the torch code instead."""
-        pullback = self._pullbacks.get(needs) or self.pullback(needs)
-        if pullback is None:
-            return False
-        try:
-            return _apply((pullback, results), *operands)
-        except RuntimeError:
-            # These cannot be saved, and the torch code may not need to.
-            if any(isinstance(operand, Tensor) and operand.is_inference() for operand in operands):
-                return False
-            raise
+    def __missing__(self, needs: bytes) -> Callable[..., Any] | None:
+        pullback = self.pullback(needs)
+        return pullback and self.setdefault(needs, bare_apply(pullback.node))
 
     def pullback(self, needs: bytes) -> "Pullback | None":
         """None if the gradient has no kernel."""
@@ -64,8 +55,9 @@ class Recorder:
 
 
 def recorder_of(function: NativeFunction) -> Recorder:
-    recorder: Recorder = function.recorder or Recorder(function)
-    function.recorder = recorder
+    if function.recorder is None:
+        function.recorder = Recorder(function)
+    recorder: Recorder = function.recorder
     return recorder
 
 
@@ -92,6 +84,7 @@ class Pullback:
         self.join: Callable[..., Any] | None = None
         if unsaved:
             self.split, self.join = _splitting(saved, unsaved, needs)
+        self.node = _node(self)
 
     @outside_dynamo
     def gradients(self, operands: tuple[Any, ...], seeds: Gradients) -> Gradients:
@@ -140,32 +133,32 @@ class Pullback:
             )
 
 
-class NativeKernel(torch.autograd.Function):
-    """Ties results that are already computed to their operands. With `setup_context` a call would cost far more."""
+def _node(pullback: Pullback) -> Any:
+    """The autograd.Function of a pullback. A class for each spares every call from setting up its context."""
+    split, join, constant_results, launch = pullback.split, pullback.join, pullback.constant_results, pullback.launch
 
-    @staticmethod
-    def forward(ctx: Any, call: tuple[Pullback, tuple[Tensor, ...]], *operands: Any) -> tuple[Tensor, ...]:
-        pullback, results = call
-        ctx.pullback = pullback
-        # Attributes are set directly, which is all that `save_for_backward` and its like would do.
-        if pullback.split:
-            ctx.to_save, ctx.unsaved = pullback.split(operands)
-        else:
-            ctx.to_save = operands
-        ctx.materialize_grads = False
-        if pullback.constant_results:
-            ctx.mark_non_differentiable(*[results[result] for result in pullback.constant_results])
-        return results
+    class NativeKernel(torch.autograd.Function):
+        """Ties results that are already computed to their operands. `setup_context` would cost far more."""
 
-    @staticmethod
-    def backward(ctx: Any, *seeds: Tensor | None) -> Gradients:
-        pullback: Pullback = ctx.pullback
-        operands = pullback.join(ctx.saved_tensors, ctx.unsaved) if pullback.join else ctx.saved_tensors
-        if not _is_dynamo_compiling() and pullback.usual:
-            plans, arrange = pullback.usual
-            if computed := pullback.launch(plans, operands, *seeds):
-                return arrange((None, *computed))
-        return (None, *pullback.gradients(operands, seeds))
+        @staticmethod
+        def forward(ctx: Any, results: tuple[Tensor, ...], *operands: Any) -> tuple[Tensor, ...]:
+            # Attributes are set directly, which is all that `save_for_backward` and its like would do.
+            if split:
+                ctx.to_save, ctx.unsaved = split(operands)
+            else:
+                ctx.to_save = operands
+            ctx.materialize_grads = False
+            if constant_results:
+                ctx.mark_non_differentiable(*[results[result] for result in constant_results])
+            return results
 
+        @staticmethod
+        def backward(ctx: Any, *seeds: Tensor | None) -> Gradients:
+            operands = join(ctx.saved_tensors, ctx.unsaved) if join else ctx.saved_tensors
+            if not _is_dynamo_compiling() and pullback.usual:
+                plans, arrange = pullback.usual
+                if computed := launch(plans, operands, *seeds):
+                    return arrange((None, *computed))
+            return (None, *pullback.gradients(operands, seeds))
 
-_apply = bare_apply(NativeKernel)
+    return NativeKernel

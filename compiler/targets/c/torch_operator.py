@@ -22,7 +22,7 @@ from ...environment.torch_internals import (
 )
 from .driver import MOST_BATCH_AXES, Flag, Need
 from .function import Family, NativeFunction, function_named
-from .gradients import NativeKernel, recorder_of
+from .gradients import recorder_of
 
 _library = torch.library.Library("symnet", "FRAGMENT")
 _library.define(
@@ -33,8 +33,8 @@ kernel = torch.ops.symnet.kernel.default
 _compiled: set[Family] = set()
 
 
-class NativeKernelWithTangents(NativeKernel):
-    """Also gives forward mode the results' tangents, which are already computed."""
+class NativeOperator(torch.autograd.Function):
+    """A pullback's node that also gives forward mode the results' tangents, which are already computed."""
 
     @staticmethod
     def forward(ctx: Any, call: tuple[Any, ...], *operands: Any) -> tuple[Tensor, ...]:
@@ -44,14 +44,19 @@ class NativeKernelWithTangents(NativeKernel):
             torch.zeros_like(results[k]) if tangent is None and k not in pullback.constant_results else tangent
             for k, tangent in enumerate(tangents)
         )
-        return NativeKernel.forward(ctx, (pullback, results), *operands)
+        ctx.node = pullback.node
+        return tuple(pullback.node.forward(ctx, results, *operands))
+
+    @staticmethod
+    def backward(ctx: Any, *seeds: Tensor | None) -> Any:
+        return ctx.node.backward(ctx, *seeds)
 
     @staticmethod
     def jvp(ctx: Any, *_: Any) -> Any:
         return vars(ctx).pop("tangents")
 
 
-_tie = bare_apply(NativeKernelWithTangents)
+_tie = bare_apply(NativeOperator)
 
 
 def _summed(function: NativeFunction, results: Sequence[Tensor], operands: Sequence[Tensor]) -> list[Tensor]:

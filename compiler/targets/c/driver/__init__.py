@@ -5,7 +5,7 @@ import ctypes
 import enum
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -25,12 +25,13 @@ OPTIONS = ("-O2",)
 # For DLPack's header.
 TORCH_HEADERS = Path(torch.__file__).parent / "include"
 _SERVICES = ("symnet_interrupted", "symnet_workspace")
-_PYTHON_OBJECTS = (None, False, float, int, "plans")
+_PYTHON_OBJECTS = (None, False, True, 0, RuntimeError, float, int, "plans")
 _NUMPY_DTYPES = tuple(map(np.dtype, (np.float32, np.float64, np.complex64, np.complex128)))
 _NUMPY_OBJECTS = (np.ndarray, np.float64, np.empty, _NUMPY_DTYPES, ())
 
-# (a `Need` per operand; the results; the operands) -> what the launch gives.
-Attach: TypeAlias = Callable[[bytes, tuple[Tensor, ...], tuple[Tensor, ...]], Any]
+# From a `Need` per operand to `(results, *operands) -> the results, recorded for autograd`; or to None, if the gradient
+# has no kernel.
+Attach: TypeAlias = Mapping[bytes, Callable[..., Any] | None]
 
 
 class Alarm(enum.IntFlag):

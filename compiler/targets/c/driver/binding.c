@@ -172,13 +172,26 @@ static int needs_fallback(Object *entry, int alarms) {
     return alarms & PyLong_AsLongLong(PyTuple_GetItem(entry, ALARMS)) && PyTuple_GetItem(entry, RECOMPUTE) != python.none;
 }
 
-/* `function(first, results, operands)`, or with no `first` `function(results, operands)`. */
-static Object *call_on_results(Object *function, Object *first, Object *results, Object *const *operands, int64_t count) {
-    Object *arguments[] = {first, results, PyTuple_New(count)};
-    if (!arguments[2]) return NULL;
-    for (int64_t k = 0; k < count; k++) PyTuple_SetItem(arguments[2], k, owned(operands[k]));
-    Object *answer = PyObject_Vectorcall(function, arguments + !first, 3 - !first, NULL);
-    return Py_DecRef(arguments[2]), answer;
+/* As `compute`, with the overflow fallback. */
+static Object *compute_tensors(Object *entry, const LaunchPlan *plan, Object *const *operands, View *views, const Batch *batch) {
+    int alarms = 0;
+    Object *results = compute(plan, views, batch, new_tensor, &alarms);
+    if (!results || results == python.no || !needs_fallback(entry, alarms)) return results;
+    Object *arguments[] = {results, PyTuple_New(plan->operands)};
+    for (int64_t k = 0; arguments[1] && k < plan->operands; k++) PyTuple_SetItem(arguments[1], k, owned(operands[k]));
+    Object *done = arguments[1] ? PyObject_Vectorcall(PyTuple_GetItem(entry, RECOMPUTE), arguments, 2, NULL) : NULL;
+    Py_DecRef(arguments[1]), Py_DecRef(done);
+    return done ? results : (Py_DecRef(results), NULL);
+}
+
+/* `record(results, *operands)`. It takes the reference to the results. */
+static Object *recorded(Object *record, Object *results, Object *const *operands, int64_t count) {
+    Object *arguments[count + 1];
+    arguments[0] = results, memcpy(arguments + 1, operands, count * sizeof(Object *));
+    Object *answer = PyObject_Vectorcall(record, arguments, count + 1, NULL);
+    Py_DecRef(results);
+    /* An inference tensor cannot be saved. The operator has another way, or else raises the error again. */
+    return !answer && PyErr_ExceptionMatches(python.runtime_error) ? PyErr_Clear(), owned(python.none) : answer;
 }
 
 static Object *give_tensors(Object *entry, const LaunchPlan *plan, Object *const *operands, View *views, const Batch *batch) {
@@ -197,20 +210,15 @@ static Object *give_tensors(Object *entry, const LaunchPlan *plan, Object *const
             needs_any |= needs[k] == VARYING;
         }
     }
+    if (!needs_any) return compute_tensors(entry, plan, operands, views, batch);
     /* A checkpoint repeats the call, perhaps under a mode that needs the operator, and both must save the same. */
-    if (needs_any && ASK(saving_hooks, python.no)) return owned(python.none);
-    int alarms = 0;
-    Object *results = compute(plan, views, batch, new_tensor, &alarms);
-    if (!results || results == python.no) return results;
-    if (needs_fallback(entry, alarms)) {
-        Object *done = call_on_results(PyTuple_GetItem(entry, RECOMPUTE), NULL, results, operands, count);
-        if (!done) return Py_DecRef(results), NULL;
-        Py_DecRef(done);
-    }
-    if (!needs_any) return results;
-    Object *bytes = PyBytes_FromStringAndSize(needs, count);
-    Object *attached = bytes ? call_on_results(attach, bytes, results, operands, count) : NULL;
-    return Py_DecRef(bytes), Py_DecRef(results), attached;
+    if (ASK(saving_hooks, python.no)) return owned(python.none);
+    Object *bytes = PyBytes_FromStringAndSize(needs, count), *record = bytes ? PyObject_GetItem(attach, bytes) : NULL;
+    Py_DecRef(bytes);
+    if (!record) return NULL;
+    Object *results = record == python.none ? owned(python.no) : compute_tensors(entry, plan, operands, views, batch);
+    if (results && results != python.no) results = recorded(record, results, operands, count);
+    return Py_DecRef(record), results;
 }
 
 static Object *give_arrays(Object *entry, const LaunchPlan *plan, Object *const *operands, View *views, const Batch *batch) {

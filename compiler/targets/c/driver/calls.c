@@ -4,17 +4,18 @@
 enum { RUNNER, HELD, ARRANGE, FORWARD };
 /* The inputs are listed on the stack. */
 enum { MOST_INPUTS = 4096 };
+enum { KINDS_OF_HOOK = 4 };
 /* torch_internals.py gives these, in this order. */
 static struct {
-    Object *forward_name, *own_hooks, *overrides, *global_hooks;
+    Object *forward_name, *compiled_call_name, *own_hooks[KINDS_OF_HOOK], *global_hooks[KINDS_OF_HOOK];
 } modules;
 
 /* The module's result; or NULL with no error set, if no kernel takes these inputs as they are. */
 static Object *by_shortcut(Object *shortcut, Object *module, Object *const *inputs, intptr_t count, int is_numpy) {
     Object *find_held = PyTuple_GetItem(shortcut, HELD), *arrange = PyTuple_GetItem(shortcut, ARRANGE);
-    Object *held = find_held == python.none ? PyTuple_New(0) : call(find_held, module);
-    if (!held) return NULL;
-    intptr_t all = count + PyTuple_Size(held);
+    Object *held = find_held == python.none ? NULL : call(find_held, module);
+    if (!held && find_held != python.none) return NULL;
+    intptr_t all = count + (held ? PyTuple_Size(held) : 0);
     Object *operands[all + 1], *plans = PyObject_GetAttr(PyTuple_GetItem(shortcut, RUNNER), python.plans_name);
     for (intptr_t k = 0; k < all; k++) operands[k] = k < count ? inputs[k] : PyTuple_GetItem(held, k - count);
     Object *results = plans ? launch(plans, operands, all, is_numpy) : NULL, *result = NULL;
@@ -38,11 +39,10 @@ static int is_empty_dict(Object *object) {
 static int only_calls(Object *module, Object *forward) {
     Object *own = PyObject_GenericGetDict(module, NULL), *present = own ? PyObject_GetAttr(type_of(module), modules.forward_name) : NULL;
     if (!present) return Py_DecRef(own), PyErr_Clear(), 0;
-    int only = present == forward;
-    for (intptr_t k = PyTuple_Size(modules.own_hooks); k--;)
-        only &= is_empty_dict(PyDict_GetItemWithError(own, PyTuple_GetItem(modules.own_hooks, k)));
-    for (intptr_t k = PyTuple_Size(modules.overrides); k--;) only &= !PyDict_GetItemWithError(own, PyTuple_GetItem(modules.overrides, k));
-    for (intptr_t k = PyTuple_Size(modules.global_hooks); k--;) only &= is_empty_dict(PyTuple_GetItem(modules.global_hooks, k));
+    int only = present == forward && !PyDict_GetItemWithError(own, modules.forward_name) &&
+               !PyDict_GetItemWithError(own, modules.compiled_call_name);
+    for (int k = 0; k < KINDS_OF_HOOK; k++)
+        only &= is_empty_dict(PyDict_GetItemWithError(own, modules.own_hooks[k])) && is_empty_dict(modules.global_hooks[k]);
     return Py_DecRef(present), Py_DecRef(own), only;
 }
 

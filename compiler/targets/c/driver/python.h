@@ -16,7 +16,7 @@ typedef struct {
     intptr_t *shape, *strides, *suboffsets;
     void *internal;
 } Py_buffer;
-enum { METH_KEYWORDS = 2, METH_FASTCALL = 0x80, PyBUF_RECORDS_RO = 0x1C, PyBUF_SIMPLE = 0 };
+enum { METH_KEYWORDS = 2, METH_FASTCALL = 0x80, PyBUF_RECORDS_RO = 0x1C, PyBUF_SIMPLE = 0, Py_tp_descr_get = 54 };
 
 #define PYTHON_FUNCTIONS(X) \
     X(void, PyBuffer_Release, Py_buffer *) \
@@ -28,6 +28,7 @@ enum { METH_KEYWORDS = 2, METH_FASTCALL = 0x80, PyBUF_RECORDS_RO = 0x1C, PyBUF_S
     X(intptr_t, PyDict_Size, Object *) \
     X(int, PyErr_CheckSignals, void) \
     X(void, PyErr_Clear, void) \
+    X(int, PyErr_ExceptionMatches, Object *) \
     X(Object *, PyErr_NoMemory, void) \
     X(Object *, PyErr_Occurred, void) \
     X(void, PyEval_RestoreThread, void *) \
@@ -46,6 +47,7 @@ enum { METH_KEYWORDS = 2, METH_FASTCALL = 0x80, PyBUF_RECORDS_RO = 0x1C, PyBUF_S
     X(Object *, PyTuple_New, intptr_t) \
     X(int, PyTuple_SetItem, Object *, intptr_t, Object *) \
     X(intptr_t, PyTuple_Size, Object *) \
+    X(void *, PyType_GetSlot, Object *, int) \
     X(void, Py_DecRef, Object *) \
     X(void, Py_IncRef, Object *)
 #define DECLARE(Result, name, ...) static Result (*name)(__VA_ARGS__);
@@ -53,7 +55,7 @@ PYTHON_FUNCTIONS(DECLARE)
 
 /* In the order in which __init__.py gives them. */
 static struct {
-    Object *none, *no, *float_type, *int_type, *plans_name;
+    Object *none, *no, *yes, *zero, *runtime_error, *float_type, *int_type, *plans_name;
 } python;
 
 static Object *owned(Object *object) { return Py_IncRef(object), object; }
@@ -70,7 +72,8 @@ static Object *call(Object *function, Object *argument) {
 /* Whether a call gave None, False or 0. It takes the reference; an error counts as something. */
 static int is_nothing(Object *answer) {
     if (!answer) return PyErr_Clear(), 0;
-    int nothing = answer == python.no || answer == python.none || PyObject_Not(answer) > 0;
+    int nothing = answer == python.no || answer == python.none || answer == python.zero ||
+                  (answer != python.yes && PyObject_Not(answer) > 0);
     Py_DecRef(answer);
     return nothing;
 }

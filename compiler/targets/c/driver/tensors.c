@@ -17,7 +17,10 @@ static const DLPackExchangeAPI *exchange;
 
 #define ASK(name, argument) (!is_nothing(call(torch.name, argument)))
 
-static int requires_grad(Object *tensor) { return !is_nothing(PyObject_GetAttr(tensor, torch.requires_grad)); }
+/* The `__get__` of the descriptor `torch.requires_grad`, which spares looking the attribute up. */
+static Object *(*get_requires_grad)(Object *descriptor, Object *tensor, Object *type);
+
+static int requires_grad(Object *tensor) { return !is_nothing(get_requires_grad(torch.requires_grad, tensor, NULL)); }
 
 /* Whether a tracer, transform or mode needs to see each tensor operation. */
 static int is_intercepted(void) {
@@ -90,6 +93,7 @@ static Object *new_tensor(View *result) {
 /* Says whether torch speaks the version of DLPack that this was built for. */
 static int connect_to_torch(Object *objects) {
     unpack(objects, &torch, sizeof torch);
+    get_requires_grad = PyType_GetSlot(type_of(torch.requires_grad), Py_tp_descr_get);
     exchange = PyCapsule_GetPointer(torch.exchange_api, "dlpack_exchange_api");
     if (!exchange) return PyErr_Clear(), 0;
     return exchange->header.version.major == DLPACK_MAJOR_VERSION && exchange->dltensor_from_py_object_no_sync;
