@@ -2,6 +2,7 @@
 
 import dataclasses
 import types
+import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
@@ -16,6 +17,7 @@ from symnet.compiler.lower.passes.tuning import new_tuned_unit
 from symnet.compiler.runtime.arguments import call_with_self
 from symnet.compiler.runtime.containers import Functions, Parameters
 from symnet.compiler.runtime.requirements import with_checks
+from symnet.compiler.targets.c.compiled_solvers import with_native_solvers
 from symnet.compiler.targets.selection import BACKENDS, BuildError, Methods, fused_methods
 from symnet.compiler.targets.torch.unit_calls import units_forward
 from symnet.errors import SymnetTypeError, SymnetValueError
@@ -230,6 +232,10 @@ class Net(nn.Module):
             methods, self._backend = fused_methods(program_of(self, folded_graph(self)), self.fusion)
         else:
             forward = units_forward(program_of(self, compiled.graph), self.units, frozen=compiled.frozen)
+            if compiled.exact and not self.functions and "subroutine" in compiled.graph.ops:
+                own = weakref.proxy(self)
+                names = list(compiled.graph.library_units())
+                forward = with_native_solvers(forward, lambda: program_of(own, folded_graph(own)), self.units, names)
             methods, self._backend = Methods(forward), "units"
         if checked := with_checks(methods.forward, compiled.formula, is_complex=compiled.settings.is_complex):
             methods = Methods(checked)
