@@ -1,14 +1,13 @@
-"""Differential equations: the IVP test set against SciPy, many Lorenz systems against torchdiffeq and diffrax, a fit.
+"""Differential equations: the IVP test set against SciPy, and many Lorenz systems against torchdiffeq and diffrax.
 
-python -m benchmarks.ode CORPUS [--only test-set lorenz fit]
+python -m benchmarks.ode CORPUS [--only test-set lorenz]
 
-CORPUS is a folder with `ivp.jsonl` and `measured/lynx_hare.csv`. Times are of the CPU, on one thread.
+CORPUS is a folder with `ivp.jsonl`. Times are of the CPU, on one thread.
 """
 
 import argparse
 import functools
 import json
-import math
 import os
 import tempfile
 import time
@@ -19,7 +18,7 @@ from typing import Any
 import numpy as np
 import sympy
 import torch
-from scipy import integrate, optimize
+from scipy import integrate
 
 import symnet
 from benchmarks.timing import machine, print_table
@@ -182,46 +181,8 @@ def _many_systems(options: argparse.Namespace) -> None:
     )
 
 
-def _predator_and_prey(options: argparse.Namespace) -> None:
-    table = np.genfromtxt(options.corpus / "measured" / "lynx_hare.csv", delimiter=",", names=True)
-    data, years = {name: table[name] for name in ("year", "hare", "lynx")}, table["year"]
-    start = {"alpha": 0.5, "beta": 0.03, "gamma": 0.8, "delta": 0.03, "H0": 30.0, "L0": 4.0}
-    (H, L, year), (*rates, H0, L0) = sympy.symbols("H L year"), sympy.symbols(list(start))
-
-    def slopes(_: Any, y: Any, alpha: Any, beta: Any, gamma: Any, delta: Any) -> list[Any]:
-        return [alpha * y[0] - beta * y[0] * y[1], delta * y[0] * y[1] - gamma * y[1]]
-
-    rhs = dict(zip((H, L), slopes(year, (H, L), *rates), strict=True))
-    model = tuple(symnet.ode(rhs, year, initial=[H0, L0], start=years[0]).values())
-
-    def by_symnet(given: Any) -> tuple[float, list[float]]:
-        found = symnet.fit(model, data, ["hare", "lynx"], given, progress=False)
-        return found.chi2 if found.converged else math.nan, [found.params[name] for name in start]
-
-    def by_scipy(given: Any) -> tuple[float, list[float]]:
-        def residuals(p: Any) -> Any:
-            found = integrate.odeint(slopes, p[4:], years, (*p[:4],), rtol=1e-8, atol=1e-10, tfirst=True)
-            return (found - np.column_stack((data["hare"], data["lynx"]))).ravel()
-
-        found = optimize.least_squares(residuals, given)
-        return 2 * found.cost, list(found.x)
-
-    fits = {
-        "symnet, no start, with compiling": functools.partial(by_symnet, None),
-        "symnet, from a near start": functools.partial(by_symnet, start),
-        "least_squares and odeint, from a near start": functools.partial(by_scipy, list(start.values())),
-        "least_squares and odeint, from all ones": functools.partial(by_scipy, np.ones(len(start))),
-    }
-    results = ((name, *_once(call)) for name, call in fits.items())
-    print_table(
-        "Lotka and Volterra's equations, fitted to the lynx and hare pelts.",
-        ["fit", "s", "sum of squares", *start],
-        ([name, f"{s:.2g}", f"{cost:.6g}", *(f"{p:.4g}" for p in found)] for name, s, (cost, found) in results),
-    )
-
-
 def main() -> None:
-    parts = {"test-set": _test_set, "lorenz": _many_systems, "fit": _predator_and_prey}
+    parts = {"test-set": _test_set, "lorenz": _many_systems}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))

@@ -49,6 +49,12 @@ def lower(formula: Formula, settings: Settings, library: Library, *, exact: bool
     return Lowered(_passes(graph, formula, settings, library, exact=exact, live_units=live_units), tuned)
 
 
+def simplified(graph: Graph) -> Graph:
+    """A new real graph, after those passes that keep digits or keep a value finite. It has no units yet."""
+    graph = apply_identities(fold_constants(graph, is_complex=False, regroup=True))
+    return switch_terms(graph).rewrite(lambda *_: None)
+
+
 def _passes(
     graph: Graph,
     formula: Formula,

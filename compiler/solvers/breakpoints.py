@@ -16,9 +16,9 @@ _INVERSES = {"exp": "log", "log": "exp", "tanh": "atanh", "atan": "tan", "sinh":
 _DIFFERENCES = {"lt": True, "le": True, "max": False, "min": False}
 # For these and those above: whether the value jumps, or only bends.
 _AT_ZERO = {"sign": True, "heaviside": True, "abs": False}
-_STEPPED = ("floor", "ceil", "frac", "mod")
+STEPPED = ("floor", "ceil", "frac", "mod")
 # Whatever the size of their arguments, these hide nothing between two samples that their breakpoints do not show.
-_PLAIN = (*_DIFFERENCES, *_AT_ZERO, *_STEPPED, "select", "item", "log", "sin", "cos", "interpolant", "gather")
+_PLAIN = (*_DIFFERENCES, *_AT_ZERO, *STEPPED, "select", "item", "log", "sin", "cos", "interpolant", "gather")
 _MOST_CENTRES = 64
 
 
@@ -44,7 +44,7 @@ class Features:
         self.nodes = [node for node in self._order if node.args and node in self.varying]
         self.switches = [self._switch(node) for node in self.nodes if node.op in _DIFFERENCES or node.op in _AT_ZERO]
         # Those with a row of breakpoints.
-        self.stepped = [node for node in self.nodes if node.op in _STEPPED or isinstance(node.attr, Spline)]
+        self.stepped = [node for node in self.nodes if node.op in STEPPED or isinstance(node.attr, Spline)]
 
     def _note(self, node: Node) -> None:
         if self.varying.isdisjoint(node.args):

@@ -23,11 +23,11 @@ from symnet.fitting.measurement_errors import (
     NoiseOptions,
     names_given,
 )
-from symnet.fitting.minimizer import Progress
 from symnet.fitting.model import Model
 from symnet.fitting.parameters import by_name, find, read_bounds, read_start, read_starts, unknowns_of
 from symnet.fitting.penalties import Penalty, read_constraints, read_priors
 from symnet.fitting.problems import Problems, model_for, read_problem, without_zero_parts
+from symnet.fitting.progress import Progress
 from symnet.fitting.reading import RELATIVE_SIGMA, noise_formula, read_call
 from symnet.fitting.results import Setting
 from symnet.fitting.samples import Array, Samples
@@ -58,6 +58,8 @@ def fit(
     shared: Any = (),
     functions: Mapping[Any, Any] | None = None,
     starts: int | Sequence[Mapping[Any, Any]] = 1,
+    search: bool | None = None,
+    n_jobs: int | None = None,
     seed: int = 0,
     max_evaluations: int = 4000,
     progress: bool = True,
@@ -94,6 +96,9 @@ def fit(
         shared: The parameters that are common to all groups.
         functions: As for `compile`, if the formula is text or SymPy.
         starts: How many starts to try, of which all but the first are random; or a list of further starts.
+        search: Whether to look beyond the start for a better minimum. By default that is done if the fit has failed or
+            looks poor, and the formula is quick to evaluate. Starts that are missing are searched for in any case.
+        n_jobs: How many joblib workers share the `starts` of a differential equation. -1 is one for each core.
         seed: Decides whatever is random.
         max_evaluations: About how often the formula may be evaluated from a start.
         progress: Whether to show a bar once the fit has taken two seconds.
@@ -148,7 +153,7 @@ def fit(
             model.start = np.where(np.isnan(first[: model.size]), model.start, first[: model.size])
             others = read_starts(unknowns, starts, first, box)
             options = FitOptions(
-                first, box, others, seed, max_evaluations, loss_scale, stays_local=is_refined and by is None
+                first, box, others, seed, max_evaluations, loss_scale, is_refined and by is None, search, n_jobs
             )
             problem = without_zero_parts(problem) if model.is_complex and np.isrealobj(samples.target) else problem
             setting = Setting(samples, box, constants, None, holds_result=not is_kept and by is None)

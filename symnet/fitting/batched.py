@@ -18,6 +18,8 @@ from symnet.compiler.targets.c.routine import NoKernel, routine_of
 from symnet.compiler.targets.c.toolchain import BuildError
 from symnet.compiler.targets.torch.forward import Program
 from symnet.fitting.graph_model import GraphModel
+from symnet.fitting.ode_descent import Descent, parts_of
+from symnet.fitting.ode_model import OdeModel
 from symnet.fitting.parameters import Box
 from symnet.fitting.problems import Problems
 from symnet.fitting.samples import Array
@@ -142,7 +144,7 @@ def native_solver(problems: Problems, count: int, steps: int = _USUAL_STEPS) -> 
     if not (isinstance(model, GraphModel) and problems.is_bare and not model.by_differences.any()):
         return None
     programs = model.programs
-    if model.is_complex != (model.net.domain == "complex"):
+    if model.is_complex != (model.net.domain == "complex") or isinstance(model, OdeModel):
         return None
     if programs.native is None:
         programs.work += steps * (_WORK_OF_A_CALL + count * _width(problems))
@@ -169,6 +171,10 @@ def solve(
     `zero_bad_derivatives` accepts minima that were found with 0 in the place of derivatives that are not finite.
     """
     which = np.broadcast_to(which, len(starts))
+    if isinstance(model := problems.formula_model, OdeModel) and len(starts):
+        return Descent(model, parts_of(problems, which), starts, box).run(max_steps)
+    # A solver's errors hide any smaller gain.
+    tolerance = max(tolerance, model.precision)
     if solver := native_solver(problems, len(starts)):
         found = solver.solve(problems, starts, which, box, max_steps, tolerance, None)
         left = np.flatnonzero((found.status >= _ZEROED) & (not zero_bad_derivatives))

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,17 @@ import torch
 from symnet.compiler.frontend.exporter import export_nodes
 from symnet.compiler.frontend.leaves import listing
 from symnet.compiler.frontend.naming import head
-from symnet.compiler.ir.graph import walk
+from symnet.compiler.ir.graph import Node, walk
+from symnet.compiler.ir.record import OPERATORS
 from symnet.compiler.operators.structural import number
 from symnet.errors import SymnetValueError
 from symnet.fitting.graph_model import GraphModel
+from symnet.fitting.ode_model import OdeModel
 from symnet.fitting.parameters import Box, Unknown, names_in, store
 from symnet.fitting.problems import ONLY, Problems
 from symnet.fitting.samples import Array, Samples
 from symnet.fitting.starting_values import Guesses
+from symnet.module import Net
 from symnet.state import present_values, trace
 from symnet.statistics.least_squares import Factors, decompose
 
@@ -73,7 +76,10 @@ def _usual_rank(problem: Problems, box: Box) -> int:
     """The Jacobian's rank at ordinary points. In a·b·x it is never full, and that is no fault of a fit."""
     model, random = problem.model, np.random.default_rng(0)
     if model.usual_rank is None:
-        if isinstance(model, GraphModel):
+        if isinstance(problem.formula_model, OdeModel):
+            # Wild guesses would take the solver long.
+            points = np.clip(np.where(model.start, model.start, 1) * random.lognormal(0, 0.3, (2, model.size)), *box)
+        elif isinstance(model, GraphModel):
             points = Guesses(problem, box, random).draw(np.full(model.size, math.nan), 16)
         else:
             points = np.clip(random.lognormal(size=(4, model.size)), *box)
@@ -139,11 +145,42 @@ def not_finite_error(problem: Problems, samples: Samples, *, was_searched: bool)
     if not bad.any():
         return SymnetValueError("the squared errors overflow at the start. Start nearer, or rescale the data")
     row, output = np.argwhere(bad)[0]
-    with torch.no_grad():
-        _, traced = trace(net, *(column.to(net.device) for column in samples.inputs))
+    start = "every start tried: at the first," if was_searched else "its start"
+    formula = net.compiled.formula
 
     def in_row(value: torch.Tensor) -> torch.Tensor:
         return value.expand(samples.batch).reshape(-1)[row]
+
+    # The first failure is a start that is not finite, whose cause lies outside the solver.
+    if isinstance(model, OdeModel) and (status := model.failures(model.start, problem.inputs)[row]) > 1:
+        needed, cause = walk(formula.graph.outputs), _failure("ode", status)
+    else:
+        with torch.no_grad():
+            needed, cause = _cause(net, samples, output, in_row)
+    read = {leaf.attr[0] for leaf in needed if leaf.op == "input" and not leaf.attr[1]}
+    # Experiments and doses add inputs of their own, such as "the time of dose 1".
+    read = {slot for slot in read if not formula.inputs[slot].name.startswith("the ")}
+    where = [f"{formula.inputs[slot].name} = {in_row(samples.inputs[slot]).item():.6g}" for slot in sorted(read)]
+    for slot in sorted({leaf.attr[0] for leaf in needed if leaf.op == "parameter" and not leaf.attr[1]}):
+        if (parameter := net.params.values()[slot]).ndim == 0:
+            where.append(f"{formula.parameters[slot].name} = {parameter.item():.6g}")
+    return SymnetValueError(
+        f"the formula is {'NaN' if np.isnan(values[row, output]) else 'infinite'} at {start} in "
+        f"{bad.any(1).sum()} of {len(bad)} rows. In {samples.describe_row(row)} it comes from "
+        f"{cause}{f', with {listing(where)}' if where else ''}. Start from other values, or drop those rows"
+    )
+
+
+def _failure(solver: str, status: int) -> str:
+    what = "the differential equation" if solver == "ode" else f"the {solver}"
+    return f"{what} ({OPERATORS[solver].failures[status - 1]})" if status else what
+
+
+def _cause(
+    net: Net, samples: Samples, output: int, in_row: Callable[[torch.Tensor], torch.Tensor]
+) -> tuple[list[Node], str]:
+    """The innermost part of an output that is not finite in one row: the nodes that it needs, and its name."""
+    _, traced = trace(net, *(column.to(net.device) for column in samples.inputs))
 
     def is_bad(value: Any) -> bool:
         parts = value if isinstance(value, list | tuple) else [value]
@@ -159,6 +196,8 @@ def not_finite_error(problem: Problems, samples: Samples, *, was_searched: bool)
         node = spoilt[0]
     formula = net.compiled.formula
     origin = formula.graph.nodes[node.origin]
+    if node.op == "subroutine":
+        return walk([origin]), _failure(node.attr.op, int(in_row(traced[node][-1])))
     expressions = export_nodes(formula, formula.graph, present_values(net, substitute=False))
     expr = expressions[origin]
     if origin.op == "product":
@@ -169,15 +208,4 @@ def not_finite_error(problem: Problems, samples: Samples, *, was_searched: bool)
                 origin, expr = factor, expressions[factor] ** number(exponent)
                 break
     needed = walk([origin])
-    read = {leaf.attr[0] for leaf in needed if leaf.op == "input" and not leaf.attr[1]}
-    where = [f"{formula.inputs[slot].name} = {in_row(samples.inputs[slot]).item():.6g}" for slot in sorted(read)]
-    for slot in sorted({leaf.attr[0] for leaf in needed if leaf.op == "parameter" and not leaf.attr[1]}):
-        if (parameter := net.params.values()[slot]).ndim == 0:
-            where.append(f"{formula.parameters[slot].name} = {parameter.item():.6g}")
-    start = "every start tried: at the first," if was_searched else "its start"
-    return SymnetValueError(
-        f"the formula is {'NaN' if np.isnan(values[row, output]) else 'infinite'} at {start} in "
-        f"{bad.any(1).sum()} of {len(bad)} rows. In {samples.describe_row(row)} it comes from "
-        f"{expr if len(needed) <= _LARGEST_WRITTEN_OUT else head(expr, 3)}"
-        f"{f', with {listing(where)}' if where else ''}. Start from other values, or drop those rows"
-    )
+    return needed, str(expr) if len(needed) <= _LARGEST_WRITTEN_OUT else head(expr, 3)

@@ -23,11 +23,12 @@ from symnet.fitting.graph_model import GraphModel
 from symnet.fitting.group_fits import GroupFits, fit_globally, fit_separately, refine_groups, unusable
 from symnet.fitting.group_results import GroupedResult
 from symnet.fitting.groups import Groups
-from symnet.fitting.minimizer import Minimum, Objective, Progress, minimise
+from symnet.fitting.minimizer import Minimum, Objective, minimise
 from symnet.fitting.noise_model import NoiseFormula, WithNoise
 from symnet.fitting.parameters import Box, store
 from symnet.fitting.penalties import Penalty
 from symnet.fitting.problems import ONLY, Problems, with_limits
+from symnet.fitting.progress import Progress
 from symnet.fitting.results import FitResult, Setting
 from symnet.fitting.samples import Array, Samples
 from symnet.fitting.strategy import FitOptions, SingleFit
@@ -229,9 +230,9 @@ class OneFit:
             minimise(objective, points[0], options.box, options.budget) if points.size else Minimum(points[0], 0, None)
         )
         if points.size and found.cost < math.inf:
-            reason = fault(
-                problem, found.point, objective.residuals(found.point), objective.factors(found.point), options.box
-            )
+            residuals, factors = objective.residuals(found.point), objective.factors(found.point)
+            with problem.formula_model.limited():
+                reason = fault(problem, found.point, residuals, factors, options.box)
             found = found._replace(fault=reason or found.fault)
         self._keep(found)
 

@@ -6,9 +6,9 @@ import dataclasses
 import functools
 import math
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import sympy
@@ -18,14 +18,15 @@ from torch import Tensor
 from symnet.compiler.compiled import Compiled
 from symnet.compiler.frontend.exporter import Values
 from symnet.compiler.ir.attributes import Element
+from symnet.compiler.ir.body import items
 from symnet.compiler.ir.derivative import differentiate, solver_tangents
-from symnet.compiler.ir.graph import Graph, Node
+from symnet.compiler.ir.graph import Graph, Node, walk
 from symnet.compiler.ir.masking import drop_guards
 from symnet.compiler.ir.record import OPERATORS
 from symnet.compiler.lower.passes.weight_folding import fold_weights
 from symnet.compiler.lower.pipeline import lower
 from symnet.compiler.operators.structural import number
-from symnet.compiler.solvers.ode.system import roughened
+from symnet.compiler.solvers.ode.system import Settings, roughened
 from symnet.compiler.targets.c.subroutines import NativeSubroutine
 from symnet.compiler.targets.torch.code_writer import plain_function
 from symnet.compiler.targets.torch.forward import Program, build_forward
@@ -40,14 +41,37 @@ from symnet.module import Net
 _LOOSE = 1e-6, 2000
 with torch.inference_mode(False):
     _LIKE = torch.zeros((), dtype=torch.float64, device="cpu")
-_built: "weakref.WeakKeyDictionary[Compiled, dict[Hashable, Programs]]" = weakref.WeakKeyDictionary()
+_built: "weakref.WeakKeyDictionary[Compiled, dict[Hashable, Any]]" = weakref.WeakKeyDictionary()
+Built = TypeVar("Built")
+
+
+def kept_for(net: Net, key: Hashable, make: Callable[[], Built]) -> Built:
+    """What `make` gives, which is made once for each formula, `key` and set of weights."""
+    known, key = _built.setdefault(net.compiled, {}), (key, *(net.units[name].read_out() for name in _units_of(net)))
+    found: Built = known[key] if key in known else known.setdefault(key, make())
+    return found
+
+
+def _units_of(net: Net) -> Iterable[str]:
+    # To list the units that a solver calls, it would have to be lowered.
+    graph = net.compiled.graph
+    return net.units if "subroutine" in graph.ops else sorted(graph.library_units())
 
 
 class Programs:
-    """For one formula, choice of parameters and set of weights."""
+    """For one formula, choice of parameters and set of weights.
+
+    If it `shows_structure_only`, a solution stands in for its own derivatives, since it reads the same parameters.
+    """
 
     def __init__(
-        self, net: Net, trained: Sequence[int], complex_inputs: Sequence[bool], *, is_loose: bool = False
+        self,
+        net: Net,
+        trained: Sequence[int],
+        complex_inputs: Sequence[bool],
+        *,
+        is_loose: bool = False,
+        shows_structure_only: bool = False,
     ) -> None:
         self.trained, self._settings, self._units = trained, net.compiled.settings, net.units.snapshot()
         self._exact = net.compiled.exact and self._units.exact
@@ -63,8 +87,14 @@ class Programs:
         self._outputs = graph.outputs
         self._variables = [graph.add("parameter", (), Element(slot)) for slot in trained]
         known: list[dict[Node, Node | None]] = [{} for _ in trained]
-        with contextlib.suppress(UnsupportedError):
-            known = solver_tangents(() if self._settings.is_complex else self._outputs, self._variables)
+        if shows_structure_only:
+            for node in (node for node in graph.ordered() if node.op == "ode"):
+                read = set(walk(node.args))
+                for own, variable in zip(known, self._variables, strict=True):
+                    own[node] = graph.add("tuple", tuple(items(node))) if variable in read else None
+        else:
+            with contextlib.suppress(UnsupportedError):
+                known = solver_tangents(() if self._settings.is_complex else self._outputs, self._variables)
         self._derivatives = list(map(self._differentiate, self._variables, known))
         # Inexact units would compute a derivative's formula wrongly, each with an error of its own.
         self.by_differences = np.array(
@@ -75,10 +105,9 @@ class Programs:
         self.native: Any = None
 
     @staticmethod
-    def of(net: Net, trained: Sequence[int], complex_inputs: Sequence[bool], *, is_loose: bool = False) -> "Programs":
-        weights = tuple(net.units[name].read_out() for name in sorted(net.compiled.graph.library_units()))
-        known, key = _built.setdefault(net.compiled, {}), (tuple(trained), tuple(complex_inputs), weights, is_loose)
-        return known.get(key) or known.setdefault(key, Programs(net, trained, complex_inputs, is_loose=is_loose))
+    def of(net: Net, trained: Sequence[int], complex_inputs: Sequence[bool], **options: bool) -> "Programs":
+        key = tuple(trained), tuple(complex_inputs), *options.items()
+        return kept_for(net, key, lambda: Programs(net, trained, complex_inputs, **options))
 
     def _differentiate(self, variable: Node, known: dict[Node, Node | None]) -> list[Node] | None:
         try:
@@ -203,6 +232,10 @@ class GraphModel(Model):
         }
         self.by_differences = self.programs.by_differences.copy()
         self.has_cheap_jacobian = bool(self.size) and not self.by_differences.any()
+        solvers = [node for node in net.compiled.formula.graph.ordered() if OPERATORS[node.op].build]
+        # Whether an evaluation is so quick that a search may be made unasked.
+        self.is_cheap = not solvers
+        self.precision = max((Settings(*node.attr.options[1]).rtol for node in solvers if node.op == "ode"), default=0)
         self._has_differentiated = self._is_checked = not self._functions
         # A real formula for a complex target gives no imaginary parts, which are then 0.
         self._stride = 2 if is_complex and net.domain == "real" else 1

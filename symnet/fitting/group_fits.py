@@ -13,10 +13,16 @@ from symnet.fitting.batched import invert, solve, solve_linear
 from symnet.fitting.confidence import Errors, estimate_errors, noise_variance, scaled
 from symnet.fitting.convergence import ALIAS, FAINT, NO_MINIMUM, alias_zones, fault, is_aliased, unfixed
 from symnet.fitting.global_search import canonical, has_flipped, resampled_start, search
+from symnet.fitting.graph_model import GraphModel
 from symnet.fitting.groups import Groups
-from symnet.fitting.minimizer import Objective, Progress
+from symnet.fitting.minimizer import Objective
+from symnet.fitting.model import Model
+from symnet.fitting.ode_descent import Descent
+from symnet.fitting.ode_model import OdeModel
+from symnet.fitting.ode_starts import finite_neighbour
 from symnet.fitting.parameters import Box, names_in
 from symnet.fitting.problems import ONLY, Problems
+from symnet.fitting.progress import Progress
 from symnet.fitting.samples import Array
 from symnet.fitting.strategy import FitOptions, SingleFit
 from symnet.statistics.least_squares import decompose
@@ -56,6 +62,10 @@ def unusable(groups: Groups, unknowns: int) -> dict[int, str]:
             rows = np.flatnonzero(~np.isfinite(table).reshape(len(table), -1).all(1))[::-1]
             faults |= {int(groups.codes[row]): f"a value is missing or infinite in row {row}" for row in rows}
     return faults
+
+
+def _may_search(model: Model, options: FitOptions) -> bool:
+    return isinstance(model, GraphModel) and model.is_cheap if options.search is None else options.search
 
 
 def _resampled_starts(groups: Groups, points: Array, ids: Array, box: Box) -> Array:
@@ -112,10 +122,13 @@ class SeparateFits:
         if not self._lacks_start:
             self._attempt(plain, ids, np.broadcast_to(options.start, (len(ids), len(options.start))))
         first_costs = self.costs.copy()
-        self._search(plain)
+        if self._lacks_start or _may_search(self.model, options):
+            self._search(plain)
+        elif options.search is None:
+            self._retry(plain)
         if not (isinstance(options.others, int) and not options.others) and self.arrived.any():
             typical = np.where(np.isnan(options.start), np.nanmedian(self.points, 0), options.start)
-            for start in options.further_starts(typical, self.random):
+            for start in options.further_starts(typical, self.random, self.model):
                 self._attempt(plain, ids, np.tile(start, (len(ids), 1)))
         if len(
             moved := np.flatnonzero((self.costs != first_costs) | has_flipped(plain.whole, self.points, options.start))
@@ -128,13 +141,24 @@ class SeparateFits:
             if (changed := (points != self.points[moved]).any(1)).any():
                 self._attempt(plain, moved[changed], points[changed], always=True)
 
+    def _retry(self, plain: Groups) -> None:
+        """In the place of a search: groups that look poor start again from the typical end of the others."""
+        is_good = self.trusted & (self.costs <= plain.each(lambda batch: batch.total_squares) / 2)
+        if not len(ids := self.ids[~is_good[self.ids]]):
+            return
+        if is_good.any():
+            self._attempt(plain, ids, np.tile(np.median(self.points[is_good], 0), (len(ids), 1)))
+        else:
+            self._search(plain)
+
     def _search(self, plain: Groups) -> None:
         """Rounds of searches in the groups that look worst, for as long as they bring a gain."""
+        self.progress.doing("searching for starts")
         totals, waiting = plain.each(lambda batch: batch.total_squares), self.ids
         given = self.options.start if self._lacks_start else np.full(self.model.size, math.nan)
         count = len(waiting) if len(waiting) <= _FEW_GROUPS else 1 if self._lacks_start else 8
         while True:
-            if not self._lacks_start:
+            if not (self._lacks_start or self.options.search):
                 waiting = waiting[~self.trusted[waiting] | (self.costs[waiting] > totals[waiting] / 2)]
             if not len(waiting):
                 return
@@ -275,7 +299,7 @@ class _GlobalFit:
         box = self.options.box.holding(self.shared, starts[0])
 
         def descend(batch: Problems, starts: Array, places: Array) -> Solution:
-            if batch.is_plain:
+            if batch.is_plain and not isinstance(self.model, OdeModel):
                 starts = solve_linear(batch, starts, places, box)[0]
             return solve(batch, starts, places, box, tolerance=1e-14)
 
@@ -286,6 +310,8 @@ class _GlobalFit:
         options, plain, shape = self.options, self.groups.plain, self.points.shape
         if not np.isnan(options.start).any():
             yield np.broadcast_to(options.start, shape)
+            if not _may_search(self.model, options):
+                return
         if len(large := self.ids[plain.each(lambda batch: batch.counts)[self.ids] > self.model.size]):
             if plain.whole.structure.jumps.any():
                 points = one_by_one(plain, large, options, self.progress, {}).points
@@ -306,6 +332,8 @@ class _GlobalFit:
 
         The shared parameters are tried at these `quantiles` of each candidate's values.
         """
+        if isinstance(self.model, OdeModel) and len(candidates) == 1 and self._begin_near(groups, candidates[0]):
+            return self.ids[:0]
         is_finite, starts, least = np.zeros(len(self.ids), bool), self.points, (math.inf, math.inf)
         for common in (
             row
@@ -321,6 +349,37 @@ class _GlobalFit:
         dropped, self.ids, self.points = self.ids[~is_finite], self.ids[is_finite], starts[is_finite]
         return dropped
 
+    def _begin_near(self, groups: Groups, starts: Array) -> bool:
+        """Take the only start as it is, or else a neighbour with a solution. Whether that suits all groups."""
+        assert isinstance(self.model, OdeModel)
+        points = np.where(self.shared, np.median(starts, 0), starts)
+        for is_last in (False, True):
+            with self.model.using(self.model.rough_effort._replace(max_steps=math.inf)):
+                costs = groups.map(lambda batch, *at: [batch.cost(*at)], points, self.ids, in_chunks=False)[0]
+            if np.isfinite(costs).all():
+                self.points = points
+                return True
+            k, random = costs.argmax(), np.random.default_rng(abs(self.options.seed))
+            if (
+                is_last
+                or (near := finite_neighbour(groups.only(self.ids[k]), points[k], self.options.box, random)) is None
+            ):
+                break
+            points = np.tile(near, (len(points), 1))
+        return False
+
+    def _descend_jointly(self, groups: Groups, model: OdeModel, steps: int) -> None:
+        """With differential equations, to fit every group at each trial of the shared values would take too long."""
+
+        def parts(k: Array) -> Iterator[tuple[Problems, Array, Array]]:
+            return groups.parts(self.ids[k], in_chunks=False)
+
+        self.progress.doing("descending in all groups")
+        descent = Descent(model, parts, self.points, self.options.box, self.shared)
+        found = descent.run(steps, lambda _, costs: self.progress.show(0, costs.sum()))
+        self.points, self.arrived = found.x, found.status == Status.CONVERGED
+        self.has_arrived = bool(self.arrived.all())
+
     def _project(self, jacobian: Array, moving: Array) -> tuple[Array, Array, Array, Array]:
         """Project out what each group's own parameters can make up for.
 
@@ -333,6 +392,9 @@ class _GlobalFit:
         return common + follow.transpose(0, 2, 1) @ own, follow, inverse, pivots
 
     def descend(self, groups: Groups, steps: int = _MOST_SHARED_STEPS) -> None:
+        if isinstance(model := groups.whole.formula_model, OdeModel):
+            self._descend_jointly(groups, model, min(self.options.budget, steps))
+            return
         box, trial = self.options.box, self._fit_locals(groups, self.points, self.points[0, self.shared])
 
         def residuals(common: Array, _: Array) -> Array:
@@ -355,7 +417,14 @@ class _GlobalFit:
         low, high = box.low[self.shared], box.high[self.shared]
         start = self.points[:1, self.shared]
         found = levenberg_marquardt(
-            residuals, jacobian, start, lower=low, upper=high, max_steps=min(self.options.budget, steps), enough=exact
+            residuals,
+            jacobian,
+            start,
+            lower=low,
+            upper=high,
+            max_steps=min(self.options.budget, steps),
+            tolerance=max(1e-12, model.precision),
+            enough=exact,
         )
         self.has_arrived = found.status[0] == Status.CONVERGED
 

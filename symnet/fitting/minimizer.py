@@ -2,24 +2,24 @@
 
 import itertools
 import math
-import sys
-import time
 import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize
-from tqdm.auto import tqdm
 
 from symnet.fitting.convergence import NO_MINIMUM
+from symnet.fitting.ode_descent import Descent, parts_of
+from symnet.fitting.ode_model import OdeModel
 from symnet.fitting.parameters import Box
 from symnet.fitting.problems import ONLY, Problems
+from symnet.fitting.progress import Progress
 from symnet.fitting.samples import Array
 from symnet.statistics.least_squares import Factors
+from symnet.statistics.levenberg_marquardt import Status
 
 # Stands for a residual that is not finite, so that an optimiser takes a shorter step.
 _HUGE = 1e150
-_SECONDS_WITHOUT_BAR = 2
 _TOLERANCE, _ROUGH_TOLERANCE = 1e-14, 1e-4
 _MOST_POLISHING_STEPS = 30
 # MINPACK's status.
@@ -28,35 +28,15 @@ _OUT_OF_EVALUATIONS = 5
 _REAL_GAIN = 1e-6
 # With more parameters than this, trying each alone takes too long.
 _MOST_RESCALED = 30
-
-
-class Progress:
-    """A bar that appears only once the work has taken a while."""
-
-    def __init__(self, unit: str, total: int | None = None, *, shown: bool) -> None:
-        self._options = {"desc": "fit", "unit": f" {unit}", "total": total, "leave": False}
-        self._due = time.monotonic() + _SECONDS_WITHOUT_BAR if shown else math.inf
-        self._bar: Any = None
-
-    def show(self, count: int, loss: float | None = None) -> None:
-        if time.monotonic() > self._due:
-            if self._bar is None:
-                # In a log or a pipe, each refresh adds a line.
-                self._bar = tqdm(**self._options, initial=count, mininterval=0.1 if sys.stderr.isatty() else 30)
-            if loss is not None:
-                self._bar.set_postfix_str(f"loss {loss:.6g}", refresh=False)
-            self._bar.update(count - self._bar.n)
-
-    def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
+# A step of `Descent` tries several points.
+_EVALUATIONS_PER_STEP = 8
 
 
 class Objective:
     """One problem as SciPy's optimisers see it. It remembers the best point that it has been asked about."""
 
     def __init__(self, problem: Problems, progress: Progress) -> None:
-        self.model, self._progress = problem.model, progress
+        self.model, self.progress = problem.model, progress
         self.best = self.model.start
         # The plain mean squared error at each point that was the best so far.
         self.history: list[float] = []
@@ -82,7 +62,7 @@ class Objective:
         elif self._cost < self.least_cost:
             self.best, self.least_cost = point.copy(), self._cost
             self.history.append(self.problem.mean_square(self._values))
-        self._progress.show(self.model.evaluations, self.history[-1] if self.history else None)
+        self.progress.show(self.model.evaluations, self.history[-1] if self.history else None)
 
     def values(self, point: Array) -> Array:
         self._move_to(point)
@@ -125,6 +105,8 @@ class Minimum(NamedTuple):
 
 def minimise(objective: Objective, start: Array, box: Box, budget: int) -> Minimum:
     """Descend with about `budget` evaluations."""
+    if isinstance(model := objective.problem.formula_model, OdeModel):
+        return _minimise_with_solver(objective, model, start, box, budget)
     budget, is_polished = max(budget, 1), False
     if box.is_open and objective.problem.target.size >= len(start):
         last_evaluation = objective.model.evaluations + budget
@@ -143,6 +125,28 @@ def minimise(objective: Objective, start: Array, box: Box, budget: int) -> Minim
     if cost <= objective.problem.rounding_cost[0]:
         return Minimum(point, cost, None)
     return Minimum(point, cost, None if has_arrived and _is_lowest(objective, point, box) else NO_MINIMUM, has_arrived)
+
+
+def _minimise_with_solver(objective: Objective, model: OdeModel, start: Array, box: Box, budget: int) -> Minimum:
+    problem, path = objective.problem, list[Array]()
+
+    def report(points: Array, costs: Array) -> None:
+        if costs[0] < objective.least_cost and not (points[0] == objective.best).all():
+            path.append(points[0].copy())
+            objective.best = path[-1]
+        objective.progress.show(model.evaluations)
+
+    found = Descent(model, parts_of(problem, ONLY), start[None], box).run(budget // _EVALUATIONS_PER_STEP, report)
+    if len(path) > 1:
+        with model.using(model.rough_effort):
+            values = problem.model.values(np.array(path[:-1]), problem.inputs)
+        objective.history += filter(math.isfinite, map(problem.mean_square, values))
+    point, status = found.x[0], found.status[0]
+    if not objective.is_finite(point):
+        return Minimum(start, objective.cost_at(start), NO_MINIMUM)
+    cost = objective.cost_at(point)
+    is_minimum = status == Status.CONVERGED or (status == Status.STALLED and _is_lowest(objective, point, box))
+    return Minimum(point, cost, None if is_minimum else NO_MINIMUM, bool(status != Status.STEP_LIMIT))
 
 
 def _levenberg_marquardt(objective: Objective, start: Array, budget: int, tolerance: float) -> tuple[Array, bool]:

@@ -72,6 +72,8 @@ class Model:
         self.by_differences = np.zeros(self.size, bool)
         # Whether the Jacobian costs so little more than the values that it pays to take both at every point.
         self.has_cheap_jacobian = False
+        # The relative error of the values, where a solver makes it larger than rounding does.
+        self.precision = 0.0
         # Whether each row's value is known to depend on that row alone.
         self.is_row_wise = not net.compiled.formula.functions
 
@@ -80,6 +82,10 @@ class Model:
 
     def _linearise(self, points: Array, inputs: Inputs) -> tuple[Array, Array]:
         raise NotImplementedError
+
+    def limited(self) -> contextlib.AbstractContextManager[None]:
+        """Within it, a model with a solver gives up points that take far more steps than the last one did."""
+        return contextlib.nullcontext()
 
     def linearise(self, points: Array, inputs: Inputs) -> tuple[Array, Array]:
         """The values and the Jacobian, (k, size, outputs * rows), which is finite."""

@@ -177,12 +177,16 @@ def read_starts(unknowns: Sequence[Unknown], starts: Any, first: Array, box: Box
     return np.array([read_start(unknowns, values, first, box, "a start") for values in starts]) if starts else 0
 
 
-def scattered(start: Array, box: Box, count: int, random: np.random.Generator) -> Array:
-    """Even between two bounds. Otherwise up to 30 times larger or smaller, and one time in four of the other sign."""
+def scattered(start: Array, box: Box, count: int, random: np.random.Generator, *, keeps_signs: bool = False) -> Array:
+    """Even between two bounds, and on a logarithmic scale if those span decades.
+
+    Otherwise up to 30 times larger or smaller, and one time in four of the other sign.
+    """
     shape = (count, len(start))
     points = np.where(start == 0, random.normal(size=shape), start) * 30 ** random.uniform(-1, 1, shape)
-    points *= np.where(random.random(shape) < 0.25, -1, 1)
+    points *= np.where(random.random(shape) < (0 if keeps_signs else 0.25), -1, 1)
     points = np.where(points < box.low, 2 * box.low - points, points)
     points = np.where(points > box.high, 2 * box.high - points, points)
-    width = box.high - box.low
-    return np.where(np.isfinite(width), box.low + width * random.random(shape), points)
+    (low, high), share = box, random.random(shape)
+    between = np.where((low > _TINY) & (high > 100 * low), low * (high / low) ** share, low + (high - low) * share)
+    return np.where(np.isfinite(high - low), np.clip(between, low, high), points)

@@ -21,6 +21,7 @@ from symnet.fitting.noise_model import (
     likelihood_jacobian,
     likelihood_residuals,
 )
+from symnet.fitting.ode_model import OdeModel
 from symnet.fitting.orthogonal_distance import nearest_point
 from symnet.fitting.parameters import Unknown
 from symnet.fitting.penalties import Penalty
@@ -478,7 +479,8 @@ def model_for(net: Net, unknowns: list[Unknown], samples: Samples) -> Model:
     complex_inputs = [column.is_complex() for column in samples.inputs]
     # The module's own call has the message for complex data in the real domain.
     if GraphModel.suits(net, unknowns) and (net.domain == "complex" or not any(complex_inputs)):
-        return GraphModel(net, unknowns, is_complex, complex_inputs)
+        kind = OdeModel if OdeModel.suits(net, unknowns) else GraphModel
+        return kind(net, unknowns, is_complex, complex_inputs)
     return AutogradModel(net, unknowns, is_complex)
 
 

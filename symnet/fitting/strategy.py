@@ -17,6 +17,9 @@ from symnet.fitting.convergence import ALIAS, NO_MINIMUM, alias_zones, fault
 from symnet.fitting.global_search import best_jump, canonical, has_flipped, resampled_start, scan_jump, search, thinned
 from symnet.fitting.graph_model import GraphModel
 from symnet.fitting.minimizer import Minimum, Objective, minimise, rescaled
+from symnet.fitting.model import Model
+from symnet.fitting.ode_model import OdeModel
+from symnet.fitting.ode_starts import best_of_starts, by_growing_horizon, finite_neighbour
 from symnet.fitting.parameters import Box, scattered
 from symnet.fitting.problems import ONLY, Problems
 from symnet.fitting.samples import Array
@@ -28,8 +31,12 @@ _POISSON_FLOORS = (1e-2, 1e-10)
 _MOST_RESCALINGS, _MOST_SCANS = 20, 8
 # A smaller budget leaves no room for a search.
 _EVALUATIONS_OF_A_SEARCH = 1000
+# In the interpreter's words of code: a Jacobian that takes about a millisecond.
+_CHEAP_JACOBIAN = 1e6
 _OFF_SCALE, _STRONG_PATTERN = 1e4, 0.4
 _LOCAL = 'this is a local minimum, and start="auto" finds a far better one'
+_RECOVERED = "the equations have no solution at the start, so a start near it was used"
+_NOT_SEARCHED = "no other start was tried. With search=True, fit looks for a better minimum"
 _SEARCHED = "the start led to no good minimum, so a start was found from the data"
 
 
@@ -46,10 +53,14 @@ class FitOptions(NamedTuple):
     loss_scale: float | None
     # Whether a true minimum near the start is kept even if a far better one is known.
     stays_local: bool
+    # Whether to look beyond the start. None means: if the fit looks poor, and a search is cheap.
+    search: bool | None = None
+    n_jobs: int | None = None
 
-    def further_starts(self, first: Array, random: np.random.Generator) -> Array:
+    def further_starts(self, first: Array, random: np.random.Generator, model: Model) -> Array:
         if isinstance(self.others, int):
-            return scattered(first, self.box, self.others, random)
+            # With a negative rate, a solution most often blows up.
+            return scattered(first, self.box, self.others, random, keeps_signs=isinstance(model, OdeModel))
         return np.where(np.isnan(self.others), first, self.others)
 
     def scales(self, loss: str, estimate: Callable[[], Any]) -> Iterator[Any]:
@@ -94,7 +105,7 @@ class SingleFit:
                 return None
             self.start = found
         starts = [self.start, *self._best_further_start()]
-        best = self._least_squares(starts)
+        best = self._with_equations(starts) if isinstance(self.model, OdeModel) else self._least_squares(starts)
         if best and not self.problem.is_plain:
             best = self._with_own_loss(best.point, starts)
         if best and best.fault is None and alias_zones(self.problem, best.point[None], ONLY).any():
@@ -103,7 +114,7 @@ class SingleFit:
 
     def _least_squares(self, starts: list[Array]) -> Minimum | None:
         model, objective, budget = self.model, self.objective, self.options.budget
-        may_search = isinstance(model, GraphModel) and budget >= _EVALUATIONS_OF_A_SEARCH and not self._lacks_start
+        may_search = self._may_search
         # A start that is slow to arrive is more often bad than far, so a search gets its turn early.
         local = _EVALUATIONS_OF_A_SEARCH if may_search else budget
         best = self._best_from(starts, local * 3 // 4)
@@ -117,11 +128,49 @@ class SingleFit:
         if best.fault and (best.fault == NO_MINIMUM or self._is_off_scale() or not isinstance(model, GraphModel)):
             best = self._better(best, self._descend(rescaled(objective, self.start, self.box), local // 8))
         # Second retry: a start that is found from the data alone.
-        if may_search and (best.fault or self._looks_poor(best, stays)):
-            best = self._after_search(best, stays)
+        if may_search and (best.fault or self.options.search):
+            best = self._after_search(best, stays and not self.options.search)
+        elif may_search and self._looks_poor(best, stays):
+            assert isinstance(model, GraphModel)
+            best = self._after_search(best, stays) if model.is_cheap else self._without_search(best)
         # Last retry: more time for a descent that was cut short.
         if best.fault and not best.has_arrived:
             best = self._better(best, self._descend(best.point, budget - local * 3 // 4))
+        return best
+
+    def _with_equations(self, starts: list[Array]) -> Minimum | None:
+        """`_least_squares` for differential equations. Their search takes long, so a poor fit is no reason for one."""
+        model, objective, options, plain = self.model, self.objective, self.options, self.objective.problem
+        assert isinstance(model, OdeModel)
+        objective.progress.doing("descending")
+        needs_other = options.search is not False and not objective.is_finite(starts[0])
+        if needs_other and (neighbour := finite_neighbour(plain, starts[0], self.box, self.random)) is not None:
+            starts[0] = neighbour
+            self.notes.append(_RECOVERED)
+        best = self._best_from(starts, options.budget)
+        if best is None or not self._may_search:
+            return best
+        stays = options.stays_local and best.fault is None
+
+        def leaves(share: float) -> bool:
+            return bool(best.cost > share * plain.total_squares[0] and self.problem.loss not in ROBUST_LOSSES)
+
+        if options.search or (leaves(0.1) and not stays):
+            other = self._descend(by_growing_horizon(plain, starts[0], self.box), options.budget)
+            best = other if other and other.cost < 0.99 * best.cost else best
+        has_failed = best.fault == NO_MINIMUM or leaves(0.1 if best.fault else 0.5)
+        if options.search or (has_failed and model.cost_of_jacobian(plain.inputs) < _CHEAP_JACOBIAN):
+            return self._after_search(best, stays and not options.search)
+        return self._without_search(best) if has_failed or self._looks_poor(best, stays) else best
+
+    @property
+    def _may_search(self) -> bool:
+        wanted = self.options.budget >= _EVALUATIONS_OF_A_SEARCH if self.options.search is None else self.options.search
+        return wanted and isinstance(self.model, GraphModel) and not self._lacks_start
+
+    def _without_search(self, best: Minimum) -> Minimum:
+        if isinstance(self.options.others, int) and not self.options.others:
+            self.notes.append(_NOT_SEARCHED)
         return best
 
     def _is_off_scale(self) -> bool:
@@ -136,7 +185,8 @@ class SingleFit:
             other = self._descend(start, self.options.budget)
             # Fitting noise can lower a cost a little, so a sound minimum gives way only to a far better one.
             is_far_better = other and other.cost < best.cost * min(0.8, math.exp(-30 / self.problem.counts[0]))
-            if other and (self._better(best, other) is other if best.fault else is_far_better):
+            is_choosy = not (best.fault or self.options.search)
+            if other and (is_far_better if is_choosy else self._better(best, other) is other):
                 if not stays:
                     self.notes.append(_SEARCHED)
                     return other
@@ -189,6 +239,7 @@ class SingleFit:
     def _search(self, given: Array) -> Array | None:
         assert isinstance(self.model, GraphModel)
         problem = self.objective.problem
+        self.objective.progress.doing("searching for a start")
         self.model.check_functions(np.where(np.isnan(given), self.model.start, given), problem.inputs)
         found = search(problem, given, self.box, self.random)
         return None if found is None else canonical(problem, found[None], ONLY, self.box, self.options.start)[0]
@@ -199,7 +250,12 @@ class SingleFit:
             return []
         if isinstance(self.model, GraphModel):
             self.model.check_functions(self.start, self.problem.inputs)
-        points, steps = self.options.further_starts(self.start, self.random), min(self.options.budget, 200)
+        points, steps = self.options.further_starts(self.start, self.random, self.model), min(self.options.budget, 200)
+        if isinstance(self.model, OdeModel):
+            return [
+                best_of_starts(self.objective.problem, points, self.box, self.options.n_jobs, self.objective.progress)
+            ]
+        self.objective.progress.doing(f"trying {len(points) + 1} starts")
         found = solve(
             self.objective.problem, points, ONLY, self.box, max_steps=steps, tolerance=1e-9, zero_bad_derivatives=True
         )
@@ -232,7 +288,9 @@ class SingleFit:
                 point = canonical(problem, best.point[None], ONLY, self.box, self.start)[0]
                 best = minimise(objective, point, self.box, budget) if (point != best.point).any() else best
         point = best.point
-        reason = fault(problem, point, objective.residuals(point), objective.factors(point), self.box) or best.fault
+        residuals, factors = objective.residuals(point), objective.factors(point)
+        with self.model.limited():
+            reason = fault(problem, point, residuals, factors, self.box) or best.fault
         if reason is None and (zones := alias_zones(problem, np.array([point, self.start]), ONLY))[0].any():
             # An alias that the start or the bounds asked for stands.
             reason = ALIAS if (zones[0] != zones[1]).any() else None

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from symnet.fitting import minimizer
+from symnet.fitting import progress
 
 LINE = "time,y\n0,1\n1,3\n2,5\n3,7\n4,9\n"
 
@@ -175,7 +175,7 @@ def test_a_name_that_loosely_matches_a_heading_gets_a_remark(run):
 
 
 def test_weights_get_a_remark_and_a_pipe_no_progress(run, monkeypatch):
-    monkeypatch.setattr(minimizer, "_SECONDS_WITHOUT_BAR", -1)
+    monkeypatch.setattr(progress, "_SECONDS_WITHOUT_BAR", -1)
     result = run("fit", "y = a*exp(-k*t)", "--weights", "dy", data=DECAYS)
     assert result.err.count("--sigma dy") == 1 and "evaluations" not in result.err
 

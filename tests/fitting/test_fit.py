@@ -10,7 +10,7 @@ import torch
 from scipy.optimize import curve_fit
 
 import symnet
-from symnet.fitting import minimizer
+from symnet.fitting import progress
 from tests.fitting.problems import PROBLEMS
 
 X = np.linspace(0.1, 4, 40)
@@ -259,7 +259,7 @@ def test_an_interrupted_fit_leaves_its_best_parameters(error):
 
 def test_only_a_long_run_shows_a_bar(monkeypatch, capsys):
     symnet.fit(decay(), X, DECAY)
-    monkeypatch.setattr(minimizer, "_SECONDS_WITHOUT_BAR", -1)
+    monkeypatch.setattr(progress, "_SECONDS_WITHOUT_BAR", -1)
     symnet.fit(decay(), X, DECAY, progress=False)
     assert not capsys.readouterr().err
     symnet.fit(decay(), X, DECAY)

@@ -5,7 +5,6 @@ no more than that. Beyond, it is NaN as ever, and a solution that really leaves 
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from ...ir.derivative import dependents
 from ...ir.graph import Node, walk
@@ -40,6 +39,8 @@ def _margin(system: System, base: Node) -> Node:
     for i in system.moving:
         state, size = system.states[i], abs(system.initial[i])
         floor = (_ROUNDINGS * eps) * size.call("eq", 0).select(1, size)
+        if system.effort:
+            floor = floor + _TOLERANCES * system.effort.floor * size
         errors[state] = _TOLERANCES * (rtol * abs(state) + max(system.settings.atol[i], 0)) + floor
     return error_bounds([base], errors, eps)[0].call("detach")
 
@@ -55,13 +56,14 @@ def with_roots_extended(system: System) -> System:
     order = walk(system.rhs)
     varying = dependents(order, {system.states[i] for i in system.moving})
     hidden = dependents(order, set(filter(is_opaque, order)))
-    new: dict[Node, Node] = {}
-    for node in order:
-        new[node] = node.graph.rebuild(node, tuple(new[arg] for arg in node.args))
+
+    def rule(node: Node, rebuilt: Node, new: dict[Node, Node]) -> Node:
         for base, exponent in _powers(node):
             if base in varying and base not in hidden:
-                new[node] = _is_at_edge(system, new[base], new.get(exponent, exponent)).select(0, new[node])
-    return replace(system, rhs=[new[slope] for slope in system.rhs])
+                rebuilt = _is_at_edge(system, new[base], new.get(exponent, exponent)).select(0, rebuilt)
+        return rebuilt
+
+    return system.with_rhs_rewritten(rule)
 
 
 def kept_in_domain(system: System, states: Nodes) -> list[Node]:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ...ir.body import every_node
-from ...ir.derivative import dependents
 from ...ir.graph import Node, walk
 from ...ir.loops import Nodes, by_precision, increment, is_finite
 from .location import Reading, shorter_step
@@ -23,16 +22,6 @@ class Search(NamedTuple):
     slack: Any
     last_event: Any
     events_at_once: Any
-
-
-def timed_guards(system: System) -> list[int]:
-    """The numbers of the guards that are linear in time and read no moving state. A step can aim straight at them."""
-    rates = system.rates(system.guards, [system.time.graph.constant(0)] * len(system.states))
-    order = walk([*system.guards, *rates])
-    by_time = dependents(order, {system.time})
-    by_states = dependents(order, {system.states[i] for i in system.moving})
-    pairs = enumerate(zip(system.guards, rates, strict=True))
-    return [number for number, (guard, rate) in pairs if guard not in by_states and rate not in by_time]
 
 
 def _reads_weights(system: System) -> bool:
@@ -66,7 +55,7 @@ class Events:
         ]
 
     def longest_step(self) -> Node:
-        aims = (self._before[j].time_left.call("max", 0.25 * self._shortest) for j in timed_guards(self._system))
+        aims = (self._before[j].time_left.call("max", 0.25 * self._shortest) for j in self._system.timed_guards)
         return self.is_due.select(0, least([self._search.cap, *aims]))
 
     def review(self, after: Sequence[Reading], h: Node, is_good: Node, is_cut: Node) -> tuple[Node, Search]:

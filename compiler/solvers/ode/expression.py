@@ -112,7 +112,7 @@ class ODESolution(sympy.Expr):  # type: ignore[misc, unused-ignore]
 
 
 def _build(node: Node) -> list[Node]:
-    states, status = integrate(system_of(node))
+    states, status, _ = integrate(system_of(node))
     return [*states[: node.attr.results - 1], status]
 
 

@@ -19,6 +19,7 @@ from ...ir.graph import Node, substitute, walk
 from ...ir.loops import Nodes, increment, is_finite, reduce_range
 from ...ir.record import OPERATORS
 from ...operators.interpolation import Spline, cell_of, knots_around
+from ..breakpoints import STEPPED
 from ..problem import body_at, operands_of
 from ..series import index_range
 from .error_bounds import error_bounds, is_opaque
@@ -28,8 +29,7 @@ from .tolerances import epsilon
 
 # Most of the jumps among these are events already. Those in a long Sum, or past `MOST_SWITCHES`, are not.
 _BREAKS_AT_ZERO, _BREAKS_WHERE_EQUAL = ("abs", "sign", "heaviside"), ("max", "min", "lt", "le")
-_STAIRS = ("floor", "ceil", "frac", "mod")
-_JUMPS = ("sign", "heaviside", "lt", "le", *_STAIRS)
+_JUMPS = ("sign", "heaviside", "lt", "le", *STEPPED)
 _WAVES = ("sin", "cos", "tan", "cot", "sec", "csc", "sinc", "besselj", "bessely", "jn", "yn")
 # These have no scale of their own.
 _WITHOUT_FEATURES = ("sum", "select", "log", "Sqrt", "Cbrt", "eq", "ne", "detach")
@@ -157,40 +157,57 @@ def _over_terms(total: Node, index: Node, review: Nodes) -> list[Node]:
     )
 
 
+class _Nodes(NamedTuple):
+    """The nodes that some slopes need, by what they read."""
+
+    varying: set[Node]
+    by_states: set[Node]
+    # Those that vary in a way that the formula shows.
+    shown: list[Node]
+    # Each Sum that is a loop, with a leaf for its index and its term.
+    sums: list[tuple[Node, Node, Nodes]]
+
+    @staticmethod
+    def of(system: System, roots: Nodes) -> "_Nodes":
+        order, states = _needed(roots), [system.states[i] for i in system.moving]
+        varying, by_states = (dependents(order, set(own)) for own in ([system.time, *states], states))
+        hidden = dependents(order, {node for node in order if is_opaque(node) and node in varying})
+        reading = [node for node in order if not varying.isdisjoint(node.args)]
+        shown = [node for node in reading if not is_opaque(node) and hidden.isdisjoint(node.args)]
+        sums = [node for node in reading if node.op == "Sum" and varying.isdisjoint(operands_of(node))]
+        pairs = zip(sums, variables(system.time.graph, len(sums)), strict=True)
+        return _Nodes(varying, by_states, shown, [(node, index, body_at(node, [index])) for node, index in pairs])
+
+
+def jumps_without_events(system: System, slopes: Nodes) -> list[Node]:
+    """What the positions of such jumps in `slopes` depend on."""
+    nodes = _Nodes.of(system, slopes)
+    inner = (arg for _, _, term in nodes.sums for arg in jumps_without_events(system, term))
+    return [*(arg for node in nodes.shown if node.op in _JUMPS for arg in node.args), *inner]
+
+
 class Features:
     """The levels in some of a system's `slopes`, and in the `guards` whose crossings have to be sought, by kind."""
 
     def __init__(self, system: System, slopes: Nodes, guards: Nodes = ()) -> None:
         self._system, self._guards = system, _unique(guards)
-        order, states = _needed([*slopes, *guards]), [system.states[i] for i in system.moving]
-        self._varying, self._by_states = (dependents(order, set(own)) for own in ([system.time, *states], states))
-        hidden = dependents(order, {node for node in order if is_opaque(node) and node in self._varying})
+        self._varying, self._by_states, shown, sums = _Nodes.of(system, [*slopes, *guards])
         # The feature lies within about 1 of the level's zero.
         self._transitions: list[Node] = []
         self._denominators: list[Node] = []
         self._stairs: list[Node] = []
         self._knots: dict[tuple[Node, tuple[float, ...]], None] = {}
         self._timed_tables: list[tuple[Node, Spline, int]] = []
-        # Each Sum that is a loop, with a leaf for its index and the features of its term.
-        self._sums: list[tuple[Node, Node, Features]] = []
-        varying = [node for node in order if not self._varying.isdisjoint(node.args)]
-        shown = [node for node in varying if not is_opaque(node) and hidden.isdisjoint(node.args)]
+        self._sums = [(node, index, Features(system, term)) for node, index, term in sums]
         for node in shown:
             self._note(node)
-        for node in varying:
-            if node.op == "Sum" and self._varying.isdisjoint(operands_of(node)):
-                (index,) = variables(node.graph, 1)
-                self._sums.append((node, index, Features(system, body_at(node, [index]))))
-        # The jumps that are no events, as what their positions depend on.
-        self.jumps: list[Node] = [arg for node in shown if node.op in _JUMPS for arg in node.args]
-        self.jumps += [arg for _, _, term in self._sums for arg in term.jumps]
         outer = [*self._transitions, *self._denominators, *(level for level, _ in self._knots), *self._guards]
         # The error estimate sees a wave by itself. Inside a level it must be followed, for the level to be.
         inner = set(walk(outer))
         waves = (node.args[-1] for node in shown if node.op in _WAVES and node in inner)
         self._phases = _unique([*waves, *self._stairs])
         self._levels = _unique([*outer, *self._phases])
-        read = dependents(walk(self._levels), set(states))
+        read = dependents(walk(self._levels), {system.states[i] for i in system.moving})
         in_sums = {i for _, _, term in self._sums for i in term.states_read}
         # The positions of the moving states that some level reads.
         self.states_read: list[int] = [i for i in system.moving if system.states[i] in read or i in in_sums]
@@ -208,7 +225,7 @@ class Features:
             self._knots[node.args[0], (0.0,)] = None
         elif node.op in _BREAKS_WHERE_EQUAL:
             self._knots[node.args[0] - node.args[1], (0.0,)] = None
-        elif node.op in _STAIRS:
+        elif node.op in STEPPED:
             # Followed like a phase, it takes at least two steps for each stair.
             self._stairs.append(3 * (node.args[0] / node.args[1] if node.op == "mod" else node.args[0]))
         elif isinstance(node.attr, Spline):

@@ -17,7 +17,7 @@ from ...ir.loops import Nodes, is_finite
 from .domain import with_roots_extended
 from .reformulation import with_distances_as_states, with_exponents_joined
 from .steps import any_of
-from .system import Dose, Equations, Kind, System, as_written, chosen
+from .system import Dose, Effort, Equations, Kind, System, as_written, chosen
 
 # The time of the next dose, after the last. It is finite in float32.
 _NEVER = 1e36
@@ -234,9 +234,10 @@ def _side(kind: int, gap: Node, rate: Node) -> Node:
     return (gap < 0).select(1, (gap > 0).select(-1, on_threshold))
 
 
-def system_of(node: Node) -> System:
+def system_of(node: Node, effort: Effort | None = None) -> System:
     """The system of a solver's node. Its first states are the node's own."""
     system, equations = as_written(node)
+    system = replace(system, effort=effort)
     if system.settings.is_guarded:
         jump: Sequence[Node] = equations.events[-1].after if equations.events else ()
         return replace(system, guards=[event.gap for event in equations.events], jump=jump)

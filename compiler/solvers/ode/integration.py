@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from ...ir.graph import Node
 from ...ir.loops import Nodes, by_precision, increment, is_finite, while_loop
 from .domain import kept_in_domain
-from .events import Events, Search, timed_guards
+from .events import Events, Search
 from .features import End, Features
 from .invariants import cancelling_laws, projected
 from .poles import is_at_pole
@@ -33,6 +33,14 @@ FAILURES = (
 )
 _RUNNING, _DONE, _BAD_START, _STUCK, _TOO_LONG, _ENDLESS_EVENTS, _AT_POLE, _UNDERFLOWED = range(-1, 7)
 _SAFETY, _MOST_GROWTH, _MOST_SHRINKING = 0.8, 6.0, 0.2
+
+
+class Solution(NamedTuple):
+    """At the end. `status` is 0, or the number of one of the `FAILURES`, counted from 1."""
+
+    states: Nodes
+    status: Node
+    iterations: Node
 
 
 class _Control(NamedTuple):
@@ -71,10 +79,10 @@ class _State(NamedTuple):
 
 class _Integrator:
     def __init__(self, system: System) -> None:
-        self._system, self._graph, timed = system, system.time.graph, timed_guards(system)
+        self._system, self._graph = system, system.time.graph
         # The sensitivities' equations have the same features as the states'.
         self._features = Features(
-            system, system.own_rhs, [guard for j, guard in enumerate(system.guards) if j not in timed]
+            system, system.own_rhs, [guard for j, guard in enumerate(system.guards) if j not in system.timed_guards]
         )
         self._stepper = stepper = Stepper(system, self._features.states_read)
         self._laws, self._underflow = cancelling_laws(system), Underflow(system)
@@ -172,7 +180,9 @@ class _Integrator:
             )
         proposal = proposal.call("max", self._shortest(time)).call("detach")
         aim = time.call("+", proposal)
-        status = (iterations >= by_precision(self._graph, min(most, 2**24), most)).select(_TOO_LONG, status)
+        limit = by_precision(self._graph, min(most, 2**24), most)
+        limit = limit.call("min", system.effort.max_steps) if system.effort else limit
+        status = (iterations >= limit).select(_TOO_LONG, status)
         status = (is_taken & is_done).select(_DONE, (is_stuck | ~is_finite(aim)).select(_STUCK, status))
         gains = chosen(is_taken, underflow.gains, state.gains) if underflow else []
         if underflow:
@@ -204,7 +214,7 @@ class _Integrator:
             slopes,
         )
 
-    def result(self, last: _State) -> tuple[Nodes, Node]:
+    def result(self, last: _State) -> Solution:
         system, stepper, status = self._system, self._stepper, last.control.status
         time = system.direction * last.control.time
         blows_up = is_at_pole(system, stepper.moving, time, last.states, last.slopes, last.peaks)
@@ -215,11 +225,10 @@ class _Integrator:
         pairs = zip(stepper.values(last.states), last.peaks, strict=True)
         values = [(has_underflowed(value, peak) & (abs(value) < peak)).select(0, value) for value, peak in pairs]
         states = kept_in_domain(system, stepper.merged(last.states, values))
-        return states, (status.call("eq", _DONE) & blows_up).select(_AT_POLE, status)
+        return Solution(states, (status.call("eq", _DONE) & blows_up).select(_AT_POLE, status), last.control.iterations)
 
 
-def integrate(system: System) -> tuple[Nodes, Node]:
-    """The states at the end, and the status."""
+def integrate(system: System) -> Solution:
     integrator = _Integrator(system)
     first = integrator.first()
     entries = while_loop(

@@ -37,12 +37,12 @@ def _with_factor_in_exponent(product: Node) -> Node:
 
 def with_exponents_joined(system: System) -> System:
     """SymPy turns exp(-(t - 100)/0.1) into 2e434 exp(-10 t). This undoes that, so that both stay in range."""
-    new: dict[Node, Node] = {}
-    for node in walk(system.rhs):
-        rebuilt = node.graph.rebuild(node, tuple(new[arg] for arg in node.args))
+
+    def rule(node: Node, rebuilt: Node, _: object) -> Node:
         has_exponential = node.op == "product" and any(arg.op == "exp" for arg in node.args)
-        new[node] = _with_factor_in_exponent(rebuilt) if has_exponential else rebuilt
-    return replace(system, rhs=[new[slope] for slope in system.rhs])
+        return _with_factor_in_exponent(rebuilt) if has_exponential else rebuilt
+
+    return system.with_rhs_rewritten(rule)
 
 
 def _distances(system: System, position: int) -> list[tuple[Node, Node]]:

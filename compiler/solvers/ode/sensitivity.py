@@ -13,8 +13,9 @@ from ...ir.graph import Node, substitute, walk
 from ...ir.jacobian import jacobian
 from ...ir.loops import Nodes, Tangents, is_finite
 from ..in_turn import in_turn
-from .features import Features
+from .features import jumps_without_events
 from .guards import MOST_SWITCHES, system_of
+from .integration import Solution, integrate
 from .steps import any_of, operations
 from .system import System
 
@@ -76,11 +77,9 @@ def _variation(system: System, direction: Direction) -> _Variation:
         changes = found
 
 
-def _solved(system: System, variations: Sequence[_Variation]) -> list[Tangents]:
-    """Each variation's states at the end, from one system that holds them all."""
+def _widened(system: System, variations: Sequence[_Variation]) -> tuple[System, dict[tuple[int, int], int]]:
+    """One system that holds all the variations; and by variation and state, the position of each derivative in it."""
     added = [(k, i) for k, variation in enumerate(variations) for i, leaf in enumerate(variation.states) if leaf]
-    if not added:
-        return [variation.states for variation in variations]
     settings, zero = system.settings, system.time.graph.constant(0)
     # The two states of the events stay last.
     place = len(system.states) - 2 * bool(system.guards)
@@ -96,7 +95,14 @@ def _solved(system: System, variations: Sequence[_Variation]) -> list[Tangents]:
         name: widened(getattr(system, name), (getattr(variations[k], name)[i] or zero for k, i in added))
         for name in _Variation._fields
     }
-    found = dict(zip(added, replace(system, settings=settings, **parts).solved()[place:], strict=False))
+    return replace(system, settings=settings, **parts), {pair: position for position, pair in enumerate(added, place)}
+
+
+def _solved(system: System, variations: Sequence[_Variation]) -> list[Tangents]:
+    """Each variation's states at the end."""
+    widened, positions = _widened(system, variations)
+    ends = widened.solved() if positions else []
+    found = {pair: ends[position] for pair, position in positions.items()}
     return [[found.get((k, i)) for i in range(len(system.states))] for k in range(len(variations))]
 
 
@@ -141,11 +147,26 @@ def _by_time(system: System, states: Nodes) -> list[Node | None]:
 
 def _refuse_moving_jumps(system: System, arguments: Iterable[Node]) -> None:
     """Only an event gives the derivative by the time of a jump. Without it, that part would silently be missing."""
-    if dependents(walk(Features(system, system.own_rhs).jumps), set(arguments)):
+    if dependents(walk(jumps_without_events(system, system.own_rhs)), set(arguments)):
         raise UnsupportedError(
             f"ode has no derivative by the position of a jump that is inside a long Sum, or past the first "
             f"{MOST_SWITCHES} jumps. Write repeated jumps with Mod(t, period) or doses=, or keep that value constant"
         )
+
+
+def solve_along(system: System, direction: Direction, count: int, delay: Node | None) -> tuple[Solution, Tangents]:
+    """The first `count` states, and their derivatives in one direction, by the loops of a single system.
+
+    `delay` is the derivative of the end. Whether the solver has succeeded is left to the caller.
+    """
+    _refuse_moving_jumps(system, direction)
+    widened, positions = _widened(system, [_variation(system, direction)])
+    solution = integrate(widened)
+    changes = [solution.states[positions[0, i]] if (0, i) in positions else None for i in range(count)]
+    if delay:
+        states = [state for place, state in enumerate(solution.states) if place not in positions.values()]
+        changes = list(map(_total, changes, (slope and chain(slope, delay) for slope in _by_time(system, states))))
+    return solution._replace(states=solution.states[:count]), changes
 
 
 def tangents(node: Node, directions: Sequence[Tangents]) -> list[Tangents]:

@@ -92,7 +92,7 @@ class Stepper:
         def take(method: Method, order: int, own: Nodes) -> Nodes:
             time, h, _, _, _, *entries = own
             tolerances = Tolerances(self.system, self.moving, time, self.merged(states, entries[:size]), history)
-            field = Field(at, self.rhs, tolerances.weights)
+            field = Field(at, self.rhs, tolerances.weights, self.system.is_interpreted)
             step = method(field, Point(time, entries[:size], entries[size : 2 * size]), h)
             weights = [weight for i, weight in zip(self.moving, step.weights, strict=True) if i in self._weighed]
             estimates = root(step.error, order), root(step.error_at_kink, _ORDER_AT_KINK), step.stiffness.call("detach")

@@ -16,7 +16,7 @@ from .system import System
 from .tableaus import Rosenbrock, Rows, RungeKutta
 
 # Up to this many operations, a method's stages are written out. Past it they are a loop, which compiles sooner.
-_MOST_UNROLLED = 3_000
+_MOST_UNROLLED, _MOST_UNROLLED_IF_INTERPRETED = 3_000, 60_000
 # The most operations in a Jacobian, and in its factorisation: about those of 110 states that all depend on each other.
 MOST_OPERATIONS = 40_000
 
@@ -64,6 +64,7 @@ class Field(NamedTuple):
     rhs: Nodes
     # `Tolerances.weights`.
     weights: Callable[[Node, Nodes, Nodes, Nodes | None], Nodes]
+    is_interpreted: bool
 
 
 def _norm(vector: Iterable[Node], weights: Nodes) -> Node:
@@ -98,9 +99,9 @@ class _Stage(NamedTuple):
 _Rule: TypeAlias = Callable[[_Stage], Nodes]
 
 
-def _stages(first: Nodes, count: int, rule: _Rule, cost: int) -> list[Nodes]:
+def _stages(field: Field, first: Nodes, count: int, rule: _Rule, cost: int) -> list[Nodes]:
     """`count` stages. Each after the first comes from `rule`, in about `cost` operations."""
-    if count * cost <= _MOST_UNROLLED:
+    if count * cost <= (_MOST_UNROLLED_IF_INTERPRETED if field.is_interpreted else _MOST_UNROLLED):
         stages = [first]
         for number in range(1, count):
             stages.append(rule(_Stage(number, stages[:])))
@@ -125,7 +126,7 @@ def explicit_step(method: RungeKutta, field: Field, start: Point, h: Node) -> St
         return field.at(field.rhs, start.time + h * stage.entry(method.nodes), values)
 
     count = len(method.nodes)
-    stages = _stages(start.slopes, count, rule, operations(field.rhs) + count * len(field.rhs))
+    stages = _stages(field, start.slopes, count, rule, operations(field.rhs) + count * len(field.rhs))
     before, values = (_plus(start.values, h, _combined(row, stages[: len(row)])) for row in method.matrix[-2:])
     weights = field.weights(h, start.values, values, None)
     fine, coarse = (_norm((h * entry for entry in _combined(row, stages)), weights) for row in method.errors)
@@ -215,7 +216,7 @@ def rosenbrock_step(method: Rosenbrock, linear: Linearisation, field: Field, sta
 
     count, entries = len(method.nodes), sum(map(len, matrix))
     cost = operations(field.rhs) + 2 * count * len(matrix) + 2 * entries
-    stages = _stages(solved(start.slopes, method.time_weights[0]), count, rule, cost)
+    stages = _stages(field, solved(start.slopes, method.time_weights[0]), count, rule, cost)
     values = _plus(_plus(start.values, 1, _combined(method.matrix[-1], stages[:-1])), 1, stages[-1])
     weights = field.weights(h, start.values, values, linear.decay_rates(h.graph.constant(0)))
     slopes = field.at(field.rhs, start.time + h, values)

@@ -3,15 +3,15 @@
 import enum
 import functools
 import itertools
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import sympy
 
 from ...ir.body import variables
-from ...ir.derivative import push_forward
-from ...ir.graph import Graph, Node, substitute
+from ...ir.derivative import dependents, push_forward
+from ...ir.graph import Graph, Node, substitute, walk
 from ...ir.loops import Nodes, Tangents
 from ..problem import body_at, operands_of, pose
 
@@ -53,6 +53,16 @@ class Settings(NamedTuple):
     max_step: float
     # Whether the jumps of the right-hand side are events already.
     is_guarded: bool = False
+
+
+class Effort(NamedTuple):
+    """How much less exactly than its settings a system is solved. These are nodes, so each call may choose anew."""
+
+    # The least relative tolerance.
+    rtol: Any
+    # The share of a state's largest size so far, below which an error does not count.
+    floor: Any
+    max_steps: Any
 
 
 class Equations(NamedTuple):
@@ -101,11 +111,24 @@ class System:
     end: Node
     initial: Nodes
     settings: Settings
+    effort: Effort | None = None
+    # An interpreter needs no time to compile long code, so a method's stages are written out for it.
+    is_interpreted: bool = False
 
     @functools.cached_property
     def moving(self) -> list[int]:
         """The positions of the states that change between events too."""
         return [position for position, slope in enumerate(self.rhs) if not slope.is_number(0)]
+
+    @functools.cached_property
+    def timed_guards(self) -> list[int]:
+        """The numbers of the guards that are linear in time and read no moving state. A step can aim at them."""
+        rates = self.rates(self.guards, [self.time.graph.constant(0)] * len(self.states))
+        order = walk([*self.guards, *rates])
+        by_time = dependents(order, {self.time})
+        by_states = dependents(order, {self.states[i] for i in self.moving})
+        pairs = enumerate(zip(self.guards, rates, strict=True))
+        return [number for number, (guard, rate) in pairs if guard not in by_states and rate not in by_time]
 
     @property
     def own_rhs(self) -> list[Node]:
@@ -129,6 +152,13 @@ class System:
         """How fast `nodes` change in time, where the states do at `slopes`."""
         graph, changes = self.time.graph, [None if slope.is_number(0) else slope for slope in slopes]
         return [rate or graph.constant(0) for rate in self.tangents(nodes, graph.constant(1), changes)]
+
+    def with_rhs_rewritten(self, rule: Callable[[Node, Node, dict[Node, Node]], Node]) -> "System":
+        """`rule(old node, that node on its new arguments, the new nodes so far)` gives each new node of `rhs`."""
+        new: dict[Node, Node] = {}
+        for node in walk(self.rhs):
+            new[node] = rule(node, node.graph.rebuild(node, tuple(new[arg] for arg in node.args)), new)
+        return replace(self, rhs=[new[slope] for slope in self.rhs])
 
     def solved(self) -> list[Node]:
         """The states at the end, from a new solver node."""

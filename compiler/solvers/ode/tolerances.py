@@ -40,7 +40,8 @@ def least_tolerance(graph: Graph) -> Node:
 
 
 def relative_tolerance(system: System) -> Node:
-    return (8 * epsilon(system.time.graph)).call("max", system.settings.rtol)
+    rtol = (8 * epsilon(system.time.graph)).call("max", system.settings.rtol)
+    return rtol.call("max", system.effort.rtol) if system.effort else rtol
 
 
 class History(NamedTuple):
@@ -77,13 +78,17 @@ class Tolerances:
         self._peaks, self._rising = (dict(zip(moving, own, strict=True)) for own in history)
         self._eps, self._rtol = epsilon(time.graph), relative_tolerance(system)
 
+    def _follows_origin(self, position: int) -> bool:
+        """A fit, which gives an effort, needs each derivative only as exactly as the state that it moves."""
+        return bool(self._system.effort) and self._system.settings.origins[position] in self._moving
+
     def _rounding_errors(self, h: Node, decay_rates: Nodes | None) -> dict[int, Node]:
         """What the rounding of its derivative adds to each state in a step. A stiff state forgets most of it."""
         system, one = self._system, h.graph.constant(1)
-        durations = (
-            [abs(h) / (1 + abs(h) * rate) for rate in decay_rates] if decay_rates else [abs(h)] * len(self._moving)
-        )
-        leaves, slopes = ([own[i] for i in self._moving] for own in (system.states, system.rhs))
+        rates = dict(zip(self._moving, decay_rates, strict=True)) if decay_rates else {}
+        positions = [i for i in self._moving if not self._follows_origin(i)]
+        durations = [abs(h) / (1 + abs(h) * rates[i]) if rates else abs(h) for i in positions]
+        leaves, slopes = ([own[i] for i in positions] for own in (system.states, system.rhs))
         # In units of eps. The time is off by less than half a unit, and its error does not add up.
         inherent = {system.time: abs(system.time) / 8} | {leaf: abs(leaf) for leaf in leaves}
         errors, added = inherent, []
@@ -92,7 +97,7 @@ class Tolerances:
             added = [bound if bound.is_number(0) else own * bound for own, bound in zip(durations, bounds, strict=True)]
             errors = inherent | {leaf: inherent[leaf] + more for leaf, more in zip(leaves, added, strict=True)}
         found = system.at(added, self._time, self._states)
-        return {i: (_ROUNDINGS * self._eps) * error for i, error in zip(self._moving, found, strict=True)}
+        return {i: (_ROUNDINGS * self._eps) * error for i, error in zip(positions, found, strict=True)}
 
     def _size_of_others(self, after: dict[int, Node]) -> Node:
         """A state that starts from 0 has no size yet. States may have any physical units, so it borrows the least."""
@@ -112,21 +117,25 @@ class Tolerances:
         has_default = any(settings.atol[i] < 0 for i in self._moving)
         roundings = self._rounding_errors(h, decay_rates) if has_default else {}
         while_rising = self._rtol * _SHARE_WHILE_RISING * self._size_of_others(ends)
-        weights = []
+        tolerances: dict[int, Node] = {}
         for i in self._moving:
             atol, origin = settings.atol[i], settings.origins[i]
             floors = [least_tolerance(graph)]
-            if atol >= 0:
+            if self._follows_origin(i):
+                floors = [tolerances[origin], self._rising[i] * while_rising]
+            elif atol >= 0:
                 floors.append(graph.constant(atol))
             else:
                 floors += [roundings[i], self._rising[i] * while_rising]
             if atol < 0 and atol != DEFAULT_ATOL:
                 floors.append(-atol * self._peaks[i])
-            if origin >= 0 and atol < 0:
+            if effort := self._system.effort:
+                floors.append(effort.floor * self._peaks[i])
+            if origin >= 0 and atol < 0 and not self._follows_origin(i):
                 size = sizes.get(origin) or abs(self._states[origin])
                 floors.append((_SHARE_OF_SENSITIVITY * self._rtol) * size)
             elif origin >= 0:
                 # A sensitivity can be so much larger than its state that the state's atol is below its rounding.
                 floors.append(4 * self._eps * self._peaks[i])
-            weights.append(1 / (largest(floors) + self._rtol * sizes[i]))
-        return weights
+            tolerances[i] = largest(floors) + self._rtol * sizes[i]
+        return [1 / tolerance for tolerance in tolerances.values()]

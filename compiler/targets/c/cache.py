@@ -9,6 +9,7 @@ import stat
 import struct
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import platformdirs
@@ -85,7 +86,7 @@ def _store(path: Path, key: str, library: bytes) -> None:
     with contextlib.suppress(OSError):
         with replacing(path) as scratch:
             scratch.write_bytes(library + _checksum(key, library))
-        entries = [entry for entry in os.scandir(path.parent) if entry.name.endswith((".so", ".dll"))]
+        entries = [entry for entry in os.scandir(path.parent) if entry.name.endswith((path.suffix, ".dll"))]
         if len(entries) > _MOST_ENTRIES:
             for entry in sorted(entries, key=lambda entry: entry.stat().st_mtime_ns)[: len(entries) // 2]:
                 with contextlib.suppress(OSError):
@@ -164,3 +165,14 @@ def load(source: str, options: Command = (), headers: Path | None = None) -> cty
     if folder:
         _store(folder / f"{name}.so", key, library)
     return _loaded.setdefault(name, loaded)
+
+
+def stored(key: str, suffix: str, make: Callable[[], bytes]) -> bytes:
+    """What `make` gives, from the cache if it is there and whole. `key` has to be a hash of all that decides it."""
+    folder = _private_folder("programs")
+    if folder and (cached := _read(folder / f"{key}{suffix}", key)):
+        return cached
+    made = make()
+    if folder:
+        _store(folder / f"{key}{suffix}", key, made)
+    return made

@@ -5,14 +5,17 @@ holds, and no hook observes what the units are given, each is called directly on
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from symnet.trained_ops.library import Library
 
 from ...environment.garbage_collection import collector_paused
+from ...environment.precision import precision_locked
 from ...environment.torch_internals import constant_for_dynamo, has_global_hooks, has_hooks
 from ...ir.expansion import expand_composites
+from ...ir.record import OPERATORS
 from ...lower.passes.sign_propagation import insert_signs
 from ...lower.passes.tuning import opened
 from ...lower.passes.weight_folding import signs_cancel
@@ -64,8 +67,38 @@ class _SignedForward:
         return self.forwards[checks_overflow] if self._build(checks_overflow) else None
 
 
+class _DeferredForward:
+    """A forward that is built by its first call."""
+
+    forward: Callable[..., Any]
+
+    def __init__(self, make: Callable[[], Callable[..., Any]]) -> None:
+        @constant_for_dynamo
+        def build() -> bool:
+            if not hasattr(self, "forward"):
+                with collector_paused(), precision_locked():
+                    self.forward = make()
+            return True
+
+        self.build = build
+
+
 def units_forward(program: Program, library: Library, *, frozen: bool) -> Callable[..., Any]:
     """`program` has no sign nodes yet."""
+    solvers = (node.attr.op for node in program.graph.ordered() if node.op == "subroutine")
+    if not (frozen and any(OPERATORS[solver].runs_long for solver in solvers)):
+        return _units_forward(program, library, frozen)
+    # Such a solver takes a second to lower, and a module that is only fitted, fused or saved is never called.
+    deferred = _DeferredForward(functools.partial(_units_forward, program, library.snapshot(), frozen))
+
+    def forward(self: Any, /, *args: Any, **named: Any) -> Any:
+        deferred.build()
+        return deferred.forward(self, *args, **named)
+
+    return forward
+
+
+def _units_forward(program: Program, library: Library, frozen: bool) -> Callable[..., Any]:
     calls = program.graph.unit_calls()
     if not calls:
         return build_forward(with_fallback(program, library))
