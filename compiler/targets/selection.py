@@ -1,7 +1,10 @@
 """Which back end runs a fused module."""
 
+import contextlib
+
 from .c.forward import Methods, native_methods
 from .c.routine import NoKernel
+from .c.stages import staged_program
 from .c.toolchain import BuildError
 from .torch.forward import Program, build_forward
 
@@ -14,9 +17,10 @@ def fused_methods(program: Program, backend: str) -> tuple[Methods, str]:
     torch_forward = build_forward(program)
     if backend != "torch":
         try:
-            return native_methods(program, torch_forward, insists=backend == "native"), "native"
-        except NoKernel:
-            pass
+            with contextlib.suppress(NoKernel):
+                return native_methods(program, torch_forward, insists=backend == "native"), "native"
+            if staged := staged_program(program, insists=backend == "native"):
+                return Methods(build_forward(staged)), "native"
         except BuildError:
             if backend == "native":
                 raise

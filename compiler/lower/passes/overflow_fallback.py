@@ -59,6 +59,8 @@ class Region:
     seeds: frozenset[int] = frozenset()
     # The same graph, in which a seed of 0 contributes nothing, whatever derivative it meets.
     gated: Callable[[], Graph] | None = None
+    # (graph, `is_derivative`) -> the same graph with native kernels in it, for plain tensors on the CPU.
+    with_kernels: Callable[[Graph, bool], Graph] | None = None
 
     @functools.cached_property
     def source(self) -> Graph:
@@ -124,7 +126,8 @@ class Region:
         seeds = new_seeds()
         found = derive(self.graph, seeds, wanted)
         keys = sorted(found)
-        return Region(finished(seeds[0].graph, found), slots.stop, True, self.seeds.union(slots), gated), keys
+        graph = finished(seeds[0].graph, found)
+        return Region(graph, slots.stop, True, self.seeds.union(slots), gated, self.with_kernels), keys
 
 
 def _sharing_quotients(adjoint: Graph) -> Graph:

@@ -31,7 +31,7 @@ from .routine import NoKernel, routine_of
 from .torch_operator import kernel
 
 # The largest kernels that are built: the compiler needs a minute or so for the one, and seconds for the other.
-_MOST_STEPS, _MOST_STEPS_UNASKED = 250_000, 15_000
+MOST_STEPS, MOST_STEPS_UNASKED = 250_000, 15_000
 _VARIANTS = ((4, False), (8, False), (4, True), (8, True))
 _KERNEL_DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 _FLOAT32_COUNTS_TO = 2**24
@@ -55,7 +55,7 @@ class _Runner:
         insists |= any(OPERATORS[op].has_body for op in program.graph.ops)
         self._keys, self._insists = program.parameter_keys, insists
         # A Hessian is many times as long as its formula, and is compiled to be called often.
-        most_steps = _MOST_STEPS if insists or program.is_derivative else _MOST_STEPS_UNASKED
+        most_steps = MOST_STEPS if insists or program.is_derivative else MOST_STEPS_UNASKED
         if len(program.graph.ordered()) > most_steps:
             raise NoKernel("so large a graph")
         routine, self.held = routine_of(program)

@@ -55,6 +55,8 @@ class Program:
     is_derivative: bool = False
     # What takes over the solvers that run long.
     native: Native | None = None
+    # In a fused module that cannot be one kernel, what puts kernels into its regions. Then `native` takes every solver.
+    with_kernels: Callable[[Graph, bool], Graph] | None = None
 
 
 class _Fallback(NamedTuple):
@@ -79,7 +81,7 @@ def with_fallback(program: Program, library: Library | None = None, *, is_observ
 
     def call(graph: Graph, region: Region, operands: Sequence[Node]) -> Node:
         if library is None:
-            callee = RegionCall(region)
+            callee = RegionCall(replace(region, with_kernels=program.with_kernels))
         else:
             region = replace(region, graph=fold_weights(region.graph, library, {}))
             callee = RegionCall(region, (as_units, _ModuleCode(program, direct=not is_observed)))
@@ -137,7 +139,15 @@ class _ModuleCode:
                 key: f"({self._tensor(writer, *key)}, {slot.name!r}, {len(slot.shape)})" for key, slot in read.items()
             }
             return subroutine_call(
-                writer, node, args, self, "self", tables, has_weights=program.has_weights, native=program.native
+                writer,
+                node,
+                args,
+                self,
+                "self",
+                tables,
+                has_weights=program.has_weights,
+                native=program.native,
+                takes_every_solver=bool(program.with_kernels),
             )
         if node.op == "gather":
             name = program.formula.slot(*attr).name

@@ -23,6 +23,7 @@ class _Context(NamedTuple):
     external: External
     has_weights: bool
     native: Native | None
+    takes_every_solver: bool
 
 
 def _function(graph: Graph, arity: int, context: _Context) -> Function:
@@ -55,7 +56,7 @@ def _body(graph: Graph, arity: int, context: _Context) -> Function:
 class _Code:
     def __init__(self, subroutine: Subroutine, context: _Context) -> None:
         self._subroutine, self._context = subroutine, context
-        native = context.native if OPERATORS[subroutine.op].runs_long else None
+        native = context.native if context.takes_every_solver or OPERATORS[subroutine.op].runs_long else None
         self._native = native and native(subroutine.graph)
         self._derivatives: dict[Any, tuple[Function, list[tuple[int, int]]]] = {}
 
@@ -96,9 +97,10 @@ def subroutine_call(
     *,
     has_weights: bool = False,
     native: Native | None = None,
+    takes_every_solver: bool = False,
 ) -> str:
     """The code for a `subroutine` node. `external` writes its calls of units and functions, which find `module`
     as `self`. `tables` has, for each table that it gathers from, the code of `(tensor, name, rank)`."""
     listed = ", ".join(f"{writer.refer(key)}: {code}" for key, code in (tables or {}).items())
-    code = writer.refer(_Code(node.attr, _Context(external, has_weights or bool(tables), native)))
+    code = writer.refer(_Code(node.attr, _Context(external, has_weights or bool(tables), native, takes_every_solver)))
     return f"{writer.refer(call_subroutine)}({code}, {module}, like, {{{listed}}}, {', '.join(args)})"

@@ -124,7 +124,8 @@ class Fallback:
 
     @functools.cached_property
     def _flagging(self) -> Code:
-        return self.code(self.region.graph, sets_flags=True)
+        graph, with_kernels = self.region.graph, self.region.with_kernels
+        return self.code(with_kernels(graph, self.region.is_derivative) if with_kernels else graph, sets_flags=True)
 
     @functools.cached_property
     def stepwise(self) -> Code:

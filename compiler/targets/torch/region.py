@@ -152,7 +152,7 @@ class _Pullback:
             _, slots, flat, reads = self._adjoint(self.live)
             # As in torch, operands whose values no gradient depends on may be changed before the backward pass.
             self.saved = reads[: region.arity]
-            self.has_shortcut = bool(slots) and not flat and not fallback.widths_exceeded
+            self.has_shortcut = bool(slots) and not (flat or fallback.widths_exceeded or region.with_kernels)
             # From (None, *the adjoint's results) to what `backward` gives.
             self.arrange = operator.itemgetter(
                 0, *(slots.index(i) + 1 if i in slots else 0 for i in range(region.arity))
