@@ -55,14 +55,15 @@ def _compiled(name: str) -> dict[str, float]:
     matrix, symbols, inputs = _arm()
     made: dict[str, Any] = {}
 
-    def first_call() -> None:
-        made["plain"] = contender(name, matrix, symbols)
-        made["compiled"] = torch.compile(made["plain"], fullgraph=True)
-        made["compiled"](*inputs)
-
-    first = _seconds(first_call)
+    found = {"made": _seconds(lambda: made.update(plain=contender(name, matrix, symbols)))}
+    # This imports much of torch, whatever the module is.
+    made["compiled"] = torch.compile(made["plain"], fullgraph=True)
+    found["first"] = _seconds(lambda: made["compiled"](*inputs))
     torch.testing.assert_close(made["compiled"](*inputs), contender("lambdify", matrix, symbols)(*inputs))
-    return {"first": first} | _best({key: timed_call(net, inputs, backward=False) for key, net in made.items()})
+    # What torch.compile itself costs a call: the plain module, and then a compiled graph that does next to nothing.
+    tiny, square = torch.compile(lambda x: x @ x), torch.eye(2)
+    made["least"] = lambda *given: (made["plain"](*given), tiny(square))
+    return found | _best({key: timed_call(net, inputs, backward=False) for key, net in made.items()})
 
 
 def _built(_: str) -> dict[str, float]:
@@ -104,11 +105,19 @@ def _in_fresh_process(measure: Callable[[str], dict[str, float]], name: str, **v
 
 def torch_compile() -> None:
     found = {name: _in_fresh_process(_compiled, name) for name in ("native", "lambdify")}
+    times, builds = ("plain", "compiled", "least"), ("made", "first")
     rows = [
-        [name, f"{own['plain'] * 1e6:,.0f}", f"{own['compiled'] * 1e6:,.0f}", f"{own['first']:.1f}"]
+        [name, *(f"{own[key] * 1e6:,.0f}" for key in times), *(f"{own[key]:.1f}" for key in builds)]
         for name, own in found.items()
     ]
-    header = ["module", "called plainly, µs", "under torch.compile, µs", "from the formula to its first result, s"]
+    header = [
+        "module",
+        "plain, µs",
+        "compiled, µs",
+        "plain and a tiny graph, µs",
+        "made in, s",
+        "first compiled call, s",
+    ]
     print_table(f"A 7-joint arm's Jacobian at {BATCH:,}", header, rows)
 
 

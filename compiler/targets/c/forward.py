@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
 
 from ...environment.torch_internals import (
     CALL_NAME,
@@ -34,6 +35,7 @@ from .torch_operator import kernel
 MOST_STEPS, MOST_STEPS_UNASKED = 250_000, 15_000
 _VARIANTS = ((4, False), (8, False), (4, True), (8, True))
 _KERNEL_DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
+_PLAIN_TYPES = (Tensor, nn.Parameter)
 _FLOAT32_COUNTS_TO = 2**24
 
 
@@ -105,7 +107,7 @@ class _Runner:
 
     def converted(self, module: nn.Module, given: Sequence[Any]) -> Any:
         """The results for arguments that no plan took as they are, or False. torch.compile traces this."""
-        is_compiling = torch.compiler.is_dynamo_compiling()
+        is_compiling = is_dynamo_compiling()
         # Such a trace is kept, and run where this module may not be.
         if not is_compiling and is_recorded():
             return False
@@ -114,7 +116,7 @@ class _Runner:
             return False
         held = [self._held_tensor(module, kind, slot, like) for kind, slot in self.held]
         operands = [*inputs, *held]
-        if not all(type(operand) in (Tensor, nn.Parameter) for operand in operands):
+        if not all(type(operand) in _PLAIN_TYPES for operand in operands):
             return False
         is_batched = any(tensor.ndim > len(shape) for tensor, shape in zip(held, self._held_shapes, strict=True))
         # A parameter's batch axes widen only those results that depend on it.
@@ -192,7 +194,7 @@ def native_methods(program: Program, torch_forward: Callable[..., Any], *, insis
     result = _arranged(writer, program.formula.layout, itertools.count())
     statements = [
         *_binding(writer, program, runner.signature, listed),
-        f"if {writer.refer(torch.compiler.is_dynamo_compiling)}(): results = None",
+        f"if {writer.refer(is_dynamo_compiling)}(): results = None",
         "else:",
         *(f"    {line}" for line in lookup),
         f"    results = {writer.refer(runner.driver.launch_eagerly)}({plans}, ({listed}), {held})",
@@ -211,7 +213,7 @@ def native_methods(program: Program, torch_forward: Callable[..., Any], *, insis
         forward,
     )
     direct = [
-        f"if not (named or {writer.refer(torch.compiler.is_dynamo_compiling)}()):",
+        f"if not (named or {writer.refer(is_dynamo_compiling)}()):",
         f"    result = {writer.refer(runner.driver.call_module)}({writer.refer(shortcut)}, self, inputs)",
         "    if result is not None: return result",
     ]
