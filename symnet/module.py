@@ -234,7 +234,8 @@ class Net(nn.Module):
             forward = units_forward(program_of(self, compiled.graph), self.units, frozen=compiled.frozen)
             if compiled.exact and not self.functions and "subroutine" in compiled.graph.ops:
                 own = weakref.proxy(self)
-                names = list(compiled.graph.library_units())
+                # To list only the units that a solver calls, it would have to be lowered now.
+                names = list(self.units)
                 forward = with_native_solvers(forward, lambda: program_of(own, folded_graph(own)), self.units, names)
             methods, self._backend = Methods(forward), "units"
         if checked := with_checks(methods.forward, compiled.formula, is_complex=compiled.settings.is_complex):

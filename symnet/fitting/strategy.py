@@ -152,16 +152,18 @@ class SingleFit:
             return best
         stays = options.stays_local and best.fault is None
 
-        def leaves(share: float) -> bool:
-            return bool(best.cost > share * plain.total_squares[0] and self.problem.loss not in ROBUST_LOSSES)
+        def leaves(minimum: Minimum, share: float) -> bool:
+            """Whether more than that share of the data's variation is left, and more than their noise explains."""
+            is_noise = plain.is_absolute and minimum.cost < plain.counts[0]
+            return minimum.cost > share * plain.total_squares[0] and not is_noise and self._looks_poor(minimum, stays)
 
-        if options.search or (leaves(0.1) and not stays):
+        if options.search or (leaves(best, 0.1) and not stays):
             other = self._descend(by_growing_horizon(plain, starts[0], self.box), options.budget)
             best = other if other and other.cost < 0.99 * best.cost else best
-        has_failed = best.fault == NO_MINIMUM or leaves(0.1 if best.fault else 0.5)
+        has_failed = best.fault == NO_MINIMUM or leaves(best, 0.1 if best.fault else 0.5)
         if options.search or (has_failed and model.cost_of_jacobian(plain.inputs) < _CHEAP_JACOBIAN):
             return self._after_search(best, stays and not options.search)
-        return self._without_search(best) if has_failed or self._looks_poor(best, stays) else best
+        return self._without_search(best) if has_failed or leaves(best, 0) else best
 
     @property
     def _may_search(self) -> bool:

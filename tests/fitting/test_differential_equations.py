@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 import symnet
 from benchmarks import kinetics
 from symnet.compiler.ir.graph import Graph
+from symnet.compiler.ir.subroutine import Subroutine
 from symnet.compiler.lower.pipeline import simplified
 from symnet.compiler.targets.bytecode import cache, machine
 from symnet.fitting import batched, graph_model, progress
@@ -116,6 +117,12 @@ def test_what_a_result_offers():
         expected.interval(method="profile")["k"],
         rtol=1e-4,
     )
+
+
+def test_a_fit_does_not_wait_for_the_solver_to_be_lowered(monkeypatch):
+    monkeypatch.setattr(Subroutine, "graph", property(lambda _: pytest.fail("the solver was lowered")))
+    net = symnet.compile(LOGISTIC, parameters=START)
+    assert "converged" in str(symnet.fit(net, GROWTH, "n")) and symnet.fit(2 * LOGISTIC, GROWTH, "n", START).net
 
 
 def test_parameters_that_act_only_together_have_no_finite_error():
