@@ -150,7 +150,7 @@ def test_copies_are_native_and_independent(nets):
 def test_what_has_no_kernel_runs_in_torch(monkeypatch):
     assert symnet.compile("f(x)", functions={"f": torch.relu}).fuse("native").backend == "torch"
     assert symnet.compile(sp.im(sp.gamma(x)), domain="complex").fuse("native").backend == "torch"
-    monkeypatch.setattr(forward, "MOST_STEPS_UNASKED", 3)
+    monkeypatch.setattr(forward, "_MOST_STEPS_UNASKED", 3)
     large = symnet.compile("sin(x)*x + y")
     assert (large.fuse().backend, large.fuse("native").backend) == ("torch", "native")
     assert large.hessian().fuse().backend == "native"

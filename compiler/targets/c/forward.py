@@ -32,7 +32,7 @@ from .routine import NoKernel, routine_of
 from .torch_operator import kernel
 
 # The largest kernels that are built: the compiler needs a minute or so for the one, and seconds for the other.
-MOST_STEPS, MOST_STEPS_UNASKED = 250_000, 15_000
+_MOST_STEPS, _MOST_STEPS_UNASKED = 250_000, 15_000
 _VARIANTS = ((4, False), (8, False), (4, True), (8, True))
 _KERNEL_DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 _PLAIN_TYPES = (Tensor, nn.Parameter)
@@ -49,6 +49,11 @@ class Methods(NamedTuple):
     call: Callable[..., Any] | None = None
 
 
+def most_steps_for(program: Program, *, insists: bool) -> int:
+    # A Hessian is many times as long as its formula, and is compiled to be called often.
+    return _MOST_STEPS if insists or program.is_derivative else _MOST_STEPS_UNASKED
+
+
 class _Runner:
     """A program's kernels. That for float64 is built at once, and the others when a call first needs them."""
 
@@ -56,8 +61,7 @@ class _Runner:
         # torch takes a loop one step at a time, and is never the better choice for it.
         insists |= any(OPERATORS[op].has_body for op in program.graph.ops)
         self._keys, self._insists = program.parameter_keys, insists
-        # A Hessian is many times as long as its formula, and is compiled to be called often.
-        most_steps = MOST_STEPS if insists or program.is_derivative else MOST_STEPS_UNASKED
+        most_steps = most_steps_for(program, insists=insists)
         if len(program.graph.ordered()) > most_steps:
             raise NoKernel("so large a graph")
         routine, self.held = routine_of(program)

@@ -23,14 +23,14 @@ from ..torch.code_writer import plain_function
 from ..torch.forward import Program
 from ..torch.overflow_fallback import narrowed
 from .driver import Alarm, Column, LaunchPlan, LaunchPlans, Port, load_driver
-from .forward import MOST_STEPS, MOST_STEPS_UNASKED
+from .forward import most_steps_for
 from .kernel import Kernel
 from .routine import NoKernel, Routine
 from .special_steps import has_c_form
 from .toolchain import BuildError
 
-# Fewer steps than this gain nothing from a kernel. Each kernel takes a build, so their number is limited.
-_FEWEST_STEPS, _MOST_KERNELS = 3, 16
+# Fewer steps than this gain nothing from a kernel. Each kernel takes a build, so their size and number are limited.
+_FEWEST_STEPS, _MOST_STEPS, _MOST_KERNELS = 3, 250_000, 16
 
 
 def _is_native(node: Node) -> bool:
@@ -63,7 +63,7 @@ class _Stage:
         writes = tuple(Column(result, ()) for result in range(len(self._graph.outputs)))
         routine = Routine(self._graph.rewrite(as_column), (Port(()),) * self._arity, (Port(()),) * len(writes), writes)
         try:
-            encoded = Kernel(routine, width, MOST_STEPS).build()
+            encoded = Kernel(routine, width, _MOST_STEPS).build()
         except (BuildError, NoKernel):
             return ()
         return (LaunchPlan(encoded, recompute=lambda *_: float_flags.set_flags(float_flags.ANY), alarms=self._alarms),)
@@ -149,7 +149,7 @@ def in_stages(graph: Graph, is_derivative: bool) -> Graph:
 def staged_program(program: Program, *, insists: bool) -> Program | None:
     """None if it would have no kernel. Raises BuildError without the driver. Each kernel is built when first run."""
     nodes = program.graph.ordered()
-    if len(nodes) > (MOST_STEPS if insists else MOST_STEPS_UNASKED):
+    if len(nodes) > most_steps_for(program, insists=insists):
         return None
     has_stage = program.checks_overflow and "stage" in in_stages(program.graph, False).ops
     if not (has_stage or any(map(_is_native_solver, nodes))):
