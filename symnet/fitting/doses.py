@@ -90,8 +90,13 @@ Schedule = dict[Route, dict[Any, Events]]
 def problems_in(outputs: Sequence[Any]) -> dict[Any, set[Any]]:
     """The initial value problems in some formulas, each with the times at which it is read."""
     found: dict[Any, set[Any]] = {}
-    for solution in sympy.Tuple(*outputs).atoms(ODESolution):
-        found.setdefault(solution.args[0], set()).add(solution.args[2])
+    # `atoms` would walk through a problem once for each of its states.
+    waiting, seen = list(outputs), set(outputs)
+    while waiting:
+        if isinstance(part := waiting.pop(), ODESolution):
+            found.setdefault(part.args[0], set()).add(part.args[2])
+        waiting += [arg for arg in part.args if arg not in seen]
+        seen.update(part.args)
     return found
 
 

@@ -311,17 +311,23 @@ class Descent:
             # A descent that had arrived at a lower effort need not show again that its steps gain little.
             self._descend(k, np.where(had_arrived, self._total(self.cost), math.inf), most_iterations, report)
 
+    def _holds_at(self, effort: Effort) -> bool:
+        """Whether the costs are the same at that effort, to within the solver's errors."""
+        noise, self._effort = self._resolution(self.all, self._total(self.cost))[0], effort
+        costs = self._try(self._z[None], self.all, np.broadcast_to(effort.max_steps, len(self.all))).cost[0]
+        return bool(((costs == self.cost) | (abs(costs - self.cost) < 10 * noise)).all())
+
     def run(self, most_iterations: int, report: Report | None = None) -> Solution:
         """Descend roughly, and then at the model's own effort, unless that is rough too."""
-        own = self._model.effort
+        model, own = self._model, self._model.effort
         if own.rtol:
             self._stage(own, most_iterations, report)
         else:
-            self._stage(self._model.rough_effort._replace(max_steps=own.max_steps), most_iterations, report)
-            self._model.usual_steps = self._solver_steps[np.isfinite(self.cost)].max(initial=0)
-            # A solve that takes this much longer than the rough one is not worth waiting for.
-            most_steps = np.where(self.status == Status.NOT_FINITE, math.inf, 1000 * self._solver_steps + 100_000)
-            self._stage(own._replace(max_steps=np.minimum(most_steps, own.max_steps)), most_iterations, report)
+            self._stage(model.rough_effort._replace(max_steps=own.max_steps), most_iterations, report)
+            model.usual_steps = self._solver_steps[np.isfinite(self.cost)].max(initial=0)
+            self._stage(model.fine_effort, most_iterations, report)
+            if not self._holds_at(own):
+                self._stage(own, most_iterations, report)
         return Solution(self.points, self.cost, self.normal, self.status, self.iterations)
 
 

@@ -36,8 +36,8 @@ FULL_EFFORT = Effort(rtol=0.0, floor=0.0, max_steps=math.inf)
 # take it much further.
 _ROUGH_EFFORT = Effort(rtol=1e-5, floor=1e-9, max_steps=2000)
 _STEPS_PER_DOSE = 10
-# The floor at which a Jacobian is tried first, as a share of the relative tolerance.
-_FLOOR_OF_JACOBIAN = 1e-4
+# As a share of the relative tolerance.
+_FINE_FLOOR = 1e-4
 
 
 class Bytecode:
@@ -158,8 +158,13 @@ class OdeModel(GraphModel):
         more_steps = _STEPS_PER_DOSE * self.bytecode.doses + 3 * self.usual_steps
         return _ROUGH_EFFORT._replace(max_steps=_ROUGH_EFFORT.max_steps + more_steps)
 
+    @property
+    def fine_effort(self) -> Effort:
+        """The present one, but without following each decay to the smallest float, which takes many steps."""
+        return self.effort._replace(floor=_FINE_FLOOR * self.precision)
+
     def limited(self) -> contextlib.AbstractContextManager[None]:
-        return self.using(self.effort._replace(max_steps=20 * self.last_steps.max(initial=0) + 2000))
+        return self.using(self.effort._replace(max_steps=2 * self.last_steps.max(initial=0) + 500))
 
     def cost_of_jacobian(self, inputs: Inputs) -> float:
         """About how many words of code the interpreter runs for one, at the `usual_steps`."""
@@ -269,9 +274,9 @@ class OdeModel(GraphModel):
             values, jacobian = self._differentiate(program, points, inputs)
             # It may be only a derivative that has failed.
             return values if np.isfinite(values).all() else self.values(points, inputs), jacobian
-        # To follow a decay to the smallest float takes many steps. Whether that matters shows in the values.
+        # Whether the floor matters shows in the values.
         values = self.values(points, inputs)
-        with self.using(self.effort._replace(floor=_FLOOR_OF_JACOBIAN * self.precision)):
+        with self.using(self.fine_effort):
             near, jacobian = self._differentiate(program, points, inputs)
         if (abs(near - values) > 1000 * self.precision * abs(values)).any():
             jacobian = self._differentiate(program, points, inputs)[1]

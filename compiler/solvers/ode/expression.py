@@ -30,6 +30,13 @@ def _as_plain(value: Any) -> Any:
     )
 
 
+# A formula holds the whole problem once for each state that it reads.
+@functools.lru_cache(64)
+def _free_symbols(problem: Any) -> frozenset[Any]:
+    inside, outside = Tuple(*problem.args[1:4]), Tuple(*problem.args[4:6])
+    return frozenset((inside.free_symbols - set(problem.args[0])) | outside.free_symbols)
+
+
 class InitialValueProblem(sympy.Basic):  # type: ignore[misc, unused-ignore]
     """`InitialValueProblem(variables, rhs, events, doses, start, initial, settings)`. Time is the first variable."""
 
@@ -58,9 +65,7 @@ class InitialValueProblem(sympy.Basic):  # type: ignore[misc, unused-ignore]
 
     @property
     def free_symbols(self) -> set[Any]:
-        inside, outside = Tuple(*self.args[1:4]), Tuple(*self.args[4:6])
-        free: set[Any] = (inside.free_symbols - set(self.args[0])) | outside.free_symbols
-        return free
+        return set(_free_symbols(self))
 
     def _eval_subs(self, old: Any, new: Any) -> Any:
         """Neither the variables nor the counts and settings are the user's to replace."""
