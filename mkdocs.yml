@@ -56,6 +56,7 @@ nav:
           - guides/fitting-errors.md
           - guides/fitting-groups.md
           - guides/fitting-models.md
+          - guides/fitting-equations.md
           - guides/uncertainty.md
       - Discover:
           - guides/discovery.md

@@ -5,7 +5,8 @@
 - the model and its loss: `model`, `graph_model`, `structure`, `problems`, `noise_model`, `penalties`,
   `orthogonal_distance`;
 - finding the minimum: `estimation`, `strategy`, `minimizer`, `batched`, `starting_values`, `global_search`,
-  `convergence`;
+  `convergence`, `progress`;
+- the same for differential equations: `ode_model`, `ode_descent`, `ode_starts`;
 - fits by group: `groups`, `group_fits`;
 - what the user gets: `results`, `group_results`, `confidence`, `prediction`, `components`, `plots`,
   `comparison`.
