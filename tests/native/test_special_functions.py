@@ -14,7 +14,7 @@ from benchmarks.exported_c import built
 from symnet.compiler.operators import OPERATORS
 from symnet.compiler.operators.c import SPECIAL_FUNCTIONS
 from symnet.formulas import voigt
-from tests.native.agreement import assert_agree, both, random
+from tests.native.agreement import assert_agree, both, ran_natively, random
 from tests.operators.cases import EPS, FUNCTIONS, column
 from tests.operators.reference import value_error
 
@@ -162,3 +162,8 @@ def test_two_exported_files_compile_as_one():
     net = symnet.compile("besselj(0, x)")
     source = symnet.to_c(net, name="besselj", dtype="float32") + symnet.to_c(net)
     assert built(source)(np.array([[2.0]]), 1)[0, 0] == pytest.approx(float(mp.besselj(0, 2)), rel=1e-14)
+
+
+def test_a_large_call_is_not_left_to_scipy():
+    at = torch.linspace(0.1, 9, 200_000, dtype=torch.float64, requires_grad=True)
+    assert ran_natively(symnet.compile("Ei(x)").fuse()(at))

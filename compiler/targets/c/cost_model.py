@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from .kernel import Kernel
+from .templates import COST_OF_SPECIAL_FUNCTION
 
 # In the unit of `VectorForm.cost`, per row: torch's pass through memory for each step, the most that any of its
 # functions is taken to cost, and a kernel's read that misses the cache. Then torch's fixed cost for each step.
@@ -31,7 +32,9 @@ class CostModel:
         # By the batched operands that the steps depend on, a bit for each.
         self._torch_costs: Counter[int] = Counter()
         for sources, cost in kernel.step_costs:
-            self._torch_costs[sources] += _MEMORY + min(cost, _DEAREST_FUNCTION)
+            # SciPy's special functions are no faster than a kernel's.
+            is_special = cost >= COST_OF_SPECIAL_FUNCTION
+            self._torch_costs[sources] += _MEMORY + (cost if is_special else min(cost, _DEAREST_FUNCTION))
         self._decide = functools.lru_cache(64)(self._is_cheaper)
 
     def __call__(self, *operands: Tensor | float) -> bool:

@@ -25,7 +25,7 @@ _OPERATORS = {"!": "~", "&&": "&", "||": "|"} | {sign: sign for sign in (*"+-*/&
 # vectors.h defines these.
 _INSTRUCTIONS = ("fabs", "copysign", "sqrt", "floor", "ceil")
 _COST_OF_CALL, _COST_BY_LANE, _COST_OF_DIVISION = 25, 300, 8
-_COST_OF_SPECIAL_FUNCTION = 100
+COST_OF_SPECIAL_FUNCTION = 500
 
 
 class VectorForm(NamedTuple):
@@ -93,6 +93,7 @@ def _translated(items: list[Any], width: int, declarations: list[str]) -> str:
 def vector_form(template: str, arity: int, width: int) -> VectorForm:
     """What has no vector form, such as a call of tgamma, runs lane by lane in a function of its own."""
     declarations: list[str] = []
+    is_special = "Wide" in SPECIAL_FUNCTIONS.needed_by(template)
     try:
         expression = _translated(_nested(iter(_TOKEN.findall(template))), width, declarations)
     except _ScalarOnly:
@@ -106,12 +107,8 @@ def vector_form(template: str, arity: int, width: int) -> VectorForm:
                 *definitions_for(value),
                 f"{head} {{ V y; EACH_LANE y[lane] = (T)({value}); return y; }}",
             ),
-            _COST_BY_LANE,
+            COST_OF_SPECIAL_FUNCTION if is_special else _COST_BY_LANE,
         )
     divisions = template.count("/") + template.count("sqrt")
-    call = (
-        _COST_OF_SPECIAL_FUNCTION
-        if "Wide" in SPECIAL_FUNCTIONS.needed_by(template)
-        else _COST_OF_CALL * bool(declarations)
-    )
+    call = COST_OF_SPECIAL_FUNCTION if is_special else _COST_OF_CALL * bool(declarations)
     return VectorForm(expression, tuple(declarations), 1 + call + _COST_OF_DIVISION * divisions)
