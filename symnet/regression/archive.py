@@ -134,6 +134,10 @@ class Archive:
         """Whether an entry fails to explain the data."""
         return self.pattern(entry) is not None
 
+    def noise_share(self, entry: Entry) -> float:
+        """The size of an entry's residuals, as a share of the target's spread under the same noise model."""
+        return entry.noise.sigma / self.models.spreads[entry.noise.asinh_scale]
+
     def table_for(self, noise: Noise) -> Table:
         table = self.models.tables[noise.asinh_scale]
         return table.take(np.delete(np.arange(len(table)), noise.outliers)) if noise.outliers else table

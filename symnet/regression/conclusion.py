@@ -1,5 +1,6 @@
 """From a finished search to a result: the status and its message, the front, and the error on held-out rows."""
 
+import itertools
 import math
 from collections.abc import Iterator
 
@@ -15,6 +16,8 @@ from symnet.regression.model import Evaluation, columns_of
 from symnet.regression.results import DiscoveryResult, FoundFormula, Front
 from symnet.regression.selection import (
     MANY_NUMBERS,
+    NOISY,
+    VERY_NOISY,
     Fit,
     choices,
     fit_all_rows,
@@ -39,9 +42,10 @@ _OUTLIERS_NAMED = 5
 _FALSE_ALARMS, _FALSE_ALARMS_IF_DOUBTFUL = 0.01, 0.1
 # A formula of many numbers counts as grown too, unless it has this many rows for each.
 _AMPLE_ROWS = 20
-# The residuals' size, as a share of the target's spread.
-_NOISY, _VERY_NOISY = 0.1, 0.3
 _SHORT_NATS = 22
+# The tests for a pattern notice a misfit whose squares add up to about `_DETECTABLE` times the noise's variance. A
+# formula is confirmed only if they would have noticed a `_MISFIT` of this share of the target's spread.
+_DETECTABLE, _MISFIT = 10, 0.1
 # A chi-squared that is less likely than this is too large.
 _TOO_LARGE = 1e-3
 
@@ -119,7 +123,7 @@ def _status(design: Design, problem: Problem, fit: Fit, residuals: Array, noise:
     lenient = archive if design.loss.is_likelihood else Archive(problem._replace(table=archive.table))
     target = data.target[_fitted_rows(design, fit)]
     noise_share = _rms(residuals) / (_rms(target - target.mean()) + 1e-300)
-    is_doubtful = is_grown or (noise_share > _NOISY and not is_constant and origin(design.table) == "measured")
+    is_doubtful = is_grown or (noise_share > NOISY and not is_constant and origin(design.table) == "measured")
     false_alarms = _FALSE_ALARMS_IF_DOUBTFUL if is_doubtful else _FALSE_ALARMS
     pattern = lenient.pattern(judged := lenient.judge(entry.net) or entry, false_alarms)
     if is_doubtful and not pattern and judged.noise.asinh_scale < math.inf:
@@ -147,13 +151,16 @@ def _status(design: Design, problem: Problem, fit: Fit, residuals: Array, noise:
     if is_constant:
         return "noise", "no formula explains the target better than its mean: it looks like noise"
     # Among long formulas, some follow a few noisy rows by luck.
-    may_be_lucky = noise_share > _NOISY and entry.description.nats > _SHORT_NATS + distinct / 2
-    may_be_lucky = may_be_lucky and not columns_of(entry.net) <= problem.indicators
+    has_form = not columns_of(entry.net) <= problem.indicators
+    may_be_lucky = has_form and noise_share > NOISY and entry.description.nats > _SHORT_NATS + distinct / 2
     if is_crowded(entry, archive) or may_be_lucky or memorises(entry, archive):
         settings = f"{distinct} different rows are too few to confirm a formula of this length"
         return "approximate", f"only approximate: it misses by about {miss}, and {settings}"
-    if not fit.is_shortest and not is_linear(entry.net) and noise_share > _VERY_NOISY:
-        return "approximate", f"only approximate: it misses by about {miss}, and so much noise cannot confirm its form"
+    own_share = min(noise_share, archive.noise_share(entry)) if fit.is_shortest else noise_share
+    may_hide_a_misfit = own_share * math.sqrt(_DETECTABLE / len(residuals)) > _MISFIT and has_form
+    if may_hide_a_misfit or (not fit.is_shortest and not is_linear(entry.net) and noise_share > VERY_NOISY):
+        doubt = f"the residuals show no pattern, but {len(residuals)} rows with so much noise cannot confirm its form"
+        return "approximate", f"only approximate: it misses by about {miss}, and {doubt}"
     caveat = ", though so few rows could hide a pattern" if distinct < 30 else ""
     return "consistent", f"consistent with the data: what is left looks like {noise}{caveat}"
 
@@ -203,7 +210,8 @@ def _row_weights(design: Design, fit: Fit, rows: Array, predicted: Array) -> tup
 def conclude(design: Design, problem: Problem, outcome: Outcome) -> DiscoveryResult:
     """`problem` has all rows, in the search's columns."""
     data, archive = design.data, outcome.search.archive
-    fit = next(filter(None, (fit_all_rows(choice, problem, design.loss) for choice in choices(outcome.search))))
+    ranked_choices = itertools.chain(outcome.projected, choices(outcome.search))
+    fit = next(filter(None, (fit_all_rows(choice, problem, design.loss) for choice in ranked_choices)))
     predicted, rows = next(design.predictions([fit.entry.net])), _fitted_rows(design, fit)
     residuals = data.target - predicted
     chosen = _formula(design, fit.entry, float(np.mean(residuals[data.complete] ** 2)), 0.0)

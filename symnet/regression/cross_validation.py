@@ -14,12 +14,11 @@ from scipy import special
 from symnet.regression.archive import Problem
 from symnet.regression.description_length import Description, describe
 from symnet.regression.losses import Loss
-from symnet.regression.model import FREE, Evaluation, Node, Term, columns_of, power, substituted, total
+from symnet.regression.model import FREE, Evaluation, Node, Term, columns_of, substituted, total
 from symnet.regression.plausibility import Probes, implausibility
 from symnet.regression.simplify import simplify
 from symnet.regression.table import PRECISION, Array, Table
 from symnet.regression.trainer import Candidate
-from symnet.statistics.ridge import ridge
 
 # Nats for each symbol that a formula has beyond those of a linear model in the same columns.
 _PER_SYMBOL = 1.4
@@ -106,10 +105,10 @@ class CrossValidation:
         self.problem, self.table, self.loss = problem, table, loss
         self.evidence = float(len(table))
         self._front: dict[int, Forecast] = {}
-        self._probes = Probes(table, problem.indicators)
+        self.probes = Probes(table, problem.indicators)
         has_numbers = len(problem.indicators) < len(table.columns)
         is_grouped = has_numbers and table.distinct_rows >= _FEWEST_SETTINGS + 2 * len(problem.indicators)
-        self._groups = table.points if is_grouped else np.arange(len(table))
+        self.groups = table.points if is_grouped else np.arange(len(table))
         self._trainer = problem.trainer(table)
         constant = total(Term(loss.best_constant(table)))
         if loss.scale == math.inf:
@@ -136,10 +135,14 @@ class CrossValidation:
             self.null_error = self.front[0].error
 
     @property
+    def best_of_each_size(self) -> list[Forecast]:
+        return [forecast for _, forecast in sorted(self._front.items())]
+
+    @property
     def front(self) -> list[Forecast]:
         """By size, each forecast with a smaller error than all smaller ones."""
         found: list[Forecast] = []
-        for _, forecast in sorted(self._front.items()):
+        for forecast in self.best_of_each_size:
             if not found or forecast.error < found[-1].error:
                 found.append(forecast)
         return found
@@ -159,9 +162,9 @@ class CrossValidation:
     def _evidence(self, forecast: Forecast) -> float:
         """The number of independent normal errors that would fix the mean loss as precisely as these rows do."""
         losses = self.loss.of_rows(self.table, forecast.predictions)
-        scatter = np.bincount(self._groups, losses - losses.mean())
+        scatter = np.bincount(self.groups, losses - losses.mean())
         rows = min(2 * losses.sum() ** 2 / (scatter @ scatter + 1e-300), len(losses))
-        rows = math.sqrt(rows * (self._groups.max() + 1)) if rows < self._groups.max() else rows
+        rows = math.sqrt(rows * (self.groups.max() + 1)) if rows < self.groups.max() else rows
         return max(float(min(rows, losses.sum()) if self.loss.is_likelihood else rows), 1.0)
 
     def train(self, candidates: list[Candidate], near: Forecast | None = None, keep: int = 1) -> list[Node]:
@@ -198,7 +201,7 @@ class CrossValidation:
 
     def judge(self, net: Node) -> Forecast | None:
         """A trained network as it stands. None if it is not allowed, or not finite."""
-        table, groups = self.table, self._groups
+        table, groups = self.table, self.groups
         description = describe(net, table.column_signs)
         if not self.problem.allows(net) or description.parameters > max(1, groups.max() - 1):
             return None
@@ -209,7 +212,7 @@ class CrossValidation:
             # A threshold that training has moved beyond the rows is none.
             if node.function == "ramp" and found.sums[node].min() > 0:
                 straight = simplify(substituted(net, node, node._replace(function="sum")), table.column_signs)
-                return straight and self.judge(straight)
+                return straight and CrossValidation.judge(self, straight)
         if (working := self.loss.working(table, found.value)) is not table:
             found = Evaluation(net, working)
         linear = Linearisation(found)
@@ -227,33 +230,15 @@ class CrossValidation:
         if not error < math.inf:
             return None
         # However many rows there are, what is implausible must lower the error by a noticeable share.
-        objections = implausibility(found) + self._probes.wildness(net, found.value)
+        objections = implausibility(found) + self.probes.wildness(net, found.value)
         prior = self._prior(net, description) + objections * max(len(table) / _ROWS_OF_AN_OBJECTION, 1)
         return Forecast(net, description, error, prior, predictions, linear)
-
-    def shrunk_linear_model(self) -> Forecast | None:
-        """Ridge regression, which predicts best where many columns matter a little and the rows are few.
-
-        If all columns would make too long a formula, it keeps those with the largest standardised weights.
-        """
-        table, target = self.table, self.table.target / self.table.multiplier
-        if self.loss.name != "linear" or self._groups.max() < len(table) / 2:
-            return None
-        roots = table.weights * abs(table.multiplier)
-        importance = abs(ridge(table.columns, target, roots).weights) * table.columns.std(1)
-        count = min((self.problem.max_size - 1) // 4, int(np.count_nonzero(importance)))
-        columns = np.sort(np.argsort(-importance)[:count])
-        model = ridge(table.columns[columns], target, roots)
-        terms = (Term(weight, (power(k),)) for weight, k in zip(model.weights.tolist(), columns.tolist(), strict=True))
-        forecast = self.judge(total(Term(model.intercept), *terms))
-        error = float(self.loss.of_rows(table, model.left_out).mean()) + PRECISION**2
-        return forecast and forecast._replace(error=error, predictions=model.left_out)
 
     def _prior(self, net: Node, description: Description) -> float:
         """The logarithm of the number of ways to choose the columns, and a price for whatever is not linear."""
         used, columns = len(columns_of(net)), len(self.table.columns)
         choices = -math.log(columns + 1) - special.betaln(columns - used + 1, used + 1)
         # The fewer rows each number has, the more a lucky form can gain, as in the corrected AIC.
-        rows = self._groups.max() + 1
+        rows = self.groups.max() + 1
         crowding = rows / max(rows - 2 * description.parameters, rows / 10)
         return float(crowding * (choices + _PER_SYMBOL * max(description.size - 4 * used - 1, 0)))

@@ -80,7 +80,7 @@ class NoiseModels:
             for asinh_scale, each in self.tables.items()
             if errors.all()
         }
-        self._spreads = {
+        self.spreads = {
             asinh_scale: min(max(float(np.std(each.weights * each.goal)), PRECISION), 1.0)
             for asinh_scale, each in self.tables.items()
         }
@@ -91,7 +91,7 @@ class NoiseModels:
 
     def under(self, asinh_scale: float, values: Array, parameters: int) -> Noise:
         sizes = abs(self.tables[asinh_scale].residuals(values))
-        rows, spread = len(sizes), self._spreads[asinh_scale]
+        rows, spread = len(sizes), self.spreads[asinh_scale]
         precision = self.tables[asinh_scale].precision
         if not sizes.max() < 1e100:
             return Noise(math.inf, asinh_scale, math.inf, ())

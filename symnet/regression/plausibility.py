@@ -21,6 +21,9 @@ _VALUES_PER_PERIOD = 3.0
 _ORDINAL_LEVELS = 7
 _WILD = 25.0
 _PROBES = 400
+# How far a synthetic row moves at most, as a share of the difference between two rows.
+_ALONG, _ACROSS = 0.6, 0.1
+_FEW_LEVELS = 10
 
 
 def implausibility(found: Evaluation) -> float:
@@ -67,6 +70,25 @@ def _reach(column: Array) -> tuple[float, float]:
             step = abs(edge) * (0.5 if (column % 1).any() else 1)
         ends.append(float(edge + direction * step))
     return ends[0], ends[1]
+
+
+def nearby_rows(table: Table, indicators: frozenset[int], count: int) -> tuple[Array, Array]:
+    """Synthetic rows such as the future may bring: the row that each was made from, and their columns.
+
+    Each moves along the difference of two other rows, which keeps the columns' correlations, and a little in each
+    column on its own. A column of a few levels keeps to them, and an indicator stays as it is.
+    """
+    generator, own = np.random.default_rng(0), table.columns
+    sources = np.resize(generator.permutation(len(table)), count)
+    start, (first, second) = own[:, sources], generator.integers(len(table), size=(2, count))
+    columns = start + (own[:, first] - own[:, second]) * generator.uniform(0, _ALONG, count)
+    columns += (start - generator.permuted(own[:, first], axis=1)) * generator.uniform(-_ACROSS, _ACROSS, start.shape)
+    for position, column in enumerate(own):
+        (low, high), moved, levels = _reach(column), columns[position], np.unique(column)
+        moved = np.where((low <= moved) & (moved <= high) & (position not in indicators), moved, start[position])
+        has_levels = len(levels) <= min(_FEW_LEVELS, len(column) / 4)
+        columns[position] = levels[abs(moved[:, None] - levels).argmin(1)] if has_levels else moved
+    return sources, columns
 
 
 class Probes:

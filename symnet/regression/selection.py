@@ -35,10 +35,10 @@ _MARGIN, _MARGIN_OF_A_LINE, _MARGIN_OVER_A_CONSTANT = 3.0, 1.0, 4.0
 _NOTICEABLE = 0.005
 # With less relative noise than this, the mean and the median are as good as equal.
 _UNBIASED = 0.02
+# The residuals' size, as a share of the target's spread.
+NOISY, VERY_NOISY = 0.1, 0.3
 _REWEIGHTINGS = 10
 MANY_NUMBERS, _ROWS_PER_NUMBER = 5, 5
-# With more rows, shrinking the numbers gains nothing.
-_FEW_ROWS = 1000
 # More rows would not make an approximation better.
 _ROWS_FOR_AN_APPROXIMATION = 50_000
 # Abs can imitate Max and Min, which are easier to read.
@@ -48,12 +48,12 @@ _KINK = 12.0
 class Choice(NamedTuple):
     """`is_shortest` says that it was chosen by its description length, and is fitted under its own noise model.
 
-    `is_shrunk` says that its numbers come from ridge regression, and are not to be fitted again.
+    `is_projected` says that its numbers were fitted to a reference model, and are not to be fitted again.
     """
 
     net: Node
     is_shortest: bool
-    is_shrunk: bool = False
+    is_projected: bool = False
 
 
 class Fit(NamedTuple):
@@ -178,14 +178,13 @@ def choices(search: TableSearch) -> Iterator[Choice]:
         search.settle_outliers()
         validation = search.validation
         own = validation.submit(shortest.net)
-        shrunk = validation.shrunk_linear_model() if len(validation.table) < _FEW_ROWS else None
-        ranked = sorted(filter(None, (*validation.front, shrunk)), key=validation.merit)
+        ranked = sorted(validation.front, key=validation.merit)
         # A close fit is not given up for a gain that nobody would notice.
         is_plausible = not implausibility(Evaluation(shortest.net, archive.table))
         is_trusted = explains or (is_close and is_plausible and not memorises(shortest, archive))
         if is_trusted and not (own and _predicts_better(ranked[0], own, validation, shortest.noise.asinh_scale)):
             yield Choice(own.net if own and search.loss.name != "linear" else shortest.net, True)
-        yield from (Choice(forecast.net, False, forecast is shrunk) for forecast in ranked)
+        yield from (Choice(forecast.net, False) for forecast in ranked)
     yield from (Choice(entry.net, True) for entry in others)
 
 
@@ -233,7 +232,7 @@ def fit_all_rows(choice: Choice, problem: Problem, loss: Loss) -> Fit | None:
     if scale < math.inf:
         squares = archive.models.tables[scale]
         net = next((trained.net for trained in problem.trainer(squares).train([Candidate(net)], 0)), net)
-    if choice.is_shrunk:
+    if choice.is_projected:
         squares = table
     elif scale == math.inf or entry.noise.sigma > _UNBIASED:
         most_rows = len(table) if choice.is_shortest else _ROWS_FOR_AN_APPROXIMATION

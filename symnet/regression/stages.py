@@ -1,4 +1,7 @@
-"""A search in stages of more and more rows, of which the last brings in the rows that were held out."""
+"""A search in stages of more and more rows, of which the last brings in the rows that were held out.
+
+If it finds no law, it ends with a projection.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,9 +10,10 @@ import numpy as np
 
 from symnet.regression.archive import Problem
 from symnet.regression.losses import Loss
-from symnet.regression.model import Evaluation, Node
+from symnet.regression.model import Evaluation, Node, columns_of
+from symnet.regression.projection import MOST_PROJECTED_ROWS, Projection
 from symnet.regression.running import Budget, Progress, run
-from symnet.regression.selection import Choice, choices
+from symnet.regression.selection import VERY_NOISY, Choice, choices
 from symnet.regression.table import Array, Table, sample
 from symnet.regression.table_search import Findings, TableSearch
 
@@ -17,10 +21,12 @@ _FIRST_ROWS, _MOST_ROWS = 1000, 10_000
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 2000
 # A table with fewer distinct rows cannot spare any.
 _FEWEST_TO_HOLD_OUT = 40
-# The share of the budget at which each stage ends, by the number of stages.
-_ENDS = {1: (1.0,), 2: (0.7, 1.0), 3: (0.45, 0.8, 1.0)}
+# The share of the budget at which each stage ends, by the number of stages. The rest is for the projection.
+_ENDS = {1: (0.85,), 2: (0.62, 0.85), 3: (0.42, 0.7, 0.85)}
 # Once a search has settled, the next stage has this many evaluations to find a shorter description.
 _SECOND_LOOK = 150
+# In symbols: how much better a projection must be to replace a formula that leaves no pattern.
+_MARGIN_OF_THE_SHORTEST = 2.0
 
 
 class Options(NamedTuple):
@@ -37,12 +43,16 @@ class Options(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """`search` is the last stage. `tested` is what was chosen while the rows `held_out` were still unseen."""
+    """`search` is the last stage. `tested` is what was chosen while the rows `held_out` were still unseen.
+
+    `projected` are the formulas of the projection, best first.
+    """
 
     search: TableSearch
     stopped: str
     held_out: Array
     tested: Choice | None
+    projected: list[Choice]
 
 
 def _held_out(table: Table, seed: int) -> Array:
@@ -64,6 +74,29 @@ def _stays_settled(search: TableSearch) -> bool:
             break
     search.collect()
     return search.archive.best.length > best.length - 1
+
+
+def _needs_projection(search: TableSearch, choice: Choice) -> bool:
+    """Whether no law was found, or only one that so much noise cannot tell from luck."""
+    if search.loss.name != "linear" or not choice.is_shortest:
+        return search.loss.name == "linear"
+    entry = search.archive.judge(choice.net)
+    return bool(entry and columns_of(entry.net) and search.archive.noise_share(entry) > VERY_NOISY)
+
+
+def _project(search: TableSearch, choice: Choice, budget: Budget, progress: Progress) -> list[Choice]:
+    """The formulas of the projection, best first. There are none if it bears out a `choice` of the shortest formula."""
+    projection, counted = Projection(search.validation, search.new_seed()), search.evaluations
+    shortest = projection.submit(choice.net) if choice.is_shortest else None
+    for _ in projection.run():
+        search.evaluations = counted + projection.evaluations
+        progress.update(used := budget.used(search.evaluations), search.archive.best)
+        if used >= 1:
+            break
+    ranked = sorted(projection.front, key=projection.merit)
+    if shortest and projection.merit(shortest) < projection.merit(ranked[0]) + _MARGIN_OF_THE_SHORTEST:
+        return []
+    return [Choice(each.net, False, len(search.validation.table) <= MOST_PROJECTED_ROWS) for each in ranked]
 
 
 def search_in_stages(
@@ -94,4 +127,12 @@ def search_in_stages(
             # As in the end, a formula is passed over if it has no value on some row. Their targets stay unseen.
             hidden = table.take(held_out)
             tested = next(each for each in choices(search) if np.isfinite(Evaluation(each.net, hidden).value).all())
-    return Outcome(search, stopped, held_out, tested)
+    projected: list[Choice] = []
+    try:
+        if stopped != "interrupted" and _needs_projection(search, choice := next(choices(search))):
+            projected = _project(search, choice, options.budget, progress)
+        elif stopped == "budget":
+            stopped = run(search, options.budget, options.n_jobs, progress)
+    except KeyboardInterrupt:
+        stopped = "interrupted"
+    return Outcome(search, stopped, held_out, tested, projected)

@@ -1,0 +1,136 @@
+"""For a table that follows no law: the short formula that is nearest to a reference model.
+
+Among thousands of formulas, the one with the least error owes much of its lead to luck, and may run wild just beyond
+the rows. An average of several models predicts better, but nobody can read it. So the search ends by fitting formulas
+to such an average, on the table's rows and on synthetic rows around them. This is projection predictive selection
+(Piironen, Paasiniemi and Vehtari, 2020).
+"""
+
+import math
+import random
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from symnet.regression.cross_validation import CrossValidation, Forecast
+from symnet.regression.description_length import Description
+from symnet.regression.model import Evaluation, Node, nodes
+from symnet.regression.plausibility import nearby_rows
+from symnet.regression.stepwise import Stepwise
+from symnet.regression.table import Array, Table, sample
+from symnet.statistics.kernel_ridge import KernelRidge
+
+_KERNEL_ROWS, _SYNTHETIC_ROWS = 450, 600
+# Of a larger table, the projection sees this many rows. Its formula is then fitted to all of them.
+MOST_PROJECTED_ROWS = 2000
+# A formula's weight in the average falls by a factor of e for this many nats, and as many again for each 200 rows.
+_TEMPERATURE, _LEAST_WEIGHT = 5.0, 0.005
+# Each symbol must lower the expected error by a share of `_PRICE` + `_PRICE_OF_FEW_ROWS`/rows.
+_PRICE, _PRICE_OF_FEW_ROWS = 0.001, 0.6
+# For that choice, this share of the target's variance is added to the error, so that tiny gains buy no symbols.
+_NEGLIGIBLE = 0.05
+# A larger exponent costs a symbol for each step beyond this one.
+_ORDINARY_EXPONENT = 4
+# The search has settled after this many evaluations with no gain.
+_STALLED = 2500
+
+
+class Reference:
+    """A weighted average of the best formulas and of a kernel ridge regression.
+
+    `error` is the lesser of their leave-one-out errors. `has_all_rows` says that the kernel model saw the whole table.
+    """
+
+    def __init__(self, validation: CrossValidation) -> None:
+        forecasts, self._table = validation.best_of_each_size, validation.table
+        merits = np.array([validation.merit(forecast) for forecast in forecasts])
+        weights = np.exp((merits.min() - merits) / (_TEMPERATURE * (1 + validation.evidence / 200)))
+        kept = np.flatnonzero(weights > _LEAST_WEIGHT * weights.sum())
+        self._nets, weights = [forecasts[k].net for k in kept], weights[kept] / weights[kept].sum()
+        own_error = float(weights @ [forecasts[k].error for k in kept])
+        self._kernel, kernel_error = self._fit_kernel(validation.groups)
+        share = 1 / (1 + (kernel_error / own_error) ** 2)
+        self._weights, self.error = np.append(weights * (1 - share), share), min(own_error, kernel_error)
+
+    def _fit_kernel(self, groups: Array) -> tuple[KernelRidge, float]:
+        """Replicates enter as their mean, so that they are left out together."""
+        table = self._table
+        values, squares = table.target / table.multiplier, table.derivatives(table.target) ** 2
+        squares = (squares / squares.max()).clip(min=1e-300)
+        totals, first = np.bincount(groups, squares), np.unique(groups, return_index=True)[1]
+        chosen = np.sort(np.random.default_rng(0).permutation(len(first))[:_KERNEL_ROWS])
+        means = np.bincount(groups, squares * values) / totals
+        kernel = KernelRidge(table.columns[:, first[chosen]], means[chosen], np.sqrt(totals[chosen]))
+        self.has_all_rows, rows = len(chosen) == len(first), np.flatnonzero(np.isin(groups, chosen))
+        residuals = table.take(rows).residuals(kernel.left_out[chosen.searchsorted(groups[rows])])
+        return kernel, float(np.mean(residuals**2))
+
+    def __call__(self, table: Table) -> tuple[Array, Array]:
+        """The average on each row, and the variance of the models' residuals about it."""
+        known = self._table.target / self._table.multiplier
+        smooth = self._kernel(table.columns)
+        values = np.array([Evaluation(net, table).value for net in self._nets])
+        values = np.where(np.isfinite(values), values, smooth)
+        values = np.vstack([values.clip(known.min() - np.ptp(known) / 2, known.max() + np.ptp(known) / 2), smooth])
+        mean = self._weights @ values
+        return mean, self._weights @ (table.derivatives(mean) * (values - mean)) ** 2
+
+
+def _reference_table(validation: CrossValidation) -> tuple[Table, float]:
+    """The rows with synthetic ones of as much weight, and the error that no formula of them can remove."""
+    reference, own = Reference(validation), sample(validation.table, MOST_PROJECTED_ROWS, 0)
+    sources, columns = nearby_rows(validation.table, validation.problem.indicators, _SYNTHETIC_ROWS)
+    synthetic = replace(validation.table.take(sources), columns=columns)
+    values, disagreement = reference(synthetic)
+    # Where the models disagree, a row only keeps the formula from running wild.
+    trust = np.sqrt(len(own) / _SYNTHETIC_ROWS / (1 + disagreement / reference.error))
+    # Rows that the kernel model has not seen know more than the reference, so they keep their targets and their noise.
+    target = reference(own)[0] * own.multiplier if reference.has_all_rows else own.target
+    table = replace(
+        own,
+        columns=np.hstack([own.columns, columns]),
+        target=np.append(target, values * synthetic.multiplier),
+        weights=np.append(own.weights, trust * synthetic.weights),
+        multiplier=np.append(own.multiplier, synthetic.multiplier),
+    )
+    mean_weight = (len(own) + trust @ trust) / len(table)
+    return table, mean_weight * reference.error * (1 if reference.has_all_rows else 0.5)
+
+
+class Projection(CrossValidation):
+    """Ranks formulas by their distance from the reference plus its own error, with a price for each symbol."""
+
+    def __init__(self, validation: CrossValidation, seed: int) -> None:
+        """It begins with the formulas of `validation` and with linear models, fitted to the reference."""
+        table, self._noise = _reference_table(validation)
+        self._fixed_evidence = 2 / (_PRICE + _PRICE_OF_FEW_ROWS / (validation.groups.max() + 1))
+        super().__init__(validation.problem._replace(table=table), table, validation.loss)
+        self.probes, self._stepwise = validation.probes, Stepwise(self, random.Random(seed))
+        self.evaluations = sum(self._stepwise.run(is_linear=True))
+        for forecast in validation.front:
+            self.submit(forecast.net)
+
+    def _evidence(self, forecast: Forecast) -> float:
+        return self._fixed_evidence
+
+    def _prior(self, net: Node, description: Description) -> float:
+        exponents = (abs(factor.power) for node in nodes(net) for term in node.terms for factor in term.factors)
+        return description.size + sum(max(exponent - _ORDINARY_EXPONENT, 0) for exponent in exponents)
+
+    def judge(self, net: Node) -> Forecast | None:
+        forecast = super().judge(net)
+        return forecast and forecast._replace(error=forecast.error + self._noise)
+
+    def merit(self, forecast: Forecast) -> float:
+        return self.evidence / 2 * math.log(forecast.error + _NEGLIGIBLE * self.null_error) + forecast.prior
+
+    def run(self) -> Iterator[None]:
+        """Stepwise regression, until it has stalled."""
+        record, gained_at = math.inf, 0
+        while self.evaluations < gained_at + _STALLED:
+            for work in self._stepwise.run():
+                self.evaluations += work
+                yield
+            if (merit := min(map(self.merit, self.front))) < record - 1:
+                record, gained_at = merit, self.evaluations
