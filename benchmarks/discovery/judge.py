@@ -14,7 +14,9 @@ from benchmarks.discovery.laws import Array, Law
 
 # The tolerances for a formula that was found from clean data, and from data with 1% noise.
 CLEAN, NOISY = 1e-4, 1e-2
-_EQUAL = 1e-7
+_EQUAL, _ROUNDING = 1e-7, 1e-13
+# An error within this factor of another is as good.
+_AS_GOOD = 100
 _EXPONENT_TOLERANCE = 0.05
 
 
@@ -47,11 +49,11 @@ def is_recovered(law: Law, expr: sp.Expr, tolerance: float = NOISY) -> bool:
             relative = (function(*data.values(), *(values * ratios)) - target) / scale
         return np.nan_to_num(relative, nan=1e3).clip(-1e6, 1e6)
 
-    def is_within(limit: float, ratios: Array) -> bool:
-        return bool(np.sqrt(np.mean(errors(ratios) ** 2)) < limit)
+    def error(ratios: Array) -> float:
+        return float(np.sqrt(np.mean(errors(ratios) ** 2)))
 
     ratios = np.ones(len(values))
-    if not is_within(tolerance, ratios):
+    if not error(ratios) < tolerance:
         return False
     if len(values):
         ratios = least_squares(errors, ratios, method="lm", xtol=1e-15, ftol=1e-15, max_nfev=60 * (len(values) + 1)).x
@@ -60,7 +62,8 @@ def is_recovered(law: Law, expr: sp.Expr, tolerance: float = NOISY) -> bool:
         refitted = value * ratios[position]
         if symbol in exponents and abs(refitted - value) > _EXPONENT_TOLERANCE * max(1, abs(refitted)):
             return False
-        # A float has vanished if the formula is as good without it.
-        if abs(ratios[position]) < 1e-4 or is_within(_EQUAL, ratios * (np.arange(len(ratios)) != position)):
+        # A float has vanished if the formula is as good without it. A law's own term may be far smaller than `_EQUAL`.
+        as_good = min(_EQUAL, _AS_GOOD * error(ratios) + _ROUNDING)
+        if abs(ratios[position]) < 1e-4 or error(ratios * (np.arange(len(ratios)) != position)) < as_good:
             return False
-    return is_within(_EQUAL, ratios)
+    return error(ratios) < _EQUAL

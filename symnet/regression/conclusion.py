@@ -8,6 +8,7 @@ import numpy as np
 import scipy.linalg
 from scipy import special
 
+from symnet.compiler.frontend.leaves import listing
 from symnet.regression.archive import Archive, Entry, Problem
 from symnet.regression.cross_validation import CrossValidation
 from symnet.regression.description_length import describe
@@ -37,6 +38,7 @@ from symnet.reporting.text import short
 
 _ROWS_FOR_THE_FRONT = 50_000
 _OUTLIERS_NAMED = 5
+_MANY_GAPS = 0.05
 # A formula that was grown to fit the rows has hidden some of its pattern, and noisy measurements hide theirs. Weaker
 # evidence then counts, since a false "consistent" does more harm than a false "approximate".
 _FALSE_ALARMS, _FALSE_ALARMS_IF_DOUBTFUL = 0.01, 0.1
@@ -63,28 +65,31 @@ def _formula(design: Design, entry: Entry, loss: float, above: float) -> FoundFo
     return FoundFormula(design.expression(entry), size, loss, above, _schema=design.data.schema)
 
 
-def _losses(design: Design, entries: list[Entry]) -> list[float]:
-    rows = np.flatnonzero(design.data.complete)
+def _losses(design: Design, entries: list[Entry], rows: Array | None = None) -> list[float]:
+    """The mean squared errors, by default on all complete rows."""
+    rows = np.flatnonzero(design.data.complete) if rows is None else rows
     rows = rows[:: -(-len(rows) // _ROWS_FOR_THE_FRONT)]
     predictions = design.predictions((entry.net for entry in entries), rows)
     return [float(np.mean((design.data.target[rows] - predicted) ** 2)) for predicted in predictions]
 
 
-def _front(design: Design, outcome: Outcome, chosen: FoundFormula, own: Entry) -> Front:
-    """`own` is the chosen formula, as the search's archive judges it."""
-    archive = outcome.search.archive
+def _front(design: Design, outcome: Outcome, fit: Fit, chosen: FoundFormula, own: Entry) -> Front:
+    """`own` is the chosen formula, as the search's archive judges it. Outliers do not decide what is on the front."""
+    archive, rows = outcome.search.archive, _fitted_rows(design, fit)
     entries = [*archive.front(), *filter(None, map(archive.judge, outcome.search.findings().predictive))]
     sizes = [describe(design.expanded(entry.net), design.table.column_signs).size for entry in entries]
-    points = [point for point in zip(sizes, _losses(design, entries), entries, strict=True) if math.isfinite(point[1])]
-    front = Front()
-    for size, loss, entry in sorted([(chosen.complexity, chosen.loss, None), *points], key=lambda point: point[:2]):
-        # The chosen formula is on the front even if it was chosen by a relative error, which `loss` is not.
-        is_smaller = size < chosen.complexity and loss > chosen.loss
+    own_error, *errors = _losses(design, [fit.entry, *entries], rows)
+    points = zip(sizes, errors, _losses(design, entries), entries, strict=True)
+    finite = [point for point in points if math.isfinite(point[1] + point[2])]
+    front, least = Front(), math.inf
+    for size, error, loss, entry in sorted([(chosen.complexity, own_error, 0, None), *finite], key=lambda p: p[:2]):
+        # The chosen formula is on the front even if it was chosen by a relative error, which this is not.
+        is_smaller = size < chosen.complexity and error > own_error
         is_larger = size > chosen.complexity and not own.is_exact
-        if entry is None:
-            front.append(chosen)
-        elif (is_smaller or is_larger) and all(loss < 0.98 * each.loss and size > each.complexity for each in front):
-            front.append(_formula(design, entry, loss, entry.length - own.length))
+        is_better = error < 0.98 * least and all(size > each.complexity for each in front)
+        if entry is None or ((is_smaller or is_larger) and is_better):
+            front.append(_formula(design, entry, loss, entry.length - own.length) if entry else chosen)
+            least = min(least, error)
     return front
 
 
@@ -176,6 +181,16 @@ def _set_apart(design: Design, outliers: list[int]) -> Iterator[str]:
         yield f"{count} of the rows {'is an outlier' if count == 1 else 'are outliers'}, left out of the fit ({named})"
 
 
+def _needless_gaps(design: Design, chosen: FoundFormula, residuals: Array) -> Iterator[str]:
+    """Advice, if many rows were left out only for cells that the formula does not read."""
+    data, read = design.data, design.data.schema.reading(chosen.expr.free_symbols)
+    spare = np.isfinite(residuals) & ~data.complete
+    has_gap = dict(zip(data.schema.symbols, np.isnan(data.columns[:, spare]).any(1), strict=True))
+    names = [repr(each.name) for each in data.schema.inputs if each not in read and has_gap[each.symbols[0]]]
+    if names and spare.mean() > _MANY_GAPS:
+        yield f"the formula does not read {listing(names)}, and inputs without that would keep {spare.sum()} more rows"
+
+
 def _validation(design: Design, outcome: Outcome, fit: Fit) -> Validation:
     """Outliers do not count, for either model."""
     kept = np.delete(np.arange(len(design.table)), fit.outliers)
@@ -226,7 +241,7 @@ def conclude(design: Design, problem: Problem, outcome: Outcome) -> DiscoveryRes
     formulas = [formula for formula in formulas if short(formula.expr) != short(chosen.expr)]
 
     outliers = design.rows_of(fit.outliers)
-    sentences = [*_set_apart(design, outliers), verdict]
+    sentences = [*_set_apart(design, outliers), verdict, *_needless_gaps(design, chosen, residuals)]
     if formulas:
         sentences.append("other formulas explain the data as well")
     if outcome.stopped == "interrupted":
@@ -238,7 +253,7 @@ def conclude(design: Design, problem: Problem, outcome: Outcome) -> DiscoveryRes
     is_explained = status in ("exact", "consistent", "noise", "constant")
     return DiscoveryResult(
         *(chosen.expr, chosen.complexity, chosen.loss, 0.0),
-        front=_front(design, outcome, chosen, own),
+        front=_front(design, outcome, fit, chosen, own),
         status=status,
         message=". ".join([first, *(sentence[0].upper() + sentence[1:] for sentence in rest)]),
         rivals=formulas,

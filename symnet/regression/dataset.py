@@ -13,6 +13,7 @@ import sympy
 
 from symnet.compiler.frontend.leaves import listing
 from symnet.compiler.frontend.naming import name_of
+from symnet.compiler.runtime.axes import is_pandas
 from symnet.data.columns import Column, Columns, PhysicalUnit, is_name
 from symnet.errors import SymnetTypeError, SymnetValueError
 from symnet.regression.table import Array
@@ -91,7 +92,11 @@ class Schema:
 
     def encode(self, data: Any, symbols: Sequence[sympy.Symbol]) -> Array:
         """A row for each of `symbols`. Only the columns that they stand for need be in a table with names."""
-        table, inputs = Columns(data, units=self.units), self.reading(symbols)
+        inputs = self.reading(symbols)
+        if is_pandas(data) and data.ndim == 1 and inputs and {each.name for each in inputs} <= set(data.index):
+            # One row of a DataFrame.
+            data = {name: [cell] for name, cell in data.items()}
+        table = Columns(data, units=self.units)
         if not table.named:
             columns = _by_position(table, self.positions)
         else:

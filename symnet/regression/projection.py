@@ -26,10 +26,13 @@ _KERNEL_ROWS, _SYNTHETIC_ROWS = 450, 600
 MOST_PROJECTED_ROWS = 2000
 # A formula's weight in the average falls by a factor of e for this many nats, and as many again for each 200 rows.
 _TEMPERATURE, _LEAST_WEIGHT = 5.0, 0.005
-# Each symbol must lower the expected error by a share of `_PRICE` + `_PRICE_OF_FEW_ROWS`/rows.
-_PRICE, _PRICE_OF_FEW_ROWS = 0.001, 0.6
-# For that choice, this share of the target's variance is added to the error, so that tiny gains buy no symbols.
-_NEGLIGIBLE = 0.05
+# The formulas and the kernel model are weighted by this power of one over their errors.
+_SHARPNESS = 3
+# While searching, each symbol must lower the error by a share of 2/`_EVIDENCE`.
+_EVIDENCE = 1000.0
+# In the choice, that share is `_PRICE` + 1/rows. The next two are shares of the target's variance: what is added to the
+# error, so that tiny gains buy no symbols, and the most that is ever given up for a shorter formula.
+_PRICE, _NEGLIGIBLE, _MOST_GIVEN_UP = 0.001, 0.05, 0.012
 # A larger exponent costs a symbol for each step beyond this one.
 _ORDINARY_EXPONENT = 4
 # The search has settled after this many evaluations with no gain.
@@ -48,9 +51,10 @@ class Reference:
         weights = np.exp((merits.min() - merits) / (_TEMPERATURE * (1 + validation.evidence / 200)))
         kept = np.flatnonzero(weights > _LEAST_WEIGHT * weights.sum())
         self._nets, weights = [forecasts[k].net for k in kept], weights[kept] / weights[kept].sum()
-        own_error = float(weights @ [forecasts[k].error for k in kept])
+        # A formula's cost allows for its luck in being picked, which its error alone does not.
+        own_error = float(weights @ np.exp([2 * validation.cost(forecasts[k]) / validation.evidence for k in kept]))
         self._kernel, kernel_error = self._fit_kernel(validation.groups)
-        share = 1 / (1 + (kernel_error / own_error) ** 2)
+        share = 1 / (1 + (kernel_error / own_error) ** _SHARPNESS)
         self._weights, self.error = np.append(weights * (1 - share), share), min(own_error, kernel_error)
 
     def _fit_kernel(self, groups: Array) -> tuple[KernelRidge, float]:
@@ -104,7 +108,7 @@ class Projection(CrossValidation):
     def __init__(self, validation: CrossValidation, seed: int) -> None:
         """It begins with the formulas of `validation` and with linear models, fitted to the reference."""
         table, self._noise = _reference_table(validation)
-        self._fixed_evidence = 2 / (_PRICE + _PRICE_OF_FEW_ROWS / (validation.groups.max() + 1))
+        self._price = _PRICE + 1 / (validation.groups.max() + 1)
         super().__init__(validation.problem._replace(table=table), table, validation.loss)
         self.probes, self._stepwise = validation.probes, Stepwise(self, random.Random(seed))
         self.evaluations = sum(self._stepwise.run(is_linear=True))
@@ -112,7 +116,7 @@ class Projection(CrossValidation):
             self.submit(forecast.net)
 
     def _evidence(self, forecast: Forecast) -> float:
-        return self._fixed_evidence
+        return _EVIDENCE
 
     def _prior(self, net: Node, description: Description) -> float:
         exponents = (abs(factor.power) for node in nodes(net) for term in node.terms for factor in term.factors)
@@ -123,7 +127,10 @@ class Projection(CrossValidation):
         return forecast and forecast._replace(error=forecast.error + self._noise)
 
     def merit(self, forecast: Forecast) -> float:
-        return self.evidence / 2 * math.log(forecast.error + _NEGLIGIBLE * self.null_error) + forecast.prior
+        """In symbols. What a formula gives up beyond the limit soon outweighs any length."""
+        symbols = math.log(forecast.error + _NEGLIGIBLE * self.null_error) / self._price + forecast.prior
+        excess = (forecast.error - self.best.error) / self.null_error - _MOST_GIVEN_UP
+        return float(symbols + self.problem.max_size * max(excess / _MOST_GIVEN_UP, 0))
 
     def run(self) -> Iterator[None]:
         """Stepwise regression, until it has stalled."""
@@ -132,5 +139,5 @@ class Projection(CrossValidation):
             for work in self._stepwise.run():
                 self.evaluations += work
                 yield
-            if (merit := min(map(self.merit, self.front))) < record - 1:
-                record, gained_at = merit, self.evaluations
+            if (cost := self.cost(self.best)) < record - 1:
+                record, gained_at = cost, self.evaluations

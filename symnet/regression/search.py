@@ -13,26 +13,28 @@ from typing import Protocol
 import numpy as np
 
 from symnet.regression.archive import Archive, Entry, Problem
-from symnet.regression.model import FREE, Evaluation, Node, Term, columns_of, nodes, total
-from symnet.regression.noise import asinh_scales
+from symnet.regression.model import FREE, Evaluation, Node, Term, columns_of, nodes, shape, total
+from symnet.regression.noise import asinh_scales, rounding_steps
 from symnet.regression.parent import Context, Parts
 from symnet.regression.population import History, Round, RoundPlan
 from symnet.regression.screening import Screen
 from symnet.regression.settings import DEFAULT, Sampler, Settings
-from symnet.regression.starts import fresh_starts
+from symnet.regression.starts import exact_ratio, fresh_starts
 from symnet.regression.status import dependence
 from symnet.regression.table import Array, Table
 from symnet.regression.trainer import Candidate
 from symnet.regression.transforms import (
     Substitution,
     TransformedTarget,
+    exact_factors,
     random_substitution,
     separable_factors,
     shifted_origins,
     transformed_targets,
 )
 
-_ROWS = 64
+_ROWS, _ROWS_FOR_A_RATIO = 64, 500
+_MOST_RATIOS = 40
 # The ranges from which a round draws its evidence, its limit of length and its patience. See `RoundPlan`.
 _EVIDENCE = (6, 40)
 _LOWEST_MAX_NATS, _HIGHEST_MAX_NATS = 40, 100
@@ -126,6 +128,8 @@ class Search:
             return planner.polish(leaves_noise=True)
         if not best.is_exact and (plan := planner.opening(self._rounds)):
             return plan
+        if not (best.is_exact or self._leaves_noise) and rng.chance("exact_ratio") and (plan := planner.exact_ratio()):
+            return plan
         # A formula that leaves only noise may be the law with a part too many, or written clumsily.
         is_finished = self._leaves_noise and best.description.nats < (130 if best.is_exact else 70)
         is_new = self._improved_at == self.evaluations
@@ -160,6 +164,8 @@ class Planner:
         )
         may_shift = not problem.starts and len(problem.table.columns) <= _MAX_OPEN_COLUMNS
         self._shifted = shifted_origins(problem.table) if may_shift else None
+        self._may_be_exact = may_shift and not rounding_steps(problem.table.target).any()
+        self._ratios_tried: set[object] = set()
 
     def opening(self, number: int) -> RoundPlan | None:
         """The first rounds are short: one for the target and one for each transform, and again with shifted origins."""
@@ -196,6 +202,38 @@ class Planner:
             max_nats=0,
             sweep="sweep_often",
             substitution=self._shifted,
+        )
+
+    def exact_ratio(self) -> RoundPlan | None:
+        """For a target with no noise: a round from an exact ratio of polynomials, if this try finds one.
+
+        It first divides out the simple factors of a good formula, and may take a function of the quotient.
+        """
+        rng, problem, archive = self._rng, self._problem, self._archive
+        if not self._may_be_exact or len(self._ratios_tried) >= _MOST_RATIOS:
+            return None
+        outside = exact_factors(rng.early_choice([archive.best, *archive.front()[::-1]]).net)
+        outside = tuple(factor for factor in outside if isinstance(factor.base, int) or rng.coin())
+        targets = {"y": None} | transformed_targets(problem.table, problem.functions, rng.settings, outside)
+        name = "y" if rng.coin() else rng.choice([name for name in targets if not name.startswith("1/")])
+        gone = columns_of(total(Term(1.0, outside))) if targets[name] else set()
+        columns = [column for column in range(len(problem.table.columns)) if column not in gone]
+        angles = [column for column in columns if 1 < abs(problem.table.columns[column]).max() < 7]
+        angle = rng.choice([None, *angles]) if {"sin", "cos"} <= problem.functions else None
+        if not columns or (key := (shape(total(Term(1.0, outside))), name, angle)) in self._ratios_tried:
+            return None
+        self._ratios_tried.add(key)
+        table = self._sample(_ROWS_FOR_A_RATIO, math.inf, targets[name])
+        table = replace(table, target=table.target / table.multiplier, multiplier=np.ones(len(table)))
+        if not (net := exact_ratio(self._context(table, columns), angle)):
+            return None
+        return RoundPlan(
+            context=self._context(self._sample(_ROWS, self._scales_for(targets[name])[0], targets[name]), columns),
+            starts=[(Candidate(net), History())],
+            evidence=max(_EVIDENCE),
+            patience=4,
+            max_nats=0,
+            transformed=targets[name],
         )
 
     def polish(self, *, leaves_noise: bool) -> RoundPlan:

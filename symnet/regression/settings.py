@@ -155,6 +155,8 @@ DEFAULT = Settings(
         "polish": 0.05,
         "polish_finished": 0.2,
         "polish_large_table": 0.7,
+        # That the search looks for an exact ratio of polynomials before a round, while no formula explains the data.
+        "exact_ratio": 0.5,
         # That a round fits the best formula's own values, once only noise is left.
         "denoise": 0.8,
         # That errors near a change of the target's sign count as absolute ones.

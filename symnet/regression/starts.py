@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import blas, lapack, solve_triangular
 
 from symnet.regression.model import (
     FREE,
@@ -35,6 +35,8 @@ from symnet.regression.table import PRECISION, Array, logarithm, mean_logarithm
 _MAX_MONOMIALS, _MAX_SELECTED, _MAX_KEPT = 300, 44, 10
 # The nats that a term of such a regression has to save.
 _TERM_NATS = 12
+# A feature of length 1 depends on others if no more than this is left of it outside their span.
+_DEPENDENT = 1e-12
 
 Bases = Sequence[int | Node]
 
@@ -289,6 +291,44 @@ REGRESSIONS = {
         *(with_simple_functions, with_known_parts, quadratic_root, product_of_functions),
     )
 }
+
+
+def exact_ratio(context: Context, angle: int | None) -> Node | None:
+    """P/Q, if the target is exactly a ratio of polynomials in the columns, and in the sine and cosine of an `angle`.
+
+    The monomials and their products with the target are put in order of degree. The first that is a linear combination
+    of those before it gives the relation target·Q = P of least degree, as in the Buchberger-Möller algorithm.
+    """
+    table = context.table
+    variables: list[int | Node] = [column for column in context.columns if column != angle]
+    waves = [] if angle is None else [Node(name, (Term(1.0, (Factor(angle),), 0),)) for name in ("cos", "sin")]
+    # The sine's square is a polynomial in the cosine.
+    monomials = _Monomials(context, variables + waves[:1], waves[1:], degree=9, has_inverses=False)
+    order = np.argsort(monomials.degrees, kind="stable")[: int(0.4 * len(table))]
+    size = math.exp(mean_logarithm(logarithm(table.target)))
+    pairs = np.stack([monomials.values[order], monomials.values[order] * table.target / size], axis=1)
+    features = pairs.reshape(-1, len(table)) / abs(pairs).max((0, 1))
+    lengths = np.linalg.norm(features, axis=1)
+    if not (np.isfinite(lengths) & (lengths > 0)).all():
+        return None
+    triangle = np.asarray(np.linalg.qr((features / lengths[:, None]).T, mode="r"))
+    if not (last := int((abs(triangle.diagonal()) < _DEPENDENT).argmax())):
+        return None
+    weights = np.append(solve_triangular(triangle[:last, :last], triangle[:last, last]), -1)
+    kept = np.flatnonzero(abs(weights) > math.sqrt(_DEPENDENT) * abs(weights).max())
+    above, below = (
+        [monomials.term(order[k // 2], weights[k] / lengths[k]) for k in kept if k % 2 == j] for j in (0, 1)
+    )
+    if not (above and below) or len(kept) > 2 * _MAX_KEPT:
+        return None
+    (top, numerator), (bottom, denominator) = map(_monic, (above, below))
+    return total(Term(-size * top / bottom, (power(numerator), power(denominator, -1.0))))
+
+
+def _monic(terms: Sequence[Term]) -> tuple[float, Node]:
+    """The first term's weight, and the sum divided by it."""
+    first, *rest = terms
+    return float(first.weight), total(Term(1.0, first.factors, PIVOT), *_scaled(rest, 1 / first.weight))
 
 
 def fresh_starts(context: Context, kind: str) -> list[tuple[str, Node]]:

@@ -138,6 +138,30 @@ def separable_factors(net: Node, rng: Sampler) -> tuple[Factors, set[int]]:
     return tuple(rounded), inside
 
 
+def _simple(factor: Factor) -> Factor | None:
+    """A power of a column, or of a bracket of two terms, with the nearest simple numbers, if they are near."""
+    base, exponent = factor.base, round(2 * factor.power) / 2
+    if isinstance(base, Node):
+        if base.function != "sum" or len(base.terms) != 2 or len(nodes(base)) > 1:
+            return None
+        terms = []
+        for weight, old, _ in base.terms:
+            factors = tuple(filter(None, map(_simple, old)))
+            if len(factors) < len(old) or abs(abs(weight) - 1) > _NEAR:
+                return None
+            terms.append(Term(math.copysign(1, weight), factors, 0))
+        base = base._replace(terms=tuple(terms))
+    return Factor(base, exponent, factor.odd) if exponent and abs(factor.power - exponent) < _NEAR / 2 else None
+
+
+def exact_factors(net: Node) -> Factors:
+    """A formula's factors that may be exactly the law's: they are simple, and no other part reads their columns."""
+    factors = net.terms[0].factors if len(net.terms) == 1 else ()
+    read = [columns_of(total(Term(1.0, (factor,)))) for factor in factors]
+    apart = (factor for factor, own in zip(factors, read, strict=True) if sum(bool(own & each) for each in read) == 1)
+    return tuple(filter(None, map(_simple, apart)))
+
+
 class Substitution(NamedTuple):
     """`nodes` become columns, numbered on from `first`. The round does without the columns in `hidden`."""
 

@@ -21,7 +21,8 @@ class Validation(NamedTuple):
     With the `method` "held out", the search had not seen those rows, and the errors are those of the formula that was
     then the best. The search went on with all rows afterwards. A table of under 40 rows uses "leave one out": the
     formula's numbers are fitted without each row in turn, but its form was chosen on all rows, which flatters it.
-    The linear model is a ridge regression, which is logistic for a yes/no target.
+    The linear model is a ridge regression, which is logistic for a yes/no target. Such a target also has an `accuracy`:
+    the share of the rows whose outcome is the likelier one.
     """
 
     method: str
@@ -30,9 +31,16 @@ class Validation(NamedTuple):
     rmse: float
     linear_r_squared: float
     linear_rmse: float
+    accuracy: float | None = None
+    linear_accuracy: float | None = None
 
     def __str__(self) -> str:
         rows = f"{self.rows} held-out rows" if self.method == "held out" else "rows left out one at a time"
+        if self.accuracy is not None:
+            return (
+                f"accuracy on {rows}: {self.accuracy:.1%} (R² {self.r_squared:.3f}), "
+                f"against {self.linear_accuracy:.1%} ({self.linear_r_squared:.3f}) for a logistic regression"
+            )
         digits = 3 if not self.r_squared > 0.999 else min(2 - int(math.log10(1 - self.r_squared + 1e-9)), 9)
         return f"R² on {rows}: {self.r_squared:.{digits}f}, against {self.linear_r_squared:.3f} for a linear model"
 
@@ -58,13 +66,20 @@ def _scores(table: Table, predicted: Array) -> tuple[float, float]:
     return 1 - error / variance if variance else math.nan, math.sqrt(error) * table.unit
 
 
+def _compared(method: str, table: Table, loss: Loss, predicted: Array, linear: Array) -> Validation:
+    is_yes = table.target > 0.5
+    hits = [(each > 0.5) == is_yes for each in (predicted, linear) if loss.name == "binomial"]
+    accuracies = (float(np.average(each, weights=table.weights**2)) for each in hits)
+    return Validation(method, len(table), *_scores(table, predicted), *_scores(table, linear), *accuracies)
+
+
 def on_held_out_rows(net: Node, table: Table, loss: Loss, training: Array, held_out: Array) -> Validation:
     """`net` was found and fitted without the rows `held_out`."""
     test = table.take(held_out)
     model = _linear_model(sample(table.take(training), _MOST_ROWS, 0), loss)
     linear = loss.mean(model.intercept + model.weights @ test.columns)
     predicted = loss.mean(Evaluation(net, test).value)
-    return Validation("held out", len(test), *_scores(test, predicted), *_scores(test, linear))
+    return _compared("held out", test, loss, predicted, linear)
 
 
 def leaving_one_out(net: Node, validation: CrossValidation, table: Table) -> Validation:
@@ -72,4 +87,4 @@ def leaving_one_out(net: Node, validation: CrossValidation, table: Table) -> Val
     forecast, loss = validation.judge(net), validation.loss
     predicted = loss.mean(forecast.predictions * validation.table.multiplier) if forecast else np.nan * table.target
     linear = loss.mean(_linear_model(table, loss).left_out)
-    return Validation("leave one out", len(table), *_scores(table, predicted), *_scores(table, linear))
+    return _compared("leave one out", table, loss, predicted, linear)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import sympy as sp
 
+import symnet
 from symnet.regression.archive import Problem
 from symnet.regression.expression import to_expression
 from symnet.regression.model import (
@@ -127,3 +128,17 @@ def test_a_search_starts_from_a_given_network_and_pays_a_given_price():
         pass
     best = search.archive.best
     assert best.description.nats == price(best.net) and best.is_exact
+
+
+@pytest.mark.parametrize(
+    "law",
+    [
+        lambda a, b, c: a * (b + 1) * (0.24 * b * c + 10 * b + 5) / (8 * b + 5),
+        lambda a, b, c: 9.81 * a * (np.cos(b) ** 2 + 5) * np.sin(b) / (np.cos(b) ** 2 + 1) ** 2,
+    ],
+    ids=["polynomials", "with an angle"],
+)
+def test_a_long_ratio_of_polynomials_is_found_exactly(law):
+    columns = np.random.default_rng(0).uniform(0.1, 1.5, (3, 500))
+    result = symnet.discover(columns.T, law(*columns), max_evaluations=4000, progress=False)
+    assert result.status == "exact" and result.predict([[3, 4, 5]]) == pytest.approx([law(3, 4, 5)])

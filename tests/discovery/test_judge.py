@@ -9,6 +9,7 @@ SATURATION = Law("saturation", "2.5*s/(0.8 + s)", {"s": Range(0.1, 10)})
 KIDNEY = Law("kidney", "175*Cr**-1.154*age**-0.203", {"Cr": Range(0.5, 5), "age": Range(18, 90)})
 # Over so narrow a range of g, a wrong exponent hardly changes the values.
 PENDULUM = Law("pendulum", "2*pi*sqrt(L/g)", {"L": Range(0.1, 10), "g": Range(9.78, 9.82)})
+SLOW_CLOCK = Law("slow clock", "t*(1 + 5.5e-18*v**2)", {"t": Range(1, 10), "v": Range(1e3, 3e4)})
 
 
 @pytest.mark.parametrize(
@@ -18,6 +19,7 @@ PENDULUM = Law("pendulum", "2*pi*sqrt(L/g)", {"L": Range(0.1, 10), "g": Range(9.
         (SATURATION, "1/(0.4 + 0.32/s)"),
         (KIDNEY, "174.6*Cr**-1.153*age**-0.2025"),
         (PENDULUM, "6.283*L**0.501/sqrt(g)"),
+        (SLOW_CLOCK, SLOW_CLOCK.text),
     ],
 )
 def test_the_law_passes_in_any_form_with_numbers_that_are_nearly_right(law, text):
@@ -35,6 +37,8 @@ def test_the_law_passes_in_any_form_with_numbers_that_are_nearly_right(law, text
         pytest.param(SATURATION, "2.5*s/(0.8 + s + s**2/10**6)", id="a close approximation"),
         pytest.param(SATURATION, "2.5*s*(s + 1)*(s + 2)/((0.8 + s)*(s**2 + 3*s + 2))", id="too long"),
         pytest.param(SATURATION, "2.5*sqrt(s - 1)**2/(0.8 + s) + log(-s)", id="not real"),
+        pytest.param(SLOW_CLOCK, "t*(1 + 5.5e-18*v**2 + 1e-15*v)", id="a spare term beside a tiny one"),
+        pytest.param(SLOW_CLOCK, "t*(1 + 1e-13*v)", id="a wrong tiny term"),
         pytest.param(KIDNEY, "1.0*Cr**-0.5*age**-0.9", id="wrong exponents"),
         pytest.param(KIDNEY, "175.0*Cr**-0.203*age**-1.154", id="swapped exponents"),
         pytest.param(PENDULUM, "15.654*sqrt(L)*g**-0.9", id="a wrong exponent that the values hide"),

@@ -12,6 +12,7 @@ import pytest
 import statsmodels.api as sm
 import sympy as sp
 from sklearn import datasets
+from sklearn.linear_model import RidgeCV
 
 import symnet
 from benchmarks.real_tables.claims import is_refuted
@@ -23,6 +24,7 @@ from symnet.regression.native_trainer import NativeTrainer, entry_point
 from symnet.regression.plausibility import implausibility
 from symnet.regression.table import Table
 from symnet.regression.table_search import Findings
+from symnet.statistics.kernel_ridge import KernelRidge
 
 x, z = sp.symbols("x z")
 
@@ -360,3 +362,48 @@ def test_a_classifiers_result_names_its_class(random):
     X = random.uniform(-1, 1, (100, 2))
     model = symnet.SymbolicClassifier(max_evaluations=100).fit(X, np.where(X[:, 0] > 0, "left", "right"))
     assert "is 'right'" in str(model.result_)
+    assert model.result_.validation.accuracy > 0.9 and "accuracy on 20 held-out rows" in str(model.result_)
+
+
+def test_predict_takes_one_row_of_a_frame(messy):
+    table, _, result = messy
+    assert result.predict(table.iloc[5]) == pytest.approx(result.predict(table)[5:6])
+
+
+def test_gaps_in_a_column_that_does_not_matter_are_pointed_out(random):
+    values, other = random.uniform(1, 9, (2, 60))
+    other[:20] = np.nan
+    message = discover({"x": values, "other": other}, 2 * values).message
+    assert "does not read 'other'" in message and "20 more rows" in message
+
+
+def test_an_outlier_does_not_shorten_the_front(random):
+    table = random.uniform(1, 9, (100, 3))
+    result = discover(table, table @ [3.3, 1.7, 0.6] + 0.1 * random.normal(size=100) + 1e4 * (np.arange(100) == 17))
+    assert {len(formula.expr.free_symbols) for formula in result.front} >= {2, 3}
+
+
+def test_a_few_noisy_rows_confirm_no_form(random):
+    values = random.uniform(1, 9, 30)
+    result = discover({"x": values}, 2 * values + 3 * random.normal(size=30))
+    assert result.status == "approximate" and "cannot confirm" in result.message
+
+
+def test_many_weak_columns_in_few_rows_predict_as_well_as_ridge_regression():
+    scores = []
+    for seed in range(3):
+        random = np.random.default_rng(seed)
+        table = random.normal(size=(1040, 1)) + 0.5 * random.normal(size=(1040, 10))
+        target = table.mean(1) + 0.7 * random.normal(size=1040)
+        ridge = RidgeCV(np.geomspace(0.01, 1000)).fit(table[:40], target[:40]).score(table[40:], target[40:])
+        scores.append(r_squared(discover(table[:40], target[:40], 600).predict(table[40:]), target[40:]) - ridge)
+    assert np.mean(scores) > -0.04
+
+
+def test_the_kernel_models_left_out_predictions_are_those_of_a_fit_without_the_row(random):
+    columns, roots = random.uniform(0, 3, (2, 60)), random.uniform(0.5, 2, 60)
+    target = np.sin(2 * columns[0]) + columns[1] + 0.1 * random.normal(size=60) / roots
+    left_out = KernelRidge(columns, target, roots).left_out
+    without = KernelRidge(columns[:, 1:], target[1:], roots[1:])
+    assert without(columns[:, :1])[0] == pytest.approx(left_out[0], abs=0.02)
+    assert r_squared(left_out, target) > 0.95
