@@ -87,7 +87,7 @@ def _needs_projection(search: TableSearch, choice: Choice) -> bool:
 def _project(search: TableSearch, choice: Choice, budget: Budget, progress: Progress) -> list[Choice]:
     """The formulas of the projection, best first. There are none if it bears out a `choice` of the shortest formula."""
     projection, counted = Projection(search.validation, search.new_seed()), search.evaluations
-    shortest = projection.submit(choice.net) if choice.is_shortest else None
+    shortest = projection.judge(choice.net) if choice.is_shortest else None
     for _ in projection.run():
         search.evaluations = counted + projection.evaluations
         progress.update(used := budget.used(search.evaluations), search.archive.best)
