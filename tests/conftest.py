@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -12,6 +13,12 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 
 # The test processes already fill the cores.
 torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    # Otherwise each full garbage collection walks through all of torch, SymPy and the collected tests.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -15,7 +15,7 @@ from symnet.regression.projection import MOST_PROJECTED_ROWS, Projection
 from symnet.regression.running import Budget, Progress, run
 from symnet.regression.selection import VERY_NOISY, Choice, choices
 from symnet.regression.table import Array, Table, sample
-from symnet.regression.table_search import Findings, TableSearch
+from symnet.regression.table_search import CLOSE, Findings, TableSearch
 
 _FIRST_ROWS, _MOST_ROWS = 1000, 10_000
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 2000
@@ -77,9 +77,11 @@ def _stays_settled(search: TableSearch) -> bool:
 
 
 def _needs_projection(search: TableSearch, choice: Choice) -> bool:
-    """Whether no law was found, or only one that so much noise cannot tell from luck."""
-    if search.loss.name != "linear" or not choice.is_shortest:
-        return search.loss.name == "linear"
+    """Whether no formula comes close, or only one that so much noise cannot tell from luck."""
+    if search.loss.name != "linear":
+        return False
+    if not choice.is_shortest:
+        return search.validation.best.error > CLOSE**2 * search.validation.null_error
     entry = search.archive.judge(choice.net)
     return bool(entry and columns_of(entry.net) and search.archive.noise_share(entry) > VERY_NOISY)
 

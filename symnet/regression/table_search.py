@@ -21,7 +21,7 @@ from symnet.regression.table import Table
 # is likelier to follow a law.
 _HEAD_STARTS = {"measured": 400, "computed": 3000}
 # A formula that misses by less than this share of the target's spread is close to a law.
-_CLOSE = 0.04
+CLOSE = 0.04
 # The share of the work for stepwise regression: while it gains on a table with no close formula, and otherwise.
 _LARGE_SHARES, _SMALL_SHARES = {"measured": 0.75, "computed": 0.35}, {"measured": 0.3, "computed": 0.05}
 # On a table of more rows, the mutations mostly work on a large part of them, so that an evaluation costs more.
@@ -138,10 +138,10 @@ class TableSearch(Search):
     def is_close(self, entry: Entry) -> bool:
         """Whether an entry misses by little of the target's spread, on all rows but true outliers."""
         table = self.archive.models.tables[entry.noise.asinh_scale]
-        if self.loss.is_likelihood or entry.noise.sigma > _CLOSE * min(float(np.std(table.weights * table.goal)), 1.0):
+        if self.loss.is_likelihood or entry.noise.sigma > CLOSE * min(float(np.std(table.weights * table.goal)), 1.0):
             return entry.is_exact and not self.loss.is_likelihood and not entry.noise.outliers
         residuals = np.delete(Evaluation(entry.net, table).residuals, self.archive.outliers(entry))
-        return bool(np.sqrt(np.mean(residuals**2)) <= _CLOSE * np.std(table.weights * table.goal))
+        return bool(np.sqrt(np.mean(residuals**2)) <= CLOSE * np.std(table.weights * table.goal))
 
     def run(self) -> Iterator[None]:
         counted, rows = self.evaluations, len(self.problem.table)
