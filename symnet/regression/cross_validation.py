@@ -106,6 +106,8 @@ class CrossValidation:
         self.evidence = float(len(table))
         self._front: dict[int, Forecast] = {}
         self.probes = Probes(table, problem.indicators)
+        # However many rows there are, what is implausible must lower the error by a noticeable share.
+        self.weight_of_objections = max(len(table) / _ROWS_OF_AN_OBJECTION, 1)
         has_numbers = len(problem.indicators) < len(table.columns)
         is_grouped = has_numbers and table.distinct_rows >= _FEWEST_SETTINGS + 2 * len(problem.indicators)
         self.groups = table.points if is_grouped else np.arange(len(table))
@@ -229,9 +231,8 @@ class CrossValidation:
         error = float(self.loss.of_rows(table, predictions).mean()) + PRECISION**2
         if not error < math.inf:
             return None
-        # However many rows there are, what is implausible must lower the error by a noticeable share.
         objections = implausibility(found) + self.probes.wildness(net, found.value)
-        prior = self._prior(net, description) + objections * max(len(table) / _ROWS_OF_AN_OBJECTION, 1)
+        prior = self._prior(net, description) + objections * self.weight_of_objections
         return Forecast(net, description, error, prior, predictions, linear)
 
     def _prior(self, net: Node, description: Description) -> float:

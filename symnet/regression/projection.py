@@ -18,12 +18,10 @@ from symnet.regression.description_length import Description
 from symnet.regression.model import Evaluation, Node, nodes
 from symnet.regression.plausibility import nearby_rows
 from symnet.regression.stepwise import Stepwise
-from symnet.regression.table import Array, Table, sample
+from symnet.regression.table import Array, Table
 from symnet.statistics.kernel_ridge import KernelRidge
 
 _KERNEL_ROWS, _SYNTHETIC_ROWS = 450, 600
-# Of a larger table, the projection sees this many rows. Its formula is then fitted to all of them.
-MOST_PROJECTED_ROWS = 2000
 # A formula's weight in the average falls by a factor of e for this many nats, and as many again for each 200 rows.
 _TEMPERATURE, _LEAST_WEIGHT = 5.0, 0.005
 # The formulas and the kernel model are weighted by this power of one over their errors.
@@ -83,9 +81,9 @@ class Reference:
 
 def _reference_table(validation: CrossValidation) -> tuple[Table, float]:
     """The rows with synthetic ones of as much weight, and the error that no formula of them can remove."""
-    reference, own = Reference(validation), sample(validation.table, MOST_PROJECTED_ROWS, 0)
-    sources, columns = nearby_rows(validation.table, validation.problem.indicators, _SYNTHETIC_ROWS)
-    synthetic = replace(validation.table.take(sources), columns=columns)
+    reference, own = Reference(validation), validation.table
+    sources, columns = nearby_rows(own, validation.problem.indicators, _SYNTHETIC_ROWS)
+    synthetic = replace(own.take(sources), columns=columns)
     values, disagreement = reference(synthetic)
     # Where the models disagree, a row only keeps the formula from running wild.
     trust = np.sqrt(len(own) / _SYNTHETIC_ROWS / (1 + disagreement / reference.error))
@@ -110,7 +108,8 @@ class Projection(CrossValidation):
         table, self._noise = _reference_table(validation)
         self._price = _PRICE + 1 / (validation.groups.max() + 1)
         super().__init__(validation.problem._replace(table=table), table, validation.loss)
-        self.probes, self._stepwise = validation.probes, Stepwise(self, random.Random(seed))
+        self.probes, self.weight_of_objections = validation.probes, 1.0
+        self._stepwise = Stepwise(self, random.Random(seed))
         self.evaluations = sum(self._stepwise.run(is_linear=True))
         for forecast in validation.front:
             self.submit(forecast.net)

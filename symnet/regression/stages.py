@@ -11,7 +11,7 @@ import numpy as np
 from symnet.regression.archive import Problem
 from symnet.regression.losses import Loss
 from symnet.regression.model import Evaluation, Node, columns_of
-from symnet.regression.projection import MOST_PROJECTED_ROWS, Projection
+from symnet.regression.projection import Projection
 from symnet.regression.running import Budget, Progress, run
 from symnet.regression.selection import VERY_NOISY, Choice, choices
 from symnet.regression.table import Array, Table, sample
@@ -25,6 +25,8 @@ _FEWEST_TO_HOLD_OUT = 40
 _ENDS = {1: (0.85,), 2: (0.62, 0.85), 3: (0.42, 0.7, 0.85)}
 # Once a search has settled, the next stage has this many evaluations to find a shorter description.
 _SECOND_LOOK = 150
+# With more rows, luck plays little part in the choice, and the time is better spent on the search.
+_MOST_ROWS_TO_PROJECT = 2000
 # In symbols: how much better a projection must be to replace a formula that leaves no pattern.
 _MARGIN_OF_THE_SHORTEST = 2.0
 
@@ -78,7 +80,7 @@ def _stays_settled(search: TableSearch) -> bool:
 
 def _needs_projection(search: TableSearch, choice: Choice) -> bool:
     """Whether no formula comes close, or only one that so much noise cannot tell from luck."""
-    if search.loss.name != "linear":
+    if search.loss.name != "linear" or len(search.problem.table) > _MOST_ROWS_TO_PROJECT:
         return False
     if not choice.is_shortest:
         return search.validation.best.error > CLOSE**2 * search.validation.null_error
@@ -98,7 +100,7 @@ def _project(search: TableSearch, choice: Choice, budget: Budget, progress: Prog
     ranked = sorted(projection.front, key=projection.merit)
     if shortest and projection.merit(shortest) < projection.merit(ranked[0]) + _MARGIN_OF_THE_SHORTEST:
         return []
-    return [Choice(each.net, False, len(search.validation.table) <= MOST_PROJECTED_ROWS) for each in ranked]
+    return [Choice(each.net, is_shortest=False, is_projected=True) for each in ranked]
 
 
 def search_in_stages(
