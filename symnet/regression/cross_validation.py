@@ -15,7 +15,7 @@ from symnet.regression.archive import Problem
 from symnet.regression.description_length import Description, describe
 from symnet.regression.losses import Loss
 from symnet.regression.model import FREE, Evaluation, Node, Term, columns_of, substituted, total
-from symnet.regression.plausibility import Probes, implausibility
+from symnet.regression.plausibility import Probes, awkwardness, implausibility
 from symnet.regression.simplify import simplify
 from symnet.regression.table import PRECISION, Array, Table
 from symnet.regression.trainer import Candidate
@@ -231,7 +231,7 @@ class CrossValidation:
         error = float(self.loss.of_rows(table, predictions).mean()) + PRECISION**2
         if not error < math.inf:
             return None
-        objections = implausibility(found) + self.probes.wildness(net, found.value)
+        objections = implausibility(found) + awkwardness(net) + self.probes.wildness(net, found.value)
         prior = self._prior(net, description) + objections * self.weight_of_objections
         return Forecast(net, description, error, prior, predictions, linear)
 

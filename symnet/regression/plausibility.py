@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from symnet.regression.model import FREE, Evaluation, Node, columns_of
+from symnet.regression.model import FREE, Evaluation, Node, columns_of, nodes
 from symnet.regression.table import Array, Table
 
 _POLE = 25.0
@@ -19,6 +19,8 @@ _FAST_WAVE = 25.0
 _VALUES_PER_PERIOD = 3.0
 # So can half a period or more through a column with no more levels than this.
 _ORDINAL_LEVELS = 7
+_NESTED, _WAVE, _STEEP, _FLAT = 4.0, 5.0, 1.5, 5.0
+_SMALLEST_EXPONENT, _ORDINARY_EXPONENT = 0.02, 4.0
 _WILD = 25.0
 _PROBES = 400
 # How far a synthetic row moves at most, as a share of the difference between two rows.
@@ -40,6 +42,21 @@ def implausibility(found: Evaluation) -> float:
                 nats += min(3 * max(abs(power) - _LARGEST_EXPONENT, 0), 30) * (free or isinstance(base, Node))
                 nats += _LOOKALIKE * (isinstance(base, int) and power != 1 and _is_narrow(found.table.columns[base]))
                 nats += _POLE * (power < 0 and bool(np.ptp(found.signs[base])))
+    return nats
+
+
+def awkwardness(net: Node) -> float:
+    """The further cost of what a law may well have, but what an approximation should do without.
+
+    That is a function inside another, a wave, and an exponent that is large or all but 0.
+    """
+    nats = 0.0
+    for node in nodes(net):
+        if node.function != "sum":
+            inside = sum(inner.function != "sum" for inner in nodes(node)[:-1])
+            nats += _NESTED * inside + _WAVE * (node.function in ("sin", "cos", "tan"))
+        for size in (abs(factor.power) for term in node.terms for factor in term.factors):
+            nats += _STEEP * max(size - _ORDINARY_EXPONENT, 0) + _FLAT * (size < _SMALLEST_EXPONENT)
     return nats
 
 

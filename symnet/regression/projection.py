@@ -12,10 +12,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
 from symnet.regression.cross_validation import CrossValidation, Forecast
 from symnet.regression.description_length import Description
-from symnet.regression.model import Evaluation, Node, nodes
+from symnet.regression.model import Evaluation, Node
 from symnet.regression.plausibility import nearby_rows
 from symnet.regression.stepwise import Stepwise
 from symnet.regression.table import Array, Table
@@ -26,13 +27,12 @@ _KERNEL_ROWS, _SYNTHETIC_ROWS = 450, 600
 _TEMPERATURE, _LEAST_WEIGHT = 5.0, 0.005
 # The formulas and the kernel model are weighted by this power of one over their errors.
 _SHARPNESS = 3
+_REWEIGHTINGS, _LARGEST_LOG_ODDS = 3, 8.0
 # While searching, each symbol must lower the error by a share of 2/`_EVIDENCE`.
 _EVIDENCE = 1000.0
 # In the choice, that share is `_PRICE` + 1/rows. The next two are shares of the target's variance: what is added to the
 # error, so that tiny gains buy no symbols, and the most that is ever given up for a shorter formula.
 _PRICE, _NEGLIGIBLE, _MOST_GIVEN_UP = 0.001, 0.05, 0.012
-# A larger exponent costs a symbol for each step beyond this one.
-_ORDINARY_EXPONENT = 4
 # The search has settled after this many evaluations with no gain.
 _STALLED = 2500
 
@@ -44,7 +44,7 @@ class Reference:
     """
 
     def __init__(self, validation: CrossValidation) -> None:
-        forecasts, self._table = validation.best_of_each_size, validation.table
+        forecasts, self._table, self._loss = validation.best_of_each_size, validation.table, validation.loss
         merits = np.array([validation.merit(forecast) for forecast in forecasts])
         weights = np.exp((merits.min() - merits) / (_TEMPERATURE * (1 + validation.evidence / 200)))
         kept = np.flatnonzero(weights > _LEAST_WEIGHT * weights.sum())
@@ -56,48 +56,63 @@ class Reference:
         self._weights, self.error = np.append(weights * (1 - share), share), min(own_error, kernel_error)
 
     def _fit_kernel(self, groups: Array) -> tuple[KernelRidge, float]:
-        """Replicates enter as their mean, so that they are left out together."""
-        table = self._table
-        values, squares = table.target / table.multiplier, table.derivatives(table.target) ** 2
-        squares = (squares / squares.max()).clip(min=1e-300)
-        totals, first = np.bincount(groups, squares), np.unique(groups, return_index=True)[1]
-        chosen = np.sort(np.random.default_rng(0).permutation(len(first))[:_KERNEL_ROWS])
-        means = np.bincount(groups, squares * values) / totals
-        kernel = KernelRidge(table.columns[:, first[chosen]], means[chosen], np.sqrt(totals[chosen]))
-        self.has_all_rows, rows = len(chosen) == len(first), np.flatnonzero(np.isin(groups, chosen))
-        residuals = table.take(rows).residuals(kernel.left_out[chosen.searchsorted(groups[rows])])
-        return kernel, float(np.mean(residuals**2))
+        """By iteratively reweighted least squares. Replicates enter as their mean, and so are left out together."""
+        chosen = np.random.default_rng(0).permutation(groups.max() + 1)[:_KERNEL_ROWS]
+        self.has_all_rows, rows = len(chosen) > groups.max(), np.flatnonzero(np.isin(groups, chosen))
+        _, first, groups = np.unique(groups[rows], return_index=True, return_inverse=True)
+        table, loss = self._table.take(rows), self._loss
+        values = np.full(len(table), loss.best_constant(table))
+        for _ in range(_REWEIGHTINGS if loss.is_likelihood else 1):
+            working = loss.working(table, values)
+            roots = abs(working.weights * working.multiplier)
+            squares = ((roots / roots.max()) ** 2).clip(min=1e-300)
+            totals = np.bincount(groups, squares)
+            means = np.bincount(groups, squares * working.target / working.multiplier) / totals
+            kernel = KernelRidge(table.columns[:, first], means, np.sqrt(totals))
+            # A fit that is reweighted by its own values on the rows would chase them.
+            values = self._bounded(kernel.left_out[groups])
+        return kernel, float(loss.of_rows(table, values).mean())
+
+    def _bounded(self, values: Array) -> Array:
+        """A network's values, kept within what the target makes believable."""
+        if self._loss.name == "binomial":
+            return values.clip(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS)
+        known = self._table.target / self._table.multiplier
+        low = known.mean() / 100 if self._loss.name == "poisson" else known.min() - np.ptp(known) / 2
+        return values.clip(low, known.max() + np.ptp(known) / 2)
 
     def __call__(self, table: Table) -> tuple[Array, Array]:
-        """The average on each row, and the variance of the models' residuals about it."""
-        known = self._table.target / self._table.multiplier
+        """The average prediction of each row's target, and the mean loss of the models against it."""
         smooth = self._kernel(table.columns)
-        values = np.array([Evaluation(net, table).value for net in self._nets])
-        values = np.where(np.isfinite(values), values, smooth)
-        values = np.vstack([values.clip(known.min() - np.ptp(known) / 2, known.max() + np.ptp(known) / 2), smooth])
-        mean = self._weights @ values
-        return mean, self._weights @ (table.derivatives(mean) * (values - mean)) ** 2
+        values = np.array([*(Evaluation(net, table).value for net in self._nets), smooth])
+        means = self._loss.mean(self._bounded(np.where(np.isfinite(values), values, smooth))) * table.multiplier
+        mean = self._weights @ means
+        # The working weights turn a difference into a residual. They take log odds in the place of a probability.
+        is_binomial = self._loss.name == "binomial"
+        working = self._loss.working(table, special.logit(mean) if is_binomial else mean / table.multiplier)
+        roots = working.weights / working.unit / (mean * (1 - mean) if is_binomial else 1)
+        return mean, self._weights @ (roots * (means - mean)) ** 2
 
 
 def _reference_table(validation: CrossValidation) -> tuple[Table, float]:
-    """The rows with synthetic ones of as much weight, and the error that no formula of them can remove."""
+    """The rows with synthetic ones of as much weight, and the error that a formula's loss on them leaves out."""
     reference, own = Reference(validation), validation.table
     sources, columns = nearby_rows(own, validation.problem.indicators, _SYNTHETIC_ROWS)
     synthetic = replace(own.take(sources), columns=columns)
-    values, disagreement = reference(synthetic)
+    predicted, disagreement = reference(synthetic)
     # Where the models disagree, a row only keeps the formula from running wild.
     trust = np.sqrt(len(own) / _SYNTHETIC_ROWS / (1 + disagreement / reference.error))
-    # Rows that the kernel model has not seen know more than the reference, so they keep their targets and their noise.
-    target = reference(own)[0] * own.multiplier if reference.has_all_rows else own.target
     table = replace(
         own,
         columns=np.hstack([own.columns, columns]),
-        target=np.append(target, values * synthetic.multiplier),
+        # Rows that the kernel model has not seen know more than the reference, so they keep their targets.
+        target=np.append(reference(own)[0] if reference.has_all_rows else own.target, predicted),
         weights=np.append(own.weights, trust * synthetic.weights),
         multiplier=np.append(own.multiplier, synthetic.multiplier),
     )
-    mean_weight = (len(own) + trust @ trust) / len(table)
-    return table, mean_weight * reference.error * (1 if reference.has_all_rows else 0.5)
+    # The binomial loss against a probability holds the chance in the outcome already.
+    share_left_out = 0 if validation.loss.name == "binomial" else 1 if reference.has_all_rows else 0.5
+    return table, share_left_out * reference.error * (len(own) + trust @ trust) / len(table)
 
 
 class Projection(CrossValidation):
@@ -118,8 +133,7 @@ class Projection(CrossValidation):
         return _EVIDENCE
 
     def _prior(self, net: Node, description: Description) -> float:
-        exponents = (abs(factor.power) for node in nodes(net) for term in node.terms for factor in term.factors)
-        return description.size + sum(max(exponent - _ORDINARY_EXPONENT, 0) for exponent in exponents)
+        return description.size
 
     def judge(self, net: Node) -> Forecast | None:
         forecast = super().judge(net)

@@ -233,7 +233,7 @@ def fit_all_rows(choice: Choice, problem: Problem, loss: Loss) -> Fit | None:
         squares = archive.models.tables[scale]
         net = next((trained.net for trained in problem.trainer(squares).train([Candidate(net)], 0)), net)
     if choice.is_projected:
-        squares = table
+        squares = loss.working(table, Evaluation(net, table).value)
     elif scale == math.inf or entry.noise.sigma > _UNBIASED:
         most_rows = len(table) if choice.is_shortest else _ROWS_FOR_AN_APPROXIMATION
         net, squares = _reweighted(problem, _with_free_scale(net, table, scale), loss, scale, most_rows)

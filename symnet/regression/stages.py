@@ -16,6 +16,7 @@ from symnet.regression.running import Budget, Progress, run
 from symnet.regression.selection import VERY_NOISY, Choice, choices
 from symnet.regression.table import Array, Table, sample
 from symnet.regression.table_search import CLOSE, Findings, TableSearch
+from symnet.statistics.likelihoods import ROBUST_LOSSES
 
 _FIRST_ROWS, _MOST_ROWS = 1000, 10_000
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 2000
@@ -80,7 +81,7 @@ def _stays_settled(search: TableSearch) -> bool:
 
 def _needs_projection(search: TableSearch, choice: Choice) -> bool:
     """Whether no formula comes close, or only one that so much noise cannot tell from luck."""
-    if search.loss.name != "linear" or len(search.problem.table) > _MOST_ROWS_TO_PROJECT:
+    if search.loss.name in ROBUST_LOSSES or len(search.problem.table) > _MOST_ROWS_TO_PROJECT:
         return False
     if not choice.is_shortest:
         return search.validation.best.error > CLOSE**2 * search.validation.null_error

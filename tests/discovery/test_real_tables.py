@@ -12,7 +12,8 @@ import pytest
 import statsmodels.api as sm
 import sympy as sp
 from sklearn import datasets
-from sklearn.linear_model import RidgeCV
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.metrics import log_loss
 
 import symnet
 from benchmarks.real_tables.claims import is_refuted
@@ -408,3 +409,11 @@ def test_the_kernel_models_left_out_predictions_are_those_of_a_fit_without_the_r
     without = KernelRidge(columns[:, 1:], target[1:], roots[1:])
     assert without(columns[:, :1])[0] == pytest.approx(left_out[0], abs=0.02)
     assert r_squared(left_out, target) > 0.95
+
+
+def test_a_small_yes_or_no_table_gives_probabilities_as_good_as_logistic_regression():
+    inputs, target = datasets.load_diabetes(return_X_y=True)
+    is_high = target > 140
+    theirs = LogisticRegression(C=100).fit(inputs[:100], is_high[:100]).predict_proba(inputs[100:])[:, 1]
+    ours = discover(inputs[:100], is_high[:100], 1000).predict(inputs[100:])
+    assert log_loss(is_high[100:], ours) < 1.1 * log_loss(is_high[100:], theirs)
