@@ -25,6 +25,9 @@ _WILD = 25.0
 _PROBES = 400
 # How far a synthetic row moves at most, as a share of the difference between two rows.
 _ALONG, _ACROSS = 0.6, 0.1
+_DRIFTED = 0.2
+# A formula may leave the range of its values this many times further where a column has drifted.
+_LENIENCE = 4.0
 _FEW_LEVELS = 10
 
 
@@ -89,20 +92,34 @@ def _reach(column: Array) -> tuple[float, float]:
     return ends[0], ends[1]
 
 
+def _far_reach(column: Array) -> tuple[float, float]:
+    """How far a column may drift, as in a later year: by half its range, but at most half of the way to 0."""
+    low, high, step = column.min(), column.max(), np.ptp(column) / 2
+    return max(low - step, low / 2) if low >= 0 else low - step, min(
+        high + step, high / 2
+    ) if high <= 0 else high + step
+
+
 def nearby_rows(table: Table, indicators: frozenset[int], count: int) -> tuple[Array, Array]:
     """Synthetic rows such as the future may bring: the row that each was made from, and their columns.
 
     Each moves along the difference of two other rows, which keeps the columns' correlations, and a little in each
-    column on its own. A column of a few levels keeps to them, and an indicator stays as it is.
+    column on its own. In some, one column has drifted beyond its range. A column of a few levels keeps to them, and
+    an indicator stays as it is.
     """
     generator, own = np.random.default_rng(0), table.columns
     sources = np.resize(generator.permutation(len(table)), count)
     start, (first, second) = own[:, sources], generator.integers(len(table), size=(2, count))
     columns = start + (own[:, first] - own[:, second]) * generator.uniform(0, _ALONG, count)
     columns += (start - generator.permuted(own[:, first], axis=1)) * generator.uniform(-_ACROSS, _ACROSS, start.shape)
+    drifted = np.where(generator.random(count) < _DRIFTED, generator.integers(len(own), size=count), -1)
     for position, column in enumerate(own):
         (low, high), moved, levels = _reach(column), columns[position], np.unique(column)
         moved = np.where((low <= moved) & (moved <= high) & (position not in indicators), moved, start[position])
+        side = (start[position] > np.median(column)).astype(int)
+        edges, ends = levels[[0, -1]][side], np.array(_far_reach(column))[side]
+        is_drifted = (drifted == position) & (position not in indicators)
+        moved = np.where(is_drifted, edges + (ends - edges) * generator.random(count), moved)
         has_levels = len(levels) <= min(_FEW_LEVELS, len(column) / 4)
         columns[position] = levels[abs(moved[:, None] - levels).argmin(1)] if has_levels else moved
     return sources, columns
@@ -118,10 +135,12 @@ class Probes:
         columns = start + (end - start) * generator.uniform(-0.25, 0.5, start.shape)
         low, high = np.reshape([_reach(column) for column in table.columns], (count, 2)).T
         columns = columns.clip(low[:, None], high[:, None])
-        # The row with each column's least value, and that with its greatest, are moved outwards.
-        ends = np.hstack([table.columns.argmin(1), table.columns.argmax(1)])
+        # The row with each column's least value, and that with its greatest, are moved outwards: a little, and far.
+        ends = np.tile(np.hstack([table.columns.argmin(1), table.columns.argmax(1)]), 2)
+        far = np.reshape([_far_reach(column) for column in table.columns], (count, 2)).T
         beyond = table.columns[:, ends]
-        beyond[np.tile(np.arange(count), 2), np.arange(2 * count)] = np.hstack([low, high])
+        beyond[np.tile(np.arange(count), 4), np.arange(4 * count)] = np.hstack([low, high, *far])
+        self._lenience = np.repeat([1, _LENIENCE], [_PROBES + 2 * count, 2 * count])
         columns, first = np.hstack([columns, beyond]), np.hstack([first, ends])
         columns[sorted(indicators)] = table.columns[sorted(indicators)][:, first]
         self._table = Table.of(columns, table.target[first])
@@ -130,5 +149,7 @@ class Probes:
         """The cost of probes at which the network is not finite, or far outside its `values` on the rows."""
         probed = Evaluation(net, self._table).value
         low, high = values.min(), values.max()
-        excess = np.maximum(low - probed, probed - high).max() / (high - low + 1e-9 * abs(high) + 1e-300)
+        excess = (np.maximum(low - probed, probed - high) / self._lenience).max() / (
+            high - low + 1e-9 * abs(high) + 1e-300
+        )
         return min(4 * math.log(max(2 * excess, 1)), _WILD) if math.isfinite(excess) else _WILD

@@ -100,11 +100,16 @@ def _reference_table(validation: CrossValidation) -> tuple[Table, float]:
     sources, columns = nearby_rows(own, validation.problem.indicators, _SYNTHETIC_ROWS)
     synthetic = replace(own.take(sources), columns=columns)
     predicted, disagreement = reference(synthetic)
+    # No model can vouch for a value far beyond all that were measured.
+    kept = np.flatnonzero(
+        abs(predicted - predicted.clip(own.target.min(), own.target.max())) <= np.ptp(own.target) / 10
+    )
+    synthetic, predicted = synthetic.take(kept), predicted[kept]
     # Where the models disagree, a row only keeps the formula from running wild.
-    trust = np.sqrt(len(own) / _SYNTHETIC_ROWS / (1 + disagreement / reference.error))
+    trust = np.sqrt(len(own) / _SYNTHETIC_ROWS / (1 + disagreement[kept] / reference.error))
     table = replace(
         own,
-        columns=np.hstack([own.columns, columns]),
+        columns=np.hstack([own.columns, synthetic.columns]),
         # Rows that the kernel model has not seen know more than the reference, so they keep their targets.
         target=np.append(reference(own)[0] if reference.has_all_rows else own.target, predicted),
         weights=np.append(own.weights, trust * synthetic.weights),

@@ -34,7 +34,7 @@ from symnet.regression.transforms import (
 )
 
 _ROWS, _ROWS_FOR_A_RATIO = 64, 500
-_MOST_RATIOS = 40
+_MOST_RATIOS = 60
 # The ranges from which a round draws its evidence, its limit of length and its patience. See `RoundPlan`.
 _EVIDENCE = (6, 40)
 _LOWEST_MAX_NATS, _HIGHEST_MAX_NATS = 40, 100
@@ -86,6 +86,11 @@ class Search:
     def _planner(self) -> "Planner":
         return Planner(self.problem, self.archive, self._rng)
 
+    @cached_property
+    def _ratio_planner(self) -> "Planner":
+        """It has its own random numbers, so that tries that find nothing leave the rest of the search as it is."""
+        return Planner(self.problem, self.archive, Sampler(self.evaluations, self._rng.settings))
+
     def new_seed(self) -> int:
         return self._rng.getrandbits(63)
 
@@ -128,7 +133,7 @@ class Search:
             return planner.polish(leaves_noise=True)
         if not best.is_exact and (plan := planner.opening(self._rounds)):
             return plan
-        if not (best.is_exact or self._leaves_noise) and rng.chance("exact_ratio") and (plan := planner.exact_ratio()):
+        if not (best.is_exact or self._leaves_noise) and (plan := self._ratio_planner.exact_ratio()):
             return plan
         # A formula that leaves only noise may be the law with a part too many, or written clumsily.
         is_finished = self._leaves_noise and best.description.nats < (130 if best.is_exact else 70)
@@ -210,7 +215,7 @@ class Planner:
         It first divides out the simple factors of a good formula, and may take a function of the quotient.
         """
         rng, problem, archive = self._rng, self._problem, self._archive
-        if not self._may_be_exact or len(self._ratios_tried) >= _MOST_RATIOS:
+        if not self._may_be_exact or len(self._ratios_tried) >= _MOST_RATIOS or not rng.chance("exact_ratio"):
             return None
         outside = exact_factors(rng.early_choice([archive.best, *archive.front()[::-1]]).net)
         outside = tuple(factor for factor in outside if isinstance(factor.base, int) or rng.coin())

@@ -156,7 +156,7 @@ DEFAULT = Settings(
         "polish_finished": 0.2,
         "polish_large_table": 0.7,
         # That the search looks for an exact ratio of polynomials before a round, while no formula explains the data.
-        "exact_ratio": 0.5,
+        "exact_ratio": 1.0,
         # That a round fits the best formula's own values, once only noise is left.
         "denoise": 0.8,
         # That errors near a change of the target's sign count as absolute ones.

@@ -13,6 +13,8 @@ from symnet.statistics.least_squares import Array
 
 # The length scale and the size of the Matérn part, for standardised columns. With a size of 0 this is ridge regression.
 _KERNELS = ((1.0, 0.0), (2.0, 1.0), (2.0, 10.0), (0.7, 1.0), (0.7, 0.1))
+# One of several curves often beats the plane by luck, so it must do so by this much.
+_NATS_OF_A_CURVE = 2.0
 _PENALTIES = np.geomspace(1e-4, 30, 14)[:, None]
 
 
@@ -40,7 +42,7 @@ class KernelRidge:
             inverses = 1 / (sizes + _PENALTIES)
             weights = (inverses * (roots * (target - self._level) @ directions)) @ directions.T
             misses = weights / (inverses @ directions.T**2)
-            errors = (misses**2).sum(1)
+            errors = (misses**2).sum(1) * math.exp(2 * _NATS_OF_A_CURVE / len(target) * bool(kernel[1]))
             if errors[best := errors.argmin()] < least:
                 least, self._kernel, self._weights = errors[best], kernel, roots * weights[best]
                 self.left_out: Array = self._peak * (target - misses[best] / roots)

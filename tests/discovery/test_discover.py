@@ -296,7 +296,7 @@ def test_without_a_compiler_it_says_so_and_works(monkeypatch, request):
     entry_point.cache_clear()
     request.addfinalizer(entry_point.cache_clear)
     data = columns(names="xy")
-    with pytest.warns(RuntimeWarning, match="NumPy.*no-such-compiler"):
+    with pytest.warns(RuntimeWarning, match="NumPy.*false failed"):
         result = discover(data, data["x"] ** 2 / data["y"] + data["y"], max_evaluations=30)
     assert result.expr.expand() == x**2 / y + y
 
