@@ -27,12 +27,13 @@ def _description(net: Net) -> list[str]:
     return [f"result = {net.to_sympy(substitute=False)}"]
 
 
-def to_c(net: Net, *, name: str = "formula", dtype: Any = "float64", full_range: bool = False) -> str:
+def to_c(net: Net, *, name: str = "formula", dtype: Any = "float64", full_range: bool | None = None) -> str:
     """One C99 file that defines `void name(const double *in, double *out)`, for one row. It needs only `math.h`.
 
     Parameters have their present values. A comment gives the order of the inputs and outputs. With
-    `dtype="float32"` the function takes, computes in and gives `float`. With `full_range=True` it computes on
-    mantissas and exponents, which is slower, so that no part of the formula overflows or underflows.
+    `dtype="float32"` the function takes, computes in and gives `float`. If a part of the formula overflows or
+    underflows, it computes the row again on mantissas and exponents, as the module does. `full_range=False` leaves
+    that out, for shorter code, and `full_range=True` always computes in that slower form.
 
     >>> import symnet
     >>> source = symnet.to_c(symnet.compile("k*sin(x)", parameters={"k": 1.5}), name="wave")

@@ -119,6 +119,8 @@ class Operator:
     has_body: bool = False
     # For a solver: its node -> its values and then its status, from loops and other operators.
     build: Callable[[Node], Sequence[Operand]] | None = None
+    # For a long sum or product: (its node, a result's position) -> that value, with an exponent where it is lost.
+    rescaled: Callable[[Node, int], Node] | None = None
     # Why a solver fails, for each status from 1 up.
     failures: tuple[str, ...] = ()
     # A solver takes so many iterations that tensor code, where it can, calls a native kernel for it.

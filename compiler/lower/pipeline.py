@@ -19,6 +19,7 @@ from .passes.constant_folding import fold_constants
 from .passes.decomposition import decompose
 from .passes.polynomials import factor_polynomials
 from .passes.repeated_terms import collect_repeats
+from .passes.rescaling import rescale
 from .passes.solvers import Subroutines, lower_solvers
 from .passes.tuning import TunedNode, opened, tune
 
@@ -77,6 +78,8 @@ def _passes(
         graph = opened(graph) if settings.tuned else graph
         graph = expand_composites(graph, keep_complex_forms=True)
         graph = split_complex(graph, formula, settings.complex_parameters)
+    if regroup and not in_subroutine:
+        graph = rescale(graph, has_matrices=not settings.is_complex)
     graph = lift_clamps(switch_terms(graph) if regroup else graph)
     graph = expand_composites(graph)
     graph = fold_constants(graph, is_complex=False, regroup=False)

@@ -8,7 +8,15 @@ import sympy
 import torch
 from torch import Tensor
 
-from ..environment.torch_internals import in_forward_mode, is_recorded, physical, transforms_active
+from ..environment.torch_internals import (
+    in_forward_mode,
+    is_eager,
+    is_exporting_to_onnx,
+    is_recorded,
+    may_branch_on,
+    physical,
+    transforms_active,
+)
 from ..ir.graph import Node
 from ..ir.record import VARIADIC, define
 
@@ -60,13 +68,42 @@ def _singular_det(matrix: Tensor) -> Tensor:
     return change if matrix.is_complex() else change.real
 
 
-def _det(*args: Any) -> Tensor:
+def _transposed(*args: Any) -> Tensor:
     *entries, system = args
     # torch factorises the transpose of what it is given. Pivoting within columns makes their scales harmless.
-    matrix = _matrix([entry for column in range(system.size) for entry in entries[column :: system.size]], system.size)
+    return _matrix([entry for column in range(system.size) for entry in entries[column :: system.size]], system.size)
+
+
+def _scaled_det(*args: Any) -> tuple[Tensor, Tensor]:
+    """A mantissa and an exponent, which is 0 unless the determinant is near the ends of the range, or beyond them."""
+    matrix = _transposed(*args)
+    size, limit = matrix.shape[-1], math.log2(torch.finfo(matrix.dtype).max)
+    can_branch = is_eager(matrix) and may_branch_on(matrix)
+    value = _det(matrix) if can_branch else torch.linalg.det(matrix.detach())
+    is_ordinary = value.detach().abs().log2().abs() < limit - 30
+    if can_branch and is_ordinary.all():
+        return value, torch.zeros_like(value)
+    exponent = torch.zeros_like(value)
+
+    def divided(bits: Tensor) -> Tensor:
+        nonlocal exponent
+        bits = torch.where(is_ordinary[..., None, None] | ~bits.isfinite(), 0, bits.floor())
+        exponent = exponent + bits.sum((-1, -2))
+        return matrix * (-(bits * 0.5).floor()).exp2() * (-(bits * 0.5).ceil()).exp2()
+
+    for axis in (-1, -2):
+        matrix = divided(matrix.detach().abs().amax(axis, keepdim=True).log2())
+    if not is_exporting_to_onnx():
+        # What is left is shared among the rows.
+        rest = (torch.linalg.slogdet(matrix.detach())[1] / math.log(2)).round()[..., None, None]
+        matrix = divided((rest + torch.arange(size, device=matrix.device)[:, None]) / size)
+    return _det(matrix), exponent
+
+
+def _det(matrix: Tensor) -> Tensor:
     # One matrix that is not finite would make the derivative's SVD fail for the whole batch.
     finite = matrix.isfinite().all(-1).all(-1)
-    identity = torch.eye(system.size, dtype=matrix.dtype, device=matrix.device)
+    identity = torch.eye(matrix.shape[-1], dtype=matrix.dtype, device=matrix.device)
     matrix = torch.where(finite[..., None, None], matrix, identity)
     value = torch.linalg.det(matrix)
     if _may_be_differentiated(value) and physical(singular := value == 0).any():
@@ -138,12 +175,14 @@ define(
     "det",
     accepts=_accepts,
     meaning=_det_meaning,
-    kernel=_det,
+    kernel=lambda *args: _det(_transposed(*args)),
     tangent=_det_tangent,
     arity=VARIADIC,
     attribute=System,
     takes_complex_tensors=True,
 )
+# It lasts only while tensor code is written.
+define("scaled_det", kernel=_scaled_det, arity=VARIADIC, attribute=System, several_results=True, is_structural=True)
 define(
     "solve",
     accepts=_accepts,

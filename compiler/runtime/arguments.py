@@ -22,6 +22,7 @@ from ..frontend.naming import name_of
 from ..ir.body import every_node
 from ..ir.formula import Formula, Slot
 from ..ir.record import OPERATORS
+from ..lower.passes.rescaling import has_mantissas_in_loops
 from .axes import Axes, in_step, is_pandas, is_xarray, select_columns
 from .physical_units import without_unit
 
@@ -165,7 +166,10 @@ class Signature:
         self._is_complex = is_complex
         # A user's module has a dtype of its own.
         may_widen = not (is_complex or formula.functions) and any(OPERATORS[op].has_body for op in formula.graph.ops)
-        self.widens = may_widen and any(OPERATORS[node.op].needs_doubles for node in every_node(formula.graph))
+        self.widens = may_widen and (
+            any(OPERATORS[node.op].needs_doubles for node in every_node(formula.graph))
+            or has_mantissas_in_loops(formula.graph)
+        )
         self._has_functions, self._index_slots = bool(formula.functions), _index_slots(formula)
         # A random path puts a float32 time on its grid of steps. In float64 the same time would fall between two.
         self.keeps_digits = not (may_widen and any(node.op == "sde" for node in every_node(formula.graph)))

@@ -1,4 +1,4 @@
-"""An integrand or a term where a part of it overflows, as in xᵏ/k!, computed on mantissas and exponents."""
+"""The overflow fallback inside a solver's iterations, for a part that overflows, as in xᵏ/k!."""
 
 import functools
 import operator
@@ -9,9 +9,11 @@ from ..ir.expansion import expand_composites
 from ..ir.graph import Graph, Node, substitute, walk
 from ..ir.loops import Nodes, by_precision, is_finite, while_loop
 from ..ir.record import OPERATORS
-from ..lower.passes.scaling import scale_portably
+from ..lower.passes.range_loss import dependents_of
+from ..lower.passes.rescaling import coming_back
+from ..lower.passes.scaling import scale, without_exponents
 
-_MOST_NODES, _LARGEST_GAMMA, _LARGEST_BINOMIAL = 200, 170, 1000
+_MOST_NODES = 500
 
 
 def is_elementwise(nodes: Nodes) -> bool:
@@ -24,12 +26,15 @@ def may_overflow(outputs: Nodes) -> bool:
     return len(nodes) <= _MOST_NODES and is_elementwise(nodes) and any(OPERATORS[n.op].overflows for n in nodes)
 
 
-def constants_at_risk(outputs: Nodes, x: Node) -> list[Node]:
-    """The parts that may overflow and do not hold `x`, such as a density's gamma(a). They have to stay in the body."""
+def may_come_back(outputs: Nodes) -> bool:
+    """Whether a part may overflow while they do not. Where they do too, a root finder or an ODE needs no help."""
+    return may_overflow(outputs) and bool(coming_back(walk(outputs)))
+
+
+def constants_at_risk(outputs: Nodes, *leaves: Node) -> list[Node]:
+    """The parts that may overflow and hold no leaf, such as a density's gamma(a). They have to stay in the body."""
     nodes = walk(outputs) if may_overflow(outputs) else []
-    varying = {x}
-    for node in nodes:
-        varying.update(() if varying.isdisjoint(node.args) else [node])
+    varying = dependents_of(nodes, leaves)
     return [node for node in nodes if OPERATORS[node.op].overflows and node not in varying]
 
 
@@ -38,31 +43,24 @@ def is_lost(value: Node) -> Node:
     return ~is_finite(value) | value.call("eq", 0)
 
 
-def suspects(values: Nodes, outputs: Nodes, x: Node) -> list[Node]:
+def suspects(values: Nodes, outputs: Nodes, *leaves: Node) -> list[Node]:
     """Conditions under which the `values` of `outputs` have to be computed again."""
-    return [*(~is_finite(value) for value in values), *map(is_lost, constants_at_risk(outputs, x))]
+    return [*(~is_finite(value) for value in values), *map(is_lost, constants_at_risk(outputs, *leaves))]
 
 
-def _by_logarithm(graph: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
-    """Large values of the gamma function and its kin, whose own scaled forms need NumPy."""
-    if node.op == "look_up":
-        # A factorial's table is a vector, which a loop cannot carry.
-        return args[2]
-    if node.op in ("gamma", "gamma1p"):
-        x = args[0] if node.op == "gamma" else args[0] + 1
-        return (x > _LARGEST_GAMMA).select(x.call("loggamma").call("exp"), graph.rebuild(node, args))
-    if node.op == "binomial":
-        n, k = args
-        whole, chosen, rest = ((x + 1).call("loggamma") for x in (n, k, n - k))
-        is_large = (n > _LARGEST_BINOMIAL) & (k >= 0) & (k <= n)
-        return is_large.select((whole - chosen - rest).call("exp"), graph.rebuild(node, args))
-    return None
+def scaled_body(closed: Graph, *, keeps_exponents: bool = False) -> Graph:
+    """`scale`, for a loop's body. A factorial's table is a vector, which a loop cannot carry."""
+    graph = expand_composites(closed).rewrite(lambda new, node, args: args[2] if node.op == "look_up" else None)
+    return scale(graph, keeps_exponents=keeps_exponents).rewrite(without_exponents)
 
 
 def recomputed(rows: Iterable[Node], values: Nodes, outputs: Nodes, leaves: Nodes, point: Nodes) -> list[Node]:
-    """`values`, but where any of `rows` holds, `outputs` in full range with `point` for their `leaves`."""
+    """`values`, but where any of `rows` holds, `outputs` in full range with `point` for their `leaves`.
+
+    The conditional is a loop of at most one iteration.
+    """
     graph, (body, captured) = values[0].graph, close(outputs, leaves, hoist="leaves")
-    scaled = scale_portably(expand_composites(body.graph).rewrite(_by_logarithm))
+    scaled = scaled_body(body.graph)
 
     def again(state: tuple[Node, ...]) -> Nodes:
         at = state[1 : 1 + len(point)]
@@ -73,7 +71,11 @@ def recomputed(rows: Iterable[Node], values: Nodes, outputs: Nodes, leaves: Node
     return list(while_loop(graph, lambda state: state[0] > 0, again, first)[1 + len(point) :])
 
 
-def in_full_range(outputs: Nodes, x: Node, point: Node) -> list[Node]:
-    """`outputs` with `point` for the leaf `x`, computed again where they may have suffered from an overflow."""
-    values = substitute(outputs, {x: point})
-    return recomputed(suspects(values, outputs, x), values, outputs, [x], [point]) if may_overflow(outputs) else values
+def in_full_range(outputs: Nodes, leaves: Nodes, point: Nodes, *, is_needed: bool) -> list[Node]:
+    """`outputs` with `point` for their `leaves`; if that `is_needed`, computed again where a part has overflowed."""
+    values = substitute(outputs, dict(zip(leaves, point, strict=True)))
+    return (
+        recomputed(suspects(values, outputs, *leaves), values, outputs, leaves, point)
+        if is_needed and values
+        else values
+    )

@@ -15,10 +15,11 @@ from ..frontend.text import Callee, ParsedCall
 from ..frontend.vocabulary import SOLVER_CALLEES
 from ..ir.body import Problem, every_node, items, variables
 from ..ir.derivative import differentiate
-from ..ir.graph import Node, substitute, walk
+from ..ir.graph import Node, walk
 from ..ir.loops import Nodes, Tangents, is_finite
 from ..ir.record import OPERATORS
 from .breakpoints import Features
+from .full_range import in_full_range, may_come_back
 from .problem import body_at, body_tangents, define_solver, operands_of, pose
 from .residuals import FAILURES, Equations, Residuals, divided, rounding_scale
 from .roots import root_from_guess, root_in_bracket, root_of_system
@@ -118,9 +119,10 @@ def _equations(node: Node) -> Equations:
     values, jacobian = body_at(node, unknowns), _jacobian(node, unknowns)
     sizes, curvature = [rounding_scale(value, unknowns) for value in values], _curvature(node, jacobian, unknowns)
     fixed = [entry.call("detach") for entry in (*jacobian, *filter(None, [curvature]))]
+    is_at_risk = may_come_back(values)
 
     def at(point: Nodes) -> Residuals:
-        n, found = len(point), substitute([*values, *sizes, *fixed], dict(zip(unknowns, point, strict=True)))
+        n, found = len(point), in_full_range([*values, *sizes, *fixed], unknowns, point, is_needed=is_at_risk)
         return Residuals(found[:n], found[n : 2 * n], found[2 * n : n * (n + 2)], *found[n * (n + 2) :])
 
     return at

@@ -12,7 +12,7 @@ from ..ir.graph import Node
 from ..ir.loops import Tangents, is_finite
 from ..ir.record import OPERATORS
 from .breakpoints import Features
-from .full_range import in_full_range
+from .full_range import in_full_range, may_overflow
 from .oscillation import is_mixed
 from .peaks import Search, is_periodic, scores_of
 from .problem import body_at, define_solver, linear_tangents, operands_of
@@ -39,7 +39,7 @@ def _series(output: Node, x: Node, first: Node, direction: str) -> Series:
         return Landmarks([*map(counted, centres), *peaks], [*map(counted, steps)])
 
     return Series(
-        lambda count: in_full_range([output], x, first.call(direction, count))[0],
+        lambda count: in_full_range([output], [x], [first.call(direction, count)], is_needed=may_overflow([output]))[0],
         landmarks,
         is_mixed=is_mixed(by_index),
         is_costly=any(OPERATORS[node.op].has_body for node in by_index.nodes),

@@ -8,7 +8,7 @@ from ..ir.derivative import inline_with_tangents
 from ..ir.graph import Node, Operand
 from ..ir.loops import Nodes, Tangents
 from ..ir.record import OPERATORS, VARIADIC, Requirement, define
-from .full_range import constants_at_risk
+from .full_range import constants_at_risk, may_come_back
 
 
 def define_solver(
@@ -22,6 +22,7 @@ def define_solver(
     requirements: tuple[Requirement, ...] = (),
     runs_long: bool = False,
     needs_doubles: bool = False,
+    rescaled: Callable[[Node, int], Node] | None = None,
 ) -> None:
     """Add a solver to the operator table. `Operator` says what the fields are."""
     define(
@@ -36,6 +37,7 @@ def define_solver(
         requirements=requirements,
         runs_long=runs_long,
         needs_doubles=needs_doubles,
+        rescaled=rescaled,
         has_body=True,
         several_results=True,
         is_structural=True,
@@ -56,7 +58,7 @@ def pose(
     hoist: bool = True,
 ) -> list[Node]:
     """The values of a new solver node, whose body gives `outputs` from `bound`. By default there is one for each."""
-    hoist = hoist and not (OPERATORS[op].is_linear and constants_at_risk(outputs, bound[0]))
+    hoist = hoist and not ((OPERATORS[op].is_linear or may_come_back(outputs)) and constants_at_risk(outputs, *bound))
     body, captured = close(outputs, bound, hoist="outside branches" if hoist else "leaves")
     problem = Problem(body, tuple(symbols), (len(outputs) if values is None else values) + 1, options)
     return items(outputs[0].graph.add(op, (*operands, *captured), problem))[:-1]

@@ -1,6 +1,6 @@
 """`symnet export`: a formula as C."""
 
-from argparse import Namespace
+from argparse import BooleanOptionalAction, Namespace
 from typing import Any
 
 import symnet
@@ -26,7 +26,11 @@ def declare(commands: Commands) -> None:
     parser.add_argument("--name", help="the C function's name; default: that in 'NAME = FORMULA', or formula")
     parser.add_argument("--inputs", metavar="NAMES", help="their order, such as t,x; default: by name")
     parser.add_argument("--float", action="store_true", help="use float, not double")
-    parser.add_argument("--full-range", action="store_true", help="slower code, in which no part overflows")
+    parser.add_argument(
+        "--full-range",
+        action=BooleanOptionalAction,
+        help="compute in extended range always, or never (default: in the rows that need it)",
+    )
     parser.add_argument("--jacobian", action="store_true", help="write the derivatives by the inputs instead")
     parser.add_argument("--out", metavar="FILE", help="write here instead of to standard output")
 

@@ -25,7 +25,7 @@ class Basis(NamedTuple):
 
 def computes_as_written(compiled: Compiled) -> bool:
     """Whether its options ask for plain floating point and plain autograd, with no row redone."""
-    return not (compiled.settings.rewrite and compiled.exact) or compiled.settings.tuned
+    return not (compiled.settings.rewrite and compiled.exact)
 
 
 class ColumnFunction:

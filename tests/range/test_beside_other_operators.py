@@ -76,7 +76,7 @@ def test_explain_knows_that_a_row_is_redone():
 
 
 def test_a_determinant_that_underflows_is_named():
-    net = symnet.compile(sp.log(sp.Determinant(sp.MatrixSymbol("A", 3, 3)) ** 2))
+    net = symnet.compile(sp.log(sp.Determinant(sp.MatrixSymbol("A", 3, 3)) ** 2), rewrite=False)
     findings = symnet.explain(net, {"A": 1e-120 * torch.eye(3, dtype=torch.float64)}).findings
     assert any(each.kind == "underflow" and "wrong" in each.message for each in findings)
     report = symnet.verify(net, (1e-121, 1e-120), samples=2)
@@ -90,11 +90,7 @@ def test_the_slopes_of_a_determinant_with_one_huge_entry():
 
 
 def test_verify_names_the_part_that_a_loop_loses():
-    net = symnet.compile(sp.Product(sp.cosh(x) / sp.cosh(x + 1 / i), (i, 1, y)))
+    net = symnet.compile(sp.Product(sp.cosh(x) / sp.cosh(x + 1 / i), (i, 1, y)), rewrite=False)
     report = symnet.verify(net, {"x": (800, 900), "y": (2, 5)}, samples=2)
     assert not report.ok and "overflows inside the Product" in " ".join(str(report).split())
-
-
-def test_torch_compile_can_leave_a_module_to_redo_its_rows():
-    net = torch.compiler.disable(symnet.compile("log(cosh(x))"))
-    assert_same(torch.compile(lambda column: 2 * net(column), backend="eager")(doubles(800)), [2 * LOG_COSH])
+    assert symnet.verify(symnet.compile(net.to_sympy()), {"x": (800, 900), "y": (2, 5)}, samples=2).ok

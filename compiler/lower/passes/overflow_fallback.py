@@ -23,7 +23,8 @@ from ...ir.record import OPERATORS
 from ...operators.bridge import COMPLEX
 from .holomorphic import with_real_calls
 from .range_loss import has_parts_at_risk, is_elementwise, with_check
-from .scaling import WAYS, agreed, approach_zeros, scale
+from .rescaling import with_scaled_determinants
+from .scaling import WAYS, agreed, approach_zeros, scale, without_exponents
 
 
 def applied(closed: Graph, graph: Graph, operands: Sequence[Node] | None = None) -> list[Node]:
@@ -182,7 +183,7 @@ def with_regions(graph: Graph, call: Callable[[Graph, Region, Nodes], Node], *, 
     Solvers, matrix operators and users' functions divide the graph into stages. One region gives all the arguments
     of a stage, and the last gives the outputs.
     """
-    graph = with_real_calls(graph)
+    graph = with_scaled_determinants(with_real_calls(graph))
     stage: dict[Node, int] = {}
     stages: dict[int, list[Node]] = defaultdict(list)
     for node in graph.ordered():
@@ -197,7 +198,10 @@ def with_regions(graph: Graph, call: Callable[[Graph, Region, Nodes], Node], *, 
         # With several outputs, the NaN of one must stay out of the gradient of another.
         if tips and (is_derivative or len(graph.outputs) > 1 or has_parts_at_risk(inner)):
             results = call(new, Region(inner, len(operands), is_derivative), [copies[node] for node in operands])
-            found = {tip: new.add("item", (results,), position) for position, tip in enumerate(tips)}
+            items = (
+                results.args if results.op == "tuple" else [new.add("item", (results,), i) for i in range(len(tips))]
+            )
+            found = dict(zip(tips, items, strict=True))
         for node in walk([node for node in wanted if node not in found], copies):
             copies[node] = new.rebuild(node, tuple(copies[arg] for arg in node.args))
         return {node: found.get(node) or copies[node] for node in wanted}
@@ -210,22 +214,10 @@ def with_regions(graph: Graph, call: Callable[[Graph, Region, Nodes], Node], *, 
     return new
 
 
-def only_where(rows: Node, compute: Callable[[Nodes], Nodes], operands: Nodes, otherwise: Nodes) -> list[Node]:
-    """A conditional as a loop of at most one iteration: `compute(operands)` runs only where `rows` holds."""
-    count = len(operands)
-
-    def step(state: tuple[Node, ...]) -> Nodes:
-        # The operands are carried, so that no step is taken out of the loop.
-        return rows.graph.constant(0), *state[1 : 1 + count], *compute(state[1 : 1 + count])
-
-    first = (rows.select(1, 0), *operands, *otherwise)
-    return list(while_loop(rows.graph, lambda state: state[0] > 0, step, first)[1 + count :])
-
-
 def with_limits(region: Region, operands: Nodes, values: Nodes) -> list[Node]:
     """A derivative's `values`, with their limits in place of NaN. The `WAYS` to the point are the turns of a loop."""
     graph, count = values[0].graph, len(values)
-    approaching, turns = region.approaching(), len(WAYS[0])
+    approaching, turns = region.approaching().rewrite(without_exponents), len(WAYS[0])
 
     def step(state: tuple[Node, ...]) -> Nodes:
         turn, given, trials = state[0], state[1 : 1 + region.arity], state[1 + region.arity :]

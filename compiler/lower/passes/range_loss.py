@@ -5,6 +5,7 @@ import itertools
 import math
 import operator
 from collections.abc import Collection
+from fractions import Fraction
 from typing import NamedTuple
 
 from ...ir.expansion import expand_composites
@@ -58,17 +59,18 @@ def has_parts_at_risk(graph: Graph) -> bool:
 
 def widths_exceeded(graph: Graph) -> tuple[int, ...]:
     """The widths of float, in bytes, that cannot hold one of the graph's constants."""
-    narrow, wide = FORMATS.values()
-    widths: tuple[int, ...] = ()
+    values: dict[Node, float] = {}
     for node in graph.ordered():
         if node.op == "ldexp" and node.args[1].op == "constant":
             return (4, 8)
-        if node.op == "constant" and node.attr and not narrow.smallest <= abs(as_float(node.attr)) <= narrow.largest:
-            size = abs(as_float(node.attr))
-            if node.is_exact and not wide.smallest <= size <= wide.largest:
+        if node.op == "constant" and node.attr and abs(node.attr) < math.inf:
+            exact = Fraction(node.attr)
+            values[node] = math.log2(abs(exact.numerator)) - math.log2(exact.denominator)
+            if node.is_exact and not -1022 <= values[node] < 1024:
                 return (4, 8)
-            widths = (4,) if size < math.inf else widths
-    return widths
+        elif node.op == "product" and all(arg in values for arg in node.args):
+            values[node] = sum(values[arg] * as_float(power) for arg, power in zip(node.args, node.attr, strict=True))
+    return () if all(-126 <= bits < 128 for bits in values.values()) else (4,)
 
 
 def _in_pairs(graph: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
@@ -159,18 +161,19 @@ def with_check(graph: Graph, width: int, *, is_derivative: bool, rounded: str = 
     # The nudges differ, so that two of them do not cancel.
     nudges = itertools.cycle(epsilon * smallest * count for count in range(1, 6))
     moved: dict[Node, Node] = {}
-    varying, infinite, results = set[Node](), set[Node](), dict.fromkeys(graph.outputs)
+    infinite, results = set[Node](), dict.fromkeys(graph.outputs)
+    # A table's shape is not that of the rows.
+    tables = dependents_of(nodes, [node for node in nodes if node.op == "factorial_factors"])
+    tables -= dependents_of(nodes, [node for node in nodes if node.op == "look_up"])
     watched: dict[Node, None] = {}
     # The conditions, by the node that each is about.
     suspects: list[tuple[Node, Node]] = []
     for node in nodes:
         record, is_rounded = OPERATORS[node.op], width < 8 and node.op == rounded
-        # The rest are constants, or tables whose shape is not that of the rows.
-        if not (record.reads_tensor or not varying.isdisjoint(node.args)):
+        if node in tables or node.op == "constant":
             continue
-        varying.add(node)
         if not is_elementwise(node):
-            results |= {arg: None for arg in node.args if arg in varying and not OPERATORS[arg.op].is_condition}
+            results |= {arg: None for arg in node.args if not OPERATORS[arg.op].is_condition}
         elif not moved.keys().isdisjoint(node.args):
             moved[node] = graph.rebuild(node, tuple(moved.get(arg, arg) for arg in node.args))
             if record.is_condition and not record.conditions:
@@ -187,7 +190,9 @@ def with_check(graph: Graph, width: int, *, is_derivative: bool, rounded: str = 
     for result in results:
         # A single step that overflows has the right value. A derivative that is NaN may have a limit.
         is_lost = result in infinite and (len(result.args) > 2 or not infinite.isdisjoint(result.args))
-        if result in varying and result.args and is_elementwise(result) and (is_derivative or is_lost):
+        varying = [arg for arg in result.args if arg.op != "constant"]
+        may_have_limit = is_derivative and (len(varying) > 1 or any(arg.args for arg in varying))
+        if result.args and is_elementwise(result) and (is_lost or may_have_limit):
             watched[result] = None
         if result in moved:
             size, error = abs(result), abs(moved[result] - result)

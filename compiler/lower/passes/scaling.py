@@ -37,22 +37,14 @@ class _Scaler:
         result = self.graph.rebuild(node, tuple(arg.value if isinstance(arg, Scaled) else arg for arg in args))
         return result if record.is_condition or record.several_results else Scaled(result)
 
-    def run(self, graph: Graph) -> Graph:
+    def run(self, graph: Graph, *, keeps_exponents: bool = False) -> Graph:
         values: dict[Node, Any] = {}
         for node in graph.ordered():
             values[node] = self.translate(node, [values[arg] for arg in node.args])
-        self.graph.outputs = tuple(values[output].value for output in graph.outputs)
+        outputs = [values[output] for output in graph.outputs]
+        pairs = ((x.mantissa, x.shift) for x in map(Scaled.normalized, outputs))
+        self.graph.outputs = sum(pairs, ()) if keeps_exponents else tuple(x.value for x in outputs)
         return expand_composites(self.graph)
-
-
-class _PortableScaler(_Scaler):
-    def translate(self, node: Node, args: Sequence[Any]) -> Any:
-        known = len(self.graph.nodes)
-        value = super().translate(node, args)
-        if not isinstance(value, Scaled) or all(new.op != "scaled_special" for new in self.graph.nodes[known:]):
-            return value
-        plain = self.graph.rebuild(node, tuple(arg.value for arg in args))
-        return Scaled(((abs(plain) > 0) & (abs(plain) < math.inf)).select(plain, math.nan))
 
 
 class _Approacher(_Scaler):
@@ -105,14 +97,9 @@ def _unless_infinities_cancel(value: Scaled, terms: Sequence[Scaled]) -> Scaled:
     return value.with_mantissa((cancelled & (power.shift > _BEYOND)).select(math.nan, value.mantissa))
 
 
-def scale(graph: Graph) -> Graph:
-    """The same outputs, in float64. `graph` has sums and products, not units."""
-    return _Scaler().run(graph)
-
-
-def scale_portably(graph: Graph) -> Graph:
-    """Like `scale`, for any target. A special function that would need NumPy is NaN where it leaves the range."""
-    return _PortableScaler().run(graph).rewrite(without_exponents)
+def scale(graph: Graph, *, keeps_exponents: bool = False) -> Graph:
+    """The same outputs in float64, or a mantissa and an exponent for each. `graph` has sums and products, not units."""
+    return _Scaler().run(graph, keeps_exponents=keeps_exponents)
 
 
 def without_exponents(graph: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:

@@ -194,7 +194,7 @@ class _Integrator:
     def first(self) -> _State:
         system, stepper = self._system, self._stepper
         time, end = system.direction * system.start, system.direction * system.end
-        slopes = system.at(stepper.rhs, system.start, system.initial)
+        slopes = system.slopes_at(stepper.rhs, system.start, system.initial)
         history = History.at_start(stepper.values(system.initial), slopes)
         size, speed = largest(history.peaks), largest(map(abs, slopes))
         step = (size > 0).select((0.05 * size / speed).call("min", 0.01), 1e-4).call("min", system.settings.max_step)

@@ -87,7 +87,7 @@ class Stepper:
         size, zero = len(self.moving), h.graph.constant(0)
 
         def at(nodes: Nodes, time: Node, values: Nodes) -> list[Node]:
-            return self.system.at(nodes, time, self.merged(states, values))
+            return self.system.slopes_at(nodes, time, self.merged(states, values))
 
         def take(method: Method, order: int, own: Nodes) -> Nodes:
             time, h, _, _, _, *entries = own

@@ -13,6 +13,7 @@ from ...ir.body import variables
 from ...ir.derivative import dependents, push_forward
 from ...ir.graph import Graph, Node, substitute, walk
 from ...ir.loops import Nodes, Tangents
+from ..full_range import in_full_range, may_come_back
 from ..problem import body_at, operands_of, pose
 
 METHODS = ("auto", "explicit", "stiff")
@@ -141,6 +142,10 @@ class System:
 
     def at(self, nodes: Nodes, time: Node, states: Nodes) -> list[Node]:
         return substitute(nodes, dict(zip((self.time, *self.states), (time, *states), strict=True)))
+
+    def slopes_at(self, nodes: Nodes, time: Node, states: Nodes) -> list[Node]:
+        """As `at`, for an iteration: with the overflow fallback, and not to be differentiated."""
+        return in_full_range(nodes, (self.time, *self.states), (time, *states), is_needed=may_come_back(self.own_rhs))
 
     def tangents(
         self, nodes: Nodes, time: Node | None, states: Tangents, others: dict[Node, Node | None] | None = None

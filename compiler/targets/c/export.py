@@ -1,5 +1,6 @@
 """A program as one self-contained C99 file, for one row. Users' names reach it only as comments and plain words."""
 
+import functools
 import itertools
 import math
 import re
@@ -17,11 +18,13 @@ from ...frontend.naming import name_of
 from ...ir.attributes import FunctionCall
 from ...ir.body import every_node
 from ...ir.formula import Layout, Slot
-from ...ir.graph import Graph, Node
+from ...ir.graph import Graph, Node, as_float
 from ...ir.masking import drop_guards
 from ...ir.record import OPERATORS
-from ...lower.passes.range_loss import widths_exceeded
-from ...lower.passes.scaling import scale, without_exponents
+from ...lower.passes.overflow_fallback import Region, applied, has_domain, with_limits, with_regions
+from ...lower.passes.range_loss import widths_exceeded, with_check
+from ...lower.passes.rescaling import has_mantissas_in_loops
+from ...lower.passes.scaling import without_exponents
 from ...operators.loops import entries
 from ..torch.forward import Program
 from .arithmetic import in_steps
@@ -29,6 +32,7 @@ from .driver import Column, Flag, Port
 from .elimination import eliminate
 from .expressions import Expression, ScalarWriter
 from .routine import NoKernel, routine_of
+from .special_steps import with_special_steps
 
 _KEYWORDS = """auto break case char const continue default do double else enum extern float for goto if inline int long
 register restrict return short signed sizeof static struct switch typedef union unsigned void volatile while main
@@ -103,28 +107,45 @@ def _is_extreme(sizes: NDArray[np.float64]) -> bool:
     return bool((((sizes > 0) & (sizes < 2.0**-63)) | ((sizes > 2.0**63) & np.isfinite(sizes))).any())
 
 
+def _extended(graph: Graph, *, is_derivative: bool) -> Graph:
+    """The graph with every region on mantissas and exponents."""
+
+    def call(new: Graph, region: Region, operands: Sequence[Node]) -> Node:
+        values = applied(region.extended(), new, operands)
+        if is_derivative and operands and any(map(has_domain, region.graph.ordered())):
+            values = with_limits(region, operands, values)
+        return new.add("tuple", tuple(values))
+
+    return with_regions(graph, call, is_derivative=is_derivative).rewrite(without_exponents)
+
+
 class _File:
     def __init__(
-        self, program: Program, held_value: Callable[[str, Any], NDArray[Any]], name: str, real: str, full_range: bool
+        self,
+        program: Program,
+        held_value: Callable[[str, Any], NDArray[Any]],
+        name: str,
+        real: str,
+        full_range: bool | None,
     ) -> None:
-        self._formula, self._name = program.formula, name
+        self._formula, self._name, self._is_derivative = program.formula, name, program.is_derivative
         self._routine, held = routine_of(program)
-        graph, exceeded = self._routine.graph, widths_exceeded(self._routine.graph) if program.checks_overflow else ()
-        # The module, too, goes to double and then to mantissas and exponents for constants that its floats cannot hold.
-        if full_range or 8 in exceeded:
-            if self._routine.tables or _has_solver(graph):
-                raise NoKernel("the full range of a solver, a long sum or a gathered table")
-            graph = scale(drop_guards(eliminate(eliminate(graph, "solve"), "det"))).rewrite(without_exponents)
-        self._graph = in_steps(graph)
+        self._graph = graph = self._routine.graph
+        checks = program.checks_overflow and full_range is None
+        exceeded = widths_exceeded(graph) if program.checks_overflow else ()
+        self._is_extended, self._checks = bool(full_range) or 8 in exceeded, checks and 8 not in exceeded
         self._slots: list[Slot] = [*self._formula.inputs]
         self._values: dict[int, NDArray[Any]] = {}
         for kind, slot in held:
             self._values[len(self._slots)] = held_value(kind, slot)
             self._slots.append(self._formula.parameters[slot] if kind == "parameter" else Slot(None, f"weight {slot}"))
-        numbers = [node.attr for node in every_node(self._graph) if type(node.attr) is float]
+        numbers = [as_float(node.attr) for node in every_node(graph) if node.op == "constant"]
         sizes = np.abs(np.concatenate([numbers, *(value.ravel() for value in self._values.values())]))
         is_extreme = program.checks_overflow and _is_extreme(sizes) and not _has_solver(graph)
-        self._given, self._real = real, "double" if full_range or exceeded or is_extreme else real
+        # As the module does, which would otherwise have to find the rows that a float cannot hold inside a loop.
+        has_wide_loops = checks and has_mantissas_in_loops(program.formula.graph)
+        is_wide = self._is_extended or exceeded or is_extreme or has_wide_loops
+        self._given, self._real = real, "double" if is_wide else real
         ports = self._routine.operands
         for port, value in self._values.items():
             if value.ndim != len(ports[port].shape):
@@ -178,18 +199,18 @@ class _File:
 
     def _read_table(self, node: Node, args: Sequence[str]) -> str:
         port = self._routine.tables.get(node.attr)
-        if node.attr not in self._helpers:
+        if (key := (node.attr, self._real)) not in self._helpers:
             parameters, body = self._lookup(entries(node.attr)) if port is None else self._gather(port)
             name = f"{self._name}_table{len(self._helpers) + 1}"
-            self._helpers[node.attr] = name, f"static {self._real} {name}({parameters})\n{{\n{body}\n}}\n"
+            self._helpers[key] = name, f"static {self._real} {name}({parameters})\n{{\n{body}\n}}\n"
         if port is not None and port not in self._values:
             args = [f"in + {self._places[next(_columns(port, self._routine.operands[port]))]}", *args]
-        return f"{self._helpers[node.attr][0]}({', '.join(args)})"
+        return f"{self._helpers[key][0]}({', '.join(args)})"
 
-    def _leaves(self) -> dict[Node, Expression]:
+    def _leaves(self, graph: Graph) -> dict[Node, Expression]:
         leaves: dict[Node, Expression] = {}
         taken: set[str] = set()
-        for node in sorted((node for node in self._graph.ordered() if type(node.attr) is Column), key=lambda n: n.attr):
+        for node in sorted((node for node in graph.ordered() if type(node.attr) is Column), key=lambda n: n.attr):
             column, is_input = node.attr, node.attr in self._places
             # With a prefix, no name can be a keyword, a macro or a function.
             name = f"{'in' if is_input else 'par'}_{_word(self._operand_label(column))}".rstrip("_")
@@ -204,18 +225,44 @@ class _File:
             leaves[node] = Expression(name)
         return leaves
 
-    def text(self, description: Sequence[str]) -> str:
-        writer, routine = self._writer, self._routine
-        leaves = self._leaves()
+    def _function(self, name: str, graph: Graph, *, is_checked: bool = False, keeps_old: bool = False) -> str:
+        """One that `is_checked` has a last output, which says whether to call the function of the full range."""
+        writer, routine, graph = self._writer, self._routine, in_steps(graph)
+        leaves = self._leaves(graph)
         if not any(node.attr in self._places for node in leaves):
             writer.line("(void)in;")
         outputs = (column for number, port in enumerate(routine.results) for column in _columns(number, port))
         places = {column: place for place, column in enumerate(outputs)}
-        if len(routine.writes) < len(places):
+        if len(routine.writes) < len(places) and not keeps_old:
             writer.line(f"for (long i = 0; i < {len(places)}; i++) out[i] = 0;")
-        for column, output in zip(routine.writes, writer.write(self._graph, leaves), strict=True):
+        written = writer.write(graph, leaves)
+        for column, output in zip(routine.writes, written, strict=False):
+            place = places[column]
             value = output.text if self._real == self._given else f"({self._given})({output.text})"
-            writer.line(f"out[{places[column]}] = {value};")
+            if keeps_old:
+                # A special function is NaN for an argument beyond the range.
+                writer.line(f"const {self._given} new{place} = {value};")
+                value = f"new{place} == new{place} ? new{place} : out[{place}]"
+            writer.line(f"out[{place}] = {value};")
+        if is_checked:
+            writer.line(f"if ({written[-1].text}) {self._name}_full_range(in, out);")
+        lines, writer.lines = writer.lines, []
+        return "\n".join((f"void {name}(const {self._given} *in, {self._given} *out)", "{", *lines, "}\n"))
+
+    def text(self, description: Sequence[str]) -> str:
+        routine, graph, real = self._routine, self._graph, self._real
+        written_out = eliminate(
+            eliminate(with_special_steps(drop_guards(graph)), "solve", in_solver=_has_solver(graph)), "det"
+        )
+        extended = functools.partial(_extended, written_out, is_derivative=self._is_derivative)
+        width = 8 if real == "double" else 4
+        checked = with_check(written_out, width, is_derivative=self._is_derivative) if self._checks else None
+        main = checked or (extended() if self._is_extended else graph)
+        functions = [self._function(self._name, main, is_checked=bool(checked))]
+        if checked:
+            self._real, self._writer = "double", self._writer.in_doubles()
+            fallback = self._function(f"{self._name}_full_range", extended(), keeps_old=True)
+            functions.insert(0, f"/* For rows in which a part leaves the range. */\nstatic {fallback}")
         header = [
             *description,
             *[""] * bool(description),
@@ -223,7 +270,7 @@ class _File:
             *_output_legend(self._formula.layout, routine.results),
             "",
             *["It computes in double, since a part of the formula may be beyond a float's range."]
-            * (self._real != self._given),
+            * (real != self._given),
             "The two arrays must not overlap. Link with -lm, and do not use -ffast-math.",
         ]
         comment = "".join(f" * {comment_text(line)}".rstrip() + "\n" for line in header)
@@ -231,9 +278,9 @@ class _File:
         parts = (
             f"/* {self._name}: written by symnet.\n *\n{comment} */\n#include <math.h>\n",
             f"{signature};\n",
-            *writer.special_functions(),
+            *self._writer.special_functions(),
             *(text for _, text in self._helpers.values()),
-            "\n".join((signature, "{", *writer.lines, "}\n")),
+            *functions,
         )
         return "\n".join(parts)
 
@@ -245,7 +292,7 @@ def export_c(
     real: str,
     description: Sequence[str],
     *,
-    full_range: bool,
+    full_range: bool | None,
 ) -> str:
     """`held_value(kind, slot)` gives a parameter or a tuned unit's weights, and `real` is "double" or "float"."""
     if not isinstance(name, str) or not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name) or _RESERVED.fullmatch(name):
@@ -260,5 +307,5 @@ def export_c(
     try:
         return _File(program, held_value, name, real, full_range).text(description)
     except NoKernel as error:
-        remedy = "Leave out full_range" if full_range else "Write the formula without it, or use an interpolant for it"
+        remedy = "Write the formula without it, or use an interpolant for it"
         raise UnsupportedError(f"C99 has no form of {error}. {remedy}") from None

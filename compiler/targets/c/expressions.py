@@ -119,6 +119,12 @@ class ScalarWriter:
         call = SPECIAL_FUNCTIONS.prefixed(template, self._prefix).format(*(arg.within(_ATOM) for arg in args))
         return Expression(f"(float){call}" if self._suffix else call)
 
+    def in_doubles(self) -> "ScalarWriter":
+        """A writer for another function of the same file."""
+        writer = ScalarWriter("double", self._call, self._prefix)
+        writer._special_calls = self._special_calls
+        return writer
+
     def special_functions(self) -> list[str]:
         """The definitions of the special functions that the statements call."""
         needed = SPECIAL_FUNCTIONS.needed_by(self._special_calls).values()

@@ -3,6 +3,7 @@
 Those rows are taken from a float64 kernel or, failing that, from the tensor code.
 """
 
+import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -57,16 +58,15 @@ class KernelFallback:
         self._routine, self._launch, self._most_steps, self._code = routine, launch, most_steps, code
         self._is_derivative, self._widths_exceeded = is_derivative, widths_exceeded(routine.graph)
         self._has_loops = any(OPERATORS[op].has_body for op in routine.graph.ops)
-        self._finder = functools.cache(self._build_finder)
+        self._checked, self._finder = functools.cache(self._build_checked), functools.cache(self._build_finder)
 
     def of_adjoint(self, adjoint: Routine, seeded: Sequence[int]) -> "KernelFallback":
         """For what `adjoint_of` made of this routine, from the same arguments."""
         code = functools.partial(_pulled_back, self._code, [port.gradient_of for port in adjoint.results], seeded)
         return KernelFallback(adjoint, self._launch, self._most_steps, code, is_derivative=True)
 
-    def _checked(self, width: int) -> Graph | None:
-        graph = self._routine.graph
-        graph = graph if self._has_loops else eliminate(eliminate(graph, "solve"), "det")
+    def _build_checked(self, width: int) -> Graph | None:
+        graph = eliminate(eliminate(self._routine.graph, "solve", in_solver=self._has_loops), "det")
         # A kernel cannot tell a plain number, which it has rounded, from a tensor.
         return with_check(graph, width, is_derivative=self._is_derivative, rounded="input")
 
@@ -101,7 +101,7 @@ class KernelFallback:
 
     @collector_paused()
     def _build_finder(self, width: int) -> LaunchPlans | None:
-        if not (graph := self._checked(width)):
+        if not (graph := copy.copy(self._checked(width))):
             return None
         graph.outputs = (graph.outputs[-1].select(1, 0),)
         return self._build(self._routine._replace(graph=graph, results=(Port(()),), writes=(Column(0, ()),)), width)
@@ -138,7 +138,9 @@ def _widened(operand: Any) -> Tensor:
 def fallback_for(program: Program, routine: Routine, launch: Launch, most_steps: int) -> KernelFallback | None:
     """None for a program that needs no overflow check."""
     graph, is_derivative = program.graph, program.is_derivative
-    if not (program.checks_overflow and (is_derivative or len(graph.outputs) > 1 or has_parts_at_risk(graph))):
+    # A solver's derivative has parts of its own.
+    is_at_risk = is_derivative or len(graph.outputs) > 1 or "subroutine" in graph.ops or has_parts_at_risk(graph)
+    if not (program.checks_overflow and is_at_risk):
         return None
     code = functools.cache(lambda: TensorCode(routine, {}, checks_overflow=True, is_derivative=is_derivative))
 

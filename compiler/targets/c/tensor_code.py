@@ -1,5 +1,6 @@
 """A routine in torch's own operations, for the derivatives that have no kernel and the rows that overflow."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -8,12 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...ir.graph import Graph
-from ...lower.passes.overflow_fallback import with_regions
+from ...ir.body import Transform
 from ...runtime.tensors import gather
 from ..torch.code_writer import CodeWriter
+from ..torch.forward import as_regions
 from ..torch.loops import subroutine_call
-from ..torch.region import RegionCall
 from .driver import Column, Role
 from .gathers import gathered
 from .routine import Routine
@@ -28,7 +28,9 @@ def _column_of(tensor: Tensor, column: Column) -> Tensor:
     return entry.real
 
 
-def _columns_code(routine: Routine, graph: Graph, table_names: Mapping[int, str]) -> Callable[..., Sequence[Tensor]]:
+def _columns_code(
+    routine: Routine, table_names: Mapping[int, str], fallback: Transform | None
+) -> Callable[..., Sequence[Tensor]]:
     """`(like, operands) -> a tensor per column written`."""
     tables = {
         table: f"x[{port}].to(like.dtype), {table_names.get(port, 'a table')!r}"
@@ -39,14 +41,14 @@ def _columns_code(routine: Routine, graph: Graph, table_names: Mapping[int, str]
         if node.op == "subroutine":
             ranks = {table: len(routine.operands[port].shape) for table, port in routine.tables.items()}
             inner = {table: f"({tables[table]}, {ranks[table]})" for table in gathered(*node.attr.graphs)}
-            return subroutine_call(writer, node, args, read, tables=inner)
+            return subroutine_call(writer, node, args, read, tables=inner, with_fallback=fallback)
         if node.op == "region":
-            return f"{writer.refer(node.attr)}(None, like, None, [{', '.join(args)}], 0)"
+            return f"{writer.refer(node.attr.call)}(None, like, None, [{', '.join(args)}], 0)"
         if node.op == "gather":
             return f"{writer.refer(gather)}({tables[node.attr]}, {', '.join(args)})"
         return f"{writer.refer(_column_of)}(x[{node.attr.port}], {writer.refer(node.attr)}).to(like.dtype)"
 
-    writer = CodeWriter(read)
+    writer, graph = CodeWriter(read), fallback(routine.graph) if fallback else routine.graph
     return writer.function("columns", "like, x", (), f"[{', '.join(writer.write(graph))}]")
 
 
@@ -64,14 +66,9 @@ class TensorCode:
     def __init__(
         self, routine: Routine, table_names: Mapping[int, str], *, checks_overflow: bool, is_derivative: bool = False
     ) -> None:
-        self._routine, graph = routine, routine.graph
-        if checks_overflow:
-            graph = with_regions(
-                graph,
-                lambda new, region, args: new.add("region", tuple(args), RegionCall(region)),
-                is_derivative=is_derivative,
-            )
-        self._columns = _columns_code(routine, graph, table_names)
+        self._routine = routine
+        fallback = functools.partial(as_regions, is_derivative=is_derivative) if checks_overflow else None
+        self._columns = _columns_code(routine, table_names, fallback)
 
     def __call__(
         self, operands: Sequence[Tensor], layouts: Sequence[tuple[Sequence[int], torch.dtype]], dtype: torch.dtype

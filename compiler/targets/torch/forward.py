@@ -1,5 +1,6 @@
 """The `forward` method of a compiled module, with or without units."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ import torch
 
 from symnet.trained_ops.library import Library
 
-from ...ir.body import every_node
+from ...ir.body import Transform, every_node
 from ...ir.formula import Formula, Layout
 from ...ir.graph import Graph, Node
 from ...ir.masking import drop_guards
@@ -57,6 +58,8 @@ class Program:
     native: Native | None = None
     # In a fused module that cannot be one kernel, what puts kernels into its regions. Then `native` takes every solver.
     with_kernels: Callable[[Graph, bool], Graph] | None = None
+    # Once the graph has its overflow fallback: the same transform, for its solvers' derivatives.
+    fallback: Transform | None = None
 
 
 class _Fallback(NamedTuple):
@@ -67,13 +70,19 @@ class _Fallback(NamedTuple):
     is_observed: bool
 
 
-def with_fallback(program: Program, library: Library | None = None, *, is_observed: bool = False) -> Program:
-    """The program with its overflow fallback, as `region` nodes, whose arithmetic a `library`'s units do.
+def as_regions(
+    graph: Graph,
+    *,
+    is_derivative: bool = False,
+    library: Library | None = None,
+    code: Any = None,
+    with_kernels: Callable[[Graph, bool], Graph] | None = None,
+    is_observed: bool = False,
+) -> Graph:
+    """The graph with its overflow fallback, as `region` nodes, whose arithmetic a `library`'s units do, by `code`.
 
     Units that are `is_observed` by hooks are called with their sign nodes.
     """
-    if not program.checks_overflow:
-        return program
 
     def as_units(graph: Graph) -> Graph:
         assert library is not None
@@ -81,10 +90,9 @@ def with_fallback(program: Program, library: Library | None = None, *, is_observ
 
     def call(graph: Graph, region: Region, operands: Sequence[Node]) -> Node:
         if library is None:
-            callee = RegionCall(replace(region, with_kernels=program.with_kernels))
+            callee = RegionCall(replace(region, with_kernels=with_kernels))
         else:
-            region = replace(region, graph=fold_weights(region.graph, library, {}))
-            callee = RegionCall(region, (as_units, _ModuleCode(program, direct=not is_observed)))
+            callee = RegionCall(replace(region, graph=fold_weights(region.graph, library, {})), (as_units, code))
         if is_observed:
             # torch.compile could not build it.
             _ = callee.fallback.stepwise
@@ -92,8 +100,17 @@ def with_fallback(program: Program, library: Library | None = None, *, is_observ
         others = tuple(node for node in operands if node.op != "parameter")
         return graph.add("region", others, _Fallback(callee, parameters, is_observed))
 
-    graph = with_regions(program.graph, call, is_derivative=program.is_derivative)
-    return replace(program, graph=graph, checks_overflow=False)
+    return with_regions(graph, call, is_derivative=is_derivative)
+
+
+def with_fallback(program: Program, library: Library | None = None, *, is_observed: bool = False) -> Program:
+    """The program `as_regions`, if it checks for overflow."""
+    if not program.checks_overflow:
+        return program
+    code = _ModuleCode(program, direct=not is_observed)
+    transform = functools.partial(as_regions, library=library, code=code, is_observed=is_observed)
+    graph = transform(program.graph, is_derivative=program.is_derivative, with_kernels=program.with_kernels)
+    return replace(program, graph=graph, checks_overflow=False, fallback=None if is_observed else transform)
 
 
 def _child(container: str, key: str) -> str:
@@ -148,6 +165,7 @@ class _ModuleCode:
                 has_weights=program.has_weights,
                 native=program.native,
                 takes_every_solver=bool(program.with_kernels),
+                with_fallback=program.fallback,
             )
         if node.op == "gather":
             name = program.formula.slot(*attr).name

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from torch import Tensor
 
+from ...ir.body import Transform
 from ...ir.graph import Graph, Node
 from ...ir.masking import drop_guards
 from ...ir.record import OPERATORS
@@ -24,6 +25,8 @@ class _Context(NamedTuple):
     has_weights: bool
     native: Native | None
     takes_every_solver: bool
+    # It gives a solver's derivatives their overflow fallback.
+    with_fallback: Transform | None
 
 
 def _function(graph: Graph, arity: int, context: _Context) -> Function:
@@ -31,6 +34,8 @@ def _function(graph: Graph, arity: int, context: _Context) -> Function:
         attr, listed = node.attr, ", ".join(("frame", *args))
         if node.op == "argument":
             return f"a{int(attr)}"
+        if node.op == "region":
+            return f"{writer.refer(attr.call)}(self, like, None, [{', '.join(args)}], 0)"
         if node.op == "truth":
             return f"like.new_full((), {bool(attr)}, dtype=torch.bool)"
         if node.op == "gather":
@@ -82,6 +87,7 @@ class _Code:
                 if pair[1] in results and not derivative.is_number(0)
             }
             graph.outputs = tuple(wanted.values())
+            graph = self._context.with_fallback(graph) if self._context.with_fallback else graph
             arity = len(subroutine.constants) + subroutine.results
             self._derivatives[positions, results] = _function(graph, arity, self._context), list(wanted)
         return self._derivatives[positions, results]
@@ -98,9 +104,11 @@ def subroutine_call(
     has_weights: bool = False,
     native: Native | None = None,
     takes_every_solver: bool = False,
+    with_fallback: Transform | None = None,
 ) -> str:
     """The code for a `subroutine` node. `external` writes its calls of units and functions, which find `module`
     as `self`. `tables` has, for each table that it gathers from, the code of `(tensor, name, rank)`."""
     listed = ", ".join(f"{writer.refer(key)}: {code}" for key, code in (tables or {}).items())
-    code = writer.refer(_Code(node.attr, _Context(external, has_weights or bool(tables), native, takes_every_solver)))
+    context = _Context(external, has_weights or bool(tables), native, takes_every_solver, with_fallback)
+    code = writer.refer(_Code(node.attr, context))
     return f"{writer.refer(call_subroutine)}({code}, {module}, like, {{{listed}}}, {', '.join(args)})"

@@ -12,7 +12,7 @@ from symnet.trained_ops.devices import has_float64
 
 from ...environment import float_flags
 from ...environment.garbage_collection import collector_paused
-from ...environment.torch_internals import dispatch_modes, is_eager, is_recorded
+from ...environment.torch_internals import dispatch_modes, holds_values, is_eager, is_recorded
 from ...ir.attributes import Element
 from ...ir.graph import Graph, Node
 from ...ir.masking import mask_branches
@@ -70,7 +70,7 @@ def _in_rows(mask: Tensor, operands: Operands, old: Results, compute: Callable[.
     if not (is_blind or mask.any()):
         return old
     mask = torch.broadcast_tensors(mask, *old, *(value for value in operands if value is not None))[0]
-    if is_blind or not is_eager(mask) or mask.all():
+    if is_blind or not holds_values(mask, *old) or mask.all():
         merged = [torch.where(mask, *pair) for pair in zip(compute(operands, old), old, strict=True)]
     else:
         rows = mask.nonzero(as_tuple=True)

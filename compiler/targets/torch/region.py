@@ -25,6 +25,7 @@ from ...environment.torch_internals import (
     has_saving_hooks,
     holds_values,
     is_exporting_to_onnx,
+    is_legacy_batched,
     is_recorded,
     outside_dynamo,
     physical,
@@ -123,6 +124,9 @@ class RegionCall:
             return call(
                 like, [like.new_zeros(()) if x is None else x for x in operands], getattr(module, "training", False)
             )
+        if any(x is not None and is_legacy_batched(x) for x in operands):
+            # These hide their values, and whether they need a gradient.
+            return self.fallback.stepwise(module, like, None, operands)
         callee = self.folded if is_recorded() else self
         results: Results = _AnyMode.apply(_Call(callee, module, like.dtype, like.device), *operands)  # type: ignore[no-untyped-call]
         return results
@@ -217,14 +221,20 @@ class _Pullback:
         for position in self.live:
             if (seed := seeds[position]) is not None:
                 # Symbolic sizes have no hash.
-                groups[f"{seed.shape}{seed.dtype}"].append(position)
+                is_apart = is_legacy_batched(seed) and len(self.live) < _MOST_CHOICES
+                groups[f"{position}" if is_apart else f"{seed.shape}{seed.dtype}"].append(position)
         totals: list[Tensor | None] = [None] * len(operands)
         for group in groups.values():
             call, slots, flat, reads = self._adjoint(tuple(group))
-            like, given = seeds[group[0]], (*operands, *(seeds[position] for position in group))
+            # The seeds of `is_grads_batched` hide their values, so they multiply the gradient for a seed of 1.
+            seed = seeds[group[0]]
+            is_hidden = len(group) == 1 and is_legacy_batched(seed)
+            like = torch.ones(seed.shape, dtype=seed.dtype, device=seed.device) if is_hidden else seed
+            given = (*operands, like, *(seeds[position] for position in group[1:]))
             given = tuple([x if is_read else None for x, is_read in zip(given, reads, strict=True)])
             results = call(None, like, like if like.shape == shape else None, given, like.numel()) if slots else ()
             for slot, term in (*zip(slots, results, strict=True), *((slot, torch.zeros_like(like)) for slot in flat)):
+                term = torch.where((seed == 0) & ~term.isfinite(), 0, term) * seed if is_hidden else term
                 term = term.sum_to_size(shapes[slot]) if len(groups) > 1 else term
                 totals[slot] = term if (total := totals[slot]) is None else total + term
         return None, *totals
