@@ -95,9 +95,8 @@ def _reach(column: Array) -> tuple[float, float]:
 def _far_reach(column: Array) -> tuple[float, float]:
     """How far a column may drift, as in a later year: by half its range, but at most half of the way to 0."""
     low, high, step = column.min(), column.max(), np.ptp(column) / 2
-    return max(low - step, low / 2) if low >= 0 else low - step, min(
-        high + step, high / 2
-    ) if high <= 0 else high + step
+    down, up = min(step, low / 2) if low >= 0 else step, min(step, -high / 2) if high <= 0 else step
+    return float(low - down), float(high + up)
 
 
 def nearby_rows(table: Table, indicators: frozenset[int], count: int) -> tuple[Array, Array]:
@@ -149,7 +148,6 @@ class Probes:
         """The cost of probes at which the network is not finite, or far outside its `values` on the rows."""
         probed = Evaluation(net, self._table).value
         low, high = values.min(), values.max()
-        excess = (np.maximum(low - probed, probed - high) / self._lenience).max() / (
-            high - low + 1e-9 * abs(high) + 1e-300
-        )
+        distances = np.maximum(low - probed, probed - high) / self._lenience
+        excess = distances.max() / (high - low + 1e-9 * abs(high) + 1e-300)
         return min(4 * math.log(max(2 * excess, 1)), _WILD) if math.isfinite(excess) else _WILD

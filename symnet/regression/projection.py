@@ -101,9 +101,8 @@ def _reference_table(validation: CrossValidation) -> tuple[Table, float]:
     synthetic = replace(own.take(sources), columns=columns)
     predicted, disagreement = reference(synthetic)
     # No model can vouch for a value far beyond all that were measured.
-    kept = np.flatnonzero(
-        abs(predicted - predicted.clip(own.target.min(), own.target.max())) <= np.ptp(own.target) / 10
-    )
+    beyond = abs(predicted - predicted.clip(own.target.min(), own.target.max()))
+    kept = np.flatnonzero(beyond <= np.ptp(own.target) / 10)
     synthetic, predicted = synthetic.take(kept), predicted[kept]
     # Where the models disagree, a row only keeps the formula from running wild.
     trust = np.sqrt(len(own) / _SYNTHETIC_ROWS / (1 + disagreement[kept] / reference.error))

@@ -13,7 +13,7 @@ from symnet.regression.losses import Loss
 from symnet.regression.model import Evaluation, Node, columns_of
 from symnet.regression.projection import Projection
 from symnet.regression.running import Budget, Progress, run
-from symnet.regression.selection import VERY_NOISY, Choice, choices
+from symnet.regression.selection import VERY_NOISY, Choice, choices, is_linear
 from symnet.regression.table import Array, Table, sample
 from symnet.regression.table_search import CLOSE, Findings, TableSearch
 from symnet.statistics.likelihoods import ROBUST_LOSSES
@@ -29,7 +29,7 @@ _SECOND_LOOK = 150
 # With more rows, luck plays little part in the choice, and the time is better spent on the search.
 _MOST_ROWS_TO_PROJECT = 2000
 # In symbols: how much better a projection must be to replace a formula that leaves no pattern.
-_MARGIN_OF_THE_SHORTEST = 2.0
+_MARGIN_OF_THE_SHORTEST, _ONE_TERM = 2.0, 4
 
 
 class Options(NamedTuple):
@@ -99,8 +99,12 @@ def _project(search: TableSearch, choice: Choice, budget: Budget, progress: Prog
         if used >= 1:
             break
     ranked = sorted(projection.front, key=projection.merit)
-    if shortest and projection.merit(shortest) < projection.merit(ranked[0]) + _MARGIN_OF_THE_SHORTEST:
-        return []
+    if shortest:
+        # Further curves would follow the reference's luck, since the rows themselves show no need for them.
+        longest = shortest.description.size + _ONE_TERM
+        ranked = [each for each in ranked if each.description.size <= longest or is_linear(each.net)]
+        if projection.merit(shortest) < projection.merit(ranked[0]) + _MARGIN_OF_THE_SHORTEST:
+            return []
     return [Choice(each.net, is_shortest=False, is_projected=True) for each in ranked]
 
 

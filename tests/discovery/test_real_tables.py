@@ -387,8 +387,7 @@ def test_an_outlier_does_not_shorten_the_front(random):
 def test_a_few_noisy_rows_confirm_no_form(random):
     values = random.uniform(1, 9, 30)
     result = discover({"x": values}, 2 * values + 3 * random.normal(size=30))
-    print(result, result.front)
-    assert result.status == "approximate" and "cannot confirm" in result.message
+    assert result.status == "approximate" and "cannot confirm" in result.message and result.complexity < 8
 
 
 def test_many_weak_columns_in_few_rows_predict_nearly_as_well_as_ridge_regression():
