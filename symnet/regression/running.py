@@ -25,9 +25,7 @@ def available_trainer() -> type[Trainer]:
     try:
         entry_point()
     except BuildError as error:
-        cause = str(error).partition(". Install")[0].partition("\n")[0]
-        message = f"the search runs in NumPy, about 60 times more slowly: {cause}. Install gcc or clang"
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
+        warnings.warn(f"the search runs in NumPy, about 60 times more slowly: {error}", RuntimeWarning, stacklevel=3)
         return NumPyTrainer
     return NativeTrainer
 

@@ -17,7 +17,7 @@ from symnet.regression.description_length import REAL, TERM
 from symnet.regression.losses import Loss
 from symnet.regression.model import FREE, Evaluation, Factor, Node, Term, columns_of, nodes, substituted, total
 from symnet.regression.pieces import has_kink
-from symnet.regression.plausibility import implausibility
+from symnet.regression.plausibility import awkwardness, implausibility
 from symnet.regression.simplify import simplify
 from symnet.regression.status import gross_rows
 from symnet.regression.table import Array, Table, sample
@@ -37,6 +37,8 @@ _NOTICEABLE = 0.005
 _UNBIASED = 0.02
 # The residuals' size, as a share of the target's spread.
 NOISY, VERY_NOISY = 0.1, 0.3
+# An approximation with so many nats of awkwardness is trusted only if it misses by less than that share.
+_AWKWARD, _VERY_CLOSE = 12.0, 0.003
 _REWEIGHTINGS = 10
 MANY_NUMBERS, _ROWS_PER_NUMBER = 5, 5
 # More rows would not make an approximation better.
@@ -181,6 +183,7 @@ def choices(search: TableSearch) -> Iterator[Choice]:
         ranked = sorted(validation.front, key=validation.merit)
         # A close fit is not given up for a gain that nobody would notice.
         is_plausible = not implausibility(Evaluation(shortest.net, archive.table))
+        is_plausible &= awkwardness(shortest.net) < _AWKWARD or archive.noise_share(shortest) < _VERY_CLOSE
         is_trusted = explains or (is_close and is_plausible and not memorises(shortest, archive))
         if is_trusted and not (own and _predicts_better(ranked[0], own, validation, shortest.noise.asinh_scale)):
             yield Choice(own.net if own and search.loss.name != "linear" else shortest.net, True)
