@@ -14,7 +14,7 @@ from benchmarks.exported_c import built
 from symnet.compiler.operators import OPERATORS
 from symnet.compiler.operators.c import SPECIAL_FUNCTIONS
 from symnet.formulas import voigt
-from tests.native.agreement import assert_agree, both, ran_natively, random
+from tests.native.agreement import assert_agree, both, ran_natively, random, values_and_gradients
 from tests.operators.cases import EPS, FUNCTIONS, column
 from tests.operators.reference import value_error
 
@@ -90,6 +90,13 @@ def test_poles_limits_and_nan_are_those_of_the_torch_code(nets, in_c):
         assert not [(EXPRESSIONS[place], points[row], expected[row, place]) for row, place in wrong]
 
 
+def test_the_largest_doubles_give_zero_or_infinity(in_c):
+    for compute in in_c:
+        by_order, by_argument = compute([(1.7e308, 1e-17), (1, 1.7e308)])
+        assert by_order[:4].tolist() == [0, -inf, 0, inf]
+        assert by_argument[[*POINTS].index("factorial")] == inf
+
+
 def test_a_row_has_the_same_bits_whatever_its_neighbours_are(in_c):
     whole = in_c[0](CYLINDER)
     np.testing.assert_array_equal(np.concatenate([in_c[0]([point]) for point in CYLINDER]), whole)
@@ -104,13 +111,18 @@ def test_floats_are_as_good_as_their_arguments(nets):
     assert torch.equal(found.isnan(), exact.isnan())
 
 
-def test_gradients_agree_with_the_torch_code():
-    orders = [e.func(order, x, evaluate=False) for e in EXPRESSIONS[:7] for order in (0, 1, 2.5)]
-    orders += [e.func(order, x, evaluate=False) for e in EXPRESSIONS[7:9] for order in (0.75, 3)]
-    widths = sp.symbols("s g")
-    nets = both([*orders, *EXPRESSIONS[9:], sp.gamma(x), sp.loggamma(x), voigt(x, *widths)], [x, *widths])
-    at = column([0.05, 0.6, 2.2, 4.7, 9.5])
-    assert_agree(nets, at, at.flip(0) / 4, at / 3)
+def test_gradients_agree_with_the_torch_code(nets):
+    orders, at = column([0.75, 1, 2.5, 3, 0.5]), column([0.05, 0.6, 2.2, 4.7, 9.5]).requires_grad_()
+    native, reference = (values_and_gradients(net, orders, at) for net in nets)
+    assert ran_natively(native[0][0])
+    torch.testing.assert_close(native, reference, rtol=1e-12, atol=0)
+
+
+def test_the_derivative_at_a_constant_order_of_zero_is_the_general_one():
+    general, constant = (
+        symnet.compile([e.subs(n, order) for e in EXPRESSIONS[:6]], [n, x]).jacobian([x]) for order in (n, 0)
+    )
+    torch.testing.assert_close(constant(0, 1.25), general(0, 1.25), rtol=1e-14, atol=0)
 
 
 def test_the_voigt_profile_and_its_derivatives():
@@ -145,8 +157,11 @@ def test_values_beyond_the_range_reach_the_overflow_fallback_and_exported_c():
     expected = [float(sp.log(abs(part.subs(x, sp.Float(800.5, 30))))) for part in parts]
     exported = built(symnet.to_c(net, full_range=True))(np.array([[800.5]]), len(parts))
     assert exported[0].tolist() == pytest.approx(expected, rel=1e-14)
-    native = net.fuse("native")
-    assert native(800.5).tolist() == pytest.approx(expected, rel=1e-14)
+    # A kernel has to set the flags, at an underflow and at an overflow.
+    order = sp.Symbol("order")
+    native = symnet.compile(sp.log(sp.besselk(order, x)), [order, x]).fuse("native")
+    for point in ((2, 800.5), (300, 0.5)):
+        assert native(*point).item() == pytest.approx(float(mp.log(mp.besselk(*point))), rel=1e-14)
 
 
 def test_a_factorial_in_c_comes_from_the_units():

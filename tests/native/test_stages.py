@@ -9,7 +9,7 @@ from symnet.compiler.targets.c import stages
 from symnet.compiler.targets.torch import loops
 from tests.native.agreement import both, random, values_and_gradients
 
-FORMULA = "sin(k*x + y)*elliptic_k(-x^2*exp(y)/3) + besselj(0, x*y)/(1 + y^2) + elliptic_e(k/2)*f(cos(x)*y + k)"
+FORMULA = "sin(k*x + y)*elliptic_k(-x^2*exp(y)/3) + x/(1 + y^2) + elliptic_e(k/2)*f(cos(x)*y + k)"
 
 
 @pytest.fixture

@@ -23,6 +23,8 @@ static Complex debye_sums(double q, double w, double sign) {
 
 /* I or K (10.41.3, 10.41.4) if `is_modified`; else J or -Y, for x well below the order (10.19.3). */
 static Wide debye_monotonic(double order, double x, int is_modified, int is_second_kind) {
+    /* Not even the exponent would be within range. */
+    if (order > 1e300 && x < order / 2) return wide(is_second_kind ? INFINITY : 0, 0);
     double w = is_modified ? hypot(order, x) : sqrt(order - x) * sqrt(order + x);
     Complex sums = debye_sums(order / w * (order / w), w, 1);
     /* exp(w) (x / (order + w))^order, in the form that loses the fewest digits. */

@@ -10,7 +10,8 @@ static Wide stirling(double x) {
 
 /* It is infinite at every pole, so that its reciprocal is 0 there. */
 static Wide wide_gamma(double x) {
-    if (x == INFINITY || (x < 0 && is_whole(x))) return wide(INFINITY, 0);
+    /* Above 1e300, not even the exponent is within range. */
+    if (x > 1e300 || (x < 0 && is_whole(x))) return wide(INFINITY, 0);
     if (fabs(x) < 1e-20) return wide_reciprocal(wide(x, 0));
     if (!(fabs(x) > 170) || x == -INFINITY) return wide(tgamma(x), 0);
     return x > 0 ? stirling(x) : wide_multiple(-pi / (x * sin_pi(x)), wide_reciprocal(stirling(-x)));
