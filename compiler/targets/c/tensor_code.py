@@ -43,7 +43,7 @@ def _columns_code(
             inner = {table: f"({tables[table]}, {ranks[table]})" for table in gathered(*node.attr.graphs)}
             return subroutine_call(writer, node, args, read, tables=inner, with_fallback=fallback)
         if node.op == "region":
-            return f"{writer.refer(node.attr.call)}(None, like, None, [{', '.join(args)}], 0)"
+            return f"{writer.refer(node.attr.callee)}.call(None, like, None, [{', '.join(args)}], 0)"
         if node.op == "gather":
             return f"{writer.refer(gather)}({tables[node.attr]}, {', '.join(args)})"
         return f"{writer.refer(_column_of)}(x[{node.attr.port}], {writer.refer(node.attr)}).to(like.dtype)"

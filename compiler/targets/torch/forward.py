@@ -65,7 +65,7 @@ class Program:
 class _Fallback(NamedTuple):
     """What a `region` node carries. It reads its `parameters`, by slot, itself, so that they are not rounded first."""
 
-    call: RegionCall
+    callee: RegionCall
     parameters: tuple[tuple[int, Node], ...]
     is_observed: bool
 
@@ -138,7 +138,7 @@ class _ModuleCode:
             for slot, leaf in attr.parameters:
                 tensor = self._tensor(writer, "parameter", leaf.attr[0], rounded=False)
                 args = [*args[:slot], self._entry(writer, leaf, tensor), *args[slot:]]
-            callee = writer.refer(attr.call) + ".observed" * attr.is_observed
+            callee = writer.refer(attr.callee) + (".observed" if attr.is_observed else ".call")
             first = "like if like is x0 else None" if program.formula.inputs else "None"
             operands, rows = "".join(f"{arg}, " for arg in args), f"{writer.refer(math.prod)}(batch)"
             return f"{callee}(self, like, {first}, ({operands}), {rows})"
@@ -216,7 +216,7 @@ def _result(writer: CodeWriter, layout: Layout, outputs: Sequence[Node], names: 
         output = output.args[0] if output.op == "apply_sign" else output
         # A region's result is what its own graph made it.
         is_from_region = output.op == "item" and output.args[0].op == "region"
-        maker = output.args[0].attr.call.region.graph.outputs[output.attr] if is_from_region else output
+        maker = output.args[0].attr.callee.region.graph.outputs[output.attr] if is_from_region else output
         copy = ".clone()" if OPERATORS[maker.op].may_alias or output in given else ""
         given.add(output)
         return f"{writer.refer(tensors.single)}({name}{copy}, batch, dtype)"

@@ -35,7 +35,7 @@ def _function(graph: Graph, arity: int, context: _Context) -> Function:
         if node.op == "argument":
             return f"a{int(attr)}"
         if node.op == "region":
-            return f"{writer.refer(attr.call)}(self, like, None, [{', '.join(args)}], 0)"
+            return f"{writer.refer(attr.callee)}.call(self, like, None, [{', '.join(args)}], 0)"
         if node.op == "truth":
             return f"like.new_full((), {bool(attr)}, dtype=torch.bool)"
         if node.op == "gather":

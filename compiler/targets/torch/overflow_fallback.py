@@ -123,7 +123,7 @@ class Fallback:
         return self.code(self.region.graph)
 
     @functools.cached_property
-    def _flagging(self) -> Code:
+    def flagging(self) -> Code:
         graph, with_kernels = self.region.graph, self.region.with_kernels
         return self.code(with_kernels(graph, self.region.is_derivative) if with_kernels else graph, sets_flags=True)
 
@@ -156,7 +156,7 @@ class Fallback:
         """For about so many `rows` of plain tensors on the CPU, whose flags spare most calls the check."""
         if self.widths_exceeded and like.element_size() in self.widths_exceeded:
             return self._redone(module, like, operands)
-        results, flags = float_flags.run(self._flagging, module, like, first, operands, rows)
+        results, flags = float_flags.run(self.flagging, module, like, first, operands, rows)
         # A NaN that comes in as an operand sets no flag.
         if flags & self.alarms or (self.region.seeds and any(map(holds_nan, results))):
             return self.corrected(module, like, operands, results)

@@ -17,13 +17,17 @@ from symnet.trained_ops.devices import has_float64
 from symnet.trained_ops.errors import UnsupportedError
 
 from ...environment import float_flags
+from ...environment.float_flags import THREADED, clear, raised
 from ...environment.garbage_collection import collector_paused
 from ...environment.torch_internals import (
     bare_apply,
     constant_for_dynamo,
+    dispatch_modes,
     forward_mode_enabled,
     has_saving_hooks,
     holds_values,
+    in_forward_mode,
+    is_eager,
     is_exporting_to_onnx,
     is_legacy_batched,
     is_recorded,
@@ -41,7 +45,7 @@ from .overflow_fallback import Code, Fallback, Operands, Results, holds_nan, ten
 # Each choice of operands, and of results, has an adjoint of its own. This many are kept.
 _MOST_CHOICES = 64
 _BY_KEY: "weakref.WeakValueDictionary[int, RegionCall]" = weakref.WeakValueDictionary()
-_is_dynamo_compiling = torch.compiler.is_dynamo_compiling
+_is_dynamo_compiling, _is_grad_enabled = torch.compiler.is_dynamo_compiling, torch.is_grad_enabled
 
 
 def _slots_read(roots: Sequence[Node]) -> set[int]:
@@ -49,7 +53,7 @@ def _slots_read(roots: Sequence[Node]) -> set[int]:
 
 
 def _by_key(key: int, is_training: bool, like: Tensor, *operands: Tensor) -> tuple[Tensor, ...]:
-    return tuple(_BY_KEY[key](SimpleNamespace(training=is_training), like, None, operands, 0))
+    return tuple(_BY_KEY[key].call(SimpleNamespace(training=is_training), like, None, operands, 0))
 
 
 @constant_for_dynamo
@@ -93,32 +97,48 @@ class RegionCall:
             bits[node] = functools.reduce(operator.or_, (bits[arg] for arg in node.args), own)
         return [bits[output] for output in self.region.graph.outputs]
 
-    def __call__(self, module: Any, like: Tensor, first: Tensor | None, operands: Operands, rows: int) -> Results:
+    def call(self, module: Any, like: Tensor, first: Tensor | None, operands: Operands, rows: int) -> Results:
         """For about so many `rows`. `first` is `like` if the inputs are plain tensors of its shape and dtype."""
-        if _is_dynamo_compiling() and _allow_in_graph():
+        if first is not None and self._has_only_inputs and is_eager(like) and not dispatch_modes():
+            is_plain = like.is_cpu and not in_forward_mode()
+        elif _is_dynamo_compiling() and _allow_in_graph():
             return _by_key(self.key, torch.compiler.is_exporting() and module.training, like, *operands)
-        needs = tuple([x is not None and x.requires_grad for x in operands]) if torch.is_grad_enabled() else ()
-        pullback = self.pullback(needs) if True in needs else None
-        if pullback is None and True in needs:
-            return self.fallback.stepwise(module, like, None, operands)
-        given = () if first is not None and self._has_only_inputs else [x for x in operands if x is not None]
-        try:
-            if not (like.is_cpu and holds_values(like, *given)) or (pullback and has_saving_hooks()):
-                return self._in_any_mode(module, like, operands)
-            if pullback is None:
-                return self.fallback.by_flags(module, like, first, operands, rows)
-            results: Results = _apply_eagerly((pullback, module, like, first, rows), *operands)
-            return results
-        except RuntimeError:
-            # These cannot be saved, and autograd may not need to.
-            if not (pullback and any(x is not None and x.is_inference() for x in operands)):
-                raise
+        else:
+            is_plain = like.is_cpu and holds_values(like, *[x for x in operands if x is not None])
+        if _is_grad_enabled():
+            for x in operands:
+                if x is not None and x.requires_grad:
+                    return self._recorded(module, like, first, operands, rows, is_plain)
+        if not is_plain:
+            return self._in_any_mode(module, like, operands)
+        fallback = self.fallback
+        if first is None or rows >= THREADED or not self._has_only_inputs or fallback.widths_exceeded:
+            return fallback.by_flags(module, like, first, operands, rows)
+        # The same, written out: in a small call each call of a function counts.
+        clear(fallback.alarms)
+        results = fallback.flagging(module, like, first, operands)
+        return fallback.corrected(module, like, operands, results) if raised(fallback.alarms) else results
+
+    def _recorded(
+        self, module: Any, like: Tensor, first: Tensor | None, operands: Operands, rows: int, is_plain: bool
+    ) -> Results:
+        if pullback := self.pullback(tuple([x is not None and x.requires_grad for x in operands])):
+            try:
+                # Hooks on saved tensors, as for a checkpoint, are there to see all that is kept.
+                if not is_plain or has_saving_hooks():
+                    return self._in_any_mode(module, like, operands)
+                results: Results = _apply_eagerly((pullback, module, like, first, rows), *operands)
+                return results
+            except RuntimeError:
+                # These cannot be saved, and autograd may not need to.
+                if not any(x is not None and x.is_inference() for x in operands):
+                    raise
         return self.fallback.stepwise(module, like, None, operands)
 
     def _in_any_mode(self, module: Any, like: Tensor, operands: Operands) -> Results:
         if self.fallback.widths_exceeded == (like.element_size(),) and has_float64(like.device):
             wide = [x if x is None else x.double() for x in (like, *operands)]
-            return [result.to(like.dtype) for result in self(module, wide[0], None, wide[1:], 0)]
+            return [result.to(like.dtype) for result in self.call(module, wide[0], None, wide[1:], 0)]
         if torch.compiler.is_exporting() or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
             call = exported(self.region, like.dtype, is_exporting_to_onnx())
             return call(
@@ -136,7 +156,7 @@ class RegionCall:
         if not (torch.compiler.is_compiling() or is_recorded() or like.is_meta):
             mask = self.fallback.suspects(like, operands)
             if mask is not None and physical(mask).any():
-                return self(module, like, first, operands, rows)
+                return self.call(module, like, first, operands, rows)
         return self.fallback.stepwise(module, like, None, operands)
 
 
@@ -225,14 +245,16 @@ class _Pullback:
                 groups[f"{position}" if is_apart else f"{seed.shape}{seed.dtype}"].append(position)
         totals: list[Tensor | None] = [None] * len(operands)
         for group in groups.values():
-            call, slots, flat, reads = self._adjoint(tuple(group))
+            adjoint, slots, flat, reads = self._adjoint(tuple(group))
             # The seeds of `is_grads_batched` hide their values, so they multiply the gradient for a seed of 1.
             seed = seeds[group[0]]
             is_hidden = len(group) == 1 and is_legacy_batched(seed)
             like = torch.ones(seed.shape, dtype=seed.dtype, device=seed.device) if is_hidden else seed
             given = (*operands, like, *(seeds[position] for position in group[1:]))
             given = tuple([x if is_read else None for x, is_read in zip(given, reads, strict=True)])
-            results = call(None, like, like if like.shape == shape else None, given, like.numel()) if slots else ()
+            results = (
+                adjoint.call(None, like, like if like.shape == shape else None, given, like.numel()) if slots else ()
+            )
             for slot, term in (*zip(slots, results, strict=True), *((slot, torch.zeros_like(like)) for slot in flat)):
                 term = torch.where((seed == 0) & ~term.isfinite(), 0, term) * seed if is_hidden else term
                 term = term.sum_to_size(shapes[slot]) if len(groups) > 1 else term
@@ -338,7 +360,7 @@ class _AnyMode(torch.autograd.Function):
         with forward_mode_enabled(True):
             given = [*ctx.saved_tensors, *(tangents[slot] for slot in wanted)]
             given = [x if x is None else torch.autograd.forward_ad.unpack_dual(x, level=0).primal for x in given]
-            found = dict(zip(positions, callee(None, like, None, given, 0) if positions else (), strict=True))
+            found = dict(zip(positions, callee.call(None, like, None, given, 0) if positions else (), strict=True))
             return tuple(
                 found[i].to(dtype).expand(shape).contiguous() if i in found else like.new_zeros(shape, dtype=dtype)
                 for i, (shape, dtype) in enumerate(ctx.results)
@@ -353,7 +375,7 @@ class _AnyMode(torch.autograd.Function):
             x if axis is None else x.movedim(axis, 0)[:, *[None] * (max(ranks) - rank)]
             for (x, axis), rank in zip(pairs, ranks, strict=True)
         ]
-        results, mapped = list(call.callee(call.module, call.like(), None, moved, 0)), []
+        results, mapped = list(call.callee.call(call.module, call.like(), None, moved, 0)), []
         for position, bits in enumerate(call.callee.slots_by_output):
             slots = [slot for slot in range(len(pairs)) if bits >> slot & 1]
             mapped.append(0 if any(pairs[slot][1] is not None for slot in slots) else None)
