@@ -54,9 +54,12 @@ nav:
       - Fit:
           - guides/fitting.md
           - guides/fitting-errors.md
+          - guides/fitting-priors.md
           - guides/fitting-groups.md
+          - guides/fitting-experiments.md
           - guides/fitting-models.md
           - guides/fitting-equations.md
+          - guides/fitting-plots.md
           - guides/uncertainty.md
       - Discover:
           - guides/discovery.md
@@ -69,6 +72,9 @@ nav:
           - guides/fit-command.md
   - Examples:
       - examples/enzyme-kinetics.md
+      - examples/reaction-kinetics.md
+      - examples/drug-dosing.md
+      - examples/spectrum.md
       - examples/real-table.md
       - examples/torch-model.md
       - examples/outbreak.md

@@ -84,6 +84,7 @@ def fit(
             are fitted by maximum likelihood. For several outputs it may be a dict or a list of those.
         x_sigma: The same for the input, or a dict of them by input. The fit is then by orthogonal distances.
         weights: Relative weights, 1/σ², in the place of `sigma`. The errors are then scaled by the residuals.
+            A row of weight 0 does not count. Counts take no other weights than 0 and 1.
         covariance: The full covariance matrix of the target's values, row by row, in the place of `sigma`.
         trials: With `loss="binomial"`, the number of trials in which each count of successes was made.
         loss: `"linear"` for squares; `"poisson"` or `"negative_binomial"` for counts; `"binomial"` if the formula is

@@ -18,6 +18,7 @@ from symnet.compiler.frontend.naming import name_of
 from symnet.compiler.solvers.ode.expression import InitialValueProblem, ODESolution
 from symnet.compiler.solvers.ode.system import DEFAULT_ATOL, Dose
 from symnet.data.columns import Columns, PhysicalUnit, is_name
+from symnet.data.files.names import loosest
 from symnet.errors import LimitError, SymnetTypeError, SymnetValueError, UnsupportedError
 from symnet.fitting.formula import as_sympy, by_names
 from symnet.fitting.samples import Array, NumericColumns
@@ -128,7 +129,7 @@ class _Table:
     """The rows of a dosing table that are doses."""
 
     def __init__(self, doses: Doses, columns: NumericColumns, is_own: bool, time_unit: PhysicalUnit | None) -> None:
-        self.columns, self._time_unit = columns, time_unit
+        self.columns, self._is_own, self._time_unit = columns, is_own, time_unit
         self._where = "the dosing table" if is_own else "the data"
         self._check_present(doses.amount)
         amounts = np.atleast_1d(columns[doses.amount].numbers())
@@ -166,9 +167,8 @@ class _Table:
 
     def refuse(self, bad: Array, fault: str) -> None:
         if bad.any():
-            raise SymnetValueError(
-                f"the dose in row {self.rows[bad.argmax()]} of {self._where} cannot be given: {fault}"
-            )
+            place = f"row {self.rows[bad.argmax()]}" + " of the dosing table" * self._is_own
+            raise SymnetValueError(f"the dose in {place} cannot be given: {fault}")
 
 
 def _events(times: Array, amounts: Array, durations: Array) -> Events:
@@ -221,6 +221,11 @@ class Dosing:
     def read_schedule(self, columns: NumericColumns, data: NumericColumns, rows: int) -> Schedule:
         doses = self.options
         table = _Table(doses, columns, not self.is_inline, data[self.time].unit)
+        if len(table.rows) == rows and self.is_inline and not self.schedule:
+            raise SymnetValueError(
+                f"every row is a dose, since {name_of(doses.amount)!r} is above 0 in all. Give each dose a row of its "
+                "own, or give Doses a table with one row for each dose"
+            )
         if not len(table.rows) and not self.schedule:
             raise SymnetValueError(f"there is no dose, since no amount in column {name_of(doses.amount)!r} is above 0")
         times, subjects = table.numbers(doses.time or self.time, "time"), table.labels(self.subject)
@@ -272,13 +277,23 @@ class Dosing:
         if self.subject:
             if absent := [name for name in self.subject if name not in data]:
                 raise SymnetValueError(f"the doses are by subject, but the data have no column {absent[0]!r}. Add it")
-            known = dict.fromkeys(row_labels(data, self.subject, rows, False))
+            if self.schedule:
+                return
+            labels = zip(row_labels(data, self.subject, rows, False), self.dose_rows(data, rows), strict=True)
+            known = dict.fromkeys(label for label, is_dose in labels if not is_dose)
             if (unknown := np.array([subject not in known for subject in subjects], bool)).any():
                 table.refuse(
                     unknown,
-                    f"the data have no subject {subjects[unknown.argmax()]!r}, only {listing(list(map(repr, known)))}. "
+                    f"no subject {subjects[unknown.argmax()]!r} was measured, only {listing(list(map(repr, known)))}. "
                     "Correct the label, or drop the dose",
                 )
+            dosed = {loosest(label): label for label in subjects if isinstance(label, str)}
+            for label in set(known).difference(subjects):
+                if isinstance(label, str) and loosest(label) in dosed:
+                    raise SymnetValueError(
+                        f"subject {label!r} has no dose, but {dosed[loosest(label)]!r} has. If they are one, spell "
+                        "them alike. If not, rename one"
+                    )
         elif self.options.subject is None:
             # The doses of several subjects would all be given to everybody.
             is_first = np.zeros(len(times), bool)

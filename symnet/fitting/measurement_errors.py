@@ -47,9 +47,8 @@ class NoiseOptions(NamedTuple):
             raise SymnetValueError(f"{same[0]} and {same[1]} say the same thing{reason}. Give only one")
         if self.trials is not None and loss != "binomial":
             raise SymnetValueError('trials is for counts of successes. Give loss="binomial" too')
-        if loss not in ("linear", *ROBUST_LOSSES) and set(self.given) - {"trials"}:
-            unwanted = "covariance" if self.covariance is not None else "sigma and weights"
-            raise SymnetValueError(f'with loss="{loss}" the counts set their own errors. Leave out {unwanted}')
+        if loss not in ("linear", *ROBUST_LOSSES) and (unwanted := set(self.given) - {"trials", "weights"}):
+            raise SymnetValueError(f'with loss="{loss}" the counts set their own errors. Leave out {min(unwanted)}')
         if self.covariance is not None and (loss in ROBUST_LOSSES or self.x_sigma is not None):
             other = "x_sigma" if self.x_sigma is not None else f'loss="{loss}"'
             raise UnsupportedError(f"{other} treats each row by itself, so it cannot take a covariance. Give sigma")
@@ -208,6 +207,10 @@ def _as_counts(samples: Samples, loss: str) -> Samples:
     target, trials = samples.target, 1 if samples.trials is None else samples.trials
     if np.iscomplexobj(target):
         raise SymnetValueError(f'loss="{loss}" is for counts, which are real. Use sigma for complex data')
+    if samples.weights is not None and not np.isin(samples.weights, (0, 1)).all():
+        raise SymnetValueError(
+            f'with loss="{loss}" the counts set their own errors. Leave out weights, or give only 0 and 1 to choose rows'
+        )
     faults = {"counts cannot be negative. Fit the raw counts, with the background as a term of the formula": target < 0}
     if loss == "binomial" and samples.trials is None:
         remedy = "a yes/no target is 0 or 1. For counts of successes, give the number of trials in trials"

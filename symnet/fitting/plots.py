@@ -19,6 +19,7 @@ from symnet.reporting.figures import Panel, Series, draw
 MOST_PANELS, MOST_COLOURS = 36, 10
 # With more panels than this, the residuals are left out.
 _MOST_WITH_RESIDUALS = 6
+_MOST_COLUMNS = 6
 
 
 class PlotOptions(NamedTuple):
@@ -210,7 +211,8 @@ def figure_of(
         together.setdefault((course.title * is_apart, course.name, course.axis), []).append(course)
     if len(together) * len(parts) > MOST_PANELS:
         title = f"the first {MOST_PANELS} of {len(together) * len(parts):,} panels"
-    panels = []
+    panels: dict[tuple[str, str, int], Panel] = {}
+    is_timed = time_of(pieces[0].curve)[0] is not None
     for (heading, name, axis), members in list(together.items())[: MOST_PANELS // len(parts)]:
         series = [
             _series(course, options, None if is_apart else course.title or None)._replace(
@@ -219,8 +221,8 @@ def figure_of(
             for course in members
         ]
         xlabel = "formula" if axis is None else options.xlabel or pieces[0].curve.formula.inputs[axis].name
-        panels += [
-            Panel(
+        for part in range(len(parts)):
+            panels[heading, name, len(panels)] = Panel(
                 series,
                 xlabel,
                 ylabels[names.index(name) * len(parts) + part],
@@ -230,9 +232,11 @@ def figure_of(
                 band_label=f"{100 * (options.band or 0):g}% confidence band",
                 legend_title=None if is_apart else legend_title,
                 title=f"{legend_title} {heading}" if legend_title and heading else heading,
+                shows_whole_curve=is_timed or bool(options.components),
             )
-            for part in range(len(parts))
-        ]
-    # With the same outputs for all, each output keeps to its own columns.
-    is_grid = is_apart and len(titles) > 1 and 1 < len(names) <= 6 and len(together) == len(titles) * len(names)
-    return draw(panels, path, title=title, columns=len(names) * len(parts) if is_grid else None)
+    # If most curves have the same few outputs, each output keeps to its own column.
+    cells = {(heading, name): panel for (heading, name, _), panel in panels.items()}
+    grid = [cells.get((heading, name)) for heading in dict.fromkeys(heading for heading, _ in cells) for name in names]
+    if 1 < len(names) <= _MOST_COLUMNS and len(names) < len(grid) < 1.5 * len(cells) and len(cells) == len(panels):
+        return draw(grid, path, title=title, columns=len(names))
+    return draw(list(panels.values()), path, title=title)

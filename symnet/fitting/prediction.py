@@ -304,7 +304,10 @@ class Curve:
         mean, tail = np.maximum(mean, 1e-300), special.ndtr(-half_width(problem, self.errors, level))
         excess = excess + self._dispersion * (mean**2 + excess)
         if self.errors.noise > 1:
-            fitted, counted = self.model.flatten(self._fitted), True if problem.gaps is None else ~problem.gaps[0]
+            fitted, counted = (
+                self.model.flatten(self._fitted),
+                True if problem.weights is None else problem.weights[0] > 0,
+            )
             dof = max(problem.measured[0] - self.model.size, 1)
             constant, growth = dispersion_line(fitted, problem.target[0], counted, dof)
             excess = excess + mean * np.maximum(constant + growth * mean - 1, 0)

@@ -498,8 +498,8 @@ def read_problem(model: Model, samples: Samples, loss: str) -> Problems:
         weights = 1 / model.flatten_sizes(samples.sigma)
         # An infinite sigma is a fault in the data, like any other infinite value.
         weights[weights == 0] = math.nan
-    elif (squares := samples.weights if samples.trials is None else samples.trials) is not None:
-        weights = np.sqrt(model.flatten_sizes(squares))
+    elif factors := [table for table in (samples.weights, samples.trials) if table is not None]:
+        weights = np.sqrt(model.flatten_sizes(np.prod(factors, 0)))
     if model.is_complex and loss not in ("linear", *ROBUST_LOSSES):
         raise UnsupportedError(f'loss="{loss}" is for counts, which are real. Use sigma for complex data')
     if model.is_complex and (samples.noise is not None or samples.correlation is not None):

@@ -1,5 +1,6 @@
 """The figure of any result: panels of data with a formula through them, and the front of a search."""
 
+import itertools
 import math
 import os
 import textwrap
@@ -57,6 +58,8 @@ class Panel(NamedTuple):
     band_label: str = ""
     legend_title: str | None = None
     title: str = ""
+    # Otherwise a curve is cut off where it goes far beyond the data.
+    shows_whole_curve: bool = False
 
 
 class FrontPanel(NamedTuple):
@@ -68,7 +71,7 @@ class FrontPanel(NamedTuple):
 
 
 def draw(
-    panels: Sequence[Panel | FrontPanel],
+    panels: Sequence[Panel | FrontPanel | None],
     path: str | os.PathLike[str] | None = None,
     *,
     title: str | None = None,
@@ -76,7 +79,7 @@ def draw(
 ) -> Any:
     """A matplotlib figure with so many `columns` of panels, which is also saved if there is a `path`.
 
-    Labels and titles are drawn as they are, and never read as mathematics.
+    None leaves a place empty. Labels and titles are drawn as they are, and never read as mathematics.
     """
     width = columns or min(len(panels), max(_PANELS_IN_A_ROW, math.ceil(math.sqrt(len(panels)))))
     height, has_residuals = -(-len(panels) // width), [isinstance(panel, Panel) and panel.residuals for panel in panels]
@@ -85,13 +88,14 @@ def draw(
     size = (1.5 + 4.5 * shrink * width, (4.8 if any(has_residuals) else 3.6) * shrink * height)
     figure = import_extra("matplotlib.figure", "plot").Figure(figsize=size, layout="constrained")
     grid = figure.add_gridspec(2 * height, width, height_ratios=(3, 1) * height)
-    places = [(2 * (number // width), number % width) for number in range(len(panels))]
+    places = [(2 * (number // width), number % width) for number, panel in enumerate(panels) if panel]
+    drawn = [panel for panel in panels if panel]
     uppers = [
         figure.add_subplot(grid[row : row + (1 if is_split else 2), column])
-        for (row, column), is_split in zip(places, has_residuals, strict=True)
+        for (row, column), is_split in zip(places, itertools.compress(has_residuals, panels), strict=True)
     ]
     explained: set[str] = set()
-    for panel, upper, (row, column) in zip(panels, uppers, places, strict=True):
+    for panel, upper, (row, column) in zip(drawn, uppers, places, strict=True):
         if isinstance(panel, FrontPanel):
             _draw_front(upper, panel)
             continue
@@ -151,10 +155,7 @@ def _draw_panel(upper: Any, lower: Any, panel: Panel) -> None:
         upper.tick_params(labelbottom=False, which="both")
     # A curve may have a pole between the points, or a tail that falls by a hundred decades.
     y = y[np.isfinite(y) & ((y > 0) | ("y" not in log))]
-    if any(series.span is not None and (series.components or len(series.target) < 10) for series in panel.series):
-        # A few points say little about the curve's range, and components lie below the data.
-        y = np.append(y, [] if "y" in log else [0, 1.5 * y.max(initial=0), 1.5 * y.min(initial=0)])
-    if len(y) and ("y" in log or np.ptp(y)):
+    if len(y) and ("y" in log or (np.ptp(y) and not panel.shows_whole_curve)):
         low, high = (y.min() / 10, y.max() * 10) if "y" in log else (y.min() - np.ptp(y), y.max() + np.ptp(y))
         upper.set_ylim(max(upper.get_ylim()[0], low), min(upper.get_ylim()[1], high))
 

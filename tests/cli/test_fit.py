@@ -218,7 +218,7 @@ def test_doses_among_the_rows(run):
     assert fitted(run, *words, data=data)["params"] == pytest.approx({"V": 10, "h": 1})
     assert (
         "line 3 of data.csv has both a dose and a measurement"
-        in run("fit", *words, data=data.replace(".,4", "5,4")).err
+        in run("fit", *words, data=data.replace("1,1,.,4", "1,1,5,4")).err
     )
 
 

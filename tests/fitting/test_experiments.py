@@ -222,6 +222,16 @@ def test_boluses_and_overlapping_infusions_for_each_subject():
         result.predict({"id": ["z"], "t": [1.0]})
 
 
+@pytest.mark.parametrize(
+    ("row", "message"), [(0, "no subject 'ANN' was measured"), (1, "'ANN' has no dose, but 'Ann'")]
+)
+def test_a_misspelt_subject_loses_no_dose(row, message):
+    table = pd.DataFrame({"id": "Ann", "t": [0, 1, 2, 3], "amount": [8, 0, 4, 0], "c": [0, 4, 0, 3]})
+    table.loc[row, "id"] = "ANN"
+    with pytest.raises(symnet.SymnetError, match=message):
+        symnet.fit("amount*exp(-k*t)", table, "c", doses=Doses("amount", subject="id"))
+
+
 def test_doses_among_the_measurements_with_a_trough_a_lag_and_repeats():
     rows = [
         (1, 0, 100, 0, 0),
@@ -261,7 +271,7 @@ def test_doses_among_the_measurements_with_a_trough_a_lag_and_repeats():
         (DRUG, {"amount": "mg"}, "no column 'mg' in the dosing table"),
         (DRUG, {"subject": None}, "name their column in subject"),
         (DRUG, {"duration": "hours", "rate": "hours"}, "Give only one"),
-        (DRUG, {"table": None, "amount": "c"}, "row 0 has both a dose and a measurement"),
+        (DRUG, {"table": None, "amount": "c"}, "every row is a dose"),
         ("amount*exp(-k*t)", {}, "holds no symnet.ode"),
         ("amount*exp(-k*t) + b", {"into": None}, "must be proportional to 'amount'"),
         ("amount*exp(-k*t)", {"into": None, "duration": "hours"}, "an infusion needs"),

@@ -160,6 +160,18 @@ def test_counts_with_no_excess_variance_have_no_dispersion():
     assert result.log_likelihood == pytest.approx(poisson.log_likelihood)
 
 
+@pytest.mark.parametrize("loss", ["poisson", "negative_binomial", "binomial"])
+def test_counts_of_weight_zero_are_left_out(loss):
+    counts, is_used = np.random.default_rng(0).binomial(90, special.expit(X - 3 + np.cos(9 * X))), X < 3
+    text, options = ("1/(1 + exp(-a - b*x))", {"trials": 90}) if loss == "binomial" else ("exp(a + b*x)", {})
+    result = symnet.fit(text, {"x": X}, counts, weights=is_used, loss=loss, **options)
+    cut = symnet.fit(text, {"x": X[is_used]}, counts[is_used], loss=loss, **options)
+    assert result.stderr == pytest.approx(cut.stderr, rel=1e-5) and result.aic == pytest.approx(cut.aic)
+    np.testing.assert_array_equal(*(each.band({"x": [1.0]}, kind="prediction") for each in (result, cut)))
+    used, _, left_out = result.plot().axes[0].lines
+    assert (len(used.get_xdata()), left_out.get_label(), left_out.get_xdata().min()) == (45, "weight 0", X[45])
+
+
 def test_priors_give_the_posterior_of_a_linear_model():
     run = LINE.run.to_numpy()
     design, precision, mean = np.column_stack([1 - run, run, X]), np.diag([100, 100, 2500.0]), np.array([0.5, 0.5, 2.1])
