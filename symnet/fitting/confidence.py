@@ -126,6 +126,23 @@ def half_width(problems: Problems, errors: Errors, level: float) -> Any:
     )
 
 
+@np.errstate(all="ignore")
+def linear_interval(problems: Problems, points: Array, errors: Errors, box: Box, level: float) -> Array:
+    """The low and the high ends, from the standard errors of one fit or of many.
+
+    The size of the noise has a lopsided distribution. So its interval is taken on the logarithmic scale, unless it
+    comes near 0, and about the value that allows for the degrees of freedom that the fit has used.
+    """
+    widths = np.asarray(half_width(problems, errors, level))[..., None] * errors.stderr
+    ends = np.array([points - widths, points + widths])
+    if problems.noise is not None:
+        sizes, shares = problems.noise.sizes, widths / points
+        centres = points * np.sqrt(np.asarray(errors.noise))[..., None]
+        logarithmic = np.where((shares > 0) & (shares < 1), centres * np.exp([-shares, shares]), ends)
+        ends[..., sizes] = logarithmic[..., sizes]
+    return np.asarray(np.clip(ends, *box))
+
+
 def profile_interval(problem: Problems, point: Array, box: Box, errors: Errors, reach: float) -> tuple[Array, Array]:
     """The ends at which the cost has risen by `reach`² times the noise's variance. All ends are sought together."""
     if problem.loss in ROBUST_LOSSES:

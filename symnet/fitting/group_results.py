@@ -10,7 +10,7 @@ import numpy as np
 
 from symnet.compiler.frontend.leaves import listing
 from symnet.errors import SymnetKeyError, SymnetValueError, import_extra
-from symnet.fitting.confidence import Errors, fits_sigma, half_width
+from symnet.fitting.confidence import Errors, fits_sigma, linear_interval
 from symnet.fitting.group_fits import GroupFits
 from symnet.fitting.penalties import ParameterFormula
 from symnet.fitting.plots import MOST_COLOURS, MOST_PANELS, PlotOptions, figure_of, has_time_courses, label_text
@@ -167,12 +167,9 @@ class GroupedResult(Goodness):
 
     def interval(self, level: float = 0.95) -> dict[str, tuple[Any, Any]]:
         """`(low, high)` by name, from the standard errors."""
-        width = np.reshape(half_width(self._problem, self._errors, level), (-1, 1))
         box, noise = self._setting.box, self._problem.noise
         box = box if noise is None else noise.one_sided(box, self._fitted_points.min(0, initial=0))
-        with np.errstate(all="ignore"):
-            ends = [np.clip(self._fits.points + s * width * self._errors.stderr, *box) for s in (-1, 1)]
-        low, high = map(self._by_name, ends)
+        low, high = map(self._by_name, linear_interval(self._problem, self._fits.points, self._errors, box, level))
         return {name: (low[name], high[name]) for name in low}
 
     def derived(self, expr: Any) -> Estimate:

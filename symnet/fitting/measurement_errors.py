@@ -209,7 +209,7 @@ def _as_counts(samples: Samples, loss: str) -> Samples:
         raise SymnetValueError(f'loss="{loss}" is for counts, which are real. Use sigma for complex data')
     if samples.weights is not None and not np.isin(samples.weights, (0, 1)).all():
         raise SymnetValueError(
-            f'with loss="{loss}" the counts set their own errors. Leave out weights, or give only 0 and 1 to choose rows'
+            f'with loss="{loss}" the counts set their own errors. Leave out weights, or give 0 and 1 to choose rows'
         )
     faults = {"counts cannot be negative. Fit the raw counts, with the background as a term of the formula": target < 0}
     if loss == "binomial" and samples.trials is None:

@@ -78,6 +78,9 @@ class NoiseFormula:
             [u.span.start for u in self.own if by_names(expr, real) == by_names(expr, real | {u.name: -real[u.name]})],
             int,
         )
+        # Those and the factors, such as s in s·y^p, set the size of the noise or of one of its terms.
+        factors = [u.span.start for u in self.own if by_names(expr, real).diff(real[u.name], 2) == 0]
+        self.sizes = np.union1d(self.even, factors).astype(int)
 
     def _run(self, points: Array, values: Array, covariates: Mapping[str, Array]) -> Array:
         columns = [
@@ -142,7 +145,7 @@ class NoiseFormula:
     def one_sided(self, box: Box, point: Array) -> Box:
         """The bounds of intervals: those of such parameters end at 0."""
         low = box.low.copy()
-        low[self.even] = np.where(point[self.even] >= 0, np.maximum(low[self.even], 0), low[self.even])
+        low[self.even] = np.where(np.nan_to_num(point[self.even]) >= 0, np.maximum(low[self.even], 0), low[self.even])
         return Box(low, box.high)
 
     def curvature_at_zero(self, points: Array, gradient: Array, jacobian: Array, reach: float) -> Array:

@@ -16,7 +16,7 @@ from symnet.compiler.frontend.leaves import listing
 from symnet.compiler.operators.structural import number
 from symnet.errors import SymnetValueError, UnsupportedError, import_extra
 from symnet.fitting.components import Components
-from symnet.fitting.confidence import Errors, fits_sigma, half_width, knows_noise, profile_interval
+from symnet.fitting.confidence import Errors, fits_sigma, half_width, knows_noise, linear_interval, profile_interval
 from symnet.fitting.experiments import naming
 from symnet.fitting.graph_model import GraphModel
 from symnet.fitting.parameters import Box, names_in, store
@@ -408,7 +408,7 @@ class FitResult(Goodness):
             if method == "profile":
                 ends: Any = profile_interval(self._problem, self._point, box, self._errors, reach)
             else:
-                ends = np.clip(self._point + np.outer([-reach, reach], self._errors.stderr), *box)
+                ends = linear_interval(self._problem, self._point, self._errors, box, level)
         low, high = (self._by_name(end, are_values=True) for end in ends)
         return {name: (low[name], high[name]) for name in low}
 

@@ -87,6 +87,8 @@ def test_one_fitted_sigma_is_plain_least_squares():
     for method in ("linear", "profile"):
         np.testing.assert_allclose(fitted.interval(method=method)["b"], plain.interval()["b"], rtol=1e-6)
     np.testing.assert_allclose(fitted.band(kind="prediction"), plain.band(kind="prediction"), rtol=1e-6)
+    exact = np.sqrt(plain.chi2 / stats.chi2.ppf([0.975, 0.025], 58))
+    np.testing.assert_allclose(fitted.interval()["s"], exact, rtol=0.025)
     assert fitted.aic == pytest.approx(plain.aic + 2) == symnet.compare([plain, fitted])[0].aic
     for shared in (["b", "s"], []):
         plain = symnet.fit("a + b*x", LINE, "y", by="run", shared=shared[:1])
