@@ -92,14 +92,18 @@ def estimate_errors(problem: Problems, point: Array, box: Box, known: tuple[Fact
         jacobian, chi2, squares = (part[0] for part in problem.information(point[None], ONLY))
         factors = model.decompose(jacobian)
     edges: Any = ()
-    if isinstance(model, GraphModel) and factors.vanishes.any():
-        edges = np.flatnonzero(factors.vanishes & model.programs.structure.jumps)
+    if isinstance(problem.formula_model, GraphModel) and factors.vanishes.any():
+        edges = np.flatnonzero(factors.vanishes & problem.structure.jumps)
     dof = round(problem.counts[0]) - len(factors.singular) - len(edges)
     noise = float(noise_variance(problem, squares, dof))
     covariance = scaled(factors.inverse(), noise)
     for edge in edges:
         covariance[edge] = covariance[:, edge] = 0
-        covariance[edge, edge] = jump_variance(problem, point, edge, box, noise)
+        scanned, own = (
+            problem if problem.noise is None else problem.with_noise_at(point),
+            slice(problem.formula_model.size),
+        )
+        covariance[edge, edge] = jump_variance(scanned, point[own], edge, Box(box.low[own], box.high[own]), noise)
     is_singular = len(factors.singular) < model.size and not len(edges)
     return Errors(covariance, float(chi2), dof, noise, factors if is_singular else None)
 

@@ -190,6 +190,7 @@ class WithNoise(Model):
         self.base, self.start[: base.size] = base, base.start
         self.evaluations, self.by_differences[: base.size] = base.evaluations, base.by_differences
         self.has_cheap_jacobian, self.is_row_wise = base.has_cheap_jacobian, base.is_row_wise
+        self.precision = base.precision
 
     def values(self, points: Array, inputs: Inputs) -> Array:
         self.evaluations += len(points)

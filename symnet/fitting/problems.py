@@ -47,6 +47,7 @@ from symnet.statistics.likelihoods import (
 ONLY = np.zeros(1, int)
 # No noise is smaller than this share of its value, which is the size of rounding errors.
 _LEAST_NOISE = 1e-16
+_AT_THE_EDGE = 1e-7
 
 
 class Totals(NamedTuple):
@@ -293,6 +294,12 @@ class Problems:
         sizes = abs(self.target)
         return np.asarray(np.log(_LEAST_NOISE * np.maximum(sizes, sizes[sizes > 0].min(initial=1))))
 
+    def with_noise_at(self, point: Array) -> "Problems":
+        """Least squares in the model's own parameters, with the noise that this point gives the only data set."""
+        values, spread = self._likelihood(point[None], ONLY, False)[:2]
+        sigma = spread if self.loss == "linear" else np.sqrt(_off_the_edge(values + spread * values**2))
+        return Problems(self.formula_model, self.inputs, self.target, self._masked(1 / sigma, ONLY))
+
     def vanishing_noise(self, points: Array, which: Array) -> tuple[Array]:
         """For each point, the first row in which a fitted sigma has sunk to the size of rounding errors, or -1."""
         terms = self._likelihood(points, which, False)[2]
@@ -372,7 +379,10 @@ class Problems:
             total, expected = (
                 np.mean(each, 1, where=counted, keepdims=True) for each in (observed, (1 / means + spread) ** -2 / 2)
             )
-            of_mean, of_spread = 1 / (means + spread * means**2), np.where((total > 0) & (spread > 0), total, expected)
+            of_mean, of_spread = (
+                1 / _off_the_edge(means + spread * means**2),
+                np.where((total > 0) & (spread > 0), total, expected),
+            )
         factors = (np.sqrt(np.where(counted, each, 0))[:, None] for each in (of_mean, of_spread))
         jacobian = np.concatenate([rows * factor for rows, factor in zip(jacobians, factors, strict=True)], 2)
         residuals = likelihood_residuals(terms, take(self._least_log_width, which), counted)
@@ -396,7 +406,8 @@ class Problems:
                 return jacobian, deviance, squares
             variance = np.maximum(values * (1 - values), scale)
             pearson = pearson_squares((values - target) * trials, variance * trials)
-            return jacobian / np.sqrt(variance)[:, None], deviance, np.sum(pearson, 1, where=self._counted(which))
+            jacobian = jacobian / np.sqrt(_off_the_edge(variance, trials))[:, None]
+            return jacobian, deviance, np.sum(pearson, 1, where=self._counted(which))
         # Huber's formula for an M-estimate.
         z = (errors / scale) ** 2
         _, first, second = ROBUST_LOSSES[self.loss].rho(z)
@@ -409,7 +420,7 @@ class Problems:
         """Overdispersed counts get the sandwich covariance A⁻¹·B·A⁻¹, with A = JᵀJ and B = Jᵀ·dispersion·J."""
         counts, counted = take(self.target, which), self._counted(which)
         squares = np.sum(pearson_squares(counts - means, means), 1, where=counted)
-        jacobian, dof = jacobian / np.sqrt(means)[:, None], take(self.counts, which) - self.model.size
+        jacobian, dof = jacobian / np.sqrt(_off_the_edge(means))[:, None], take(self.counts, which) - self.model.size
         if len(k := np.flatnonzero((noise := overdispersion(squares, dof)) > 1)) and self.model.size:
             constant, growth = dispersion_line(means, counts, counted, dof)
             relative = np.maximum(constant + growth * means, 1)[k] / noise[k, None]
@@ -461,6 +472,15 @@ class Problems:
     def _chi2(self, points: Array, which: Array) -> Array:
         residuals = (self.errors if self.loss in ROBUST_LOSSES else self.evaluate)(points, which)[1]
         return np.asarray((residuals**2).sum(1))
+
+
+def _off_the_edge(variance: Array, trials: Any = 1) -> Array:
+    """The variances by which counts inform a fit.
+
+    A fit may press a mean count against 0, or a probability against 0 or 1. Fisher's information is infinite there, but
+    the parameters are free to move the other way. Such a row gets the variance of a single count.
+    """
+    return np.where(variance * trials < _AT_THE_EDGE, 1, variance)
 
 
 def _with_penalties(

@@ -281,3 +281,28 @@ def test_bad_doses_are_named(model, doses, message):
     doses = Doses(**{"amount": "amount", "into": body, "table": DOSES, "subject": "id"} | doses)
     with pytest.raises(symnet.SymnetError, match=message):
         symnet.fit(model, SAMPLES.assign(c=1.0), "c", doses=doses)
+
+
+def test_components_add_up_and_are_drawn_by_name():
+    x = np.linspace(0, 10, 800)
+    y = 3 * np.exp(-((x - 4) ** 2) / 2) + 1 + 0.05 * np.cos(1000 * x)
+    result = symnet.fit("a*gaussian(x - c, w) + b", {"x": x}, y, {"a": 7, "c": 4, "w": 1, "b": 1})
+    parts = result.components()
+    assert list(parts) == ["term with a, c, w", "b"]
+    np.testing.assert_allclose(sum(parts.values()), result.predict())
+    points, curve, peak, baseline = (
+        result.plot(components={"peak": "a*gaussian(x - c, w)", "_floor": "b"}).axes[0].lines
+    )
+    assert (peak.get_label(), baseline.get_label()) == ("peak", "_floor")
+    np.testing.assert_allclose(peak.get_ydata() + baseline.get_ydata(), curve.get_ydata())
+    assert curve.get_zorder() > points.get_zorder() and points.get_alpha() < 0.5
+    with pytest.raises(symnet.SymnetError, match="a component reads 'q'"):
+        result.components(components={"peak": "q*x"})
+
+
+def test_rows_with_other_conditions_get_their_own_curves():
+    data = {"t": np.tile(T, 2), "heat": np.repeat([1, 3], 13)}
+    result = symnet.fit("a*exp(-k*heat*t)", data, 2 * np.exp(-0.3 * data["heat"] * data["t"]), {"a": 1, "k": 1})
+    hot = result.plot(x="t", panels=True, band=None).axes[1]
+    assert hot.get_title() == "heat = 3"
+    np.testing.assert_allclose(hot.lines[1].get_ydata(), 2 * np.exp(-0.9 * hot.lines[1].get_xdata()))

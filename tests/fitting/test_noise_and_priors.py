@@ -137,6 +137,19 @@ def test_binomial_agrees_with_logistic_regression(most):
     assert low <= 0.2 and high >= 0.8 and low * 10 % 1 == 0
 
 
+def test_a_fit_that_presses_against_certainty_keeps_its_errors():
+    share = symnet.fit("a*x", {"x": X}, X > 1.5, loss="binomial")
+    counts = symnet.fit("a*x + b", {"x": X}, np.floor(X**2), {"a": 1, "b": 1}, loss="poisson")
+    assert share.params["a"] == pytest.approx(0.25, rel=1e-4) and share.stderr["a"] > 0.001
+    assert counts.params["b"] == pytest.approx(0, abs=1e-6) and counts.stderr["b"] > 0.01
+
+
+def test_a_jump_has_an_error_with_a_fitted_sigma():
+    y, start = (X > 2) + 0.2 * np.cos(50 * X), {"a": 0, "b": 1, "e": 1}
+    plain, fitted = (symnet.fit("Piecewise((a, x < e), (b, True))", {"x": X}, y, start, sigma=s) for s in (None, "s"))
+    assert fitted.stderr["e"] == pytest.approx(plain.stderr["e"], rel=0.05)
+
+
 def test_outcomes_that_a_formula_separates_have_no_best_fit():
     for x in (X, np.r_[X[:29], 2, 2, X[31:]]):
         assert not symnet.fit("1/(1 + exp(-a - b*x))", {"x": x}, np.arange(60) >= 30, loss="binomial").converged

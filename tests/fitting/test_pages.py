@@ -8,7 +8,7 @@ import pytest
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-@pytest.mark.parametrize("name", ["guides/fitting.md", "examples/enzyme-kinetics.md"])
+@pytest.mark.parametrize("name", ["guides/fitting.md", "guides/fitting-priors.md", "examples/enzyme-kinetics.md"])
 def test_printed_reports_are_current(name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"^```(python|text)\n(.*?)^```", (DOCS / name).read_text("utf-8"), re.DOTALL | re.MULTILINE)
