@@ -130,7 +130,7 @@ def compare(fits: Mapping[Any, Any] | Sequence[Any]) -> Comparison:
     named = fits if isinstance(fits, Mapping) else dict(enumerate(fits)) if isinstance(fits, list | tuple) else {}
     if not named or not all(isinstance(fit, Goodness) for fit in named.values()):
         raise SymnetTypeError("compare takes results of fit, in a dict by name or in a list")
-    found = {name: fit.likelihood() for name, fit in named.items()}
+    found = {name: fit._likelihood() for name, fit in named.items()}
     _check_comparable(found)
     notes = [f"{name} has not converged" for name, fit in named.items() if not fit.converged]
     sizes = {name: fit.parameters for name, fit in found.items()}

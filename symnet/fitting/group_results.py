@@ -243,10 +243,10 @@ class GroupedResult(Goodness):
         if not len(chosen):
             raise SymnetValueError("there is no fitted group to plot")
         if panels is None:
-            panels = bool(components) or has_time_courses(self[chosen[0]].pieces()[0].curve)
+            panels = bool(components) or has_time_courses(self[chosen[0]]._pieces()[0].curve)
         if groups is None and len(chosen := chosen if panels else chosen[:MOST_COLOURS]) < len(self):
             title = f"{len(chosen)} of {len(self):,} groups"
-        pieces = [piece for label in chosen for piece in self[label].pieces(label_text(label))]
+        pieces = [piece for label in chosen for piece in self[label]._pieces(label_text(label))]
         options = PlotOptions(x, panels, components, log, band, xlabel, ylabel)
         return figure_of(pieces, path, options, legend_title=", ".join(self._labels), title=title)
 

@@ -163,7 +163,7 @@ class Goodness:
         active = [each.text for each in constraints if (each.formula.values(self._fitted_points) < each.centre).any()]
         return tuple(dict.fromkeys(active))
 
-    def likelihood(self) -> Likelihood:
+    def _likelihood(self) -> Likelihood:
         """What `compare` reads."""
         problem = self._problem
         return Likelihood(
@@ -312,7 +312,6 @@ class FitResult(Goodness):
 
     @cached_property
     def curve(self) -> Curve:
-        """What computes the predictions."""
         return Curve(self._problem, self._setting.samples, self._point, self._errors)
 
     def _by_experiment(self, data: Any, function: Callable[["FitResult", Any], Any]) -> dict[Any, Any]:
@@ -467,7 +466,7 @@ class FitResult(Goodness):
 
         return self._by_experiment(data, parts_of) if self._setting.has_experiments else parts_of(self, data)
 
-    def pieces(self, title: str = "") -> list[Piece]:
+    def _pieces(self, title: str = "") -> list[Piece]:
         """What `plot` draws."""
         if not self._setting.has_experiments:
             return [Piece(title, self.curve, self.params | self.fixed)]
@@ -475,7 +474,7 @@ class FitResult(Goodness):
         return [
             piece
             for name, result in self.experiments.items()
-            for piece in result.pieces(f"{title}, " * bool(title) + names[name])
+            for piece in result._pieces(f"{title}, " * bool(title) + names[name])
         ]
 
     def plot(
@@ -504,7 +503,7 @@ class FitResult(Goodness):
             xlabel: The label of the horizontal axis.
             ylabel: That of the vertical axis, or one for each output.
         """
-        return figure_of(self.pieces(), path, PlotOptions(x, panels, components, log, band, xlabel, ylabel))
+        return figure_of(self._pieces(), path, PlotOptions(x, panels, components, log, band, xlabel, ylabel))
 
     @property
     def notes(self) -> tuple[str, ...]:

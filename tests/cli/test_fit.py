@@ -203,7 +203,7 @@ TWO_SPECIES = "A = a*2^(-t/h); B = a - a*2^(-t/h)"
 
 
 def test_several_formulas_with_gaps_or_in_a_long_table(run):
-    report = fitted(run, TWO_SPECIES, "--out", "fit.csv", "--plot", "fit.png", data=SPECIES)
+    report = fitted(run, TWO_SPECIES, "--out", "fit.csv", data=SPECIES)
     assert (report["params"], report["dof"]) == (pytest.approx({"a": 8, "h": 1}), 4)
     rows = list(csv.DictReader(Path("fit.csv").read_text().splitlines()))
     assert float(rows[2]["A_fit"]) == pytest.approx(2) and rows[2]["A_residual"] in ("", "nan")
@@ -214,7 +214,19 @@ def test_several_formulas_with_gaps_or_in_a_long_table(run):
 
 def test_doses_among_the_rows(run):
     data = "ID,TIME,AMT,DV\n1,0,80,.\n1,1,.,4\n1,2,40,.\n1,3,.,3\n2,0,20,\n2,1,0,1\n"
-    words = ["DV = AMT/V*2^(-TIME/h)", "--doses", "AMT", "--subject", "ID", "--plot", "fit.png", "--out", "fit.csv"]
+    words = [
+        "DV = AMT/V*2^(-TIME/h)",
+        "--doses",
+        "AMT",
+        "--subject",
+        "ID",
+        "--x",
+        "TIME",
+        "--plot",
+        "fit.png",
+        "--out",
+        "fit.csv",
+    ]
     assert fitted(run, *words, data=data)["params"] == pytest.approx({"V": 10, "h": 1})
     assert (
         "line 3 of data.csv has both a dose and a measurement"

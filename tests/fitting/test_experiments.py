@@ -51,7 +51,7 @@ def two_species(a, k, c):
     ],
 )
 def test_every_way_to_record_gaps_gives_one_fit(model, data, target, options):
-    assert_agrees(symnet.fit(model, data, target, **options), two_species, START)
+    assert_agrees(symnet.fit(model, data, target, START, **options), two_species, START)
 
 
 def test_gaps_in_results():

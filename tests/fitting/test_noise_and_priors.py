@@ -17,7 +17,7 @@ COVARIANCE = 0.04 * np.exp(-abs(X - X[:, None])) + 0.01 * np.eye(60)
 LINE = pd.DataFrame({"x": X, "y": RANDOM.multivariate_normal(1 + 2 * X, COVARIANCE), "run": np.arange(60) // 35})
 MEAN = 10 * np.exp(-X)
 DECAY = {"x": X, "y": RANDOM.normal(MEAN, np.hypot(0.05, 0.1 * MEAN))}
-NOISE = "sqrt(s0^2 + (s1*y)^2)"
+NOISE, START = "sqrt(s0^2 + (s1*y)^2)", {"a": 1.2, "b": 1}
 
 
 def values(named, names="ab"):
@@ -82,7 +82,7 @@ def test_a_noise_formula_is_fitted_by_maximum_likelihood(unit):
 
 
 def test_one_fitted_sigma_is_plain_least_squares():
-    plain, fitted = symnet.fit("a + b*x", LINE, "y"), symnet.fit("a + b*x", LINE, "y", {"s": None}, sigma="s")
+    plain, fitted = symnet.fit("a + b*x", LINE, "y"), symnet.fit("a + b*x", LINE, "y", START | {"s": None}, sigma="s")
     assert fitted.params == pytest.approx(plain.params | {"s": plain.loss**0.5}) and fitted.dof == plain.dof
     for method in ("linear", "profile"):
         np.testing.assert_allclose(fitted.interval(method=method)["b"], plain.interval()["b"], rtol=1e-6)
@@ -91,8 +91,8 @@ def test_one_fitted_sigma_is_plain_least_squares():
     np.testing.assert_allclose(fitted.interval()["s"], exact, rtol=0.025)
     assert fitted.aic == pytest.approx(plain.aic + 2) == symnet.compare([plain, fitted])[0].aic
     for shared in (["b", "s"], []):
-        plain = symnet.fit("a + b*x", LINE, "y", by="run", shared=shared[:1])
-        fitted = symnet.fit("a + b*x", LINE, "y", {"s": None}, sigma="s", by="run", shared=shared)
+        plain = symnet.fit("a + b*x", LINE, "y", START, by="run", shared=shared[:1])
+        fitted = symnet.fit("a + b*x", LINE, "y", START | {"s": None}, sigma="s", by="run", shared=shared)
         assert fitted.converged
         np.testing.assert_allclose(fitted.interval()["a"], plain.interval()["a"], rtol=1e-5)
 
@@ -179,8 +179,8 @@ def test_counts_with_no_excess_variance_have_no_dispersion():
 def test_counts_of_weight_zero_are_left_out(loss):
     counts, is_used = np.random.default_rng(0).binomial(90, special.expit(X - 3 + np.cos(9 * X))), X < 3
     text, options = ("1/(1 + exp(-a - b*x))", {"trials": 90}) if loss == "binomial" else ("exp(a + b*x)", {})
-    result = symnet.fit(text, {"x": X}, counts, weights=is_used, loss=loss, **options)
-    cut = symnet.fit(text, {"x": X[is_used]}, counts[is_used], loss=loss, **options)
+    result = symnet.fit(text, {"x": X}, counts, {"a": 0, "b": 0.5}, weights=is_used, loss=loss, **options)
+    cut = symnet.fit(text, {"x": X[is_used]}, counts[is_used], {"a": 0, "b": 0.5}, loss=loss, **options)
     assert result.stderr == pytest.approx(cut.stderr, rel=1e-5) and result.aic == pytest.approx(cut.aic)
     np.testing.assert_array_equal(*(each.band({"x": [1.0]}, kind="prediction") for each in (result, cut)))
     used, _, left_out = result.plot().axes[0].lines
@@ -234,11 +234,11 @@ def test_a_constraint_that_holds_the_fit_back():
     assert result.converged and result.params["a"] > result.params["b"] == pytest.approx(tied.params["a"], rel=1e-6)
     assert result.active_constraints == ("a > b",) and "edge of a > b" in str(result)
     assert result.chi2 == pytest.approx(tied.chi2, rel=1e-6)
-    for options in ({}, {"sigma": "s*y"}):
-        grouped = symnet.fit("a + b*x", LINE, "y", constraints="a^2 + b^2 <= 4", by="run", **options)
-        radii = np.hypot(grouped.params["a"], grouped.params["b"])
-        assert grouped.converged and radii.max() <= 2 and radii.max() == pytest.approx(2, rel=1e-6)
-    grouped = symnet.fit("a + b*x", LINE, "y", constraints="a > b", by="run", shared="b")
+    for options in ({"by": "run"}, {"sigma": "s*y"}):
+        curved = symnet.fit("a + b*x", LINE, "y", START, constraints="a^2 + b^2 <= 4", **options)
+        radii = np.hypot(curved.params["a"], curved.params["b"])
+        assert curved.converged and radii.max() <= 2 and radii.max() == pytest.approx(2, rel=1e-6)
+    grouped = symnet.fit("a + b*x", LINE, "y", START, constraints="a > b", by="run", shared="b")
     assert grouped.converged and 0 < grouped.params["a"].min() - grouped.params["b"] < 1e-6
     assert "meets" in symnet.fit("a + b*x", LINE, "y", constraints=["a > b + 1", "b > a"]).message
 
