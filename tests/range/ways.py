@@ -1,11 +1,16 @@
 """Each way of calling a module, as a function that gives its values and their derivatives at some rows."""
 
+import os
+
 import numpy as np
 import torch
 from torch import func
 
 import symnet
 from benchmarks.exported_c import built
+
+# For a longer run: how many times as many random formulas to take.
+SCALE = int(os.environ.get("FORMULAS_SCALE", "1"))
 
 
 class Tagged(torch.Tensor):
@@ -20,6 +25,8 @@ def _by_autograd(function, columns):
     """Shapes (rows, outputs) and (rows, outputs, inputs)."""
     columns = [column.detach().clone().requires_grad_() for column in columns]
     values = function(*columns).reshape(len(columns[0]), -1)
+    # A formula may be flat.
+    values = values if values.requires_grad else values.detach().requires_grad_()
     slopes = [
         torch.stack(torch.autograd.grad(values, columns, seed.expand_as(values), True, materialize_grads=True), -1)
         for seed in torch.eye(values.shape[1], dtype=values.dtype)
@@ -44,8 +51,9 @@ def _harmless(columns):
     return tuple(torch.ones_like(column).requires_grad_() for column in columns)
 
 
-def compiled(net, columns, backend="aot_eager"):
-    function = torch.compile(net, fullgraph=True, backend=backend)
+def compiled(net, columns):
+    # Inductor takes seconds for each formula. The other back end makes the same graphs, and runs them as they are.
+    function = torch.compile(net, fullgraph=True, backend="inductor" if SCALE > 1 else "aot_eager")
     with torch._functorch.config.patch(donated_buffer=False):
         return _by_autograd(function, columns)
 
@@ -93,3 +101,5 @@ WAYS = {
     "numpy": lambda net, columns: _by_jacobian(lambda each, x: each.numpy()(*(c.numpy() for c in x)), net, columns),
     "to_c": lambda net, columns: _by_jacobian(in_c, net, columns),
 }
+# Those that take a second or more for each formula.
+SLOW = ("native", "compile", "export", "numpy", "to_c")
