@@ -43,6 +43,7 @@ nav:
           - guides/physics.md
           - guides/derivatives.md
           - guides/native.md
+          - guides/platforms.md
           - guides/inspection.md
           - guides/graphs.md
           - guides/storage.md
@@ -94,6 +95,7 @@ nav:
   - Evidence:
       - evidence/benchmarks.md
       - evidence/evaluation.md
+      - evidence/native.md
       - evidence/accuracy.md
       - evidence/solvers.md
       - evidence/sums-and-integrals.md

@@ -66,8 +66,8 @@ def cross_build(source: str, target: str, folder: Path, options: Sequence[str] =
 def _uses() -> dict[str, Any]:
     """Between them, these build every C file."""
     x, y, t, k = sp.symbols("x y t k")
-    points = np.linspace(1, 2, 400)
-    grouped = {"x": points, "y": np.exp(-points), "group": np.arange(400) % 100}
+    points = np.linspace(1, 2, 200_000)
+    grouped = {"x": points, "y": np.exp(-points), "group": np.arange(len(points)) % 10_000}
 
     def with_gradient(formula: Any, dtype: torch.dtype = torch.float64) -> None:
         net = symnet.compile(formula).fuse("native")
@@ -80,7 +80,7 @@ def _uses() -> dict[str, Any]:
         "a root": lambda: with_gradient(symnet.implicit(sp.exp(y) + y - x, y, bracket=(-9, 9))),
         "fits of many groups": lambda: symnet.fit("a*exp(-k*x)", grouped, target="y", by="group"),
         "the search": lambda: symnet.discover(
-            {"x": points, "y": 2 * points}, "y", max_evaluations=100, n_jobs=1, progress=False
+            {"x": points[::1000], "y": 2 * points[::1000]}, "y", max_evaluations=100, n_jobs=1, progress=False
         ),
     }
 
@@ -91,6 +91,7 @@ def cross(_: Sequence[Formula], folder: Path) -> None:
         with mock.patch.object(cache, "build", wraps=cache.build) as build:
             use()
         sources[name] = [call.args[1] for call in build.call_args_list]
+        assert sources[name], f"{name} built nothing"
     sources["exported C"] = [symnet.to_c(symnet.compile(FUNCTIONS), dtype=dtype) for dtype in ("float64", "float32")]
     rows = [
         [name, *(sum(bool(cross_build(source, target, folder)) for source in found) for target in TARGETS)]

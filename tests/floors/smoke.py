@@ -3,7 +3,6 @@
 import contextlib
 import io
 import json
-import shutil
 import zipfile
 from pathlib import Path
 
@@ -40,7 +39,7 @@ def test_platformdirs():
     from symnet.compiler.targets.c import cache
 
     assert cache.platformdirs.user_cache_path("symnet").is_absolute()
-    assert symnet.compile("x*y").fuse("native" if shutil.which("cc") else "torch")(3, 4) == 12
+    assert symnet.compile("x*y").fuse("native")(3, 4) == 12
 
 
 def test_wcwidth():
