@@ -1,8 +1,9 @@
 """The compiler's uses of private torch API: mostly, whether torch is computing plainly, or tracing or transforming."""
 
+import contextlib
 import ctypes
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 from torch.nn import Module, Parameter
 from torch.nn.modules import module as _module
+from torch.utils._python_dispatch import _disable_current_modes
 
 _PLAIN_TYPES = (Tensor, Parameter)
 _RECORDERS = (torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY)
@@ -91,6 +93,13 @@ def holds_values(*tensors: Tensor) -> bool:
 def is_recorded() -> bool:
     """Whether a tracer is writing down this call's operations, to repeat them on other values."""
     return bool(torch.compiler.is_exporting() or _is_tracing() or any(map(torch._C._get_dispatch_mode, _RECORDERS)))
+
+
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """Plain tensors that no transform, mode or tracer sees, for work that is no part of the call that needed it."""
+    with torch._C._DisableFuncTorch(), torch._C.DisableTorchFunction(), _disable_current_modes():
+        yield
 
 
 def physical(x: Tensor) -> Tensor:

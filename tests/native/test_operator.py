@@ -88,6 +88,13 @@ def test_transforms_keep_the_kernels(nets, use, no_torch_backward):
     torch.testing.assert_close(*map(USES[use], nets))
 
 
+def test_a_kernel_with_a_table_of_constants_is_first_needed_under_a_transform():
+    native, _ = only_native("a^x*exp(-a)/factorial(x)", ["a", "x"])
+    a, n = doubles(150, 2), doubles(145, 3)
+    expected = torch.exp(n * a.log() - a - torch.lgamma(n + 1)) * (n / a - 1)
+    assert_same(func.vmap(func.grad(native))(a, n), expected, rtol=1e-11)
+
+
 def test_opcheck_of_values_and_of_both_derivatives(nets):
     a, b = tracked(A[:3, None]), tracked(B)
     with Calls() as calls:

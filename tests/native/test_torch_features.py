@@ -60,6 +60,9 @@ USES = {
         dict(net.named_parameters())
     ),
     "batched seeds": lambda net: torch.autograd.functional.jacobian(net, (A, B), vectorize=True),
+    "batched tangents": lambda net: torch.autograd.functional.jacobian(
+        net, (A, B), vectorize=True, strategy="forward-mode"
+    ),
     "forward mode": forward_mode,
     "third derivative": third_derivative,
     "make_fx": lambda net: make_fx(net)(A, B)(B, A),

@@ -13,6 +13,7 @@ from ...environment.torch_internals import (
     CALL_NAME,
     child_code,
     constant_for_dynamo,
+    is_legacy_batched,
     is_recorded,
     parameters_code,
     transforms_active,
@@ -121,6 +122,8 @@ class _Runner:
         held = [self._held_tensor(module, kind, slot, like) for kind, slot in self.held]
         operands = [*inputs, *held]
         if not all(type(operand) in _PLAIN_TYPES for operand in operands):
+            return False
+        if not is_compiling and any(map(is_legacy_batched, operands)):
             return False
         is_batched = any(tensor.ndim > len(shape) for tensor, shape in zip(held, self._held_shapes, strict=True))
         # A parameter's batch axes widen only those results that depend on it.

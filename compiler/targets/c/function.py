@@ -13,6 +13,7 @@ from torch import Tensor
 
 from symnet.trained_ops.errors import SymnetRuntimeError
 
+from ...environment.torch_internals import unobserved
 from .adjoint import adjoint_of, varying_nodes
 from .driver import Flag, Launch, LaunchPlan, LaunchPlans, load_driver
 from .kernel import Kernel
@@ -33,6 +34,12 @@ _functions: "weakref.WeakValueDictionary[str, NativeFunction]" = weakref.WeakVal
 _serials: "defaultdict[str, itertools.count[int]]" = defaultdict(itertools.count)
 
 
+def _kernel(routine: Routine, fallback: KernelFallback | None, width: int, most_steps: int) -> Kernel:
+    # A call under any transform may be the first to need it, and tables of constants are worked out with torch.
+    with unobserved():
+        return Kernel(fallback.flagging(width) if fallback else routine, width, most_steps)
+
+
 class Family:
     """The functions of one routine. Raises NoKernel if C cannot compute it, and BuildError without a driver."""
 
@@ -47,7 +54,7 @@ class Family:
         # By operand, for the message about a wrong index.
         self.table_names = table_names or {}
         self._fallback = fallback_for(routine, lambda *args: self.driver.launch(*args))
-        self._kernel = Kernel(self._fallback.flagging(8) if self._fallback else routine, 8, most_steps)
+        self._kernel = _kernel(routine, self._fallback, 8, most_steps)
         self.driver = load_driver()
         self._variants: dict[tuple[int, bool], NativeFunction] = {}
         # torch.compile keeps graphs on disk, so a name has to mean the same in another process.
@@ -69,7 +76,7 @@ class Family:
             kernel, fallback = self._kernel, self._fallback
             if (width, routine.operands) != (8, self.routine.operands):
                 fallback = self._fallback_for(routine, self.driver.launch)
-                kernel = Kernel(fallback.flagging(width) if fallback else routine, width, self.most_steps)
+                kernel = _kernel(routine, fallback, width, self.most_steps)
             self._variants[width, is_batched] = NativeFunction(self, is_batched, (), routine, kernel, fallback)
         return self._variants[width, is_batched]
 
@@ -86,13 +93,8 @@ class NativeFunction:
         kernel: Kernel,
         fallback: KernelFallback | None,
     ) -> None:
-        self.family, self.is_batched, self.path, self.kernel, self._fallback = (
-            family,
-            is_batched,
-            path,
-            kernel,
-            fallback,
-        )
+        self.family, self.is_batched, self.path = family, is_batched, path
+        self.kernel, self._fallback = kernel, fallback
         # For an adjoint, the operand that each result is the gradient of.
         self.gradient_of = tuple(result.gradient_of for result in routine.results) if path else ()
         # What comes back to a gradient is laid out as its operand is.
@@ -128,8 +130,7 @@ class NativeFunction:
             try:
                 routine = adjoint_of(self.routine, wanted, seeded)
                 fallback = self._fallback and self._fallback.of_adjoint(routine, seeded)
-                checked = fallback.flagging(self.kernel.width) if fallback else routine
-                kernel = Kernel(checked, self.kernel.width, _ADJOINT_GROWTH * self.family.most_steps)
+                kernel = _kernel(routine, fallback, self.kernel.width, _ADJOINT_GROWTH * self.family.most_steps)
                 adjoint = NativeFunction(self.family, self.is_batched, (*self.path, choice), routine, kernel, fallback)
             except NoKernel:
                 adjoint = None

@@ -17,6 +17,7 @@ from ...environment.torch_internals import (
     bare_apply,
     below_autograd,
     is_eager,
+    is_legacy_batched,
     may_hold_tangents,
     single_level_functions,
 )
@@ -117,7 +118,8 @@ def _tangents(function: NativeFunction, primals: list[Tensor], given: dict[int, 
 
     The adjoint `u -> Jᵀu` is linear in its seeds, so its own adjoint by them is `v -> Jv`, whatever u is.
     """
-    if not (adjoint := function.whole_adjoint(tuple(given))):
+    # The older vmap of `vectorize=True` takes no rule for an operator.
+    if any(map(is_legacy_batched, given.values())) or not (adjoint := function.whole_adjoint(tuple(given))):
         return None
     layouts, live = function.layouts(primals), adjoint.path[-1][1]
     tangents: list[Tensor | None] = [None] * len(layouts)
