@@ -78,7 +78,6 @@ USES = {
     "jacfwd twice": lambda net: func.jacfwd(func.jacfwd(net))(A[:2], 0.3),
     "jacrev of jacfwd": lambda net: func.jacrev(func.jacfwd(net))(A[:2], B[:2]),
     "forward over reverse": forward_over_reverse,
-    "functionalize": lambda net: func.functionalize(net)(A, B),
     "checkpoint": lambda net: torch.autograd.grad(checkpoint(net, a := tracked(A), B, use_reentrant=False).sum(), a),
 }
 
@@ -86,6 +85,10 @@ USES = {
 @pytest.mark.parametrize("use", USES)
 def test_transforms_keep_the_kernels(nets, use, no_torch_backward):
     torch.testing.assert_close(*map(USES[use], nets))
+
+
+def test_functionalize_keeps_the_kernel(nets):
+    torch.testing.assert_close(func.functionalize(nets[0])(A, B), nets[1](A, B))
 
 
 def test_a_kernel_with_a_table_of_constants_is_first_needed_under_a_transform():

@@ -359,7 +359,8 @@ class _AnyMode(torch.autograd.Function):
         # torch calls this with forward mode off, which would make jacfwd(jacfwd(f)) zero.
         with forward_mode_enabled(True):
             given = [*ctx.saved_tensors, *(tangents[slot] for slot in wanted)]
-            given = [x if x is None else torch.autograd.forward_ad.unpack_dual(x, level=0).primal for x in given]
+            unpack = torch.autograd.forward_ad.unpack_dual
+            given = [x if x is None or is_legacy_batched(x) else unpack(x, level=0).primal for x in given]
             found = dict(zip(positions, callee.call(None, like, None, given, 0) if positions else (), strict=True))
             return tuple(
                 found[i].to(dtype).expand(shape).contiguous() if i in found else like.new_zeros(shape, dtype=dtype)
