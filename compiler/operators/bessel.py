@@ -15,6 +15,8 @@ from .pair import HALF
 
 # SciPy's K gives 0 from about 698 on, where the true value is still a normal float.
 _EARLY_UNDERFLOW = 600
+# Some way beyond this, SciPy's J and Y lose their phase. The first terms of their expansions are exact from here on.
+_LOST_PHASE = 1e12
 
 
 def _neighbours(name: str, below: int, above: int) -> Callable[..., tuple[Partial, Partial]]:
@@ -29,6 +31,13 @@ def _neighbours(name: str, below: int, above: int) -> Callable[..., tuple[Partia
     return partials
 
 
+def _hankel_far_out(order: Array, x: Array) -> Array:
+    """J + iY. The angles are turned through one by one, since their sum would be rounded."""
+    shift = (order**2 - 0.25) / (2 * x) - (order % 4 / 2 + 0.25) * math.pi
+    hankel: Array = math.sqrt(2 / math.pi) / np.sqrt(x) * np.exp(1j * x) * np.exp(1j * shift)
+    return hankel
+
+
 def _checked(name: str) -> Callable[[Array, Array], Array]:
     """SciPy's function, with no answer for tiny arguments and orders, where it gives false infinities."""
 
@@ -37,6 +46,9 @@ def _checked(name: str) -> Callable[[Array, Array], Array]:
         if name == "kv" and (far := x.real > _EARLY_UNDERFLOW).any():
             decay = np.exp(-x[far])
             value[far] = np.where(decay == 0, value[far], special.kve(order[far], x[far]) * decay)
+        if name in ("jv", "yv") and np.isrealobj(x) and (far := (abs(x) > _LOST_PHASE) & (abs(order) < 1e3)).any():
+            hankel = _hankel_far_out(order[far], abs(x[far]))
+            value[far] = np.sign(x[far]) ** order[far] * (hankel.real if name == "jv" else hankel.imag)
         # For a negative order it multiplies an overflow by a sine or a cosine that should be 0.
         is_false = (abs(x) < 1e-300) | (order < 0) & np.isinf(value)
         return np.where((x != 0) & is_false | (order != 0) & (abs(order) < 1e-300), math.nan, value)
@@ -51,7 +63,8 @@ def _first_kind_leaves_reals(order: Array, x: Array) -> Array:
 
 def _besseli(order: Array, x: Array) -> Array:
     order = np.where(is_whole(order), abs(order), order)
-    return np.where(np.isinf(x), np.sign(x) ** order * math.inf, _checked("iv")(order, x))
+    is_infinite = np.isinf(x) | (abs(x) > 1e6 * np.maximum(abs(order), 1))
+    return np.where(is_infinite, np.sign(x) ** order * math.inf, _checked("iv")(order, x))
 
 
 _LOGARITHMIC = {

@@ -40,7 +40,10 @@ def polygamma(n: Array, x: Array) -> Array:
     s_left, z_left = s[left], z[left]
     series[left] += sign[left] * (special.zeta(s_left, np.ceil(z_left) - z_left) - special.zeta(s_left, 1 - z_left))
     underflowed = (abs(series) < sys.float_info.min) & (s > 2)
-    result[rows] = np.where(z == math.inf, 0, np.where(underflowed, math.nan, sign * special.gamma(s) * series))
+    # Far out, the first term of the asymptotic series is all of it.
+    leading = np.exp(_log_gamma(extended(s - 1)) - (s - 1) * np.log(extended(z))).astype(float)
+    tiny = np.where(z > 1e17 * s, leading, math.nan)
+    result[rows] = np.where(z == math.inf, 0, sign * np.where(underflowed, tiny, special.gamma(s) * series))
     return np.where(is_pole(x) & (n >= 0) & is_whole(n), np.where(n % 2 == 1, math.inf, -math.inf), result)
 
 

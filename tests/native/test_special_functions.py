@@ -83,7 +83,7 @@ def test_values_are_within_the_stated_ulps(name, in_c):
 
 
 def test_poles_limits_and_nan_are_those_of_the_torch_code(nets, in_c):
-    points = list(itertools.product((0, 1, 2, 0.5, 2.5, -0.25, nan), (0.0, -0.0, -1.0, -2.5, 900.0, inf, nan)))
+    points = list(itertools.product((0, 1, 2, 0.5, 2.5, -0.25, nan), (0.0, -0.0, -1.0, -2.5, 900.0, 1e30, inf, nan)))
     expected = nets[1](*column(points).T).numpy()
     for compute in in_c:
         wrong = np.argwhere(~np.isclose(compute(points), expected, 1e-11, 0, equal_nan=True))
