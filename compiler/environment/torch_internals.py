@@ -25,6 +25,7 @@ _PLAIN_TYPES = (Tensor, Parameter)
 _RECORDERS = (torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY)
 transforms_active = _are_functorch_transforms_active
 is_legacy_batched = torch._C._functorch.is_legacy_batchedtensor
+is_tracing = _is_tracing
 dispatch_modes = _len_torch_dispatch_stack
 below_autograd = _AutoDispatchBelowAutograd
 # Lets an operator's autograd kernel apply an autograd.Function at the present level of torch.func's transforms.
@@ -65,6 +66,12 @@ def is_eager(like: Tensor) -> bool:
         and not _are_functorch_transforms_active()
         and not _is_tracing()
     )
+
+
+def is_functionalizing() -> bool:
+    """Whether `torch.func.functionalize` is among the transforms."""
+    stack = torch._C._functorch.get_interpreter_stack() or ()
+    return any(layer.key() == torch._C._functorch.TransformType.Functionalize for layer in stack)
 
 
 def has_saving_hooks() -> bool:

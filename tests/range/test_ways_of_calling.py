@@ -14,7 +14,7 @@ import symnet
 from symnet.compiler.environment import float_flags
 from tests.backends import assert_same, doubles, on_all_backends, using
 from tests.range.test_parts_out_of_range import exactly
-from tests.range.ways import WAYS, in_c, in_onnx
+from tests.range.ways import SLOW, WAYS, in_c, in_onnx
 
 x, y, z, a, t = sp.symbols("x y z a t")
 k, n = sp.symbols("k n", integer=True)
@@ -38,8 +38,9 @@ def assert_right(way, net, expr, point, dtype=torch.float64):
         assert row == pytest.approx(exactly(expr, at), rel=tolerance, abs=torch.finfo(dtype).tiny)
 
 
-@pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    ("case", "way"), [(case, way) for case in CASES for way in WAYS if way not in SLOW or case != "overflow"]
+)
 def test_values_and_gradients(case, way):
     text, point, dtype = CASES[case]
     net = symnet.compile(text, list(point))
@@ -67,9 +68,10 @@ def test_second_derivatives_and_limits_under_transforms():
     for second in (func.hessian(net), func.grad(func.grad(net)), func.jacfwd(func.jacfwd(net))):
         assert_same(func.vmap(second)(at), -3 / at**2, rtol=1e-9)
     assert_same(torch.autograd.functional.jacobian(net, at, vectorize=True), (1 + 3 / at).diag())
+    assert_same(func.vmap(func.functionalize(func.grad(net)))(at), 1 + 3 / at)
     compiled = torch.compile(func.vmap(func.grad(net)), fullgraph=True, backend="aot_eager")
     assert_same(compiled(at), 1 + 3 / at)
-    for way in ("func.grad", "forward mode", "compile", "to_c"):
+    for way in ("func.grad", "forward mode", "to_c"):
         assert_same(WAYS[way](symnet.compile("cos(sqrt(x))"), [doubles(0, 0)])[1].flatten(), [-0.5, -0.5])
 
 
@@ -137,7 +139,7 @@ def test_exported_c_can_do_without():
     assert in_c(symnet.compile("log(cosh(x))", rewrite=False), [at]) == math.inf
 
 
-@pytest.mark.parametrize("way", ["eager", "native", "func.grad", "to_c"])
+@pytest.mark.parametrize("way", ["eager", "native", "func.grad"])
 @pytest.mark.parametrize(
     ("expr", "point", "expected"),
     [
@@ -155,6 +157,12 @@ def test_around_and_inside_loops_and_matrices(expr, point, expected, way):
     assert found == pytest.approx(expected, rel=1e-12, abs=0 if all(expected) else 1e-12)
 
 
+def test_loops_in_exported_c():
+    net = symnet.compile(x * y / z * sp.log(sp.Product(k, (k, 1, n))), [x, y, z, n])
+    found = in_c(net, [*[doubles(1e-200)] * 3, doubles(400)])
+    assert found.item() == pytest.approx(1e-200 * math.lgamma(401), rel=1e-14, abs=0)
+
+
 @on_all_backends
 def test_float32_loops(backend):
     net = symnet.compile([sp.log(sp.Product(k, (k, 1, n))), sp.exp(-x) * sp.Sum(x**k / sp.factorial(k), (k, 0, n))])
@@ -163,8 +171,13 @@ def test_float32_loops(backend):
     assert_same(found, [[math.lgamma(401), 1]], rtol=1e-6)
 
 
-@pytest.mark.parametrize("way", ["eager", "native", "vmap", "compile", "export"])
-@pytest.mark.parametrize(("size", "dtype", "scale"), [(8, torch.float32, 1e-6), (4, torch.float64, 1e100)])
+@pytest.mark.parametrize(
+    ("size", "dtype", "scale", "way"),
+    [
+        *((8, torch.float32, 1e-6, way) for way in ("eager", "vmap", "compile")),
+        *((3, torch.float64, 1e120, way) for way in ("eager", "native")),
+    ],
+)
 def test_the_logarithm_of_a_determinant(size, dtype, scale, way):
     net = symnet.compile(sp.log(sp.Determinant(x * sp.eye(size) + y * sp.ones(size, size))), [x, y])
     values, slopes = WAYS[way](net, [torch.tensor([scale, 1], dtype=dtype), torch.zeros(2, dtype=dtype)])

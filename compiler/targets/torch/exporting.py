@@ -7,6 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from ...environment.torch_internals import is_recorded, is_tracing, physical
 from ...ir.derivative import partials
 from ...ir.expansion import expand_composites
 from ...ir.graph import Graph, Node, as_float
@@ -115,10 +116,15 @@ def exported(region: Region, dtype: torch.dtype, is_onnx: bool) -> Callable[[Ten
 
     def call(like: Tensor, operands: Operands, is_training: bool) -> Results:
         operands = operands or [like.new_zeros(())]
+        results: Results
         *values, mask = check(None, like, None, [x.detach() for x in operands])
         mask = torch.broadcast_tensors(mask, *operands)[0].contiguous()
-        is_training = is_training and not is_onnx and any(x.requires_grad for x in operands)
-        if is_training or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+        is_training = (
+            is_training and torch.compiler.is_exporting() and not is_onnx and any(x.requires_grad for x in operands)
+        )
+        if not is_recorded():
+            results = (extended if physical(mask).any() else ordinary)(mask, *operands)
+        elif is_training or is_tracing():
             results = by_index(mask, *operands)
         else:
             results = torch.ops.higher_order.cond(mask.any(), extended, ordinary, (mask, *operands))

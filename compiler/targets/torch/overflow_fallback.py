@@ -28,8 +28,8 @@ Operands: TypeAlias = Sequence[Any]
 Results: TypeAlias = Sequence[Tensor]
 # `(module, like, first, operands) -> outputs`. `first` is `like` if all `input`s have its shape, and else None.
 Code: TypeAlias = Callable[..., Results]
-# What torch.compile has met. Its graphs name them by their keys, and may outlive their modules.
-_COMPILED: dict[int, "Fallback"] = {}
+# What torch.compile has met. Its graphs name them by their places, and may outlive their modules.
+_COMPILED: list["Fallback"] = []
 
 
 def tensor_code(graph: Graph, unit_code: Any = None, *, sets_flags: bool = False) -> Code:
@@ -174,8 +174,9 @@ class Fallback:
         *results, mask = check(None, like, None, operands)
         if not is_recorded():
             return self.corrected(module, like, operands, results, mask)
-        _COMPILED[id(self)], results = self, [result.clone() for result in results]
-        torch.ops.symnet.recompute(id(self), mask, [like if x is None else x for x in operands], results)
+        _COMPILED.extend([self] * (self not in _COMPILED))
+        results, operands = [result.clone() for result in results], [like if x is None else x for x in operands]
+        torch.ops.symnet.recompute(_COMPILED.index(self), mask, operands, results)
         return results
 
     def corrected(
@@ -208,9 +209,10 @@ class Fallback:
 
 def _recompute(key: int, mask: Tensor, operands: list[Tensor], results: list[Tensor]) -> None:
     if mask.any():
-        better = _COMPILED[key].corrected(None, results[0].new_empty(()), operands, results, mask)
-        for result, new in zip(results, better, strict=True):
-            result.copy_(new)
+        with torch.no_grad():
+            better = _COMPILED[key].corrected(None, results[0].new_empty(()), operands, results, mask)
+            for result, new in zip(results, better, strict=True):
+                result.copy_(new)
 
 
 # torch.compile builds the check, and calls this for the rest. The extended form would take it ten times as long.

@@ -7,7 +7,6 @@ import operator
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -29,8 +28,10 @@ from ...environment.torch_internals import (
     in_forward_mode,
     is_eager,
     is_exporting_to_onnx,
+    is_functionalizing,
     is_legacy_batched,
     is_recorded,
+    is_tracing,
     outside_dynamo,
     physical,
 )
@@ -52,8 +53,8 @@ def _slots_read(roots: Sequence[Node]) -> set[int]:
     return {node.attr.slot for node in walk(roots) if OPERATORS[node.op].reads_tensor}
 
 
-def _by_key(key: int, is_training: bool, like: Tensor, *operands: Tensor) -> tuple[Tensor, ...]:
-    return tuple(_BY_KEY[key].call(SimpleNamespace(training=is_training), like, None, operands, 0))
+def _by_key(key: int, like: Tensor, *operands: Tensor) -> tuple[Tensor, ...]:
+    return tuple(_BY_KEY[key].call(None, like, None, operands, 0))
 
 
 @constant_for_dynamo
@@ -102,7 +103,7 @@ class RegionCall:
         if first is not None and self._has_only_inputs and is_eager(like) and not dispatch_modes():
             is_plain = like.is_cpu and not in_forward_mode()
         elif _is_dynamo_compiling() and _allow_in_graph():
-            return _by_key(self.key, torch.compiler.is_exporting() and module.training, like, *operands)
+            return _by_key(self.key, like, *operands)
         else:
             is_plain = like.is_cpu and holds_values(like, *[x for x in operands if x is not None])
         if _is_grad_enabled():
@@ -139,7 +140,8 @@ class RegionCall:
         if self.fallback.widths_exceeded == (like.element_size(),) and has_float64(like.device):
             wide = [x if x is None else x.double() for x in (like, *operands)]
             return [result.to(like.dtype) for result in self.call(module, wide[0], None, wide[1:], 0)]
-        if torch.compiler.is_exporting() or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+        # `functionalize` has no rule for an autograd.Function.
+        if torch.compiler.is_exporting() or is_tracing() or is_functionalizing():
             call = exported(self.region, like.dtype, is_exporting_to_onnx())
             return call(
                 like, [like.new_zeros(()) if x is None else x for x in operands], getattr(module, "training", False)
