@@ -67,7 +67,8 @@ def in_onnx(net, columns):
     import onnxruntime
 
     example = tuple(column.detach() for column in _harmless(columns))
-    model = torch.onnx.export(net.eval(), example, dynamo=True, verbose=False).model_proto
+    batch = [{0: torch.export.Dim("batch")}] * len(example)
+    model = torch.onnx.export(net.eval(), example, dynamo=True, dynamic_shapes=batch, verbose=False).model_proto
     session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
     return session.run(None, {i.name: np.asarray(c) for i, c in zip(session.get_inputs(), columns, strict=True)})[0]
 

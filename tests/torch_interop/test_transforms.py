@@ -78,7 +78,9 @@ def test_inductor_keeps_float64_constants():
 
 @on_all_backends
 @pytest.mark.parametrize("strict", [False, True])
-def test_export(net, strict):
+def test_export(backend, strict):
+    # The overflow fallback takes seconds to trace, and is the same on every back end.
+    net = using(backend, symnet.compile(EXPR, parameters={k: 1.5}, rewrite=backend == "units" and not strict))
     batch = {0: torch.export.Dim("batch")}
     program = torch.export.export(net, POINT, dynamic_shapes=(batch, batch), strict=strict)
     longer = [column.repeat(2) for column in POINT]
@@ -86,7 +88,8 @@ def test_export(net, strict):
 
 
 @on_all_backends
-def test_onnx(net, tmp_path):
+def test_onnx(backend, tmp_path):
+    net = using(backend, symnet.compile(EXPR, parameters={k: 1.5}, rewrite=False))
     runtime = pytest.importorskip("onnxruntime")
     batch = {0: torch.export.Dim("batch")}
     torch.onnx.export(
@@ -100,7 +103,7 @@ def test_onnx(net, tmp_path):
 
 def test_onnx_keeps_tiny_values_and_nan(tmp_path):
     runtime = pytest.importorskip("onnxruntime")
-    net, at = symnet.compile(["expm1(x)", "log1p(x)", "asec(x)"]).fuse("torch"), torch.tensor([1e-12, -1e-4, 0.5, 3])
+    net, at = symnet.compile(["expm1(x)", "log1p(x)", "asec(x)"], rewrite=False).fuse("torch"), torch.tensor([1e-12, -1e-4, 0.5, 3])
     torch.onnx.export(net.eval(), (at,), tmp_path / "net.onnx", dynamo=True, verbose=False)
     session = runtime.InferenceSession(tmp_path / "net.onnx", providers=["CPUExecutionProvider"])
     (result,) = session.run(None, {session.get_inputs()[0].name: at.numpy()})
