@@ -66,9 +66,11 @@ def _passes(
     live_units: bool,
     in_subroutine: bool = False,
     subroutines: Subroutines | None = None,
+    is_long: bool = False,
 ) -> Graph:
+    """In the steps of a solver that runs long, the passes that only save operations cost more time than they save."""
     regroup = settings.rewrite and exact
-    graph = collect_repeats(factor_polynomials(graph)) if regroup else graph
+    graph = collect_repeats(factor_polynomials(graph)) if regroup and not is_long else graph
     graph = fold_constants(graph, is_complex=settings.is_complex, regroup=regroup)
     graph = gather_calls(graph)
     if regroup:
@@ -85,10 +87,10 @@ def _passes(
     graph = fold_constants(graph, is_complex=False, regroup=False)
     real = replace(settings, is_complex=False)
     lower_body = functools.partial(
-        _passes, formula=formula, settings=real, library=library, exact=exact, live_units=live_units
+        _passes, formula=formula, settings=real, library=library, exact=exact, live_units=live_units, is_long=is_long
     )
     graph = lower_solvers(graph, lower_body, in_subroutine=in_subroutine, known=subroutines)
-    if regroup:
+    if regroup and not is_long:
         graph = absorb_negations(share_pairs(graph))
     graph = decompose(graph, library)
     # Autograd enters a subroutine only for the sake of weights. Guards would also double each loop in a condition.

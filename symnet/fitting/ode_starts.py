@@ -2,10 +2,12 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 
 import joblib
 import numpy as np
 
+from symnet.compiler.solvers.ode.system import Effort
 from symnet.fitting.ode_descent import Descent, parts_of
 from symnet.fitting.ode_model import OdeModel
 from symnet.fitting.parameters import Box
@@ -18,9 +20,13 @@ _SPREADS, _NEIGHBOURS = (0.25, 0.5, 1, 2, 4, 8), 32
 # The shares of the time that are fitted one after the other, each with so many steps.
 _HORIZONS, _STEPS_PER_HORIZON = (0.15, 0.3, 0.5, 0.75), 3
 # So many starts descend together, in one of joblib's tasks.
-_STARTS_PER_TASK = 8
-# The steps that each start may take. After the first number, the better quarter goes on to the second.
-_FIRST_STEPS, _MOST_STEPS = 25, 100
+_STARTS_PER_TASK, _STARTS_PER_ROUND = 4, 16
+# The steps that each start may take, and the further steps of the best few.
+_FIRST_STEPS, _LAST_STEPS = 25, 50
+# The first steps only have to show which starts are promising.
+_FIRST_COARSENESS = 30
+# How many count as the best, and the share of their parameters that a later start draws anew.
+_PARENTS, _SHARE_REDRAWN = 8, 0.25
 
 
 def roughly(problem: Problems) -> Problems:
@@ -31,10 +37,14 @@ def roughly(problem: Problems) -> Problems:
     return dataclasses.replace(problem, model=model)
 
 
-def _descended(problem: Problems, starts: Array, box: Box, steps: int) -> tuple[Array, Array, int]:
-    """The ends, their costs, and the number of evaluations."""
+def _descended(
+    problem: Problems, starts: Array, box: Box, steps: int, coarseness: float = 1
+) -> tuple[Array, Array, int]:
+    """The ends, their costs, and the number of evaluations. `coarseness` multiplies the rough tolerances."""
     rough = roughly(problem)
     assert isinstance(rough.model, OdeModel)
+    rtol, floor, max_steps = rough.model.effort
+    rough.model.effort = Effort(rtol * coarseness, floor * coarseness, max_steps / coarseness**0.2)
     # Another thread does not inherit NumPy's settings.
     with np.errstate(all="ignore"):
         found = Descent(rough.model, parts_of(rough, np.zeros(len(starts), int)), starts, box).run(steps)
@@ -71,22 +81,44 @@ def by_growing_horizon(problem: Problems, start: Array, box: Box) -> Array:
     return start
 
 
-def best_of_starts(problem: Problems, starts: Array, box: Box, n_jobs: int | None, progress: Progress) -> Array:
-    """The best end of descents from all `starts`. The result does not depend on `n_jobs`."""
+def _varied(points: Array, costs: Array, fresh: Array, box: Box, random: np.random.Generator) -> Array:
+    """For each of the `fresh` starts, one of the best `points` so far, with a few of that start's values."""
+    ranks = (min(_PARENTS, np.isfinite(costs).sum()) * random.random(len(fresh)) ** 2).astype(int)
+    near = np.clip(points[costs.argsort()[ranks]] * random.lognormal(0, 0.5, fresh.shape), *box)
+    return np.where(random.random(fresh.shape) < _SHARE_REDRAWN, fresh, near)
+
+
+def best_of_starts(
+    problem: Problems,
+    starts: Array,
+    box: Box,
+    n_jobs: int | None,
+    progress: Progress,
+    random: np.random.Generator | None,
+) -> Array:
+    """The best end of descents from all `starts`. The result does not depend on `n_jobs`.
+
+    With `random`, the later half of the starts is varied from the best ends so far, in rounds: an iterated local
+    search. A poor end has most often lost only a few of its parameters, to where they have no effect.
+    """
     points, costs = starts.copy(), np.full(len(starts), math.inf)
     # The interpreter releases the GIL, and a new process would need seconds to import torch.
     with joblib.Parallel(n_jobs, prefer="threads", return_as="generator") as parallel:
 
-        def descend(numbers: Array, steps: int, title: str) -> None:
+        def descend(numbers: Array, steps: int, coarseness: float, title: Callable[[int], str]) -> None:
             parts = np.array_split(numbers, math.ceil(len(numbers) / _STARTS_PER_TASK))
-            progress.doing(title.format(0, len(numbers)))
-            tasks = (joblib.delayed(_descended)(problem, points[part], box, steps) for part in parts)
-            for done, (part, found) in enumerate(zip(parts, parallel(tasks), strict=True), 1):
-                points[part], costs[part], evaluations = found
+            tasks = (joblib.delayed(_descended)(problem, points[part], box, steps, coarseness) for part in parts)
+            progress.doing(title(numbers[0]))
+            for part, (ends, own, evaluations) in zip(parts, parallel(tasks), strict=True):
+                points[part], costs[part] = ends, own
                 problem.model.evaluations += evaluations
-                progress.doing(title.format(sum(map(len, parts[:done])), len(numbers)))
+                progress.doing(title(part[-1] + 1))
                 progress.show(problem.model.evaluations)
 
-        descend(np.arange(len(starts)), _FIRST_STEPS, "{} of {} starts")
-        descend(costs.argsort()[: math.ceil(len(starts) / 4)], _MOST_STEPS - _FIRST_STEPS, "{} of the {} best starts")
+        first = max(len(starts) // 2, _STARTS_PER_ROUND) if random else len(starts)
+        for numbers in np.split(np.arange(len(starts)), range(first, len(starts), _STARTS_PER_ROUND)):
+            if random and np.isfinite(costs).any():
+                points[numbers] = _varied(points, costs, points[numbers], box, random)
+            descend(numbers, _FIRST_STEPS, _FIRST_COARSENESS, lambda done: f"{done} of {len(starts)} further starts")
+        descend(costs.argsort()[:_PARENTS], _LAST_STEPS, 1, lambda _: "refining the best starts")
     return np.asarray(points[costs.argmin()])

@@ -254,9 +254,8 @@ class SingleFit:
             self.model.check_functions(self.start, self.problem.inputs)
         points, steps = self.options.further_starts(self.start, self.random, self.model), min(self.options.budget, 200)
         if isinstance(self.model, OdeModel):
-            return [
-                best_of_starts(self.objective.problem, points, self.box, self.options.n_jobs, self.objective.progress)
-            ]
+            random, progress = self.random if isinstance(self.options.others, int) else None, self.objective.progress
+            return [best_of_starts(self.objective.problem, points, self.box, self.options.n_jobs, progress, random)]
         self.objective.progress.doing(f"trying {len(points) + 1} starts")
         found = solve(
             self.objective.problem, points, ONLY, self.box, max_steps=steps, tolerance=1e-9, zero_bad_derivatives=True

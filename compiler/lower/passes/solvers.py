@@ -25,6 +25,7 @@ def lower_solvers(
         return graph
     made = Subroutines() if known is None else known
     inside, outside = (functools.partial(lower, in_subroutine=flag, subroutines=made) for flag in (True, False))
+    long_inside = functools.partial(inside, is_long=True)
 
     def rule(new: Graph, node: Node, args: tuple[Node, ...]) -> Node | None:
         if not OPERATORS[node.op].has_body:
@@ -32,7 +33,8 @@ def lower_solvers(
         if node.op == "loop" and in_subroutine:
             return new.add("loop", args, node.attr.mapped(inside))
         constants = tuple(arg.attr if arg.op == "constant" else None for arg in args)
-        subroutine = Subroutine(node.op, node.attr, constants, inside, outside)
+        own = long_inside if OPERATORS[node.op].runs_long else inside
+        subroutine = Subroutine(node.op, node.attr, constants, own, outside)
         # The types tell 2 from 2.0.
         return new.add("subroutine", args, made.setdefault((subroutine, *map(type, constants)), subroutine))
 
