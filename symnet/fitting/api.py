@@ -136,7 +136,10 @@ def fit(
         of_noise = set(map(name_of, () if samples.noise is None else samples.noise.free_symbols)) - set(net.params)
         own = {_parameter_name(net, name): value for name, value in held.items() if name not in of_noise}
         with _holding(net, own if is_module else {}):
-            model = model_for(net, unknowns_of(net, own), samples)
+            with contextlib.closing(Progress("evaluations", shown=progress)) as bar:
+                if "subroutine" in net.compiled.graph.ops:
+                    bar.doing("compiling")
+                model = model_for(net, unknowns_of(net, own), samples)
             problem = read_problem(model, samples, loss)
             constants = {name: v.tolist() for name, v in net.params.items() if name in own or not v.requires_grad}
             constants |= {name: value for name, value in held.items() if name in of_noise}

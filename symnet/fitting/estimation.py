@@ -214,6 +214,8 @@ class OneFit:
 
     def search(self, problem: Problems, options: FitOptions) -> None:
         objective = self._objective = Objective(problem.plain, self.progress)
+        if not problem.model.is_cheap:
+            self.progress.doing("descending")
         if np.isnan(options.start).any() or not objective.is_finite(options.start):
             objective.use((problem := with_limits(problem)).plain)
         strategy = SingleFit(problem, objective, options)
@@ -295,6 +297,7 @@ class ManyFits:
     def search(self, problem: Problems, options: FitOptions) -> None:
         model, shared, count = problem.model, self.shared[: problem.model.size], int(self.codes.max()) + 1
         assert isinstance(model, GraphModel)
+        self.progress.doing("descending")
         if not model.is_row_wise:
             largest = np.flatnonzero(self.codes == np.bincount(self.codes).argmax())
             model.check_functions(model.start, problem.split(largest[None]).inputs)

@@ -232,10 +232,10 @@ class GraphModel(Model):
         }
         self.by_differences = self.programs.by_differences.copy()
         self.has_cheap_jacobian = bool(self.size) and not self.by_differences.any()
-        solvers = [node for node in net.compiled.formula.graph.ordered() if OPERATORS[node.op].build]
-        # Whether an evaluation is so quick that a search may be made unasked.
-        self.is_cheap = not solvers
-        self.precision = max((Settings(*node.attr.options[1]).rtol for node in solvers if node.op == "ode"), default=0)
+        solvers = [node for node in net.compiled.formula.graph.ordered() if node.op == "ode"]
+        if tolerances := [Settings(*node.attr.options[1]).rtol for node in solvers]:
+            # At a loose tolerance the error is mostly smooth, and does not hinder a descent.
+            self.precision = min(max(*tolerances, 1e-14), 1e-6)
         self._has_differentiated = self._is_checked = not self._functions
         # A real formula for a complex target gives no imaginary parts, which are then 0.
         self._stride = 2 if is_complex and net.domain == "real" else 1

@@ -13,7 +13,6 @@ from symnet.fitting.batched import invert, solve, solve_linear
 from symnet.fitting.confidence import Errors, estimate_errors, noise_variance, scaled
 from symnet.fitting.convergence import ALIAS, FAINT, NO_MINIMUM, alias_zones, fault, is_aliased, unfixed
 from symnet.fitting.global_search import canonical, has_flipped, resampled_start, search
-from symnet.fitting.graph_model import GraphModel
 from symnet.fitting.groups import Groups
 from symnet.fitting.minimizer import Objective
 from symnet.fitting.model import Model
@@ -65,7 +64,7 @@ def unusable(groups: Groups, unknowns: int) -> dict[int, str]:
 
 
 def _may_search(model: Model, options: FitOptions) -> bool:
-    return isinstance(model, GraphModel) and model.is_cheap if options.search is None else options.search
+    return model.is_cheap if options.search is None else options.search
 
 
 def _resampled_starts(groups: Groups, points: Array, ids: Array, box: Box) -> Array:
@@ -374,7 +373,6 @@ class _GlobalFit:
         def parts(k: Array) -> Iterator[tuple[Problems, Array, Array]]:
             return groups.parts(self.ids[k], in_chunks=False)
 
-        self.progress.doing("descending in all groups")
         descent = Descent(model, parts, self.points, self.options.box, self.shared)
         found = descent.run(steps, lambda _, costs: self.progress.show(0, costs.sum()))
         self.points, self.arrived = found.x, found.status == Status.CONVERGED

@@ -72,6 +72,8 @@ class Model:
         self.by_differences = np.zeros(self.size, bool)
         # Whether the Jacobian costs so little more than the values that it pays to take both at every point.
         self.has_cheap_jacobian = False
+        # Whether an evaluation is so quick that a search may be made unasked. With a solver, it is not.
+        self.is_cheap = "subroutine" not in net.compiled.graph.ops
         # The relative error of the values, where a solver makes it larger than rounding does.
         self.precision = 0.0
         # Whether each row's value is known to depend on that row alone.

@@ -106,7 +106,7 @@ class Descent:
         self._fits_noise = False
         for batch, positions, places in parts(self.all):
             self._lengths[positions], counts[positions] = batch.target.shape[1], batch.counts[places]
-            squares[positions] = batch.rounding_cost[places] * 1e26
+            squares[positions] = batch.target_squares[places]
             self._fits_noise |= batch.noise is not None
         self._squares, self._freedom = squares, np.maximum(counts - (~self._shared).sum(), 1)
 
@@ -141,7 +141,7 @@ class Descent:
         for batch, positions, places in self._parts(k):
             j = k[positions]
             # The sensitivities may need far shorter steps than the states.
-            with self._model.using(self._effort._replace(max_steps=20 * self._solver_steps[j].max() + 2000)):
+            with self._model.using(self._effort._replace(max_steps=10 * self._solver_steps[j].max() + 1000)):
                 jacobian = batch.evaluate(self.points[j], places, True)[2]
             self._jacobian[j, :, : jacobian.shape[2]] = jacobian * np.hypot(self.points[j], self._scale[j])[..., None]
         self._normal[k] = self._jacobian[k] @ self._jacobian[k].transpose(0, 2, 1)

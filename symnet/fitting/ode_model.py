@@ -71,6 +71,8 @@ class Bytecode:
         self.is_rate = np.isin(np.arange(self._size), list(rates))
         self.doses = max(sum(node.attr.options[0][2]) for node in solvers)
         self.values = self._program(along, (self._effort, {}), self._arguments)
+        if "ldexp" in self.values.operators:
+            raise NoKernel("a constant beyond the floats' range, which needs the overflow fallback")
         self.spans = self._program(spans, (), self._arguments)
 
     def _program(self, transform: Callable[..., Graph], options: tuple[Any, ...], arguments: int) -> Program:
@@ -205,7 +207,7 @@ class OdeModel(GraphModel):
         table = np.empty((sets, inputs.rows, len(code.inputs)))
         for column, (slot, entry) in enumerate(code.inputs):
             table[..., column] = inputs.columns[slot][(..., *entry)]
-        table, numbers = table.reshape(sets * inputs.rows, -1), np.arange(sets * inputs.rows)
+        table, numbers = table.reshape(sets * inputs.rows, len(code.inputs)), np.arange(sets * inputs.rows)
         lanes = np.column_stack([numbers[:: inputs.rows], np.full(sets, inputs.rows), np.zeros(sets, int)])
         run(code.spans, table, by_point[:sets], lanes, numbers, lengths := np.empty(len(table)))
         # A hash of the conditions. If two collide, their rows only take longer.

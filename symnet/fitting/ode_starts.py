@@ -18,13 +18,13 @@ from symnet.fitting.samples import Array
 # A start with no solution is multiplied by random factors whose logarithms spread this much, in turn.
 _SPREADS, _NEIGHBOURS = (0.25, 0.5, 1, 2, 4, 8), 32
 # The shares of the time that are fitted one after the other, each with so many steps.
-_HORIZONS, _STEPS_PER_HORIZON = (0.15, 0.3, 0.5, 0.75), 3
+_HORIZONS = {0.15: 3, 0.3: 3, 0.5: 3, 0.75: 3, 1: 10}
 # So many starts descend together, in one of joblib's tasks.
 _STARTS_PER_TASK, _STARTS_PER_ROUND = 4, 16
 # The steps that each start may take, and the further steps of the best few.
 _FIRST_STEPS, _LAST_STEPS = 25, 50
-# The first steps only have to show which starts are promising.
-_FIRST_COARSENESS = 30
+# The factor on the tolerances for steps that only have to show whether a start is promising.
+_COARSE = 30
 # How many count as the best, and the share of their parameters that a later start draws anew.
 _PARENTS, _SHARE_REDRAWN = 8, 0.25
 
@@ -66,19 +66,20 @@ def finite_neighbour(problem: Problems, start: Array, box: Box, random: np.rando
         problem.model.evaluations += rough.model.evaluations
 
 
-def by_growing_horizon(problem: Problems, start: Array, box: Box) -> Array:
-    """Fit the earliest rows first, and then more and more of them.
+def by_growing_horizon(problem: Problems, start: Array, box: Box) -> tuple[Array, float]:
+    """Fit the earliest rows first, and then more and more of them. The end, and its cost.
 
     An oscillation whose period is slightly off soon drifts out of phase with the data, and a fit to all rows then
     flattens it. Over a short time the phases still agree.
     """
     assert isinstance(problem.model, OdeModel)
     times = problem.model.durations(start, problem.inputs)
-    for share in _HORIZONS:
+    cost = math.inf
+    for share, steps in _HORIZONS.items():
         if len(rows := np.flatnonzero(times <= share * times.max())):
-            (end,), _, evaluations = _descended(problem.split(rows[None]), start[None], box, _STEPS_PER_HORIZON)
-            start, problem.model.evaluations = end, problem.model.evaluations + evaluations
-    return start
+            (start,), (cost,), evaluations = _descended(problem.split(rows[None]), start[None], box, steps, _COARSE)
+            problem.model.evaluations += evaluations
+    return start, cost
 
 
 def _varied(points: Array, costs: Array, fresh: Array, box: Box, random: np.random.Generator) -> Array:
@@ -119,6 +120,6 @@ def best_of_starts(
         for numbers in np.split(np.arange(len(starts)), range(first, len(starts), _STARTS_PER_ROUND)):
             if random and np.isfinite(costs).any():
                 points[numbers] = _varied(points, costs, points[numbers], box, random)
-            descend(numbers, _FIRST_STEPS, _FIRST_COARSENESS, lambda done: f"{done} of {len(starts)} further starts")
+            descend(numbers, _FIRST_STEPS, _COARSE, lambda done: f"{done} of {len(starts)} further starts")
         descend(costs.argsort()[:_PARENTS], _LAST_STEPS, 1, lambda _: "refining the best starts")
     return np.asarray(points[costs.argmin()])

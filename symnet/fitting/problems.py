@@ -166,10 +166,15 @@ class Problems:
     @functools.cached_property
     def rounding_cost(self) -> Array:
         """For each data set, a cost so small that the fit is exact."""
+        return self.target_squares * max(1e-26, (10 * self.formula_model.precision) ** 2)
+
+    @functools.cached_property
+    def target_squares(self) -> Array:
+        """For each data set, the sum of the squares of its weighted target."""
         weights = self.plain.weights
         target = self.target if weights is None else self.target * weights
         squares: Array = np.einsum("kr,kr->k", target, target)
-        return np.where(np.isfinite(squares), 1e-26 * squares, 0)
+        return np.where(np.isfinite(squares), squares, 0)
 
     @functools.cached_property
     def total_squares(self) -> Array:

@@ -131,7 +131,6 @@ class SingleFit:
         if may_search and (best.fault or self.options.search):
             best = self._after_search(best, stays and not self.options.search)
         elif may_search and self._looks_poor(best, stays):
-            assert isinstance(model, GraphModel)
             best = self._after_search(best, stays) if model.is_cheap else self._without_search(best)
         # Last retry: more time for a descent that was cut short.
         if best.fault and not best.has_arrived:
@@ -142,7 +141,6 @@ class SingleFit:
         """`_least_squares` for differential equations. Their search takes long, so a poor fit is no reason for one."""
         model, objective, options, plain = self.model, self.objective, self.options, self.objective.problem
         assert isinstance(model, OdeModel)
-        objective.progress.doing("descending")
         needs_other = options.search is not False and not objective.is_finite(starts[0])
         if needs_other and (neighbour := finite_neighbour(plain, starts[0], self.box, self.random)) is not None:
             starts[0] = neighbour
@@ -157,9 +155,13 @@ class SingleFit:
             is_noise = plain.is_absolute and minimum.cost < plain.counts[0]
             return minimum.cost > share * plain.total_squares[0] and not is_noise and self._looks_poor(minimum, stays)
 
+        if leaves(best, 0.1) and not stays and objective.is_finite(self.start) and self._is_off_scale():
+            with model.limited():
+                start = rescaled(objective, self.start, self.box)
+            best = self._better(best, self._descend(start, options.budget))
         if options.search or (leaves(best, 0.1) and not stays):
-            other = self._descend(by_growing_horizon(plain, starts[0], self.box), options.budget)
-            best = other if other and other.cost < 0.99 * best.cost else best
+            start, cost = by_growing_horizon(plain, starts[0], self.box)
+            best = self._better(best, self._descend(start, options.budget)) if cost < 0.99 * best.cost else best
         has_failed = best.fault == NO_MINIMUM or leaves(best, 0.1 if best.fault else 0.5)
         if options.search or (has_failed and model.cost_of_jacobian(plain.inputs) < _CHEAP_JACOBIAN):
             return self._after_search(best, stays and not options.search)
@@ -244,6 +246,7 @@ class SingleFit:
         self.objective.progress.doing("searching for a start")
         self.model.check_functions(np.where(np.isnan(given), self.model.start, given), problem.inputs)
         found = search(problem, given, self.box, self.random)
+        self.objective.progress.doing("descending")
         return None if found is None else canonical(problem, found[None], ONLY, self.box, self.options.start)[0]
 
     def _best_further_start(self) -> list[Array]:

@@ -137,6 +137,19 @@ def test_a_parameter_may_change_its_sign_and_cross_decades():
     assert_allclose([found.params["a"], found.params["k"]], [3, -0.3], rtol=1e-7)
 
 
+def test_exact_data_get_no_remark_on_the_solvers_errors():
+    found = symnet.fit(LOGISTIC, {"t": TIMES, "n": 10 / (1 + 19 * np.exp(-TIMES))}, "n", START)
+    assert found.converged and not found.notes
+    assert_allclose([found.params[name] for name in "abk"], [0.5, 10, 1], rtol=1e-7)
+
+
+def test_a_start_on_another_scale():
+    data = {"t": TIMES, "n": 1e15 * SWINGS["n"]}
+    found = symnet.fit(WAVE, data, "n", {"a": 1, "k": 9.5})
+    assert found.converged and found.evaluations < 400
+    assert_allclose([found.params["a"], found.params["k"]], [2e15, 9], rtol=0.02)
+
+
 def test_a_wrong_model_starts_no_search():
     data = {"t": TIMES, "n": GROWTH["n"] + 0.5 * np.sin(2 * TIMES)}
     found = symnet.fit(LOGISTIC, data, "n", START)

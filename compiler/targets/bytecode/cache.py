@@ -65,7 +65,7 @@ def _text(value: Any) -> str:
 def _compiler_hash() -> bytes:
     digest = hashlib.sha256(repr([package.__version__ for package in (mpmath, np, scipy, sympy)]).encode())
     for folder in (Path(__file__).parents[2], Path(symnet.trained_ops.library.__file__).parent):
-        if not (sources := sorted(folder.rglob("*.py"))):
+        if not (sources := sorted(folder.rglob("*.py"), key=str)):
             raise _Unknown
         for path in sources:
             digest.update(hashlib.sha256(path.read_bytes()).digest())
