@@ -81,7 +81,7 @@ class FitJob:
         self._x_sigma, self._trials = _x_sigma(options.x_sigma, names), _heading_or_number(options.trials)
 
         is_heading = not _names_in_sigma(sigma, given)
-        errors = [sigma if is_heading else None, options.weights, self._trials, *self._x_sigma.values()]
+        errors: list[Any] = [sigma if is_heading else None, options.weights, self._trials, *self._x_sigma.values()]
         errors = [name for name in errors if isinstance(name, str)]
         needed = [*self.targets, *errors, *filter(None, (options.imaginary, options.doses))]
         labels = list(dict.fromkeys(filter(None, (*options.by, options.subject, options.output))))

@@ -8,6 +8,6 @@
   `convergence`, `progress`;
 - the same for differential equations: `ode_model`, `ode_descent`, `ode_starts`;
 - fits by group: `groups`, `group_fits`;
-- what the user gets: `results`, `group_results`, `confidence`, `prediction`, `components`, `plots`,
+- what the user gets: `results`, `group_results`, `goodness`, `confidence`, `prediction`, `components`, `plots`,
   `comparison`.
 """

@@ -13,9 +13,10 @@ import torch
 from symnet.compiler.frontend.leaves import listing
 from symnet.compiler.frontend.naming import name_of
 from symnet.errors import SymnetTypeError, SymnetValueError, UnsupportedError
-from symnet.fitting.estimation import ManyFits, OneFit, estimate
+from symnet.fitting.estimation import Task, fit_many, fit_one
 from symnet.fitting.experiments import Call
 from symnet.fitting.formula import warn
+from symnet.fitting.goodness import Setting
 from symnet.fitting.graph_model import GraphModel
 from symnet.fitting.groups import read_groups
 from symnet.fitting.measurement_errors import (
@@ -24,13 +25,13 @@ from symnet.fitting.measurement_errors import (
     names_given,
 )
 from symnet.fitting.model import Model
-from symnet.fitting.parameters import by_name, find, read_bounds, read_start, read_starts, unknowns_of
+from symnet.fitting.noise_model import NoiseFormula
+from symnet.fitting.parameters import Box, Unknown, by_name, find, read_bounds, read_start, read_starts, unknowns_of
 from symnet.fitting.penalties import Penalty, read_constraints, read_priors
 from symnet.fitting.problems import Problems, model_for, read_problem, without_zero_parts
 from symnet.fitting.progress import Progress
-from symnet.fitting.reading import RELATIVE_SIGMA, noise_formula, read_call
-from symnet.fitting.results import Setting
-from symnet.fitting.samples import Array, Samples
+from symnet.fitting.reading import noise_formula, read_call
+from symnet.fitting.samples import Array
 from symnet.fitting.strategy import FitOptions
 from symnet.module import Net
 
@@ -129,26 +130,17 @@ def fit(
 
     with torch.inference_mode(False), np.errstate(all="ignore"):
         call = Call(noise, output, doses, loss, names_given(by), given, held, functions, bool(priors))
-        net, samples, columns, given, is_kept = read_call(net, data, target, call)
-        if call.has_priors and shared and samples.noise is not None and samples.noise.has(RELATIVE_SIGMA):
-            # As without priors, groups that share parameters have one level of noise.
-            shared += samples.noise.free_symbols - {RELATIVE_SIGMA}
-        of_noise = set(map(name_of, () if samples.noise is None else samples.noise.free_symbols)) - set(net.params)
-        own = {_parameter_name(net, name): value for name, value in held.items() if name not in of_noise}
-        with _holding(net, own if is_module else {}):
+        reading = read_call(net, data, target, call)
+        net, samples = reading.net, reading.samples
+        with _holding(net, reading.fixed if is_module else {}):
             with contextlib.closing(Progress("evaluations", shown=progress)) as bar:
                 if "subroutine" in net.compiled.graph.ops:
                     bar.doing("compiling")
-                model = model_for(net, unknowns_of(net, own), samples)
+                model = model_for(net, unknowns_of(net, reading.fixed), samples)
             problem = read_problem(model, samples, loss)
-            constants = {name: v.tolist() for name, v in net.params.items() if name in own or not v.requires_grad}
-            constants |= {name: value for name, value in held.items() if name in of_noise}
+            constants = _constants(net, held)
             formula = noise_formula(samples, model, constants, loss, sigma)
-            unknowns = [*model.unknowns, *(formula.own if formula else ())]
-            symbols = {slot.name: slot.leaf for slot in net.compiled.formula.parameters}
-            box = read_bounds(symbols | (formula.symbols if formula else {}), unknowns, bounds)
-            wanted = dict.fromkeys(unknown.name for unknown in unknowns[0 if is_automatic else len(model.unknowns) :])
-            first = read_start(unknowns, wanted | given, np.pad(model.start, (0, len(box.low) - model.size)), box)
+            unknowns, box, first = _parameters(model, formula, reading.start, bounds, is_automatic)
             penalties = [*read_priors(priors, unknowns, constants), *read_constraints(constraints, unknowns, constants)]
             _check_model(model, first[: model.size], by)
             _check_start(penalties, first)
@@ -160,33 +152,36 @@ def fit(
                 first, box, others, seed, max_evaluations, loss_scale, is_refined and by is None, search, n_jobs
             )
             problem = without_zero_parts(problem) if model.is_complex and np.isrealobj(samples.target) else problem
-            setting = Setting(samples, box, constants, None, holds_result=not is_kept and by is None)
+            setting = Setting(samples, box, constants, None, holds_result=not reading.is_kept and by is None)
+            task = Task(problem, formula, penalties, options, setting)
             if by is None:
-                with contextlib.closing(Progress("evaluations", shown=progress)) as bar:
-                    single = OneFit(problem, setting, bar)
-                    try:
-                        estimate(single, problem, formula, penalties, options, samples)
-                    finally:
-                        single.store()
-                return single.result()
-            codes, labels = read_groups(columns, by, problem.inputs.rows)
-            _check_independent(problem, codes, samples)
-            names = [find(unknowns, key, "shared").name for key in shared]
-            with contextlib.closing(Progress("groups", int(codes.max()) + 1, shown=progress)) as bar:
-                many = ManyFits(problem, setting, codes, np.array([each.name in names for each in unknowns]), bar)
-                estimate(many, problem, formula, penalties, options, samples)
-            return many.result(labels)
+                return fit_one(task, shows_progress=progress)
+            # As without priors, groups that share parameters have one level of noise.
+            names = [find(unknowns, key, "shared").name for key in shared and [*shared, *reading.level_of_noise]]
+            groups = read_groups(reading.groups, by, problem.inputs.rows)
+            return fit_many(task, groups, np.array([each.name in names for each in unknowns]), shows_progress=progress)
+
+
+def _constants(net: Net, fixed: Mapping[str, Any]) -> dict[str, Any]:
+    """The values of the module's parameters that are not fitted, and of those of the noise."""
+    own = {name: value.tolist() for name, value in net.params.items() if name in fixed or not value.requires_grad}
+    return own | {name: value for name, value in fixed.items() if name not in own}
+
+
+def _parameters(
+    model: Model, noise: NoiseFormula | None, start: Mapping[str, Any], bounds: Any, finds_all: bool
+) -> tuple[list[Unknown], Box, Array]:
+    """All that is fitted, the model's first; their bounds; and their start, which is NaN where it is to be found."""
+    of_noise, symbols = (noise.own, noise.symbols) if noise else ([], {})
+    unknowns = [*model.unknowns, *of_noise]
+    symbols = symbols | {slot.name: slot.leaf for slot in model.net.compiled.formula.parameters}
+    box = read_bounds(symbols, unknowns, bounds)
+    wanted = dict.fromkeys(unknown.name for unknown in (unknowns if finds_all else of_noise))
+    return unknowns, box, read_start(unknowns, {**wanted, **start}, np.pad(model.start, (0, len(of_noise))), box)
 
 
 def _listed(names: Any) -> list[Any]:
     return [names] if isinstance(names, str | sympy.Basic) else list(names)
-
-
-def _parameter_name(net: Net, key: Any) -> str:
-    if key not in net.params:
-        known = listing(list(net.params)) or "nothing"
-        raise SymnetValueError(f"fixed names {name_of(key)!r}, which is not a parameter. Choose from: {known}")
-    return name_of(key)
 
 
 @contextlib.contextmanager
@@ -226,21 +221,10 @@ def _check_start(penalties: Sequence[Penalty], start: Array) -> None:
             )
 
 
-def _check_rows(problem: Problems, penalties: Sequence[Penalty], unknowns: Sequence[Any]) -> None:
+def _check_rows(problem: Problems, penalties: Sequence[Penalty], unknowns: Sequence[Unknown]) -> None:
     if unknowns and (rows := problem.counts[0]) + sum(penalty.share for penalty in penalties) < unknowns[-1].span.stop:
         names = listing([unknown.name for unknown in unknowns])
         raise SymnetValueError(f"there are fewer rows ({rows}) than parameters ({names}). Give more rows, or fix some")
-
-
-def _check_independent(problem: Problems, codes: Array, samples: Samples) -> None:
-    if problem.correlation is not None:
-        groups = np.tile(codes, problem.model.outputs)
-        if len(pairs := np.argwhere((problem.correlation[0] != 0) & (groups != groups[:, None]))):
-            one, other = (samples.describe_row(place % len(codes)) for place in pairs[0])
-            raise UnsupportedError(
-                f"covariance links {one} with {other}, but the groups of by are fitted as independent. "
-                "Leave out by, and give each group its own parameters in the formula"
-            )
 
 
 def _check_loss(loss: str, loss_scale: float | None) -> None:

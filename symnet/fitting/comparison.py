@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from symnet.errors import SymnetTypeError, SymnetValueError, UnsupportedError, import_extra
-from symnet.fitting.results import Goodness, Likelihood
+from symnet.fitting.goodness import Goodness, Likelihood
 from symnet.reporting.notebook import html_page, html_table
 from symnet.reporting.text import aligned, plain
 from symnet.statistics.likelihoods import ROBUST_LOSSES, information_criteria

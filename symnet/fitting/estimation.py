@@ -8,17 +8,19 @@
 Most fits need only the first.
 """
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from symnet.compiler.frontend.leaves import listing
-from symnet.errors import SymnetValueError
+from symnet.errors import SymnetValueError, UnsupportedError
 from symnet.fitting.confidence import estimate_errors, fits_sigma, with_noise_as_free
 from symnet.fitting.convergence import fault, not_finite_error
+from symnet.fitting.goodness import Setting
 from symnet.fitting.graph_model import GraphModel
 from symnet.fitting.group_fits import GroupFits, fit_globally, fit_separately, refine_groups, unusable
 from symnet.fitting.group_results import GroupedResult
@@ -29,7 +31,7 @@ from symnet.fitting.parameters import Box, store
 from symnet.fitting.penalties import Penalty
 from symnet.fitting.problems import ONLY, Problems, with_limits
 from symnet.fitting.progress import Progress
-from symnet.fitting.results import FitResult, Setting
+from symnet.fitting.results import FitResult
 from symnet.fitting.samples import Array, Samples
 from symnet.fitting.strategy import FitOptions, SingleFit
 from symnet.state import present_values
@@ -41,6 +43,16 @@ _GUESSED_NOISE = 0.03
 # The geometric mean of the size of standard normal noise.
 _TYPICAL_DEVIATION = 0.5298
 _SEPARATED = "the formula separates the outcomes completely, so its parameters have no finite best values"
+
+
+class Task(NamedTuple):
+    """What is to be fitted. `problem` lacks the noise and the penalties, but `options` cover the noise's parameters."""
+
+    problem: Problems
+    noise: NoiseFormula | None
+    penalties: Sequence[Penalty]
+    options: FitOptions
+    setting: Setting
 
 
 class Fitter(Protocol):
@@ -142,15 +154,9 @@ def _noise_start(
     return np.hstack([fitter.points, np.tile(point[size:], (len(fitter.points), 1))])
 
 
-def estimate(
-    fitter: Fitter,
-    problem: Problems,
-    noise: NoiseFormula | None,
-    penalties: Sequence[Penalty],
-    options: FitOptions,
-    samples: Samples,
-) -> None:
-    """Run the stages. `options` cover the noise's own parameters too."""
+def estimate(fitter: Fitter, task: Task) -> None:
+    """Run the stages."""
+    problem, noise, penalties, options, setting = task
     size, total = problem.model.size, len(options.start)
     priors = tuple(penalty for penalty in penalties if penalty.is_prior)
     constraints = [penalty for penalty in penalties if not penalty.is_prior]
@@ -171,7 +177,7 @@ def estimate(
         fitter.search(dataclasses.replace(first, penalties=first.penalties + stiff), early)
     problem = dataclasses.replace(problem, inputs=fitter.problem.inputs, scale=fitter.problem.scale, noise=noise)
     if noise is not None:
-        points = _noise_start(fitter, problem, noise, options, samples)
+        points = _noise_start(fitter, problem, noise, options, setting.samples)
         problem = dataclasses.replace(problem, model=WithNoise(problem.model, noise.own))
         fitter.refine(dataclasses.replace(problem, penalties=priors + stiff), points, options)
     if _broken(constraints, fitter.points):
@@ -347,3 +353,33 @@ class ManyFits:
         setting = setting._replace(box=Box(*(side[: len(shared)] for side in setting.box)))
         names = [unknown.name for unknown in problem.model.unknowns if shared[unknown.span.start]]
         return GroupedResult(setting, fits, labels, names)
+
+
+def fit_one(task: Task, *, shows_progress: bool) -> FitResult:
+    with contextlib.closing(Progress("evaluations", shown=shows_progress)) as bar:
+        fitter = OneFit(task.problem, task.setting, bar)
+        try:
+            estimate(fitter, task)
+        finally:
+            fitter.store()
+    return fitter.result()
+
+
+def _check_independent(problem: Problems, codes: Array, samples: Samples) -> None:
+    if problem.correlation is not None:
+        groups = np.tile(codes, problem.model.outputs)
+        if len(pairs := np.argwhere((problem.correlation[0] != 0) & (groups != groups[:, None]))):
+            one, other = (samples.describe_row(place % len(codes)) for place in pairs[0])
+            raise UnsupportedError(
+                f"covariance links {one} with {other}, but the groups of by are fitted as independent. "
+                "Leave out by, and give each group its own parameters in the formula"
+            )
+
+
+def fit_many(task: Task, groups: tuple[Array, dict[str, Any]], shared: Array, *, shows_progress: bool) -> GroupedResult:
+    """`groups` has each row's group, and the groups' labels."""
+    codes, labels = groups
+    _check_independent(task.problem, codes, task.setting.samples)
+    with contextlib.closing(Progress("groups", int(codes.max()) + 1, shown=shows_progress)) as bar:
+        estimate(fitter := ManyFits(task.problem, task.setting, codes, shared, bar), task)
+    return fitter.result(labels)

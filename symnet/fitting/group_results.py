@@ -11,12 +11,13 @@ import numpy as np
 from symnet.compiler.frontend.leaves import listing
 from symnet.errors import SymnetKeyError, SymnetValueError, import_extra
 from symnet.fitting.confidence import Errors, fits_sigma, linear_interval
+from symnet.fitting.goodness import Estimate, Goodness, Setting, misfit, ratio
 from symnet.fitting.group_fits import GroupFits
 from symnet.fitting.penalties import ParameterFormula
 from symnet.fitting.plots import MOST_COLOURS, MOST_PANELS, PlotOptions, figure_of, has_time_courses, label_text
 from symnet.fitting.prediction import residuals_of
 from symnet.fitting.problems import Totals
-from symnet.fitting.results import Estimate, FitResult, Goodness, Setting, misfit, ratio
+from symnet.fitting.results import FitResult
 from symnet.fitting.samples import Array
 from symnet.reporting.notebook import html_math, html_page, html_table
 from symnet.reporting.text import aligned, plain, with_error

@@ -118,7 +118,7 @@ class NoiseFormula:
 
         def errors(points: Array) -> Array:
             spread = self.spread(points, np.broadcast_to(values, (len(points), len(values))), covariates)
-            return np.nan_to_num(np.log(spread / goal), nan=1e3, posinf=1e3, neginf=1e3)
+            return np.asarray(np.nan_to_num(np.log(spread / goal), nan=1e3, posinf=1e3, neginf=1e3))
 
         found = []
         # From 0, terms are switched on one by one. That fails for a product of parameters, which starts from 1.

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy
 
+from symnet.compiler.frontend.leaves import listing
 from symnet.compiler.frontend.naming import name_of
 from symnet.errors import SymnetTypeError, SymnetValueError, UnsupportedError
 from symnet.fitting.experiments import Call, Experiment, experiments_in
@@ -26,7 +27,7 @@ from symnet.module import Net
 from symnet.statistics.likelihoods import COUNT_LOSSES
 
 # With priors and no sigma, the noise is the product of a level that is fitted and of what the weights say.
-_LEVEL, RELATIVE_SIGMA = sympy.Symbol("noise", real=True), sympy.Symbol("the relative sigma")
+_LEVEL, _RELATIVE_SIGMA = sympy.Symbol("noise", real=True), sympy.Symbol("the relative sigma")
 
 
 class Reading(NamedTuple):
@@ -38,6 +39,10 @@ class Reading(NamedTuple):
     start: dict[str, Any]
     # Whether other fits share the module.
     is_kept: bool
+    # The fixed values of the module's own parameters.
+    fixed: Mapping[str, Any] = {}
+    # The name of the parameter for the level of the noise, if priors have called for one.
+    level_of_noise: tuple[str, ...] = ()
 
 
 def read_call(net: Any, data: Any, target: Any, call: Call) -> Reading:
@@ -50,8 +55,14 @@ def read_call(net: Any, data: Any, target: Any, call: Call) -> Reading:
         samples = dataclasses.replace(samples, noise=_new_symbol(DISPERSION, found.net))
     elif call.has_priors and call.loss not in COUNT_LOSSES and samples.sigma is None and samples.noise is None:
         samples = _with_level_of_noise(samples, call.loss, found.net)
-    of_noise = {name: value for name, value in call.start.items() if name not in found.net.params}
-    return found._replace(samples=samples, start=found.start | of_noise)
+        found = found._replace(level_of_noise=(_new_symbol(_LEVEL, found.net).name,))
+    params, of_noise = found.net.params, set(map(name_of, () if samples.noise is None else samples.noise.free_symbols))
+    if absent := [name for name in call.fixed if name not in params and name not in of_noise]:
+        known = listing(list(params)) or "nothing"
+        raise SymnetValueError(f"fixed names {absent[0]!r}, which is not a parameter. Choose from: {known}")
+    start = found.start | {name: value for name, value in call.start.items() if name not in {*params, *call.fixed}}
+    fixed = {name: value for name, value in call.fixed.items() if name in params}
+    return found._replace(samples=samples, start=start, fixed=fixed)
 
 
 def _experiments(net: Any, data: Any, target: Any, call: Call) -> dict[Any, Experiment]:
@@ -110,8 +121,8 @@ def _with_level_of_noise(samples: Samples, loss: str, net: Net) -> Samples:
     return dataclasses.replace(
         samples,
         weights=np.sign(weights),
-        noise=_new_symbol(_LEVEL, net) * RELATIVE_SIGMA,
-        covariates={RELATIVE_SIGMA.name: np.where(weights == 0, 1, weights) ** -0.5},
+        noise=_new_symbol(_LEVEL, net) * _RELATIVE_SIGMA,
+        covariates={_RELATIVE_SIGMA.name: np.where(weights == 0, 1, weights) ** -0.5},
     )
 
 

@@ -103,7 +103,10 @@ def test_onnx(backend, tmp_path):
 
 def test_onnx_keeps_tiny_values_and_nan(tmp_path):
     runtime = pytest.importorskip("onnxruntime")
-    net, at = symnet.compile(["expm1(x)", "log1p(x)", "asec(x)"], rewrite=False).fuse("torch"), torch.tensor([1e-12, -1e-4, 0.5, 3])
+    net, at = (
+        symnet.compile(["expm1(x)", "log1p(x)", "asec(x)"], rewrite=False).fuse("torch"),
+        torch.tensor([1e-12, -1e-4, 0.5, 3]),
+    )
     torch.onnx.export(net.eval(), (at,), tmp_path / "net.onnx", dynamo=True, verbose=False)
     session = runtime.InferenceSession(tmp_path / "net.onnx", providers=["CPUExecutionProvider"])
     (result,) = session.run(None, {session.get_inputs()[0].name: at.numpy()})
