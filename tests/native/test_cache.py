@@ -60,7 +60,9 @@ def test_a_damaged_entry_is_built_again(folder, builds, damage):
     cache.load(SOURCE.replace("42", "43"))
     (other,) = set(folder.iterdir()) - {entry}
     flipped = whole[:900] + bytes([whole[900] ^ 1]) + whole[901:]
-    entry.write_bytes({"empty": b"", "cut": whole[:5000], "flipped": flipped, "swapped": other.read_bytes()}[damage])
+    entry.write_bytes(
+        {"empty": b"", "cut": whole[: len(whole) // 2], "flipped": flipped, "swapped": other.read_bytes()}[damage]
+    )
     assert running.answer() == 42
     for _ in range(2):
         assert cache.load(SOURCE).answer() == 42 and len(builds) == 3
@@ -157,7 +159,7 @@ def test_without_a_working_compiler(monkeypatch, tmp_path, compiler):
         "cp source.c library.so",
         ": > library.so",
         'echo "int other;" > source.c; {cc} "$@"',
-        '{cc} "$@"; head -c 5000 library.so > cut; mv cut library.so',
+        '{cc} "$@"; head -c 2000 library.so > cut; mv cut library.so',
     ],
 )
 def test_junk_from_a_broken_compiler_is_refused_and_not_kept(folder, tmp_path, monkeypatch, script):
