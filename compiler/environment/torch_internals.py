@@ -31,6 +31,8 @@ below_autograd = _AutoDispatchBelowAutograd
 # Lets an operator's autograd kernel apply an autograd.Function at the present level of torch.func's transforms.
 single_level_functions = enable_single_level_autograd_function
 forward_mode_enabled = forward_ad._set_fwd_grad_enabled
+# `at::native::is_neg` and `c10::TensorImpl::requires_grad`.
+_FLAG_SYMBOLS = ("_ZN2at6native6is_negERKNS_6TensorE", "_ZNK3c1010TensorImpl13requires_gradEv")
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 # The native driver's `modules` struct: the entries of a module's `__dict__` that take the place of its class's
 # `forward`, its hooks, and those of all modules. Without any, calling a module is calling that `forward`.
@@ -167,11 +169,20 @@ def library_symbol(name: str) -> int | None:
     return ctypes.cast(getattr(ctypes.CDLL(torch._C.__file__), name, 0), ctypes.c_void_p).value
 
 
+def libtorch_entries() -> bytes:
+    """The native driver's `struct Libtorch`: zeros if this torch lacks a symbol, or lays its tensors out otherwise."""
+    entries = [object.__basicsize__, *map(library_symbol, _FLAG_SYMBOLS)]
+    with unobserved():
+        tensor = torch.empty(0, device="cpu")
+    is_usable = all(entries) and ctypes.c_void_p.from_address(id(tensor) + object.__basicsize__).value == tensor._cdata
+    return bytes((ctypes.c_void_p * len(entries))(*entries if is_usable else ()))
+
+
 def driver_objects() -> tuple[Any, ...]:
     """The native driver's `torch` struct. Raises AttributeError if this torch lacks one of them."""
     return (
-        *(Tensor.__dlpack_c_exchange_api__, Tensor, Parameter),
-        *(Tensor.is_neg, Tensor.is_conj, Tensor.requires_grad, torch.is_grad_enabled),
+        *(Tensor.__dlpack_c_exchange_api__, libtorch_entries(), Tensor, Parameter),
+        *(Tensor.is_neg, Tensor.is_conj, "requires_grad", torch.is_grad_enabled),
         torch._C._autograd._top_saved_tensors_default_hooks,
         *(transforms_active, _is_tracing, _len_torch_dispatch_stack, torch._C._is_torch_function_mode_enabled),
         *(vars(forward_ad), "_current_level", torch.empty, ("dtype", "device")),

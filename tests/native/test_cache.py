@@ -159,7 +159,7 @@ def test_without_a_working_compiler(monkeypatch, tmp_path, compiler):
         "cp source.c library.so",
         ": > library.so",
         'echo "int other;" > source.c; {cc} "$@"',
-        '{cc} "$@"; head -c 2000 library.so > cut; mv cut library.so',
+        '{cc} "$@"; head -c 1000 library.so > cut; mv cut library.so',
     ],
 )
 def test_junk_from_a_broken_compiler_is_refused_and_not_kept(folder, tmp_path, monkeypatch, script):

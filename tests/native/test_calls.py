@@ -15,6 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import symnet
+from symnet.compiler.environment import torch_internals
 from symnet.compiler.targets.c import driver, forward
 from symnet.compiler.targets.c.function import Family
 from symnet.compiler.targets.c.gradients import recorder_of
@@ -209,6 +210,18 @@ def test_entries_that_lie_side_by_side_in_any_number(dtype):
     for rows in (1, 2, 4, 5, 67, 300):
         assert_agree(nets, random(rows, 11, dtype=dtype))
     assert_agree(nets, random(11, dtype=dtype))
+
+
+def test_a_torch_that_exports_no_flags_of_tensors(nets, monkeypatch):
+    assert any(torch_internals.libtorch_entries()) or sys.platform != "linux"
+    with monkeypatch.context() as patch:
+        patch.setattr(torch_internals, "_FLAG_SYMBOLS", ("no_such_symbol",) * 2)
+        driver.load_driver.__wrapped__()
+    try:
+        assert_agree(nets, random(6, 1), random(14)[::2])
+        assert torch.equal(nets[0](random(5)._neg_view(), 2), nets[0](-random(5), 2))
+    finally:
+        driver.load_driver.__wrapped__()
 
 
 def test_float32_beside_a_python_number_is_computed_in_float64_with_no_conversion(monkeypatch):

@@ -69,6 +69,8 @@ class ScalarWriter:
             is_alone = found.string[: found.start()].endswith(("(", ", ")) and found.string[found.end() :][:1] in "),"
             return arg.text if is_alone else arg.within(_ATOM)
 
+        # The table joins conditions as vectors need it, of which clang warns.
+        template = template.replace(" & ", " && ").replace(" | ", " || ")
         is_call = re.fullmatch(r"\w+\([^()]*\)", template)
         typed = re.sub(
             r"(?<![\w{])\d+(?:\.\d*)?(?:e[-+]?\d+)?", lambda found: self.literal(float(found[0])).text, template

@@ -16,7 +16,7 @@ typedef struct {
     intptr_t *shape, *strides, *suboffsets;
     void *internal;
 } Py_buffer;
-enum { METH_KEYWORDS = 2, METH_FASTCALL = 0x80, PyBUF_RECORDS_RO = 0x1C, PyBUF_SIMPLE = 0, Py_tp_descr_get = 54 };
+enum { METH_KEYWORDS = 2, METH_FASTCALL = 0x80, PyBUF_RECORDS_RO = 0x1C, PyBUF_SIMPLE = 0 };
 
 #define PYTHON_FUNCTIONS(X) \
     X(void, PyBuffer_Release, Py_buffer *) \
@@ -47,7 +47,6 @@ enum { METH_KEYWORDS = 2, METH_FASTCALL = 0x80, PyBUF_RECORDS_RO = 0x1C, PyBUF_S
     X(Object *, PyTuple_New, intptr_t) \
     X(int, PyTuple_SetItem, Object *, intptr_t, Object *) \
     X(intptr_t, PyTuple_Size, Object *) \
-    X(void *, PyType_GetSlot, Object *, int) \
     X(void, Py_DecRef, Object *) \
     X(void, Py_IncRef, Object *)
 #define DECLARE(Result, name, ...) static Result (*name)(__VA_ARGS__);

@@ -9,7 +9,7 @@ enum { SMALL_BYTES = 16384, ALIGNMENT = 64 };
 
 /* torch_internals.py gives these, in this order. */
 static struct {
-    Object *exchange_api, *tensor, *parameter, *is_neg, *is_conj, *requires_grad, *is_grad_enabled;
+    Object *exchange_api, *libtorch, *tensor, *parameter, *is_neg, *is_conj, *requires_grad, *is_grad_enabled;
     Object *saving_hooks, *transforms_active, *is_tracing, *dispatch_modes, *has_function_mode, *forward_ad, *level_name;
     Object *empty, *empty_keywords, *dtypes, *cpu;
 } torch;
@@ -17,10 +17,20 @@ static const DLPackExchangeAPI *exchange;
 
 #define ASK(name, argument) (!is_nothing(call(torch.name, argument)))
 
-/* The `__get__` of the descriptor `torch.requires_grad`, which spares looking the attribute up. */
-static Object *(*get_requires_grad)(Object *descriptor, Object *tensor, Object *type);
+/* Two flags that neither DLPack nor torch's stable C interface carries. Through Python they take a sixth of a small call,
+   so libtorch is asked where that is possible. Either all of these are there or none. */
+static struct Libtorch {
+    intptr_t offset; /* Of the at::Tensor, which is one pointer, in its Python object. */
+    _Bool (*is_neg)(void **), (*requires_grad)(void *);
+} libtorch;
 
-static int requires_grad(Object *tensor) { return !is_nothing(get_requires_grad(torch.requires_grad, tensor, NULL)); }
+static void **cpp_tensor(Object *tensor) { return (void **)((char *)tensor + libtorch.offset); }
+
+static int is_neg(Object *tensor) { return libtorch.offset ? libtorch.is_neg(cpp_tensor(tensor)) : ASK(is_neg, tensor); }
+
+static int requires_grad(Object *tensor) {
+    return libtorch.offset ? libtorch.requires_grad(*cpp_tensor(tensor)) : !is_nothing(PyObject_GetAttr(tensor, torch.requires_grad));
+}
 
 /* Whether a tracer, transform or mode needs to see each tensor operation. */
 static int is_intercepted(void) {
@@ -50,7 +60,7 @@ static Verdict view_torch_argument(Object *argument, View *view) {
     Verdict verdict = view_tensor(argument, view);
     if (verdict != USABLE) return verdict;
     /* torch negates and conjugates lazily, by flags that DLPack does not carry. */
-    return ASK(is_neg, argument) || (view->is_complex && ASK(is_conj, argument)) ? CONVERTIBLE : USABLE;
+    return is_neg(argument) || (view->is_complex && ASK(is_conj, argument)) ? CONVERTIBLE : USABLE;
 }
 
 static void free_tensor(DLManagedTensorVersioned *managed) { free(managed); }
@@ -93,7 +103,7 @@ static Object *new_tensor(View *result) {
 /* Says whether torch speaks the version of DLPack that this was built for. */
 static int connect_to_torch(Object *objects) {
     unpack(objects, &torch, sizeof torch);
-    get_requires_grad = PyType_GetSlot(type_of(torch.requires_grad), Py_tp_descr_get);
+    memcpy(&libtorch, PyBytes_AsString(torch.libtorch), sizeof libtorch);
     exchange = PyCapsule_GetPointer(torch.exchange_api, "dlpack_exchange_api");
     if (!exchange) return PyErr_Clear(), 0;
     return exchange->header.version.major == DLPACK_MAJOR_VERSION && exchange->dltensor_from_py_object_no_sync;
