@@ -113,6 +113,10 @@ def fit(
     noise = NoiseOptions(sigma, x_sigma, weights, covariance, trials)
     _check_loss(loss, loss_scale)
     _check_weights_name(weights, target)
+    if search not in (None, True, False):
+        raise SymnetValueError(f"search must be True, False or None, not {search!r}")
+    if n_jobs is not None and not (isinstance(n_jobs, int | np.integer) and n_jobs):
+        raise SymnetValueError(f"n_jobs must be a count of workers, or -1 for one on each core, not {n_jobs!r}")
     if max_evaluations < 1:
         raise SymnetValueError(f"max_evaluations must be 1 or more, not {max_evaluations!r}")
     shared = _listed(() if shared is None else shared)

@@ -145,8 +145,7 @@ def _minimise_with_solver(objective: Objective, model: OdeModel, start: Array, b
     if not objective.is_finite(point):
         return Minimum(start, objective.cost_at(start), NO_MINIMUM)
     cost = objective.cost_at(point)
-    is_minimum = status == Status.CONVERGED or (status == Status.STALLED and _is_lowest(objective, point, box))
-    return Minimum(point, cost, None if is_minimum else NO_MINIMUM, bool(status != Status.STEP_LIMIT))
+    return Minimum(point, cost, None if status == Status.CONVERGED else NO_MINIMUM, bool(status != Status.STEP_LIMIT))
 
 
 def _levenberg_marquardt(objective: Objective, start: Array, budget: int, tolerance: float) -> tuple[Array, bool]:

@@ -42,6 +42,8 @@ _LONGEST_STEP = math.log(10)
 _WINDOW, _NEGLIGIBLE = 3, 1e-2
 # The s of a parameter, as a share of its start: if its bounds keep its sign, and else if the equations read it.
 _SCALE_IF_SIGNED, _SCALE_OF_RATE = 1e-4, 3e-2
+# A kink is looked for after so many steps that gain less than this share of what one parameter alone promises.
+_MOST_POOR_STEPS, _POOR_GAIN, _SHARES_AT_KINK = 3, 0.05, np.array([1, 1e-1, 1e-2, 1e-3])
 # The most steps that a few data sets take by themselves, between two steps of all.
 _STEPS_APART = 8
 # A smaller start or bound stands for 0.
@@ -75,7 +77,7 @@ class _Trials(NamedTuple):
 
 
 class _Slope(NamedTuple):
-    """Of the descents `k`: Jᵀr, and the parameters that press against a bound."""
+    """Of the descents `k`: Jᵀr, and the parameters that press against a bound or lie at a kink."""
 
     k: Array
     gradient: Array
@@ -97,10 +99,10 @@ class Descent:
         self._scale = np.where(nearest > _TINY, np.minimum(nearest, self._scale), self._scale)
         self._low, self._high, self._z = (np.arcsinh(own / self._scale) for own in (*box, self.points))
         self.cost, self.status = np.full(count, math.inf), np.full(count, _RUNNING)
-        self.iterations, self._damping = np.zeros(count, int), np.full(count, math.nan)
+        (self.iterations, self._poor_steps), self._damping = np.zeros((2, count), int), np.full(count, math.nan)
         self._effort, self._solver_steps = model.effort, np.zeros(count)
         self._residuals, self._jacobian = np.zeros((count, 0)), np.zeros((count, size, 0))
-        self._normal = np.zeros((count, size, size))
+        self._normal, self._at_kink = np.zeros((count, size, size)), np.zeros((count, size), bool)
         # Of each data set: its values, how many of them count, and the squares of its weighted target.
         self._lengths, counts, squares = np.zeros((3, count))
         self._fits_noise = False
@@ -156,14 +158,19 @@ class Descent:
     def _slope(self, k: Array) -> _Slope:
         gradient = (self._jacobian[k] @ self._residuals[k][..., None])[..., 0]
         whole = np.where(self._shared, self._total(gradient, 0), gradient)
-        return _Slope(k, gradient, np.where(whole > 0, self._z[k] <= self._low[k], self._z[k] >= self._high[k]))
+        presses = np.where(whole > 0, self._z[k] <= self._low[k], self._z[k] >= self._high[k])
+        return _Slope(k, gradient, presses | self._at_kink[k])
 
     def _gain(self, slope: _Slope, step: Array) -> Array:
         """What the linear model expects a step to save in each data set."""
         return np.asarray(-(step * (2 * slope.gradient + (self._normal[slope.k] @ step[..., None])[..., 0])).sum(-1))
 
     def _damped_solution(self, k: Array, damping: Array, right: Array, held: Array) -> Array:
-        diagonal = 1e-13 * np.einsum("kii->ki", self._normal[k]) + damping[..., None] + 1e-150
+        damping = damping[..., None]
+        if self._shared.any():
+            # One hard data set must not hold back what they all share.
+            damping = np.where(self._shared, np.median(damping, -2, keepdims=True), damping)
+        diagonal = 1e-13 * np.einsum("kii->ki", self._normal[k]) + damping + 1e-150
         matrix = self._normal[k] + diagonal[..., None] * np.eye(len(self._shared))
         return _solve(matrix, right, held, self._shared & ~held.reshape(-1, len(self._shared)).all(0))
 
@@ -224,13 +231,30 @@ class Descent:
                 break
             self._damping[k[is_short]] /= 10
 
-    def _largest_single_gain(self, slope: _Slope) -> Array:
-        """The most that a step in one parameter is expected to save."""
+    def _best_single_step(self, slope: _Slope) -> tuple[Array, Array]:
+        """The step in one parameter that is expected to save most, and that gain."""
         own = slope.gradient, np.einsum("kii->ki", self._normal[slope.k])
         gradient, curvature = (np.where(self._shared, self._total(values, 0), values) for values in own)
-        step = np.clip(-gradient / (curvature + 1e-150), *self._room(slope.k))
-        gains = (-step * (2 * gradient + curvature * step)).max(1)
-        return np.full(len(gains), gains.max()) if self._shared.any() else np.asarray(gains)
+        steps = np.where(slope.held, 0, np.clip(-gradient / (curvature + 1e-150), *self._room(slope.k)))
+        gains = -steps * (2 * gradient + curvature * steps)
+        most = np.broadcast_to(gains.max(None if self._shared.any() else 1), len(gains))
+        return np.where(gains >= most[:, None], steps, 0), most
+
+    def _get_past_kinks(self, k: Array, step: Array, expected: Array) -> Array:
+        """For descents that gain far less than `step`, in one parameter, is `expected` to. Which of them have moved.
+
+        If no share of that step gains either, the parameter is at a kink, as a lag may be at the time of a sample.
+        It is held there, so that the others can go on.
+        """
+        trials = self._try(self._z[k] + _SHARES_AT_KINK[:, None, None] * step, k, 3 * self._solver_steps[k] + 200)
+        costs = self._total(trials.cost)
+        saved = self._total(self.cost[k]) - costs.min(0)
+        self._move(k, trials, costs.argmin(0), saved > 0)
+        self._at_kink[k] |= (step != 0) & (saved < _POOR_GAIN * expected)[:, None]
+        self._damping[k], self._poor_steps[k] = math.nan, 0
+        # The edge of the formula's domain is no minimum.
+        self.status[k] = np.where(np.isfinite(costs.min(0)), _RUNNING, Status.STALLED)
+        return np.asarray(saved > 0)
 
     def _resolution(self, k: Array, cost: Array) -> tuple[Array, Array]:
         """How much the solver's errors may change the cost, and a gain that has no statistical weight."""
@@ -245,7 +269,8 @@ class Descent:
         """Try to take a step, and set the status of those descents that end. Which of them have moved."""
         cost, slope = self._total(self.cost[k]), self._slope(k)
         noise, negligible = self._resolution(k, cost)
-        is_flat = self._largest_single_gain(slope) < negligible + 100 * noise
+        single_step, single_gain = self._best_single_step(slope)
+        is_flat = single_gain < negligible + 100 * noise
         # A Gauss-Newton step whose gain is lost in the solver's errors is still right. It is the last.
         is_last = (possible := self._free_gain(slope, np.zeros(len(k)))) <= noise
         self._lower_damping(slope, np.where(is_fresh, np.minimum(10 * noise, possible / 2), 0))
@@ -260,27 +285,37 @@ class Descent:
         self._damping[k] *= np.where(accepted, factor, _DAMPINGS[-1] ** 2 / _DAMPINGS[0])
         self.iterations[k] += 1
         # In a flat valley, the linear model promises far more than any step gives.
-        is_slow = accepted & (earlier_cost - cost + saved < negligible) & (possible > 10 * saved)
+        is_slow = accepted & (earlier_cost - cost + saved < negligible + noise) & (possible > 10 * saved)
+        is_poor = (saved < _POOR_GAIN * single_gain) & (single_gain > 10 * noise)
+        self._poor_steps[k] = np.where(is_poor, self._poor_steps[k] + 1, 0)
+        is_hindered = is_poor & ((self._poor_steps[k] >= _MOST_POOR_STEPS) | is_slow | is_stuck)
         has_arrived = is_last | (is_flat & (is_slow | is_stuck))
-        self.status[k] = np.select([has_arrived, is_stuck], [Status.CONVERGED, Status.STALLED], _RUNNING)
+        self.status[k] = np.where(has_arrived, Status.CONVERGED, _RUNNING)
+        if (stalls := is_hindered | (is_stuck & ~has_arrived)).any():
+            accepted[stalls] |= self._get_past_kinks(k[stalls], single_step[stalls], single_gain[stalls])
         return np.asarray(accepted)
 
     def _stragglers(self) -> Array:
-        """The few data sets, if any, whose own parameters have most of the gain that is left."""
+        """The data sets whose own parameters have most of the gain that is left: a few, or any after a poor step."""
         slope, none = self._slope(self.all), np.zeros(len(self.all))
         held = slope.held | self._shared
         own = self._gain(slope, self._damped_solution(self.all, none, np.where(held, 0, -slope.gradient), held))
         possible, noise = self._free_gain(slope, none)[0], self._resolution(self.all, self._total(self.cost))[0][0]
-        worst = np.argsort(-own)[: len(own) // 4]
+        was_poor = bool(self._poor_steps.any())
+        worst = np.argsort(-own)[: None if was_poor else math.ceil(len(own) / 4)]
         worst = worst[own[worst] > noise / len(own)]
-        return np.sort(worst) if possible > noise and own[worst].sum() > 0.9 * possible else worst[:0]
+        return (
+            np.sort(worst)
+            if possible > noise and own[worst].sum() > (0.5 if was_poor else 0.9) * possible
+            else worst[:0]
+        )
 
     def _descend_apart(self, k: Array) -> None:
         """Some steps with the shared parameters held, which cost the other data sets nothing."""
         apart = copy.copy(self)
         apart._shared, apart.status = np.zeros_like(self._shared), np.full(len(self.all), _RUNNING)
         apart._low, apart._high = (np.where(self._shared, self._z, side) for side in (self._low, self._high))
-        apart.iterations = np.zeros_like(self.iterations)
+        apart.iterations, apart._poor_steps = np.zeros((2, len(self.all)), int)
         apart._descend(k, np.full(len(self.all), math.inf), _STEPS_APART)
         self._linearise(k)
 
@@ -301,6 +336,7 @@ class Descent:
     def _stage(self, effort: Effort, most_iterations: int, report: Report | None) -> None:
         """Go on at one effort, until `most_iterations` have been made in all."""
         self._effort, had_arrived = effort, self.status == Status.CONVERGED
+        self._at_kink[:] = False
         first = self._try(self._z[None], self.all, np.broadcast_to(effort.max_steps, len(self.all)))
         self._residuals = np.zeros(first.residuals.shape[1:])
         self._jacobian = np.zeros((*self.points.shape, first.residuals.shape[2]))

@@ -197,6 +197,20 @@ def test_groups_give_what_the_closed_form_does(shared, monkeypatch):
     assert_same_fit(found, expected, 1e-4)
 
 
+@pytest.mark.parametrize("shared", [[], ["k"]])
+def test_a_lag_whose_best_value_is_the_time_of_a_sample(shared):
+    ramp = symnet.ode({x: -k * x, y: x}, t, initial=[0, 0], doses={b: {x: a}}, method="explicit")[y]
+    counts = 2 * -np.expm1(-np.maximum(TIMES - 1, 0)) + 0.02 * NOISE
+    # The sample at the lag is far too low, and no lag gives a value below 0.
+    counts[::2, 3] = -0.3
+    data = {"t": np.tile(TIMES, 12), "n": counts.ravel(), "id": np.arange(12).repeat(len(TIMES))}
+    found = symnet.fit(ramp, data, "n", {"a": 1, "b": 0.6, "k": 0.5}, by="id", shared=shared)
+    assert found.converged and np.isclose(found.params["b"], 1, atol=1e-4).any()
+    for row, a_found, lag, k_found in np.broadcast(np.arange(12), *(found.params[name] for name in "abk")):
+        shape = -np.expm1(-k_found * np.maximum(TIMES - lag, 0)) / k_found
+        assert a_found == pytest.approx(shape @ counts[row] / (shape @ shape), rel=1e-4)
+
+
 def test_the_cache_serves_only_the_same_model(tmp_path, monkeypatch):
     monkeypatch.setenv("SYMNET_CACHE_DIR", str(tmp_path))
     made, make = [], cache._made
