@@ -46,6 +46,8 @@ _SCALE_IF_SIGNED, _SCALE_OF_RATE = 1e-4, 3e-2
 _MOST_POOR_STEPS, _POOR_GAIN, _SHARES_AT_KINK = 3, 0.05, np.array([1, 1e-1, 1e-2, 1e-3])
 # The most steps that a few data sets take by themselves, between two steps of all.
 _STEPS_APART = 8
+# They do so only once less than this share of the cost is left to gain. Wrong shared values would lead them astray.
+_LEFT_FOR_STRAGGLERS = 0.05
 # A smaller start or bound stands for 0.
 _TINY = 1e-37
 
@@ -286,6 +288,8 @@ class Descent:
         self.iterations[k] += 1
         # In a flat valley, the linear model promises far more than any step gives.
         is_slow = accepted & (earlier_cost - cost + saved < negligible + noise) & (possible > 10 * saved)
+        # A parameter that is coming back from afar gains more with each step.
+        is_slow &= (earlier_cost <= cost) | (saved < 3 * (earlier_cost - cost))
         is_poor = (saved < _POOR_GAIN * single_gain) & (single_gain > 10 * noise)
         self._poor_steps[k] = np.where(is_poor, self._poor_steps[k] + 1, 0)
         is_hindered = is_poor & ((self._poor_steps[k] >= _MOST_POOR_STEPS) | is_slow | is_stuck)
@@ -301,6 +305,8 @@ class Descent:
         held = slope.held | self._shared
         own = self._gain(slope, self._damped_solution(self.all, none, np.where(held, 0, -slope.gradient), held))
         possible, noise = self._free_gain(slope, none)[0], self._resolution(self.all, self._total(self.cost))[0][0]
+        if possible > _LEFT_FOR_STRAGGLERS * self.cost.sum():
+            return self.all[:0]
         was_poor = bool(self._poor_steps.any())
         worst = np.argsort(-own)[: None if was_poor else math.ceil(len(own) / 4)]
         worst = worst[own[worst] > noise / len(own)]
