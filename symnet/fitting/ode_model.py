@@ -8,6 +8,7 @@ import contextlib
 import copy
 import functools
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -40,6 +41,14 @@ _STEPS_PER_DOSE = 10
 _FINE_FLOOR = 1e-4
 
 
+def _is_beyond_range(node: Node) -> bool:
+    """SymPy writes exp(-(t - 1900.0)/2) with such a factor."""
+    is_number = node.op == "constant" or (node.op == "number" and node.attr.is_Number)
+    return bool(
+        is_number and (0 < abs(node.attr) < sys.float_info.min or sys.float_info.max < abs(node.attr) < math.inf)
+    )
+
+
 class Bytecode:
     """The programs for one formula, choice of parameters and set of weights.
 
@@ -70,9 +79,9 @@ class Bytecode:
         rates = {node.attr - len(self.inputs) for node in in_equations if node.op == "argument"}
         self.is_rate = np.isin(np.arange(self._size), list(rates))
         self.doses = max(sum(node.attr.options[0][2]) for node in solvers)
+        if any(map(_is_beyond_range, formula.ordered())):
+            raise NoKernel("a constant that needs the overflow fallback")
         self.values = self._program(along, (self._effort, {}), self._arguments)
-        if "ldexp" in self.values.operators:
-            raise NoKernel("a constant beyond the floats' range, which needs the overflow fallback")
         self.spans = self._program(spans, (), self._arguments)
 
     def _program(self, transform: Callable[..., Graph], options: tuple[Any, ...], arguments: int) -> Program:

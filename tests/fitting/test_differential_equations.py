@@ -107,6 +107,12 @@ def test_it_gives_what_the_closed_form_does(options):
     assert_same_fit(found, expected, 1e-3 if "loss" in options else 1e-5)
 
 
+def test_which_models_the_interpreter_takes():
+    hill = symnet.ode({x: k / (1 + x**b) - x * sp.exp(-t / a)}, t, initial=[sp.sqrt(a**2 + b**2)], method="explicit")[x]
+    nets = [symnet.compile(own, parameters=START) for own in (sp.log(hill, 10), LOGISTIC * sp.exp(-(t - 1900.0) / 2))]
+    assert [OdeModel.suits(net, unknowns_of(net)) for net in nets] == [True, False]
+
+
 def test_what_a_result_offers():
     found, expected = (symnet.fit(own, GROWTH, "n", START) for own in (LOGISTIC, CLOSED))
     assert found.evaluations < 100 and found.history[0] > found.history[1] > found.history[-1]
