@@ -1,8 +1,8 @@
 """Exponential and trigonometric integrals, and the incomplete gamma and beta functions."""
 
+import functools
 import math
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from .gamma_arrays import beta, gamma, logarithmic_gamma
 
 # Past this order SciPy's expn changes to an expansion that is less accurate.
 _HIGHEST_EXPN = 50
-_MOST_FRACTION_TERMS = 120
+_MOST_FRACTION_TERMS, _MOST_SERIES_TERMS, _NEGLIGIBLE = 120, 2000, 2.0**-60
 
 
 def _unregularised(share: Array, whole: Array) -> Array:
@@ -33,6 +33,40 @@ def _scaled_expint(order: Array, x: Array) -> Array:
     return scaled
 
 
+def _scaled_lowergamma(a: Array, x: Array) -> Array:
+    """exp(x) lowergamma(a, x) / x^a by its series, for x below a. NaN where that converges too slowly."""
+    term = total = 1 / a
+    for k in range(1, _MOST_SERIES_TERMS):
+        if not (term > _NEGLIGIBLE * total).any():
+            break
+        term = term * x / (a + k)
+        total = total + term
+    return np.where(term > _NEGLIGIBLE * total, math.nan, total)
+
+
+def _logarithmic_incomplete(a: Array, x: Array, *, is_upper: bool) -> tuple[Array, Array]:
+    """A share of gamma(a); or, in a tail where that share underflows, a multiple of x^a exp(-x)."""
+    factor = np.where(a > 0, (special.gammaincc if is_upper else special.gammainc)(a, x), math.nan)
+    logarithm = logarithmic_gamma(a)[1]
+    tail = ~(factor >= sys.float_info.min) & (
+        x > np.maximum(2 * np.sqrt(abs(a)) + a, 1) if is_upper else (x > 0) & (x < a)
+    )
+    a, x = a[tail], x[tail]
+    factor[tail] = _scaled_expint(1 - a, x) if is_upper else _scaled_lowergamma(a, x)
+    logarithm[tail] = a * np.log(extended(x)) - x
+    return factor, logarithm
+
+
+def _by_logarithm(result: Array, a: Array, x: Array, *, is_upper: bool, is_scaled: bool = False) -> Array:
+    """`result`, with the rows filled in where a factor has left the floats' range. `is_scaled` divides by x^a."""
+    rows = np.isnan(result) & (a > 0) & (x > 0)
+    if rows.any():
+        factor, logarithm = _logarithmic_incomplete(a[rows], x[rows], is_upper=is_upper)
+        logarithm = logarithm - is_scaled * a[rows] * np.log(extended(x[rows]))
+        result[rows] = np.where(factor > 0, np.exp(logarithm + np.log(extended(factor))), math.nan)
+    return result
+
+
 def _is_far(a: Array, x: Array) -> Array:
     """Whether exp(-x) outweighs the power of x so much that nothing is left of the integral from x on."""
     far: Array = (x == math.inf) | (x > 1e6 * np.maximum(abs(a), 1))
@@ -41,14 +75,14 @@ def _is_far(a: Array, x: Array) -> Array:
 
 def _lowergamma(a: Array, x: Array) -> Array:
     result = np.where(a > 0, np.where(x == 0, 0, _unregularised(special.gammainc(a, x), special.gamma(a))), math.nan)
-    return np.where(_is_far(a, x), gamma(a), result)
+    return np.where(_is_far(a, x), gamma(a), _by_logarithm(result, a, x, is_upper=False))
 
 
 def _uppergamma(a: Array, x: Array) -> Array:
     result = np.where(a > 0, _unregularised(special.gammaincc(a, x), special.gamma(a)), math.nan)
     rows = (a <= 0) & (x > 0)
     result[rows] = x[rows] ** a[rows] * _expint(1 - a[rows], x[rows])
-    return np.select([_is_far(a, x), (x == 0) & (a <= 0)], [0, math.inf], result)
+    return np.select([_is_far(a, x), (x == 0) & (a <= 0)], [0, math.inf], _by_logarithm(result, a, x, is_upper=True))
 
 
 def _expint(order: Array, x: Array) -> Array:
@@ -60,6 +94,7 @@ def _expint(order: Array, x: Array) -> Array:
     rows = ~listed & (order < 1) & (x > 0)
     a = 1 - order[rows]
     result[rows] = _unregularised(special.gammaincc(a, x[rows]), special.gamma(a) / x[rows] ** a)
+    result = _by_logarithm(result, 1 - order, x, is_upper=True, is_scaled=True)
     return np.select([_is_far(order, x), x == 0], [0, np.where(order > 1, 1 / (order - 1), math.inf)], result)
 
 
@@ -70,10 +105,6 @@ def _logarithmic_expint(order: Array, x: Array) -> tuple[Array, Array]:
 def _logarithmic_ei(x: Array) -> tuple[Array, Array]:
     # The fraction is Ei's asymptotic series too.
     return np.where(abs(x) > 700, -_scaled_expint(np.ones_like(x), -x), math.nan), extended(x)
-
-
-def _logarithmic_share(name: str) -> Callable[[Array, Array], tuple[Array, Array]]:
-    return lambda a, x: (getattr(special, name)(a, x), logarithmic_gamma(a)[1])
 
 
 def _precise_lowergamma(mp: Any, a: Any, z: Any) -> Any:
@@ -183,7 +214,7 @@ bridged(
         _lowergamma,
         orders=(0,),
         leaves_reals=_off_the_cut,
-        logarithmic=_logarithmic_share("gammainc"),
+        logarithmic=functools.partial(_logarithmic_incomplete, is_upper=False),
     ),
     partials=lambda y, a, x: (UNAVAILABLE, _gamma_integrand(a, x)),
     c="lowergamma({0}, {1})",
@@ -199,7 +230,7 @@ bridged(
         _uppergamma,
         orders=(0,),
         leaves_reals=_off_the_cut,
-        logarithmic=_logarithmic_share("gammaincc"),
+        logarithmic=functools.partial(_logarithmic_incomplete, is_upper=True),
     ),
     partials=lambda y, a, x: (UNAVAILABLE, -_gamma_integrand(a, x)),
     c="uppergamma({0}, {1})",

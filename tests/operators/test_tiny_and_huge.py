@@ -8,6 +8,7 @@ import torch
 from mpmath import mp
 
 import symnet
+from symnet.compiler.operators import arrays, scaled_special
 from tests.backends import assert_same, doubles, on_all_backends, using
 from tests.operators.cases import FUNCTIONS
 
@@ -99,3 +100,22 @@ def test_the_derivative_of_tanh_in_its_tails(backend):
         at = torch.tensor([-30, -10, 0, 0.5, 2, 20, math.inf], dtype=dtype, requires_grad=True)
         (gradient,) = torch.autograd.grad(using(backend, symnet.compile("tanh(x)"))(at).sum(), at)
         assert_same(gradient, at.detach().double().cosh() ** -2, rtol)
+
+
+def test_incomplete_gamma_functions_of_a_large_order_need_no_mpmath(monkeypatch):
+    points = [(500.5, 480.0), (500.5, 3.25), (500.5, 2500.0), (180.25, 1400.0), (180.25, 0.5), (2e4 + 0.5, 1.5e4)]
+    with mp.workprec(120):
+        shares = [[mp.gammainc(a, *ends, regularized=True) for ends in ((0, z), (z, mp.inf))] for a, z in points]
+        expected = [[*(float(mp.log(share)) for share in row), float(row[1])] for row in shares]
+        plain = [
+            [float(value) for value in (mp.gammainc(a, 0, z), mp.gammainc(a, z), mp.gammainc(a, z) / mp.mpf(z) ** a)]
+            for a, z in points
+        ]
+    for module in (arrays, scaled_special):
+        monkeypatch.setattr(module, "precisely", None)
+    columns = torch.tensor(points, dtype=torch.float64).T
+    texts = ["log(lowergamma(a,z)/gamma(a))", "log(uppergamma(a,z)/gamma(a))", "uppergamma(a,z)/gamma(a)"]
+    found = symnet.compile(texts)(*columns)
+    torch.testing.assert_close(found, found.new_tensor(expected), rtol=1e-12, atol=1e-14)
+    found = symnet.compile(["lowergamma(a,z)", "uppergamma(a,z)", "expint(1-a,z)"], rewrite=False)(*columns)
+    torch.testing.assert_close(found, found.new_tensor(plain), rtol=1e-12, atol=0)
