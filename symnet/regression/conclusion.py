@@ -236,6 +236,8 @@ def conclude(design: Design, problem: Problem, outcome: Outcome) -> DiscoveryRes
     ranked = ranking(archive)
     own = ranked[0] if fit.is_shortest else archive.judge(fit.entry.net) or ranked[0]
     others = rivals(archive, ranked) if fit.is_shortest and status != "noise" else []
+    table, loss_of = outcome.search.given.table, design.loss.of_rows
+    others = [each for each in others if np.isfinite(loss_of(table, Evaluation(each.net, table).value)).all()]
     losses = zip(others, _losses(design, others) if others else (), strict=True)
     formulas = [_formula(design, entry, loss, entry.length - own.length) for entry, loss in losses]
     formulas = [formula for formula in formulas if short(formula.expr) != short(chosen.expr)]

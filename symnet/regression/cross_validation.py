@@ -14,7 +14,7 @@ from scipy import special
 from symnet.regression.archive import Problem
 from symnet.regression.description_length import Description, describe
 from symnet.regression.losses import Loss
-from symnet.regression.model import FREE, Evaluation, Node, Term, columns_of, substituted, total
+from symnet.regression.model import FREE, ONE, Evaluation, Node, Term, columns_of, substituted, total
 from symnet.regression.plausibility import Probes, awkwardness, implausibility
 from symnet.regression.simplify import simplify
 from symnet.regression.table import PRECISION, Array, Table
@@ -24,6 +24,7 @@ from symnet.regression.trainer import Candidate
 _PER_SYMBOL = 1.4
 # With fewer distinct settings of the inputs, leaving one out is an extrapolation, so single rows are left out.
 _FEWEST_SETTINGS = 8
+_REDUNDANT = 5.0
 _REWEIGHTINGS = 3
 _ROWS_OF_AN_OBJECTION = 500
 _NEGLIGIBLE = 3e-3
@@ -92,6 +93,15 @@ class Forecast(NamedTuple):
     prior: float
     predictions: Array
     linearisation: Linearisation
+
+
+def _without_threshold(node: Node, arguments: Array) -> Node | None:
+    """What a ramp or a step amounts to, if all rows lie on one side of it."""
+    if arguments.max() <= 0:
+        return total(Term(0.0))
+    if node.function == "ramp":
+        return node._replace(function="sum") if arguments.min() >= 0 else None
+    return total(ONE) if arguments.min() > 0 else None
 
 
 class CrossValidation:
@@ -212,8 +222,8 @@ class CrossValidation:
             return None
         for node in found.nodes:
             # A threshold that training has moved beyond the rows is none.
-            if node.function == "ramp" and found.sums[node].min() > 0:
-                straight = simplify(substituted(net, node, node._replace(function="sum")), table.column_signs)
+            if node.function in ("ramp", "step") and (plain := _without_threshold(node, found.sums[node])):
+                straight = simplify(substituted(net, node, plain), table.column_signs)
                 return straight and CrossValidation.judge(self, straight)
         if (working := self.loss.working(table, found.value)) is not table:
             found = Evaluation(net, working)
@@ -232,6 +242,9 @@ class CrossValidation:
         if not error < math.inf:
             return None
         objections = implausibility(found) + awkwardness(net) + self.probes.wildness(net, found.value)
+        # The position of a step has no derivative. Any other number that the rows do not fix is redundant.
+        redundant = sum(place.node.function != "step" for place in linear.places) - len(linear.basis)
+        objections += _REDUNDANT * redundant
         prior = self._prior(net, description) + objections * self.weight_of_objections
         return Forecast(net, description, error, prior, predictions, linear)
 

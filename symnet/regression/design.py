@@ -70,7 +70,12 @@ class Design(NamedTuple):
                 to_expression(n, self.symbols, self.table.column_signs, exact=entry.is_exact) for n in at_zero
             )
             expr = sympy.Piecewise((value, sympy.Eq(zero, 0)), (expr, True))
-        if self.loss.name == "poisson" and net.sign != 1:
+        is_positive = all(term.weight > 0 for term in net.terms) and all(
+            (self.table.column_signs[f.base] if isinstance(f.base, int) else f.base.function == "exp") == 1
+            for term in net.terms
+            for f in term.factors
+        )
+        if self.loss.name == "poisson" and not is_positive:
             # It is positive on the rows, but a sum can fall below 0 between them.
             return sympy.Max(0, expr, evaluate=not expr.free_symbols)
         if self.loss.name != "binomial":

@@ -191,7 +191,7 @@ class DiscoveryResult(FoundFormula):
 
     def _band(self, columns: Array, level: float, noise: Any = 0.0) -> Band:
         with np.errstate(all="ignore"):
-            errors = np.linalg.norm(self._covariance.root.T @ self._template.jacobian(columns), axis=0)
+            errors = np.hypot.reduce(self._covariance.root.T @ self._template.jacobian(columns), axis=0, initial=0)
             return Band(*band_edges(self._values(columns), errors, noise, self._loss, level, self._covariance.freedom))
 
     def band(self, data: Any = None, level: float = 0.95, *, kind: str = "confidence", sigma: Any = None) -> Band:

@@ -30,7 +30,7 @@ _MOST_RIVALS = 5
 _DOUBT = 2.0
 # A formula that explains the data gives way to one that predicts better by this many nats. Few linear
 # models are tried, so they are seldom lucky. Against a constant, all of the gain may be luck.
-_MARGIN, _MARGIN_OF_A_LINE, _MARGIN_OVER_A_CONSTANT = 3.0, 1.0, 4.0
+_MARGIN, _MARGIN_OF_A_LINE, _FURTHER_MARGIN_OVER_A_CONSTANT = 3.0, 1.0, 1.0
 # It must also explain this much more of the target's variance, or a tenth of what the other leaves.
 _NOTICEABLE = 0.005
 # With less relative noise than this, the mean and the median are as good as equal.
@@ -150,7 +150,7 @@ def is_linear(net: Node) -> bool:
 def _predicts_better(rival: Forecast, own: Forecast, validation: CrossValidation, scale: float) -> bool:
     """Clearly better, and also by the relative errors that the shortest formula has, if its `scale` is finite."""
     table, margin = validation.table, _MARGIN_OF_A_LINE if is_linear(rival.net) else _MARGIN
-    margin = margin if columns_of(own.net) else _MARGIN_OVER_A_CONSTANT
+    margin += 0 if columns_of(own.net) else _FURTHER_MARGIN_OVER_A_CONSTANT
     if validation.merit(rival) > validation.merit(own) - margin:
         return False
     # Where most of the variance is noise, the shortest formula's own error owes much to its having been picked.
@@ -185,6 +185,8 @@ def choices(search: TableSearch) -> Iterator[Choice]:
         is_plausible = not implausibility(Evaluation(shortest.net, archive.table))
         is_plausible &= awkwardness(shortest.net) < _AWKWARD or archive.noise_share(shortest) < _VERY_CLOSE
         is_trusted = explains or (is_close and is_plausible and not memorises(shortest, archive))
+        # The archive's squares only approximate a likelihood, which may rule a formula out, as for a count of 1 at 0.
+        is_trusted &= bool(own and own.error <= validation.null_error) or not search.loss.is_likelihood
         if is_trusted and not (own and _predicts_better(ranked[0], own, validation, shortest.noise.asinh_scale)):
             yield Choice(own.net if own and search.loss.name != "linear" else shortest.net, True)
         yield from (Choice(forecast.net, False) for forecast in ranked)

@@ -86,6 +86,9 @@ class Template:
 def covariance(template: Template, columns: Array, residuals: Array, weights: Array, scale: float | None) -> Covariance:
     """`weights` multiply the residuals. The weighted noise has the size `scale`: NaN to estimate it, None for HC3."""
     jacobian, residuals = np.nan_to_num(template.jacobian(columns) * weights, posinf=0, neginf=0), residuals * weights
+    # Scaled, so that no square leaves the floats' range.
+    peak = abs(jacobian).max(initial=0) or 1.0
+    jacobian, residuals, scale = jacobian / peak, residuals / peak, scale and scale / peak
     factors = decompose(jacobian, by_differences=True)
     freedom = max(len(residuals) - len(factors.singular), 1)
     root = factors.right.T / factors.singular / factors.norms[:, None]

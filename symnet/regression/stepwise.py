@@ -200,7 +200,8 @@ class Stepwise:
 
     def borrow(self, net: Node) -> None:
         for term in net.terms:
-            for factors in {term.factors, *((factor,) for factor in term.factors)} - {()}:
+            # Not a set, whose order would change from one process to the next.
+            for factors in filter(None, dict.fromkeys([term.factors, *((factor,) for factor in term.factors)])):
                 part = total(Term(1.0, factors))
                 values = Evaluation(part, self._table).value
                 if (found := self.validation.problem.describe(part)) and abs(values).max() < 1e100:

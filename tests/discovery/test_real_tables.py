@@ -14,11 +14,13 @@ import sympy as sp
 from sklearn import datasets
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.metrics import log_loss
+from sklearn.model_selection import train_test_split
 
 import symnet
 from benchmarks.real_tables.claims import is_refuted
 from symnet.regression import running
 from symnet.regression.archive import Problem
+from symnet.regression.cross_validation import CrossValidation
 from symnet.regression.losses import Loss
 from symnet.regression.model import Evaluation, Factor, Node, Term, power, total
 from symnet.regression.native_trainer import NativeTrainer, entry_point
@@ -135,6 +137,9 @@ def test_a_plane_at_the_ends_of_the_floats_range(random, size):
     table = random.uniform(1, 5, (200, 3))
     result = discover(table, size * (table @ [1.3, -2.6, 0.7] + 0.5 * random.normal(size=200)), 100)
     assert result.predict([[10, 10, 10]])[0] / size == pytest.approx(-6, abs=0.7)
+    low, high = result.band([[3, 3, 3]])
+    assert 0.05 < (high - low)[0] / size < 0.5
+    assert all(0 < number.stderr < abs(number.value) for number in result.numbers)
 
 
 def test_outliers_come_first_and_can_be_made_to_count(random):
@@ -417,3 +422,22 @@ def test_a_small_yes_or_no_table_gives_probabilities_as_good_as_logistic_regress
     theirs = LogisticRegression(C=100).fit(inputs[:100], is_high[:100]).predict_proba(inputs[100:])[:, 1]
     ours = discover(inputs[:100], is_high[:100], 1000).predict(inputs[100:])
     assert log_loss(is_high[100:], ours) < 1.1 * log_loss(is_high[100:], theirs)
+
+
+def test_no_count_above_zero_is_called_impossible():
+    table = train_test_split(sm.datasets.cpunish.load_pandas().data, random_state=0)[0]
+    result = discover(table, "EXECUTIONS", 3000, loss="poisson")
+    assert all((formula.predict(table) > 0.1).all() for formula in (result, *result.rivals))
+
+
+def test_a_weak_but_clear_trend_is_not_called_noise():
+    assert discover(sm.datasets.strikes.load_pandas().data, "duration", loss="poisson").status != "noise"
+
+
+def test_a_threshold_beyond_all_rows_is_dropped(random):
+    values = np.append(0, random.uniform(0, 9, 59))
+    table = Table.of(values[None], 2 * values + random.normal(size=60))
+    ramps = (Node("ramp", (Term(1.0, (power(0),)), Term(-knot))) for knot in (0.0, 20.0))
+    net = total(*(Term(2.0, (power(ramp),)) for ramp in ramps))
+    found = CrossValidation(Problem(table, NativeTrainer, frozenset()), table, Loss()).judge(net)
+    assert [term.factors for term in found.net.terms] == [(power(0),)]
