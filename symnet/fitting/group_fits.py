@@ -35,6 +35,8 @@ _MOST_STEPS, _MOST_SHARED_STEPS, _MOST_SEARCHES_IN_A_ROUND = 500, 200, 32
 _STEPS_BEFORE_RESAMPLING = 20
 # Up to this many groups, each gets a search.
 _FEW_GROUPS = 12
+# In median absolute deviations.
+_FAR_FROM_OTHERS = 5
 
 
 class GroupFits(NamedTuple):
@@ -88,7 +90,14 @@ class SeparateFits:
         self._lacks_start = bool(np.isnan(options.start).any())
 
     def _attempt(
-        self, groups: Groups, ids: Array, starts: Array, *, always: bool = False, steps: int = _MOST_STEPS
+        self,
+        groups: Groups,
+        ids: Array,
+        starts: Array,
+        *,
+        always: bool = False,
+        wins_ties: bool = False,
+        steps: int = _MOST_STEPS,
     ) -> Array:
         """Descend from a start in each group, and keep what is better. Which groups have clearly gained."""
         box, given = self.options.box, self.options.start
@@ -107,6 +116,8 @@ class SeparateFits:
         rounding = groups.each(lambda batch: batch.rounding_cost)[ids] if self.arrived.any() else 0
         # At nearly one cost, a sound minimum is preferred.
         slack = (trusted * 1.0 - self.trusted[ids]) * (1e-6 * costs + rounding)
+        if wins_ties:
+            slack = np.where(trusted, 1e-6 * costs + rounding, slack)
         better = (costs - slack < self.costs[ids] * (1 - 1e-9)) | always
         gained = better & ((costs + rounding < self.costs[ids] * 0.99) | (trusted & ~self.trusted[ids]))
         kept = (self.points, self.costs, self.inverse, self.arrived, self.aliased, self.trusted)
@@ -129,6 +140,8 @@ class SeparateFits:
             typical = np.where(np.isnan(options.start), np.nanmedian(self.points, 0), options.start)
             for start in options.further_starts(typical, self.random, self.model):
                 self._attempt(plain, ids, np.tile(start, (len(ids), 1)))
+        if (self.costs != first_costs).any():
+            self._towards_others(plain)
         if len(
             moved := np.flatnonzero((self.costs != first_costs) | has_flipped(plain.whole, self.points, options.start))
         ):
@@ -139,6 +152,17 @@ class SeparateFits:
             points = plain.map(usual, self.points[moved], moved, in_chunks=False)[0]
             if (changed := (points != self.points[moved]).any(1)).any():
                 self._attempt(plain, moved[changed], points[changed], always=True)
+
+    def _towards_others(self, plain: Groups) -> None:
+        """Of two equally good fits, as when two rates can be swapped, a group takes the one like the others'."""
+        if len(ids := np.flatnonzero(self.trusted)) < 3:
+            return
+        # A sample of the groups shows what is typical.
+        sample = self.points[ids[:: 1 + len(ids) // 500]]
+        typical = np.median(sample, 0)
+        is_far = abs(self.points[ids] - typical) > _FAR_FROM_OTHERS * np.median(abs(sample - typical), 0)
+        if len(ids := ids[is_far.any(1)]):
+            self._attempt(plain, ids, np.tile(typical, (len(ids), 1)), wins_ties=True)
 
     def _retry(self, plain: Groups) -> None:
         """In the place of a search: groups that look poor start again from the typical end of the others."""

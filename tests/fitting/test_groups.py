@@ -196,3 +196,12 @@ def test_bad_input_is_named(options, message):
     for data in (frame, frame.to_dict("list")):
         with pytest.raises(symnet.SymnetError, match=message):
             symnet.fit(TEXT, data, "y", **options)
+
+
+def test_of_two_equal_fits_a_group_takes_the_one_like_the_others():
+    random, times = np.random.default_rng(0), np.array([0.25, 0.5, 1, 2, 3.5, 5, 7, 9, 12, 24])
+    ka, ke = (typical * random.lognormal(0, 0.2, (12, 1)) for typical in (1.5, 0.08))
+    measured = 10 * ka / (ka - ke) * (np.exp(-ke * times) - np.exp(-ka * times)) + 0.1 * random.normal(size=(12, 10))
+    data = {"t": np.tile(times, 12), "c": measured.ravel(), "id": np.arange(12).repeat(10)}
+    found = symnet.fit("5*ka/(V*(ka - CL/V))*(exp(-CL/V*t) - exp(-ka*t))", data, "c", by="id")
+    assert found.converged and found.params["V"].max() < 1.2 * found.params["V"].min()
