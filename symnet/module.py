@@ -157,6 +157,8 @@ class Net(nn.Module):
         fused = _blank(_declared_class(self))
         Net.__init__(fused, compiled, units, self.params, self.functions, self.tuned, backend)
         _share_additions(self, fused)
+        if _is_patched(self):
+            fused.forward = self.forward  # type: ignore[method-assign]
         fused.training = self.training
         return fused
 
@@ -170,9 +172,7 @@ class Net(nn.Module):
         array([ 6., -1.])
         """
         net = self
-        # A `forward` that was patched in belongs to this module alone.
-        is_patched = self.forward != types.MethodType(_declared_forward(self), self)
-        if self.compiled.frozen and self.backend != "native" and self.fusion in (None, "auto") and not is_patched:
+        if self.compiled.frozen and self.backend != "native" and self.fusion in (None, "auto"):
             # However long the formula is: a solver makes many small calls, at which torch is slowest.
             try:
                 net = self.fuse("native")
@@ -288,8 +288,10 @@ def _declared_class(net: Net) -> type[Net]:
     return Net if _is_generated(type(net)) else type(net)
 
 
-def _declared_forward(net: Net) -> Callable[..., Any]:
-    return net._methods.forward if _is_generated(type(net)) else type(net).forward
+def _is_patched(net: Net) -> bool:
+    """Whether `forward` was replaced, on the module or on its generated class."""
+    declared = net._methods.forward if _is_generated(type(net)) else type(net).forward
+    return bool(net.forward != types.MethodType(declared, net))
 
 
 def _share_additions(source: Net, target: Net) -> None:

@@ -112,9 +112,11 @@ static lm_result solve_linear(const lm_problem *lm, const double *linear, double
 int solve(const job *j, integer first, integer last) {
     const integer size = j->size, padded = (j->rows + j->lanes - 1) / j->lanes * j->lanes, length = j->outputs * padded;
     const integer writes = (1 + size) * j->outputs, doubles = j->scratch * j->lanes + (j->reads + writes) * padded + 2 * length;
-    double *memory = aligned_alloc(64, (sizeof(double) * (doubles + LM_WORKSPACE(size, length)) / 64 + 1) * 64);
+    /* Windows has no aligned_alloc. */
+    char *block = malloc(sizeof(double) * (doubles + LM_WORKSPACE(size, length)) + 128);
+    double *memory = (double *)(((size_t)block + 63) / 64 * 64);
     double **columns = malloc(sizeof(double *) * (j->reads + writes));
-    int has_memory = memory && columns;
+    int has_memory = block && columns;
     if (has_memory) {
         for (integer i = 0; i < j->reads + writes; i++) columns[i] = memory + j->scratch * j->lanes + i * padded;
         double *results = columns[j->reads], *target = results + writes * padded, *workspace = memory + doubles;
@@ -134,6 +136,6 @@ int solve(const job *j, integer first, integer last) {
             memcpy(j->normal + k * size * size, workspace, sizeof(double) * size * size);
         }
     }
-    free(memory), free(columns);
+    free(block), free(columns);
     return has_memory;
 }

@@ -199,4 +199,4 @@ def test_a_class_that_a_wrapper_derives_outlives_a_rebuild():
 def test_a_patched_forward_is_honoured(backend, on_class, monkeypatch):
     net = using(backend, symnet.compile("x + 1"))
     monkeypatch.setattr(type(net) if on_class else net, "forward", lambda *args: -torch.as_tensor(args[-1]))
-    assert net(doubles(1)).tolist() == net.numpy()([1.0]).tolist() == [-1]
+    assert net(doubles(1)).tolist() == net.numpy()([1.0]).tolist() == net.fuse()(doubles(1)).tolist() == [-1]

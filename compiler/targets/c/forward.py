@@ -13,6 +13,7 @@ from ...environment.torch_internals import (
     CALL_NAME,
     child_code,
     constant_for_dynamo,
+    in_forward_mode,
     is_legacy_batched,
     is_recorded,
     parameters_code,
@@ -133,7 +134,9 @@ class _Runner:
         if not is_compiling and not transforms_active():
             results = self.driver.launch_eagerly(self._variant(width, is_batched), tuple(operands))
         if results is None and self._fit_operator(operands, width):
-            needs = tuple([operand.requires_grad and torch.is_grad_enabled() for operand in operands])
+            # A transform does not show which operands it differentiates by.
+            may_vary = transforms_active() or in_forward_mode()
+            needs = tuple([may_vary or (operand.requires_grad and torch.is_grad_enabled()) for operand in operands])
             name = self._operator_name(width, is_batched, needs)
             results = name and kernel(name, operands)
         return [result.to(dtype) for result in results] if results and dtype else results
@@ -153,7 +156,7 @@ class _Runner:
         for batch, other in itertools.product(batches[first_held:], batches):
             if any(a != b and a != 1 and b != 1 for a, b in zip(batch[::-1], other[::-1], strict=False)):
                 return False
-        return bool(operands) and all(len(batch) <= MOST_BATCH_AXES for batch in batches)
+        return len(operands) > 0 and all(len(batch) <= MOST_BATCH_AXES for batch in batches)
 
 
 def _arranged(writer: CodeWriter, layout: Layout, numbers: Iterator[int]) -> str:

@@ -103,6 +103,7 @@ class NativeFunction:
         steps = (":".join(",".join(map(str, ports)) for ports in choice) for choice in path)
         self.name = "/".join((family.name, str(kernel.width), str(int(is_batched)), *steps))
         self._adjoints: dict[Choice, NativeFunction | None] = {}
+        self._tensor_codes: dict[bool, TensorCode] = {}
         self._live_results: dict[tuple[int, ...], tuple[int, ...]] = {}
         self._dtype = torch.float64 if kernel.width == 8 else torch.float32
         # gradients.py keeps its `Recorder` here.
@@ -173,16 +174,17 @@ class NativeFunction:
             tensors.append(x)
         return tensors
 
-    @functools.cached_property
-    def _tensor_code(self) -> TensorCode:
-        return TensorCode(self.routine, self.family.table_names, checks_overflow=bool(self._fallback))
-
-    def by_torch(self, operands: Sequence[Tensor], seeds: Mapping[int, Tensor] | None = None) -> list[Tensor]:
+    def by_torch(
+        self, operands: Sequence[Tensor], seeds: Mapping[int, Tensor] | None = None, *, checks_overflow: bool = True
+    ) -> list[Tensor]:
         """The results by torch's own operations. A gradient is summed only as far as the shape of its seed, if any."""
+        checks = checks_overflow and bool(self._fallback)
+        if checks not in self._tensor_codes:
+            self._tensor_codes[checks] = TensorCode(self.routine, self.family.table_names, checks_overflow=checks)
         layouts = self.layouts(operands)
         for result, seed in (seeds or {}).items():
             layouts[result] = seed.shape, seed.dtype
-        return self._tensor_code(operands, layouts, self._dtype)
+        return self._tensor_codes[checks](operands, layouts, self._dtype)
 
 
 def _follow(start: NativeFunction, path: tuple[Choice, ...]) -> NativeFunction | None:

@@ -20,6 +20,7 @@ from ...environment.torch_internals import (
     is_legacy_batched,
     may_hold_tangents,
     single_level_functions,
+    transforms_active,
 )
 from .driver import MOST_BATCH_AXES, Flag, Need
 from .function import Family, NativeFunction, function_named
@@ -106,7 +107,8 @@ def _record(name: str, operands: list[Tensor]) -> list[Tensor]:
     tangents = _tangents(function, [dual.primal for dual in duals], given) if given else []
     # An inference tensor cannot be saved, and the torch code may not need to.
     if pullback is None or tangents is None or (is_eager(operands[0]) and any(x.is_inference() for x in operands)):
-        return function.by_torch(operands)
+        # The overflow fallback is an autograd.Function, which torch.func cannot apply from inside an operator.
+        return function.by_torch(operands, checks_overflow=not transforms_active())
     with below_autograd():
         results = kernel(name, operands)
     with single_level_functions():
