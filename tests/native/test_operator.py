@@ -150,6 +150,8 @@ def test_a_module_of_units_with_a_solver_compiles_whole_until_a_unit_is_observed
     net, seen = symnet.compile(symnet.implicit(y**3 + y - x, y, bracket=(0, 9))), []
     assert_same(torch.compile(net, fullgraph=True, backend="eager")(doubles(2, 10)), [1, 2], rtol=1e-12)
     net.units["add"].register_forward_hook(lambda *_: seen.append(True))
+    # torch does not look for hooks that are added after compiling.
+    torch.compiler.reset()
     assert_same(torch.compile(net, backend="eager")(doubles(2, 10)), [1, 2], rtol=1e-12)
     assert seen
 
