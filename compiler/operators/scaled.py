@@ -325,7 +325,9 @@ define(
     partials=lambda y, x, exponent: (x.graph.call("ldexp", 1, exponent), None),
     fixed_arguments=(1,),
     scaled=lambda x, exponent: x * Scaled(x.graph.constant(1), exponent.value, 0),
-    c=f"ldexp({{0}}, fmax(fmin({{1}}, {LONGEST_SHIFT}), -{LONGEST_SHIFT}))",
+    # A root leaves half an exponent.
+    c="ldexp({1} == floor({1}) ? {0} : {0} * exp2({1} - floor({1})), "
+    f"fmax(fmin(floor({{1}}), {LONGEST_SHIFT}), -{LONGEST_SHIFT}))",
     keeps_nonnegative=True,
     overflows=True,
     underflows=True,

@@ -12,6 +12,7 @@ from torch import func
 
 import symnet
 from symnet.compiler.environment import float_flags
+from symnet.compiler.targets.c.tensor_code import TensorCode
 from tests.backends import assert_same, doubles, on_all_backends, using
 from tests.range.test_parts_out_of_range import exactly
 from tests.range.ways import SLOW, WAYS, in_c, in_onnx
@@ -190,3 +191,17 @@ def test_a_differential_equation():
     # The density of the time to the 200th event.
     net = symnet.compile(symnet.ode({u: t**a * sp.exp(-t) / sp.gamma(a + 1)}, t, initial={u: 0})[u], [t, a])
     assert net(210.0, 200.0).item() == pytest.approx(float(mpmath.gammainc(201, 0, 210, regularized=True)), rel=1e-6)
+
+
+def test_many_rows_out_of_range_stay_in_a_kernel(monkeypatch):
+    net = symnet.compile("log(besseli(0, x)) + log(exp(x)^(15/2) + 1)")
+    at = torch.linspace(800, 2000, 1001, dtype=torch.float64)
+    expected = WAYS["eager"](net, [at])
+    monkeypatch.setattr(TensorCode, "__call__", None)
+    for found, wanted in zip(WAYS["native"](net, [at]), expected, strict=True):
+        assert_same(found, wanted, rtol=1e-12)
+
+
+def test_half_an_exponent_in_exported_c():
+    found = in_c(symnet.compile("log(x^(15/2) + y^(17/2))"), [doubles(2.0**301), doubles(1)])
+    assert found.item() == pytest.approx(301 * 7.5 * math.log(2), rel=1e-14)

@@ -228,3 +228,15 @@ def with_limits(region: Region, operands: Nodes, values: Nodes) -> list[Node]:
     first = (total.call("eq", total).select(turns, 0), *operands, *[graph.constant(math.nan)] * (turns * count))
     trials = while_loop(graph, lambda state: state[0] < turns, step, first)[1 + region.arity :]
     return [agreed(trials[position::count], value) for position, value in enumerate(values)]
+
+
+def in_extended_range(graph: Graph, *, takes_limits: bool) -> Graph:
+    """For C: the graph with every region on mantissas and exponents."""
+
+    def call(new: Graph, region: Region, operands: Nodes) -> Node:
+        values = applied(region.extended(), new, operands)
+        if takes_limits and operands and any(map(has_domain, region.graph.ordered())):
+            values = with_limits(region, operands, values)
+        return new.add("tuple", tuple(values))
+
+    return with_regions(graph, call, is_derivative=takes_limits).rewrite(without_exponents)

@@ -21,10 +21,9 @@ from ...ir.formula import Layout, Slot
 from ...ir.graph import Graph, Node, as_float
 from ...ir.masking import drop_guards
 from ...ir.record import OPERATORS
-from ...lower.passes.overflow_fallback import Region, applied, has_domain, with_limits, with_regions
+from ...lower.passes.overflow_fallback import in_extended_range
 from ...lower.passes.range_loss import widths_exceeded, with_check
 from ...lower.passes.rescaling import has_mantissas_in_loops
-from ...lower.passes.scaling import without_exponents
 from ...operators.loops import entries
 from ..torch.forward import Program
 from .arithmetic import in_steps
@@ -105,18 +104,6 @@ def _has_solver(graph: Graph) -> bool:
 def _is_extreme(sizes: NDArray[np.float64]) -> bool:
     """Whether a float cannot hold the square of one of these numbers, as with most SI constants."""
     return bool((((sizes > 0) & (sizes < 2.0**-63)) | ((sizes > 2.0**63) & np.isfinite(sizes))).any())
-
-
-def _extended(graph: Graph, *, is_derivative: bool) -> Graph:
-    """The graph with every region on mantissas and exponents."""
-
-    def call(new: Graph, region: Region, operands: Sequence[Node]) -> Node:
-        values = applied(region.extended(), new, operands)
-        if is_derivative and operands and any(map(has_domain, region.graph.ordered())):
-            values = with_limits(region, operands, values)
-        return new.add("tuple", tuple(values))
-
-    return with_regions(graph, call, is_derivative=is_derivative).rewrite(without_exponents)
 
 
 class _File:
@@ -254,7 +241,7 @@ class _File:
         written_out = eliminate(
             eliminate(with_special_steps(drop_guards(graph)), "solve", in_solver=_has_solver(graph)), "det"
         )
-        extended = functools.partial(_extended, written_out, is_derivative=self._is_derivative)
+        extended = functools.partial(in_extended_range, written_out, takes_limits=self._is_derivative)
         width = 8 if real == "double" else 4
         checked = with_check(written_out, width, is_derivative=self._is_derivative) if self._checks else None
         main = checked or (extended() if self._is_extended else graph)

@@ -1,6 +1,6 @@
 """A region's conditional for kernels: after a launch that set the CPU's flags, a second kernel finds the rows at fault.
 
-Those rows are taken from a float64 kernel or, failing that, from the tensor code.
+Those rows are taken from a kernel in float64 or on mantissas and exponents or, failing that, from the tensor code.
 """
 
 import copy
@@ -13,18 +13,23 @@ from torch import Tensor
 
 from ...environment.garbage_collection import collector_paused
 from ...ir.graph import Graph
+from ...ir.masking import drop_guards
 from ...ir.record import OPERATORS
+from ...lower.passes.overflow_fallback import in_extended_range
 from ...lower.passes.range_loss import has_parts_at_risk, widths_exceeded, with_check
 from ..torch.forward import Program
 from .driver import Alarm, Column, Flag, Launch, LaunchPlan, LaunchPlans, Port
 from .elimination import eliminate
 from .kernel import Kernel
 from .routine import NoKernel, Routine
+from .special_steps import with_special_steps
 from .tensor_code import TensorCode
 from .toolchain import BuildError
 
 # The kernel that finds the rows computes most steps twice, and has a few more for each.
 _GROWTH = 4
+# A kernel on mantissas and exponents takes seconds to build, which only so many rows and so few steps repay.
+_MANY_ROWS, _FEW_STEPS = 1000, 300
 # A routine in tensor code that autograd can follow: (float64 operands, some results' shapes) -> results.
 Results: TypeAlias = Callable[[Sequence[Tensor], Mapping[int, Any]], Sequence[Tensor]]
 
@@ -111,6 +116,21 @@ class KernelFallback:
     def _in_doubles(self) -> LaunchPlans:
         return tuple(self.attached_to(plan, 8) for plan in self._build(self.flagging(8), 8))
 
+    @functools.cached_property
+    @collector_paused()
+    def _extended(self) -> LaunchPlans:
+        if self._has_loops or len(self._routine.graph.ordered()) > _FEW_STEPS:
+            return ()
+        graph = with_special_steps(drop_guards(eliminate(eliminate(self._routine.graph, "solve"), "det")))
+        return self._build(self._routine._replace(graph=in_extended_range(graph, takes_limits=False)), 8)
+
+    def _better(self, width: int, rows: int, operands: tuple[Tensor, ...], shapes: Mapping[int, Any]) -> Any:
+        if width == 4 and (results := self._launch(self._in_doubles, operands)):
+            return results
+        results = rows >= _MANY_ROWS and self._launch(self._extended, operands)
+        # Only the tensor code takes limits, and has special functions of arguments beyond the range.
+        return results if results and not any(x.isnan().any() for x in results) else self._code(operands, shapes)
+
     def _recompute(self, width: int, results: Sequence[Tensor], operands: tuple[Any, ...]) -> None:
         with torch.no_grad():
             # Without a finder, every row is redone.
@@ -119,7 +139,7 @@ class KernelFallback:
             if plans is None or (found and not found[0].any()):
                 return
             wide, shapes = tuple(map(_widened, operands)), dict(enumerate(result.shape for result in results))
-            better = (width == 4 and self._launch(self._in_doubles, wide)) or self._code(wide, shapes)
+            better = self._better(width, int(found[0].sum()) if found else results[0].numel(), wide, shapes)
             for result, new, port in zip(results, better, self._routine.results, strict=True):
                 # A gradient that is summed over the rows is replaced whole.
                 if found and result.shape[: result.ndim - len(port.shape)] == found[0].shape:
