@@ -8,6 +8,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import symnet
+from symnet.errors import UnsupportedError
 from tests import strategies
 from tests.exactness import assert_within_tolerance, reference_for
 from tests.range.cases import SYMBOLS, cases, wrong_numbers
@@ -67,7 +68,7 @@ def results(way, expr, inputs, columns):
     """None if C has no form of a function."""
     try:
         values, slopes = WAYS[way](symnet.compile(expr, inputs), columns)
-    except symnet.UnsupportedError as error:
+    except UnsupportedError as error:
         assert way == "to_c" and "C99 has no form" in str(error)
         return None
     return values, slopes[:, 0]
