@@ -151,7 +151,17 @@ def profile_interval(problem: Problems, point: Array, box: Box, errors: Errors, 
     """The ends at which the cost has risen by `reach`² times the noise's variance. All ends are sought together."""
     if problem.loss in ROBUST_LOSSES:
         raise UnsupportedError('a robust loss has no likelihood to profile. Use method="linear"')
-    size, stderr, least = len(point), np.tile(errors.stderr, 2), problem.cost(point[None])[0]
+    least = problem.cost(point[None])[0]
+    with problem.formula_model.limited(20):
+        return _profile_ends(problem, point, least, box, errors, reach)
+
+
+def _profile_ends(
+    problem: Problems, point: Array, least: float, box: Box, errors: Errors, reach: float
+) -> tuple[Array, Array]:
+    size, stderr = len(point), np.tile(errors.stderr, 2)
+    # With a solver, each descent is costly, and ends less exactly.
+    tolerance, most_steps = (2e-3, 60) if problem.formula_model.precision else (_TOLERANCE, 500)
     held, signs, centre = np.tile(np.eye(size, dtype=bool), (2, 1)), np.repeat([-1.0, 1.0], size), np.tile(point, 2)
     noise = np.full(2 * size, errors.noise)
     if fits_sigma(problem):
@@ -178,14 +188,14 @@ def profile_interval(problem: Problems, point: Array, box: Box, errors: Errors, 
             np.where(held[k], targets, targets + follow[k] * (signs * (distance - inside))[k, None]), *box
         )
         starts = np.where((problem.cost(guesses) < problem.cost(targets))[:, None], guesses, targets)
-        found = solve(problem, starts, ONLY, box.holding(held[k], starts), max_steps=500, tolerance=1e-11)
+        found = solve(problem, starts, ONLY, box.holding(held[k], starts), max_steps=most_steps, tolerance=1e-11)
         rise = np.sqrt(np.maximum(found.cost - least, 0) / noise[k])
         within, beyond = k[rise <= reach], k[rise > reach]
         inside[within], low[within], fitted[within] = distance[within], rise[rise <= reach], found.x[rise <= reach]
         outside[beyond], high[beyond] = distance[beyond], rise[rise > reach]
         distance[k[(inside > _FARTHEST * stderr)[k]]] = math.inf
-        is_open = (inside[k] < np.minimum(room, _FARTHEST * stderr)[k]) & (inside[k] < outside[k] * (1 - _TOLERANCE))
-        k = k[is_open & (abs(rise / reach - 1) > _TOLERANCE)]
+        is_open = (inside[k] < np.minimum(room, _FARTHEST * stderr)[k]) & (inside[k] < outside[k] * (1 - tolerance))
+        k = k[is_open & (abs(rise / reach - 1) > tolerance)]
         # The root of the rise is nearly straight. Halving now and then copes where it is not.
         share = np.where(np.isfinite(high) & (step % 4 < 3), (reach - low) / (high - low), 0.5)
         onward = np.minimum(inside * np.clip(reach / low * (1.01 + step / 10), 1, 2 + step / 4), room)

@@ -85,8 +85,8 @@ class Model:
     def _linearise(self, points: Array, inputs: Inputs) -> tuple[Array, Array]:
         raise NotImplementedError
 
-    def limited(self) -> contextlib.AbstractContextManager[None]:
-        """Within it, a model with a solver gives up points that take far more steps than the last one did."""
+    def limited(self, times: float = 2) -> contextlib.AbstractContextManager[None]:
+        """Within it, a model with a solver gives up points that take over so many `times` the last one's steps."""
         return contextlib.nullcontext()
 
     def linearise(self, points: Array, inputs: Inputs) -> tuple[Array, Array]:

@@ -174,8 +174,8 @@ class OdeModel(GraphModel):
         """The present one, but without following each decay to the smallest float, which takes many steps."""
         return self.effort._replace(floor=_FINE_FLOOR * self.precision)
 
-    def limited(self) -> contextlib.AbstractContextManager[None]:
-        return self.using(self.effort._replace(max_steps=2 * self.last_steps.max(initial=0) + 500))
+    def limited(self, times: float = 2) -> contextlib.AbstractContextManager[None]:
+        return self.using(self.effort._replace(max_steps=times * (self.last_steps.max(initial=0) + 500)))
 
     def cost_of_jacobian(self, inputs: Inputs) -> float:
         """About how many words of code the interpreter runs for one, at the `usual_steps`."""

@@ -101,7 +101,8 @@ class SingleFit:
                 self.objective.use(self.problem.scaled(_POISSON_FLOORS[-1]))
             return Minimum(self.start, 0, None) if self.objective.is_finite(self.start) else None
         if self._lacks_start:
-            if (found := self._search(self.start)) is None:
+            found = self._from_ones() if isinstance(self.model, OdeModel) and not self.options.search else None
+            if found is None and (found := self._search(self.start)) is None:
                 return None
             self.start = found
         starts = [self.start, *self._best_further_start()]
@@ -136,6 +137,16 @@ class SingleFit:
         if best.fault and not best.has_arrived:
             best = self._better(best, self._descend(best.point, budget - local * 3 // 4))
         return best
+
+    def _from_ones(self) -> Array | None:
+        """The end of a descent with 1 for each missing start, if it explains the data. That spares a long search."""
+        with self.model.limited():
+            found = self._descend(np.clip(np.nan_to_num(self.start, nan=1), *self.box), _EVALUATIONS_OF_A_SEARCH // 2)
+        if found is None or found.fault or self.problem.loss in ROBUST_LOSSES or self._looks_poor(found, False):
+            self.objective.history.clear()
+            self.objective.use(self.objective.problem)
+            return None
+        return found.point
 
     def _with_equations(self, starts: list[Array]) -> Minimum | None:
         """`_least_squares` for differential equations. Their search takes long, so a poor fit is no reason for one."""

@@ -156,6 +156,11 @@ def test_a_start_on_another_scale():
     assert_allclose([found.params["a"], found.params["k"]], [2e15, 9], rtol=0.02)
 
 
+def test_ones_are_tried_before_a_search():
+    found = symnet.fit(WAVE, {"t": TIMES, "n": 2 * np.cos(1.1 * TIMES) + 0.05 * NOISE[1]}, "n")
+    assert found.converged and found.evaluations < 100 and found.params["k"] == pytest.approx(1.21, rel=0.02)
+
+
 def test_a_wrong_model_starts_no_search():
     data = {"t": TIMES, "n": GROWTH["n"] + 0.5 * np.sin(2 * TIMES)}
     found = symnet.fit(LOGISTIC, data, "n", START)
