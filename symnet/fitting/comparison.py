@@ -38,13 +38,13 @@ class Comparison:
 
     Attributes:
         rows: The rows by name, in the order in which the fits were given.
-        best: The name of the fit with the lowest AIC.
+        best: The name of the fit with the lowest AIC, among those that have converged.
         notes: What a reader of the numbers should know.
     """
 
-    def __init__(self, rows: dict[Any, Row], notes: Sequence[str]) -> None:
+    def __init__(self, rows: dict[Any, Row], notes: Sequence[str], converged: Sequence[Any]) -> None:
         self.rows, self.notes = rows, tuple(notes)
-        self.best = min(rows, key=lambda name: rows[name].aic)
+        self.best = min(converged or rows, key=lambda name: rows[name].aic)
 
     def __getitem__(self, name: Any) -> Row:
         return self.rows[name]
@@ -132,14 +132,16 @@ def compare(fits: Mapping[Any, Any] | Sequence[Any]) -> Comparison:
         raise SymnetTypeError("compare takes results of fit, in a dict by name or in a list")
     found = {name: fit._likelihood() for name, fit in named.items()}
     _check_comparable(found)
-    notes = [f"{name} has not converged" for name, fit in named.items() if not fit.converged]
+    notes = [f"{name} has not converged, and is not ranked" for name, fit in named.items() if not fit.converged]
     sizes = {name: fit.parameters for name, fit in found.items()}
     if len({fit.hides_noise for fit in found.values()}) > 1:
         sizes = {name: sizes[name] + fit.hides_noise for name, fit in found.items()}
         notes.append("a level of noise that was taken from the residuals is counted as a parameter here")
     criteria = np.array([information_criteria(fit.misfit, len(fit.values), sizes[name]) for name, fit in found.items()])
-    excess = criteria - criteria.min(0)
-    weights, rows = special.softmax(-excess[:, 0] / 2), {}
+    converged = [name for name, fit in named.items() if fit.converged]
+    is_ranked = np.array([name in (converged or named) for name in named])
+    excess = criteria - criteria[is_ranked].min(0)
+    weights, rows = special.softmax(np.where(is_ranked, -excess[:, 0] / 2, -math.inf)), {}
     for place, (name, fit) in enumerate(found.items()):
         (aic, bic), (delta_aic, delta_bic) = criteria[place].tolist(), excess[place].tolist()
         rows[name] = Row(sizes[name], -fit.misfit / 2, aic, delta_aic, float(weights[place]), bic, delta_bic)
@@ -160,4 +162,4 @@ def compare(fits: Mapping[Any, Any] | Sequence[Any]) -> Comparison:
             rows[name] = _tested(rows[name]._replace(against=against), fit, simpler, sizes[name] - sizes[against])
     if any(row.against is not None for row in rows.values()):
         notes.append("a p-value holds only if the simpler model is a special case of the other")
-    return Comparison(rows, notes)
+    return Comparison(rows, notes, converged)

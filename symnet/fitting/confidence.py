@@ -112,6 +112,10 @@ def with_noise_as_free(problems: Problems, errors: Errors, count: Any) -> Errors
     """Give back the degrees of freedom of `count` parameters of sigma. Least squares takes none for its noise."""
     if not fits_sigma(problems):
         return errors
+    if problems.is_restricted:
+        # That estimate of the noise needs no correction.
+        covariance, noise = scaled(errors.covariance, 1 / errors.noise), np.ones_like(errors.noise)
+        return errors._replace(covariance=covariance, dof=errors.dof + count, noise=noise)
     share = errors.dof / (errors.dof + count)
     return errors._replace(
         covariance=scaled(errors.covariance, share), dof=errors.dof + count, noise=errors.noise * share

@@ -2,7 +2,8 @@
 
 1. The model's parameters are found by least squares or the loss that was asked for, with the priors.
 2. If the result breaks a constraint, that is done again with a penalty on the constraints.
-3. If the noise has a formula, all parameters are refined together by maximum likelihood.
+3. If the noise has a formula, all parameters are refined together by maximum likelihood. Groups that have
+   priors and share their noise get the restricted likelihood.
 4. While a constraint is broken, its penalty is made stiffer.
 
 Most fits need only the first.
@@ -26,7 +27,7 @@ from symnet.fitting.group_fits import GroupFits, fit_globally, fit_separately, r
 from symnet.fitting.group_results import GroupedResult
 from symnet.fitting.groups import Groups
 from symnet.fitting.minimizer import Minimum, Objective, minimise
-from symnet.fitting.noise_model import NoiseFormula, WithNoise
+from symnet.fitting.noise_model import FREEDOM, NoiseFormula, WithNoise
 from symnet.fitting.parameters import Box, store
 from symnet.fitting.penalties import Penalty
 from symnet.fitting.problems import ONLY, Problems, with_limits
@@ -42,6 +43,8 @@ _STIFFNESS = (1e1, 1e2, 1e4)
 _GUESSED_NOISE = 0.03
 # The geometric mean of the size of standard normal noise.
 _TYPICAL_DEVIATION = 0.5298
+_MOST_RESTRICTIONS = 20
+_ALL_ZERO = "the formula is 0 in every row. If it is a differential equation, it needs initial values or doses"
 _SEPARATED = "the formula separates the outcomes completely, so its parameters have no finite best values"
 
 
@@ -180,6 +183,8 @@ def estimate(fitter: Fitter, task: Task) -> None:
         points = _noise_start(fitter, problem, noise, options, setting.samples)
         problem = dataclasses.replace(problem, model=WithNoise(problem.model, noise.own))
         fitter.refine(dataclasses.replace(problem, penalties=priors + stiff), points, options)
+        if priors and fits_sigma(problem) and isinstance(fitter, ManyFits) and fitter.shared[size:].all():
+            problem = fitter.restrict(dataclasses.replace(problem, penalties=priors + stiff), options)
     if _broken(constraints, fitter.points):
         for stiffness in _STIFFNESS[1:]:
             stiff = _stiffened(constraints, fitter, stiffness)
@@ -273,6 +278,10 @@ class OneFit:
         message = _late_faults(problem, point[None], np.array([errors.chi2])).get(0, self._fault)
         if fits_sigma(problem) and (row := problem.vanishing_noise(point[None], ONLY)[0][0]) >= 0:
             message = _no_maximum(setting.samples, row)
+        elif fits_sigma(problem) and problem.measured[0] <= problem.formula_model.size:
+            message = "there are too few values to fit the noise too. Give sigma as a number"
+        elif message and not np.nan_to_num(objective.values(point), nan=1).any():
+            message = _ALL_ZERO
         evaluations = problem.model.evaluations
         return FitResult(setting, problem, point, errors, message, objective.history, evaluations, tuple(self._notes))
 
@@ -332,6 +341,33 @@ class ManyFits:
         lengths, costs = self._fits.groups.map(_sensitivities, self.points[self._fitted], self._fitted)
         return lengths, costs
 
+    def _leverages(self) -> Array:
+        """For each value, the share of its own error that the fit follows: the diagonal of the hat matrix."""
+        groups, errors, outputs = self._fits.groups, self._fits.errors, self.problem.model.outputs
+        leverages = np.zeros((outputs, len(self.codes)))
+        for batch, positions, places in groups.parts(self._fitted):
+            ids = self._fitted[positions]
+            rows = batch.information(self.points[ids], places)[0][..., : batch.target.shape[1]]
+            inverse = np.nan_to_num(errors.covariance[ids] / errors.noise[ids, None, None], posinf=0)
+            found = (rows * (inverse @ rows)).sum(1).reshape(len(ids), outputs, -1).swapaxes(0, 1)
+            np.add.at(leverages, (slice(None), groups.padded_rows(ids, found.shape[2])), found)
+        return leverages.reshape(1, -1).clip(0, 1)
+
+    def restrict(self, problem: Problems, options: FitOptions) -> Problems:
+        """Refit the noise by the restricted likelihood of the linearised model. Returns the problem that does so.
+
+        The groups' own parameters absorb much of the noise, which would make it seem too small, and the priors too
+        weak. So a value counts only as 1 minus its leverage (MacKay, "Bayesian interpolation", 1992).
+        """
+        freedom = np.ones_like(problem.target)
+        for _ in range(_MOST_RESTRICTIONS if len(self._fitted) else 0):
+            before, freedom = freedom, 1 - self._leverages()
+            problem = dataclasses.replace(problem, covariates={**problem.covariates, FREEDOM: freedom})
+            self.refine(problem, self.points, options)
+            if abs(freedom - before).sum() < 0.005 * freedom.sum():
+                break
+        return problem
+
     def result(self, labels: dict[str, Any]) -> GroupedResult:
         fits, problem, setting = self._fits, self.problem, self.setting
         size, shared = problem.formula_model.size, self.shared[: problem.model.size]
@@ -341,15 +377,30 @@ class ManyFits:
             errors = fits.errors._replace(covariance=fits.errors.covariance * signs[:, None] * signs[..., None])
             count = shared[size:].sum() + (~shared[size:]).sum() * (len(self._fitted) if shared.any() else 1)
             fits = fits._replace(points=points, errors=with_noise_as_free(problem, errors, count))
+        if fits.faults and len(self._fitted) and not np.nan_to_num(self.values()).any():
+            fits = fits._replace(faults=fits.faults | dict.fromkeys(self._fitted.tolist(), _ALL_ZERO))
         chi2 = np.full(len(fits.points), np.nansum(fits.errors.chi2)) if shared.any() else fits.errors.chi2
         fits = fits._replace(faults=fits.faults | _late_faults(problem, fits.points, chi2))
         if fits_sigma(problem) and len(ids := self._fitted):
             rows = fits.groups.map(Problems.vanishing_noise, fits.points[ids], ids)[0]
             pairs = zip(ids[rows >= 0].tolist(), rows[rows >= 0], strict=True)
             lost = {group: _no_maximum(setting.samples, fits.groups.rows(group)[row]) for group, row in pairs}
-            # Through shared parameters, one such group spoils all.
-            spoilt = dict.fromkeys(ids.tolist(), next(iter(lost.values()))) if lost and shared.any() else {}
-            fits = fits._replace(faults=fits.faults | spoilt | lost)
+            if shared[size:].all():
+                # Through shared parameters, one such group spoils all.
+                spoilt = dict.fromkeys(ids.tolist(), next(iter(lost.values()))) if lost else {}
+                fits = fits._replace(faults=fits.faults | spoilt | lost)
+            else:
+                names = listing([unknown.name for unknown in problem.model.unknowns[size:]])
+                few = ids[fits.groups.each(lambda batch: batch.measured)[ids] <= (~shared[:size]).sum()].tolist()
+                lost |= dict.fromkeys(few, f"it has too few values to fit its own noise. Share {names}, or give sigma")
+                # Their likelihood is as large as one likes, and must not enter the totals.
+                fits.points[list(lost)] = fits.errors.covariance[list(lost)] = fits.errors.chi2[list(lost)] = math.nan
+                spoilt = (
+                    dict.fromkeys(ids.tolist(), "another group's noise could not be fitted")
+                    if lost and shared.any()
+                    else {}
+                )
+                fits = fits._replace(faults=fits.faults | spoilt | lost)
         setting = setting._replace(box=Box(*(side[: len(shared)] for side in setting.box)))
         names = [unknown.name for unknown in problem.model.unknowns if shared[unknown.span.start]]
         return GroupedResult(setting, fits, labels, names)

@@ -305,9 +305,10 @@ class Reader:
         for dosing in self.source.dosings:
             is_dose = dosing.dose_rows(self.columns, len(self.measured))[:, None]
             if (both := is_dose & self.measured & (self.samples.target != 0)).any():
+                row, output = np.argwhere(both)[0]
                 raise SymnetValueError(
-                    f"row {both.any(1).argmax()} has both a dose and a measurement. Give each a row of its own, or "
-                    "give Doses a table with one row for each dose"
+                    f"row {row} has both a dose and a measurement, {self.samples.target[row, output]:g}. The target of "
+                    "a dose must be 0 or empty. Give a real measurement a row of its own, or give Doses a table"
                 )
             self.samples = with_gaps(self.samples, is_dose | ~self.measured)
 

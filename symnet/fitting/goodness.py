@@ -186,6 +186,11 @@ class Goodness:
                 f"{np.median(noise[is_over]):.3g} times {usual}, so the errors and bands are widened to match. "
                 f"The formula may be wrong, or the counts not {law}"
             ]
+        if fits_sigma(problem) and (factor := np.median(noise[np.isfinite(noise)].tolist() or 1) ** 0.5) > 1.1:
+            return [
+                f"with so few values for each parameter, maximum likelihood takes the noise for too small. It is about "
+                f"{factor:.2f} times as large, which the errors, intervals and bands allow for"
+            ]
         if knows_noise(problem) and problem.loss == "linear" and self.dof > 0 and not self._setting.is_part:
             if special.chdtrc(self.dof, self.chi2) < 1e-3:
                 suspects = "the formula, the sigmas or the priors" if problem.priors else "the formula or the sigmas"

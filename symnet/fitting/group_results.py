@@ -263,6 +263,7 @@ class GroupedResult(Goodness):
             cells = [with_error(float(fits.points[group, j]), float(stderr[group, j])) for j in own]
             cells += [with_error(float(values[group]), float(errors[group])) for values, errors in derived.values()]
             flags = [f"NOT converged ({fits.faults[group]})"] if group in fits.faults else []
+            flags += ["no degrees of freedom left"] * bool(not flags and np.isnan(self._errors.noise[group]))
             flags += [f"{self._names[j]} on a bound" for j in own if on_bound[group, j]]
             cells = cells if np.isfinite(self._errors.chi2[group]) else [""] * len(cells)
             rows.append((label_text(self.groups[group]), *cells, f"{self._rows[group]:,}", ", ".join(flags)))

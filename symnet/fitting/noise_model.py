@@ -32,6 +32,8 @@ _SIZES, _MOST_VALUES = np.geomspace(1e-30, 1e30, 181), 300
 _LEAST_EFFECT = 0.3
 # In squared standard errors: how near 0 a parameter is where `curvature_at_zero` acts in a descent, and in the errors.
 NEAR_ZERO, AT_ZERO = 1e-2, 1e-6
+# Among a problem's covariates: each value's share of a degree of freedom, if the likelihood is the restricted one.
+FREEDOM = "the degrees of freedom"
 
 
 @functools.lru_cache(64)
@@ -161,22 +163,25 @@ class NoiseFormula:
         return rows
 
 
-def likelihood_residuals(terms: Terms, least_log_width: Any, counted: Any) -> Array:
+def likelihood_residuals(terms: Terms, least_log_width: Any, counted: Any, freedom: Any) -> Array:
     """Residuals whose squares add up to -2·log(likelihood) and a constant. They go with `likelihood_jacobian`.
 
     A logarithm of the noise is no square. So each value gets a second residual of 1, whose row of the Jacobian is the
     gradient of that logarithm, and one last residual with a row of zeros makes up the sum. An optimiser sees only the
     cost, its gradient and JᵀJ. The first two are exact, and for normal noise JᵀJ is on average Fisher's information,
     so the Gauss-Newton method becomes the method of scoring.
+
+    Each logarithm is weighted by `freedom`, which is 1 for the plain likelihood.
     """
-    rest = 2 * np.sum(terms.log_width - least_log_width, 1, where=counted, keepdims=True)
-    ones = np.broadcast_to(counted, terms.residual.shape)
+    rest = 2 * np.sum(freedom * (terms.log_width - least_log_width), 1, where=counted, keepdims=True)
+    ones = np.broadcast_to(counted * np.sqrt(freedom), terms.residual.shape)
     return np.hstack([np.where(counted, terms.residual, 0), ones, np.sqrt(np.where(rest > -1e-9, abs(rest), math.nan))])
 
 
-def likelihood_jacobian(terms: Terms, counted: Any, of_values: Array, of_spread: Array) -> Array:
+def likelihood_jacobian(terms: Terms, counted: Any, freedom: Any, of_values: Array, of_spread: Array) -> Array:
     by_mean, by_spread, width = (
-        np.where(counted, slope, 0)[:, None] for slope in (terms.by_mean, terms.by_spread, terms.width_by_spread)
+        np.where(counted, slope, 0)[:, None]
+        for slope in (terms.by_mean, terms.by_spread, terms.width_by_spread * np.sqrt(freedom))
     )
     last = np.zeros((*of_values.shape[:2], 1))
     return np.concatenate([of_values * by_mean + of_spread * by_spread, of_spread * width, last], 2)

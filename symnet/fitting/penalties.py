@@ -38,7 +38,8 @@ class ParameterFormula:
         known = [*fixed, *(unknown.name for unknown in real)]
         if absent := [name for name in self._names if name not in known]:
             raise SymnetValueError(
-                f"the fit has no real parameter {listing(absent)} for {what}. Use only: {listing(known)}"
+                f"the fit has no real parameter {listing(absent)} for {what}. Use only: {listing(known)}. "
+                "To scale a parameter by a column, write that into the model, as in cl*weight"
             )
         if formula.layout.kind != "scalar":
             raise SymnetValueError(f"{what} is one number. Give each in turn")

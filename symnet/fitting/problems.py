@@ -15,6 +15,7 @@ from symnet.fitting.graph_model import GraphModel
 from symnet.fitting.model import AutogradModel, Inputs, Model, take
 from symnet.fitting.noise_model import (
     AT_ZERO,
+    FREEDOM,
     NEAR_ZERO,
     NoiseFormula,
     WithNoise,
@@ -279,6 +280,14 @@ class Problems:
     def _covariates(self, which: Array) -> dict[str, Array]:
         return {name: take(array, which) for name, array in self.covariates.items()}
 
+    @property
+    def is_restricted(self) -> bool:
+        """Whether the noise is fitted by the restricted likelihood, which allows for what the model has absorbed."""
+        return FREEDOM in self.covariates
+
+    def _freedom(self, which: Array) -> Any:
+        return take(self.covariates[FREEDOM], which) if self.is_restricted else 1
+
     def _likelihood(self, points: Array, which: Array, with_jacobian: bool) -> tuple[Array, Array, Terms, Any, Any]:
         """For noise with parameters: the values, their spread, the terms, and the Jacobians of the first two."""
         assert self.noise is not None
@@ -306,19 +315,22 @@ class Problems:
         return Problems(self.formula_model, self.inputs, self.target, self._masked(1 / sigma, ONLY))
 
     def vanishing_noise(self, points: Array, which: Array) -> tuple[Array]:
-        """For each point, the first row in which a fitted sigma has sunk to the size of rounding errors, or -1."""
+        """For each point, the first row in which a fitted sigma has sunk to the formula's own errors, or -1."""
         terms = self._likelihood(points, which, False)[2]
-        is_lost = (terms.log_width < take(self._least_log_width, which) + math.log(1e4)) & self._counted(which)
+        margin = max(1e4, 100 * self.model.precision / _LEAST_NOISE)
+        is_lost = (terms.log_width < take(self._least_log_width, which) + math.log(margin)) & self._counted(which)
         return (np.where(is_lost.any(1), is_lost.argmax(1) % self.inputs.rows, -1),)
 
     def _with_fitted_noise(self, points: Array, which: Array, with_jacobian: bool) -> tuple[Array, Array, Any]:
         assert self.noise is not None
         (values, _, terms, *jacobians), counted = self._likelihood(points, which, with_jacobian), self._counted(which)
-        residuals = likelihood_residuals(terms, take(self._least_log_width, which), counted)
+        residuals = likelihood_residuals(terms, take(self._least_log_width, which), counted, self._freedom(which))
         padded = np.pad(residuals, ((0, 0), (0, len(self.noise.even))))
         if not with_jacobian:
             return values, padded, None
-        jacobian = np.nan_to_num(likelihood_jacobian(terms, counted, *jacobians), posinf=0, neginf=0)
+        jacobian = np.nan_to_num(
+            likelihood_jacobian(terms, counted, self._freedom(which), *jacobians), posinf=0, neginf=0
+        )
         more = self.noise.curvature_at_zero(points, (jacobian @ residuals[..., None])[..., 0], jacobian, NEAR_ZERO)
         return values, padded, np.concatenate([jacobian, more], 2)
 
@@ -376,7 +388,7 @@ class Problems:
         assert self.noise is not None
         (values, spread, terms, *jacobians), counted = self._likelihood(points, which, True), self._counted(which)
         if self.loss == "linear":
-            of_mean, of_spread = spread**-2.0, 2 * spread**-2.0
+            of_mean, of_spread = spread**-2.0, 2 * (self._freedom(which) / spread) ** 2
         else:
             means = np.maximum(values, take(self.scale, which)[:, None])
             observed = dispersion_information(means, take(self.target, which), spread)
@@ -390,8 +402,10 @@ class Problems:
             )
         factors = (np.sqrt(np.where(counted, each, 0))[:, None] for each in (of_mean, of_spread))
         jacobian = np.concatenate([rows * factor for rows, factor in zip(jacobians, factors, strict=True)], 2)
-        residuals = likelihood_residuals(terms, take(self._least_log_width, which), counted)
-        gradient = (likelihood_jacobian(terms, counted, *jacobians) @ residuals[..., None])[..., 0]
+        residuals = likelihood_residuals(terms, take(self._least_log_width, which), counted, self._freedom(which))
+        gradient = (likelihood_jacobian(terms, counted, self._freedom(which), *jacobians) @ residuals[..., None])[
+            ..., 0
+        ]
         jacobian = np.concatenate([jacobian, self.noise.curvature_at_zero(points, gradient, jacobian, AT_ZERO)], 2)
         # Maximum likelihood takes the noise for too small, by the ratio of the degrees of freedom to the values.
         return jacobian, np.sum(terms.residual**2, 1, where=counted), take(self.counts, which) * np.ones(len(points))

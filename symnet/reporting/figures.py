@@ -84,35 +84,50 @@ def draw(
     width = columns or min(len(panels), max(_PANELS_IN_A_ROW, math.ceil(math.sqrt(len(panels)))))
     height, has_residuals = -(-len(panels) // width), [isinstance(panel, Panel) and panel.residuals for panel in panels]
     # Many panels are drawn smaller.
-    shrink = 0.7 if len(panels) > 6 and not any(isinstance(panel, FrontPanel) for panel in panels) else 1
+    is_many = len(panels) > 6 and not any([*has_residuals, *(isinstance(panel, FrontPanel) for panel in panels)])
+    shrink = 0.7 if is_many else 1
     size = (1.5 + 4.5 * shrink * width, (4.8 if any(has_residuals) else 3.6) * shrink * height)
-    figure = import_extra("matplotlib.figure", "plot").Figure(figsize=size, layout="constrained")
+    figure = import_extra("matplotlib.figure", "plot").Figure(
+        figsize=size, layout="constrained" if shrink == 1 else None
+    )
     grid = figure.add_gridspec(2 * height, width, height_ratios=(3, 1) * height)
+    if shrink < 1:
+        # Solving for the layout of many panels takes seconds, so they get fixed margins, in inches.
+        margins = {"left": 0.9 / size[0], "right": 1 - 0.2 / size[0], "bottom": 0.6 / size[1]}
+        grid.update(**margins, top=1 - (0.9 if title else 0.4) / size[1], wspace=0.33, hspace=1.5)
     places = [(2 * (number // width), number % width) for number, panel in enumerate(panels) if panel]
     drawn = [panel for panel in panels if panel]
     uppers = [
         figure.add_subplot(grid[row : row + (1 if is_split else 2), column])
         for (row, column), is_split in zip(places, itertools.compress(has_residuals, panels), strict=True)
     ]
-    explained: set[str] = set()
+    # By label, the first panel that has it and what it looks like.
+    entries: dict[str, tuple[Any, Any]] = {}
     for panel, upper, (row, column) in zip(drawn, uppers, places, strict=True):
         if isinstance(panel, FrontPanel):
             _draw_front(upper, panel)
             continue
         _draw_panel(upper, figure.add_subplot(grid[row + 1, column], sharex=upper) if panel.residuals else None, panel)
+        for artist in (*upper.lines, *upper.collections):
+            if artist.get_gid() == "legend":
+                entries.setdefault(artist.get_label(), (upper, artist))
+    if entries:
+        first = next(iter(entries.values()))[0]
+        panel = drawn[uppers.index(first)]
+        assert isinstance(panel, Panel)
         # The labels are passed by hand, since matplotlib would hide those that start with an underscore.
-        shown = {
-            artist.get_label(): artist for artist in (*upper.lines, *upper.collections) if artist.get_gid() == "legend"
-        }
-        if shown := {label: artist for label, artist in shown.items() if label not in explained}:
-            explained.update(shown)
-            heading, font = panel.legend_title and _literal(panel.legend_title), "small" if shrink < 1 else None
-            upper.legend(
-                shown.values(), shown, frameon=False, title=heading, ncols=1 + len(panel.series) // 7, fontsize=font
-            )
+        first.legend(
+            [artist for _, artist in entries.values()],
+            list(entries),
+            frameon=False,
+            title=panel.legend_title and _literal(panel.legend_title),
+            ncols=1 + len(panel.series) // 7,
+            fontsize="small" if shrink < 1 else None,
+        )
     if title:
         figure.suptitle(_literal(textwrap.fill(title, 20 + 40 * width)))
-    figure.align_ylabels()
+    if any(has_residuals):
+        figure.align_ylabels()
     return save_figure(figure, path)
 
 
@@ -153,10 +168,15 @@ def _draw_panel(upper: Any, lower: Any, panel: Panel) -> None:
     if lower:
         lower.set_ylabel("residual")
         upper.tick_params(labelbottom=False, which="both")
+    if panel.shows_whole_curve and "y" not in log:
+        # A band that is wide in one place must not flatten the data and the curve.
+        lines = np.concatenate([line.get_ydata() for line in upper.lines])
+        y = np.append(y, lines)
     # A curve may have a pole between the points, or a tail that falls by a hundred decades.
     y = y[np.isfinite(y) & ((y > 0) | ("y" not in log))]
-    if len(y) and ("y" in log or (np.ptp(y) and not panel.shows_whole_curve)):
-        low, high = (y.min() / 10, y.max() * 10) if "y" in log else (y.min() - np.ptp(y), y.max() + np.ptp(y))
+    if len(y) and ("y" in log or np.ptp(y)):
+        room = np.ptp(y) * (0.3 if panel.shows_whole_curve else 1)
+        low, high = (y.min() / 10, y.max() * 10) if "y" in log else (y.min() - room, y.max() + room)
         upper.set_ylim(max(upper.get_ylim()[0], low), min(upper.get_ylim()[1], high))
 
 

@@ -205,6 +205,19 @@ def test_priors_give_the_posterior_of_a_linear_model():
     assert one.log_likelihood == pytest.approx(stats.norm.logpdf(1))
 
 
+def test_sparse_groups_with_priors_need_a_shared_noise_which_is_unbiased():
+    random = np.random.default_rng(0)
+    y = random.normal(random.normal(size=(150, 1)), 0.3, (150, 2))
+    data, options = {"y": y.ravel(), "id": np.arange(300) // 2}, {"by": "id", "priors": {"m": (0, 1)}}
+    result = symnet.fit("m", data, "y", {"m": 0}, shared="noise", **options)
+    marginal = least(lambda s: -stats.multivariate_normal.logpdf(y, cov=1 + s**2 * np.eye(2)).sum(), [0.3]).x[0]
+    assert result.converged and result.params["noise"] == pytest.approx(marginal, rel=2e-3)
+    assert result.stderr["m"][0] == pytest.approx((1 + 2 / marginal**2) ** -0.5, rel=0.01)
+    priors = {"a": (1, 1), "b": (2, 1)}
+    own = symnet.fit("a + b*x", LINE.assign(run=np.arange(60) < 2), "y", START, by="run", priors=priors)
+    assert list(own.failures) == [True] and "Share noise" in own.failures[True] and np.isnan(own.params["a"][1])
+
+
 def test_a_prior_on_a_formula_with_unknown_noise():
     result = symnet.fit("a + b*x", LINE, "y", priors={"log(b)": (0.6, 0.01)})
 
