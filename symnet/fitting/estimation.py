@@ -350,7 +350,7 @@ class ManyFits:
             rows = batch.information(self.points[ids], places)[0][..., : batch.target.shape[1]]
             inverse = np.nan_to_num(errors.covariance[ids] / errors.noise[ids, None, None], posinf=0)
             found = (rows * (inverse @ rows)).sum(1).reshape(len(ids), outputs, -1).swapaxes(0, 1)
-            np.add.at(leverages, (slice(None), groups.padded_rows(ids, found.shape[2])), found)
+            np.add.at(leverages.T, groups.padded_rows(ids, found.shape[2]), found.transpose(1, 2, 0))
         return leverages.reshape(1, -1).clip(0, 1)
 
     def restrict(self, problem: Problems, options: FitOptions) -> Problems:
@@ -390,9 +390,9 @@ class ManyFits:
                 spoilt = dict.fromkeys(ids.tolist(), next(iter(lost.values()))) if lost else {}
                 fits = fits._replace(faults=fits.faults | spoilt | lost)
             else:
-                names = listing([unknown.name for unknown in problem.model.unknowns[size:]])
+                own = listing([unknown.name for unknown in problem.model.unknowns[size:]])
                 few = ids[fits.groups.each(lambda batch: batch.measured)[ids] <= (~shared[:size]).sum()].tolist()
-                lost |= dict.fromkeys(few, f"it has too few values to fit its own noise. Share {names}, or give sigma")
+                lost |= dict.fromkeys(few, f"it has too few values to fit its own noise. Share {own}, or give sigma")
                 # Their likelihood is as large as one likes, and must not enter the totals.
                 fits.points[list(lost)] = fits.errors.covariance[list(lost)] = fits.errors.chi2[list(lost)] = math.nan
                 spoilt = (
