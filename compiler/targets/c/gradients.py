@@ -41,7 +41,7 @@ class Recorder(dict[bytes, Callable[..., Any] | None]):
 
     def __missing__(self, needs: bytes) -> Callable[..., Any] | None:
         pullback = self.pullback(needs)
-        return pullback and self.setdefault(needs, bare_apply(pullback.node))
+        return self.setdefault(needs, bare_apply(pullback.node)) if pullback else None
 
     def pullback(self, needs: bytes) -> "Pullback | None":
         """None if the gradient has no kernel."""
