@@ -7,7 +7,7 @@ from typing import NamedTuple
 from symnet.trained_ops.library import Library
 
 from ..ir.expansion import expand_composites
-from ..ir.formula import Formula
+from ..ir.formula import Formula, Layout
 from ..ir.graph import Graph
 from ..ir.masking import mask_branches
 from .identities import apply_identities
@@ -54,6 +54,12 @@ def simplified(graph: Graph) -> Graph:
     """A new real graph, after those passes that keep digits or keep a value finite. It has no units yet."""
     graph = apply_identities(fold_constants(graph, is_complex=False, regroup=True))
     return switch_terms(graph).rewrite(lambda *_: None)
+
+
+def lower_as_steps(closed: Graph, library: Library) -> Graph:
+    """A closed real graph, lowered for exact units as a solver's steps are: with no overflow fallback and no guards."""
+    formula = Formula(closed, Layout("list", 0, None), (), (), ())
+    return _passes(closed, formula, Settings(), library, exact=True, live_units=False, in_subroutine=True)
 
 
 def _passes(

@@ -24,10 +24,9 @@ from symnet.trained_ops.readout import LayerReadout
 from ...environment.garbage_collection import collector_paused
 from ...environment.precision import precision_locked
 from ...ir.body import Body
-from ...ir.formula import Formula, Layout
 from ...ir.graph import Graph
 from ...lower.passes.weight_folding import fold_weights
-from ...lower.pipeline import Settings, lower
+from ...lower.pipeline import lower_as_steps
 from ..c.arithmetic import in_steps
 from ..c.cache import stored
 from .assembly import Program, assemble
@@ -74,8 +73,7 @@ def _compiler_hash() -> bytes:
 
 def _made(graph: Graph, arguments: int, library: Library) -> bytes:
     def lowered(closed: Graph) -> Graph:
-        formula = Formula(closed, Layout("list", 0, None), (), (), ())
-        return in_steps(fold_weights(lower(formula, Settings(), library, exact=True).graph, library, {}), in_loop=True)
+        return in_steps(fold_weights(lower_as_steps(closed, library), library, {}), in_loop=True)
 
     program, file = assemble(steps_of(graph, arguments, lowered)), io.BytesIO()
     np.savez(file, **program._asdict())
