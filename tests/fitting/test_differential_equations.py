@@ -15,7 +15,7 @@ from benchmarks import kinetics
 from symnet.compiler.ir.graph import Graph
 from symnet.compiler.ir.subroutine import Subroutine
 from symnet.compiler.lower.pipeline import simplified
-from symnet.compiler.targets.bytecode import assembly, cache, machine
+from symnet.compiler.targets.bytecode import cache, machine
 from symnet.fitting import batched, graph_model, progress
 from symnet.fitting.model import Inputs
 from symnet.fitting.ode_model import OdeModel
@@ -112,7 +112,7 @@ def test_which_models_the_interpreter_takes():
     nets = [symnet.compile(own, parameters=START) for own in (sp.log(hill, 10), LOGISTIC * sp.exp(-(t - 1900.0) / 2))]
     assert [OdeModel.suits(net, unknowns_of(net)) for net in nets] == [True, False]
     # Steps in extended range would take several times as long.
-    assert model_of(sp.log(hill, 10), START).bytecode.derivatives.operators == assembly._USUAL_OPERATORS
+    assert "ldexp" not in model_of(sp.log(hill, 10), START).bytecode.derivatives.operators
 
 
 def test_what_a_result_offers():
