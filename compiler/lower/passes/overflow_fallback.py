@@ -165,8 +165,8 @@ def cut(tips: Nodes, *, keeps_guards: bool = False) -> tuple[Graph, list[Node]]:
 
 
 class _NotElementwise:
-    def __contains__(self, node: Node) -> bool:
-        return not is_elementwise(node)
+    def __contains__(self, node: object) -> bool:
+        return isinstance(node, Node) and not is_elementwise(node)
 
 
 def _is_computed(node: Node) -> bool:
