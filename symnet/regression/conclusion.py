@@ -185,7 +185,7 @@ def _needless_gaps(design: Design, chosen: FoundFormula, residuals: Array) -> It
     """Advice, if many rows were left out only for cells that the formula does not read."""
     data, read = design.data, design.data.schema.reading(chosen.expr.free_symbols)
     spare = np.isfinite(residuals) & ~data.complete
-    has_gap = dict(zip(data.schema.symbols, np.isnan(data.columns[:, spare]).any(1), strict=True))
+    has_gap = dict(zip(data.schema.symbols, map(np.any, np.isnan(data.columns[:, spare])), strict=True))
     names = [repr(each.name) for each in data.schema.inputs if each not in read and has_gap[each.symbols[0]]]
     if names and spare.mean() > _MANY_GAPS:
         yield f"the formula does not read {listing(names)}, and inputs without that would keep {spare.sum()} more rows"
