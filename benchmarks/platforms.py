@@ -68,6 +68,7 @@ def _uses() -> dict[str, Any]:
     x, y, t, k = sp.symbols("x y t k")
     points = np.linspace(1, 2, 200_000)
     grouped = {"x": points, "y": np.exp(-points), "group": np.arange(len(points)) % 10_000}
+    few, decay = points[::1000], symnet.ode({y: -k * y**2}, t, initial={y: 1})[y]
 
     def with_gradient(formula: Any, dtype: torch.dtype = torch.float64) -> None:
         net = symnet.compile(formula).fuse("native")
@@ -76,11 +77,12 @@ def _uses() -> dict[str, Any]:
     return {
         "the driver, and a kernel with its gradient": lambda: with_gradient("x*y/(1 + x)"),
         "functions in both widths": lambda: with_gradient(FUNCTIONS, torch.float32),
-        "a differential equation": lambda: with_gradient(symnet.ode({y: -k * y**2}, t, initial={y: 1})[y]),
+        "a differential equation": lambda: with_gradient(decay),
         "a root": lambda: with_gradient(symnet.implicit(sp.exp(y) + y - x, y, bracket=(-9, 9))),
         "fits of many groups": lambda: symnet.fit("a*exp(-k*x)", grouped, target="y", by="group"),
+        "a fit of a differential equation": lambda: symnet.fit(decay, {"t": few, "y": 1 / (1 + few)}, "y"),
         "the search": lambda: symnet.discover(
-            {"x": points[::1000], "y": 2 * points[::1000]}, "y", max_evaluations=100, n_jobs=1, progress=False
+            {"x": few, "y": 2 * few}, "y", max_evaluations=100, n_jobs=1, progress=False
         ),
     }
 
