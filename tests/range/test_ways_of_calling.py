@@ -205,3 +205,11 @@ def test_many_rows_out_of_range_stay_in_a_kernel(monkeypatch):
 def test_half_an_exponent_in_exported_c():
     found = in_c(symnet.compile("log(x^(15/2) + y^(17/2))"), [doubles(2.0**301), doubles(1)])
     assert found.item() == pytest.approx(301 * 7.5 * math.log(2), rel=1e-14)
+
+
+def test_the_far_tail_of_erfc_in_exported_c():
+    at = 57.40165240845867, 57.37984081926538
+    with mpmath.workdps(40):
+        expected = float(mpmath.erfc(at[0]) / mpmath.erfc(at[1]))
+    found = in_c(symnet.compile("erfc(x)/erfc(y)"), [doubles(value) for value in at])
+    assert found.item() == pytest.approx(expected, rel=1e-14, abs=0)

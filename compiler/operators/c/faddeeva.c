@@ -93,7 +93,10 @@ static Wide wide_erfc_part(double x, double y, int part) {
     if (x == 0 && !part) return wide(1, 0);
     if (x == 0 && isinf(y)) return wide(-y, 0);
     double size = fabs(x), height = x < 0 ? -y : y;
-    Wide growth = wide_exp((fabs(y) - size) * (fabs(y) + size)), result = wide(0, 0);
+    double gap = fabs(y) - size, span = fabs(y) + size, exponent = gap * span;
+    /* What the exponent lost to rounding, which exp would magnify. */
+    double lost = fabs(exponent) < 1e15 ? fma(gap, span, -exponent) : 0;
+    Wide growth = wide_multiple(exp(lost), wide_exp(exponent)), result = wide(0, 0);
     if (growth.mantissa != 0) {
         Complex value = complex_product(faddeeva(-height, size), rotation(-2 * (size * height)));
         result = wide_product(growth, wide(part ? value.im : value.re, 0));
