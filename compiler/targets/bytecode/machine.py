@@ -91,7 +91,7 @@ def run(
     takes the rows `order[first : first + count]` in turn, and writes each one's results at `offset` plus its number.
     A loop that `resumes` goes on from the lane's last row, so such rows should come in the order of their ends.
     """
-    arrays = {
+    arrays: dict[str, NDArray[Any]] = {
         "code": program.code,
         "outputs": program.outputs,
         "tables": program.tables,
