@@ -344,7 +344,7 @@ class Descent:
         self._effort, had_arrived = effort, self.status == Status.CONVERGED
         self._at_kink[:] = False
         first = self._try(self._z[None], self.all, np.broadcast_to(effort.max_steps, len(self.all)))
-        self._residuals = np.zeros(first.residuals.shape[1:])
+        self._residuals = np.zeros((len(self.all), first.residuals.shape[2]))
         self._jacobian = np.zeros((*self.points.shape, first.residuals.shape[2]))
         self._move(self.all, first, np.zeros_like(self.all), np.ones(len(self.all), bool))
         self.status = np.where(np.isfinite(self._total(self.cost)), _RUNNING, Status.NOT_FINITE)

@@ -213,7 +213,7 @@ class OdeModel(GraphModel):
         if (last := self._last_tracks) and last[0] is inputs:
             return last[1]
         code, sets = self.bytecode, max(map(len, inputs.columns), default=1)
-        table = np.empty((sets, inputs.rows, len(code.inputs)))
+        table: Array = np.empty((sets, inputs.rows, len(code.inputs)))
         for column, (slot, entry) in enumerate(code.inputs):
             table[..., column] = inputs.columns[slot][(..., *entry)]
         table, numbers = table.reshape(sets * inputs.rows, len(code.inputs)), np.arange(sets * inputs.rows)

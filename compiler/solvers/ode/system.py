@@ -145,6 +145,9 @@ class System:
 
     def slopes_at(self, nodes: Nodes, time: Node, states: Nodes) -> list[Node]:
         """As `at`, for an iteration: with the overflow fallback, and not to be differentiated."""
+        if self.is_interpreted:
+            # The fallback would make a fit's bytecode five times as long, and a trial point that overflows is given up.
+            return self.at(nodes, time, states)
         return in_full_range(nodes, (self.time, *self.states), (time, *states), is_needed=may_come_back(self.own_rhs))
 
     def tangents(
