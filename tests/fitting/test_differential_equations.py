@@ -108,7 +108,9 @@ def test_it_gives_what_the_closed_form_does(options):
 
 
 def test_which_models_the_interpreter_takes():
-    hill = symnet.ode({x: k**b / (k**b + x**b) - x * sp.exp(-t / a)}, t, initial=[sp.sqrt(a**2 + b**2)], method="explicit")[x]
+    hill = symnet.ode(
+        {x: k**b / (k**b + x**b) - x * sp.exp(-t / a)}, t, initial=[sp.sqrt(a**2 + b**2)], method="explicit"
+    )[x]
     nets = [symnet.compile(own, parameters=START) for own in (sp.log(hill, 10), LOGISTIC * sp.exp(-(t - 1900.0) / 2))]
     assert [OdeModel.suits(net, unknowns_of(net)) for net in nets] == [True, False]
     # Steps in extended range would take several times as long.
