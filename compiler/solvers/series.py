@@ -118,12 +118,9 @@ def _rescaled(node: Node, position: int) -> Node:
 
 def _build_scaled(node: Node) -> list[Node]:
     first, count, is_reversed, status = index_range(node)
-    is_sum, body, closed = (
-        node.attr.options == ("Sum",),
-        scaled_body(node.attr.body.graph, keeps_exponents=True),
-        Graph(),
-    )
-    a, b = (Scaled(*(closed.add("argument", (), start + i) for i in (0, 1)), STEP / 2) for start in (0, 2))
+    is_sum, closed = node.attr.options == ("Sum",), Graph()
+    body = scaled_body(node.attr.body.graph, keeps_exponents=True)
+    a, b = (Scaled(closed.add("argument", (), k), closed.add("argument", (), k + 1), STEP / 2) for k in (0, 2))
     merged = (a + b if is_sum else a * b).normalized()
     closed.outputs = merged.mantissa, merged.shift.call("max", -FARTHEST)
     merge, captured = closed.rewrite(without_exponents), node.attr.split(node.args)[1]

@@ -1,6 +1,6 @@
 """Levenberg-Marquardt for many small least-squares problems at once, with optional bounds.
 
-`HEADER` holds the same method in C, for one problem. This is its counterpart for machines with no C compiler.
+`HEADER` holds the same method in C, for one problem. This one serves models that only Python can evaluate.
 """
 
 from collections.abc import Callable

@@ -45,7 +45,7 @@ def _pulled_back(
         for position, port in enumerate(ports):
             own[port] = own[port].expand(shapes.get(position, own[port].shape)).clone().requires_grad_()
         results = code(own, {result: seed.shape for result, seed in zip(seeded, seeds, strict=True)})
-        total = sum(
+        total: Any = sum(
             (results[result].conj() * seed.clone()).real.sum() for result, seed in zip(seeded, seeds, strict=True)
         )
         wanted = [own[port] for port in ports]

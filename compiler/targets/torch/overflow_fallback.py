@@ -145,7 +145,7 @@ class Fallback:
             graph = self.region.checked(width)
         if graph and not with_values:
             graph.outputs = graph.outputs[-1:]
-        return graph and tensor_code(graph)
+        return tensor_code(graph) if graph else None
 
     def suspects(self, like: Tensor, operands: Operands) -> Tensor | None:
         """The rows to compute again; None if there can be none."""

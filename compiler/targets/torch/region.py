@@ -60,7 +60,7 @@ def _by_key(key: int, like: Tensor, *operands: Tensor) -> tuple[Tensor, ...]:
 @constant_for_dynamo
 def _allow_in_graph() -> bool:
     # Only now, because it takes a second to import dynamo.
-    return bool(torch.compiler.allow_in_graph(_by_key))  # type: ignore[no-untyped-call]
+    return bool(torch.compiler.allow_in_graph(_by_key))
 
 
 class RegionCall:
@@ -138,8 +138,8 @@ class RegionCall:
 
     def _in_any_mode(self, module: Any, like: Tensor, operands: Operands) -> Results:
         if self.fallback.widths_exceeded == (like.element_size(),) and has_float64(like.device):
-            wide = [x if x is None else x.double() for x in (like, *operands)]
-            return [result.to(like.dtype) for result in self.call(module, wide[0], None, wide[1:], 0)]
+            wide = [x if x is None else x.double() for x in operands]
+            return [result.to(like.dtype) for result in self.call(module, like.double(), None, wide, 0)]
         # `functionalize` has no rule for an autograd.Function.
         if torch.compiler.is_exporting() or is_tracing() or is_functionalizing():
             call = exported(self.region, like.dtype, is_exporting_to_onnx())
@@ -288,7 +288,7 @@ class _Eager(torch.autograd.Function):
         ctx.state = [pullback, kept, None if first is None else like.shape, shapes, like.dtype]
         if pullback.constant:
             ctx.mark_non_differentiable(*[results[position] for position in pullback.constant])
-        return results  # type: ignore[no-any-return]
+        return results  # type: ignore[return-value]
 
     @staticmethod
     def backward(ctx: Any, *seeds: Any) -> Any:
@@ -361,7 +361,7 @@ class _AnyMode(torch.autograd.Function):
         # torch calls this with forward mode off, which would make jacfwd(jacfwd(f)) zero.
         with forward_mode_enabled(True):
             given = [*ctx.saved_tensors, *(tangents[slot] for slot in wanted)]
-            unpack = torch.autograd.forward_ad.unpack_dual
+            unpack: Any = torch.autograd.forward_ad.unpack_dual
             given = [x if x is None or is_legacy_batched(x) else unpack(x, level=0).primal for x in given]
             found = dict(zip(positions, callee.call(None, like, None, given, 0) if positions else (), strict=True))
             return tuple(
