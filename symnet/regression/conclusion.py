@@ -14,6 +14,8 @@ from symnet.regression.cross_validation import CrossValidation
 from symnet.regression.description_length import describe
 from symnet.regression.design import Design
 from symnet.regression.model import Evaluation, columns_of
+from symnet.regression.noise import has_classes
+from symnet.regression.plausibility import awkwardness
 from symnet.regression.results import DiscoveryResult, FoundFormula, Front
 from symnet.regression.selection import (
     MANY_NUMBERS,
@@ -45,6 +47,8 @@ _FALSE_ALARMS, _FALSE_ALARMS_IF_DOUBTFUL = 0.01, 0.1
 # A formula of many numbers counts as grown too, unless it has this many rows for each.
 _AMPLE_ROWS = 20
 _SHORT_NATS = 22
+# More nats of awkwardness than one wave has.
+_AWKWARD = 5.0
 # The tests for a pattern notice a misfit whose squares add up to about `_DETECTABLE` times the noise's variance. A
 # formula is confirmed only if they would have noticed a `_MISFIT` of this share of the target's spread.
 _DETECTABLE, _MISFIT = 10, 0.1
@@ -163,7 +167,11 @@ def _status(design: Design, problem: Problem, fit: Fit, residuals: Array, noise:
         return "approximate", f"only approximate: it misses by about {miss}, and {settings}"
     own_share = min(noise_share, archive.noise_share(entry)) if fit.is_shortest else noise_share
     may_hide_a_misfit = own_share * math.sqrt(_DETECTABLE / len(residuals)) > _MISFIT and has_form
-    if may_hide_a_misfit or (not fit.is_shortest and not is_linear(entry.net) and noise_share > VERY_NOISY):
+    # A curve that is awkward, that was only the best predictor, or that runs through ratings is unlikely to be a law.
+    is_rating = has_classes(archive.table.target) and not design.loss.is_likelihood
+    is_unlikely = own_share > NOISY and (is_rating or awkwardness(entry.net) > _AWKWARD)
+    is_unlikely |= noise_share > VERY_NOISY and not fit.is_shortest
+    if may_hide_a_misfit or (is_unlikely and not is_linear(entry.net)):
         doubt = f"the residuals show no pattern, but {len(residuals)} rows with so much noise cannot confirm its form"
         return "approximate", f"only approximate: it misses by about {miss}, and {doubt}"
     caveat = ", though so few rows could hide a pattern" if distinct < 30 else ""

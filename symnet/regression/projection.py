@@ -32,7 +32,7 @@ _REWEIGHTINGS, _LARGEST_LOG_ODDS = 3, 8.0
 _EVIDENCE = 1000.0
 # In the choice, that share is `_PRICE` + 1/rows. The next two are shares of the target's variance: what is added to the
 # error, so that tiny gains buy no symbols, and the most that is ever given up for a shorter formula.
-_PRICE, _NEGLIGIBLE, _MOST_GIVEN_UP = 0.001, 0.05, 0.012
+_PRICE, _NEGLIGIBLE, _MOST_GIVEN_UP = 0.001, 0.05, 0.006
 # The search has settled after this many evaluations with no gain.
 _STALLED = 2500
 
