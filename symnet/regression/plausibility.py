@@ -51,13 +51,14 @@ def implausibility(found: Evaluation) -> float:
 def awkwardness(net: Node) -> float:
     """The further cost of what a law may well have, but what an approximation should do without.
 
-    That is a function inside another, a wave, and an exponent that is large or all but 0.
+    That is a function inside another, a wave in several columns, and an exponent that is large or all but 0.
     """
     nats = 0.0
     for node in nodes(net):
         if node.function != "sum":
             inside = sum(inner.function != "sum" for inner in nodes(node)[:-1])
-            nats += _NESTED * inside + _WAVE * (node.function in ("sin", "cos", "tan"))
+            is_mixed_wave = node.function in ("sin", "cos", "tan") and len(columns_of(node)) > 1
+            nats += _NESTED * inside + _WAVE * is_mixed_wave
         for size in (abs(factor.power) for term in node.terms for factor in term.factors):
             nats += _STEEP * max(size - _ORDINARY_EXPONENT, 0) + _FLAT * (size < _SMALLEST_EXPONENT)
     return nats
