@@ -296,7 +296,9 @@ def _random_starts(options: argparse.Namespace) -> None:
         for row in _rows(options):
             low, high = _column(row, "low"), _column(row, "high")
             shares = np.random.default_rng(options.seed).random((options.starts, len(low)))
-            starts = [_params(row, point) for point in low * (high / low) ** shares]
+            # Evenly over the decades, or over the range itself where it begins at 0.
+            points = np.where(low > 0, low ** (1 - shares) * high**shares, high * shares)
+            starts = [_params(row, point) for point in points]
             seconds, found = _in_new_process(by_symnet, row, starts[0], starts=len(starts), seed=options.seed)
             spent, other = _peer(options, f"{len(starts)} starts {row['name']}", by_solve_ivp, row, starts, seconds)
             cells = f"{seconds:.1f} s, {judged(row, found):.1f}", f"{spent:.1f} s, {judged(row, other):.1f}"
