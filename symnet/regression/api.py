@@ -13,7 +13,7 @@ import sympy
 from symnet.api import compile
 from symnet.compiler.frontend.naming import head
 from symnet.errors import SymnetTypeError, SymnetValueError
-from symnet.regression.archive import Entry, Problem
+from symnet.regression.archive import Entry
 from symnet.regression.conclusion import conclude
 from symnet.regression.dataset import read_data
 from symnet.regression.design import Design, prepare
@@ -22,7 +22,7 @@ from symnet.regression.expression import from_expression
 from symnet.regression.losses import LOSSES
 from symnet.regression.model import DEFAULT_FUNCTIONS, Node
 from symnet.regression.results import DiscoveryResult, FoundFormula
-from symnet.regression.running import Budget, Progress, available_trainer
+from symnet.regression.running import Budget, Progress
 from symnet.regression.stages import Options, search_in_stages
 from symnet.reporting.text import short
 
@@ -118,17 +118,7 @@ def discover(
 @np.errstate(all="ignore")
 def discover_formula(design: Design, options: Options, start: Any = None) -> DiscoveryResult:
     table = design.groups.table(design.table) if design.groups else design.table
-    problem = Problem(
-        table,
-        available_trainer(),
-        options.functions,
-        options.max_size,
-        weighted=design.data.weights is not None,
-        thresholds=options.thresholds,
-        indicators=frozenset(k for k, column in enumerate(table.columns) if ((column == 0) | (column == 1)).all()),
-        outliers=options.outliers,
-        stepwise=True,
-    )
+    problem = options.problem(table, weighted=design.data.weights is not None)
     starts = [_start(formula, design) for formula in _formulas(start)]
     count, needed = design.table.distinct_rows, 5 + min(len(table.columns), 15)
     if count < needed and np.ptp(table.target) and len(problem.indicators) < max(len(table.columns), 1):

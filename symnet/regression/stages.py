@@ -12,7 +12,7 @@ from symnet.regression.archive import Problem
 from symnet.regression.losses import Loss
 from symnet.regression.model import Evaluation, Node, columns_of
 from symnet.regression.projection import Projection
-from symnet.regression.running import Budget, Progress, run
+from symnet.regression.running import Budget, Progress, available_trainer, run
 from symnet.regression.selection import VERY_NOISY, Choice, choices, is_linear
 from symnet.regression.table import Array, Table, sample
 from symnet.regression.table_search import CLOSE, Findings, TableSearch
@@ -43,6 +43,20 @@ class Options(NamedTuple):
     progress: bool = False
     thresholds: frozenset[str] = frozenset()
     outliers: bool = True
+
+    def problem(self, table: Table, *, weighted: bool) -> Problem:
+        """The search of a table with these options."""
+        return Problem(
+            table,
+            available_trainer(),
+            self.functions,
+            self.max_size,
+            weighted=weighted,
+            thresholds=self.thresholds,
+            indicators=frozenset(k for k, column in enumerate(table.columns) if ((column == 0) | (column == 1)).all()),
+            outliers=self.outliers,
+            stepwise=True,
+        )
 
 
 class Outcome(NamedTuple):
