@@ -1,0 +1,1 @@
+"""Unknown functions inside differential equations."""
