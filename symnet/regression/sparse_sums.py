@@ -36,7 +36,7 @@ def _functions_of(table: Table, column: int, functions: Collection[str]) -> Iter
     peak, sign = float(abs(x).max()), table.column_signs[column]
     plain = Term(1.0, alone, 0)
     yield from [power(column, -1.0), power(column, -2.0)] * bool(sign and x.all())
-    yield from [power(column, 0.5)] if x.min() >= 0 else [Factor(column, 1.0, odd=False)] * (x.max() > 0)
+    yield from [power(column, 0.5)] if x.min() >= 0 else [Factor(column, 1.0, odd=False)] * bool(x.max() > 0)
     yield from [_call("log", plain), _call("log", Term(2 / peak, alone))] * bool("log" in functions and x.min() > 0)
     if "tan" in functions and peak > 0.3:
         yield from (power(Node("tan", (plain,)), exponent) for exponent in (1.0, -1.0))
