@@ -13,6 +13,7 @@ import sympy
 from symnet.api import compile
 from symnet.compiler.frontend.naming import head
 from symnet.errors import SymnetTypeError, SymnetValueError
+from symnet.regression.allowed_functions import read_functions
 from symnet.regression.archive import Entry
 from symnet.regression.conclusion import conclude
 from symnet.regression.dataset import read_data
@@ -20,7 +21,7 @@ from symnet.regression.design import Design, prepare
 from symnet.regression.dynamics.system import discover_system
 from symnet.regression.expression import from_expression
 from symnet.regression.losses import LOSSES
-from symnet.regression.model import DEFAULT_FUNCTIONS, Node
+from symnet.regression.model import Node
 from symnet.regression.results import DiscoveryResult, FoundFormula
 from symnet.regression.running import Budget, Progress
 from symnet.regression.stages import Options, search_in_stages
@@ -29,8 +30,6 @@ from symnet.reporting.text import short
 _DEFAULT_SECONDS = 30.0
 # Kept back from the search for the last pass over all rows: a time for each row, and a share of the budget.
 _SECONDS_PER_ROW, _RESERVE = 1.5e-6, 0.03
-_ALWAYS = frozenset(("+", "-", "*", "/", "^", "**", "sqrt", "square", "cube", "pow", "inv", "abs"))
-_THRESHOLDS = {"max": "ramp", "min": "ramp", "piecewise": "step"}
 
 
 def discover(
@@ -66,7 +65,9 @@ def discover(
             the targets are the states (by default, all other columns), and the result's `rhs` is what `ode` takes.
         inputs: The columns that the formula may read, or names for an array's. By default, all others.
         functions: Which of exp, log, sin, cos, tan, tanh, sinh, cosh, asin, acos, atan, erf, max, min and piecewise it
-            may use. By default, all. Sums, products, powers and roots are always allowed.
+            may use. By default, all. Sums, products, powers and roots are always allowed. The list may also hold
+            your own operators, as SymPy Lambdas or functions such as `sympy.gamma`. A dict of operators by name adds
+            them to all the built-in functions.
         max_size: The largest complexity: the number of columns, numbers and operators in the formula.
         weights: What multiplies each squared error: a column's name, or an array. With neither this nor `sigma`, the
             search finds out whether the noise is absolute or relative.
@@ -184,10 +185,10 @@ def read_options(*, functions: Any, outliers: Any, progress: Any, **numeric: Any
     _check_numbers(**numeric)
     if not isinstance(outliers, bool | np.bool_):
         raise SymnetTypeError(f"outliers must be True or False, not {head(outliers)}")
-    names, evaluations = _functions(functions), numeric["max_evaluations"]
+    (allowed, thresholds), evaluations = read_functions(functions), numeric["max_evaluations"]
     return Options(
-        functions=names.intersection(DEFAULT_FUNCTIONS),
-        thresholds=frozenset(_THRESHOLDS[name] for name in names & _THRESHOLDS.keys()),
+        functions=allowed,
+        thresholds=thresholds,
         max_size=numeric["max_size"],
         budget=Budget(numeric["max_time"] or (math.inf if evaluations else _DEFAULT_SECONDS), evaluations or math.inf),
         seed=int(numeric["seed"]),
@@ -195,19 +196,6 @@ def read_options(*, functions: Any, outliers: Any, progress: Any, **numeric: Any
         progress=bool(progress),
         outliers=bool(outliers),
     )
-
-
-def _functions(given: Iterable[Any] | None) -> frozenset[str]:
-    known = [*DEFAULT_FUNCTIONS, *_THRESHOLDS]
-    if given is None:
-        return frozenset(known)
-    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    names = {str(getattr(each, "__name__", each)).lower().replace("arc", "a") for each in listed} - _ALWAYS
-    if unknown := sorted(names.difference(known)):
-        raise SymnetValueError(
-            f"discover has no function {unknown[0][:40]!r}. Choose from {', '.join(known)}, or add it as a column"
-        )
-    return frozenset(names)
 
 
 def _check_numbers(**options: Any) -> None:

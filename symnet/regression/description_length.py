@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from symnet.regression.constants import DEGREE, POWERS, WEIGHTS
 from symnet.regression.model import FREE, FUNCTIONS, Node, columns_of
+from symnet.regression.operators import Operator, arguments_of
 
 TERM = 1.5
 # A trained number, known to two or three digits.
@@ -16,6 +17,8 @@ ABSOLUTE_VALUE = 7.0
 UNUSUAL_POWER = 2.5
 _NESTING = 2.0
 _REUSE = 2.5
+# The user expects their own operator, so it costs as much as the commonest functions.
+_OPERATOR = 2.5
 # x^x and its like.
 _OWN_POWER = 5.0
 _COLUMN_AGAIN = 0.8
@@ -43,6 +46,16 @@ def describe(root: Node, column_signs: Sequence[int]) -> Description:
 
     def visit(node: Node, depth: int) -> int:
         nonlocal nats, parameters
+        if isinstance(node.function, Operator):
+            nats += _OPERATOR + _NESTING * depth
+            for argument in arguments_of(node):
+                if argument in sizes:
+                    nats += _REUSE
+                else:
+                    sizes[argument] = visit(argument, depth + 1)
+                    # An argument needs no brackets.
+                    nats -= FUNCTIONS["sum"].cost
+            return 1 + sum(sizes[argument] for argument in arguments_of(node))
         is_function = node.function != "sum"
         # A function that the user fixed is not chosen, and so costs nothing.
         if node.function in FUNCTIONS:

@@ -108,6 +108,11 @@ class Node(NamedTuple):
 ONE = Term(1.0, (), PIVOT)
 
 
+def is_call(node: Node) -> bool:
+    """Whether the node's terms are a function's arguments, so that they cannot be added to, dropped or reordered."""
+    return isinstance(node.function, FixedFunction)
+
+
 def total(*terms: Term) -> Node:
     return Node("sum", terms)
 
@@ -189,7 +194,7 @@ def shape(node: Node) -> frozenset[object]:
         )
         for weight, factors, mode in node.terms
     ]
-    return frozenset((node.function, len(terms), *terms))
+    return frozenset((node.function, len(terms), *(enumerate(terms) if is_call(node) else terms)))
 
 
 class Function(NamedTuple):

@@ -4,7 +4,7 @@ import ctypes
 import functools
 import math
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib.resources import files
 from typing import Any
 
@@ -15,7 +15,8 @@ from symnet.compiler.targets.c.toolchain import processor, vector_symbol
 from symnet.regression import description_length, model, trainer
 from symnet.regression.constants import POWERS, WEIGHTS
 from symnet.regression.description_length import column_cost
-from symnet.regression.model import DEFAULT_FUNCTIONS, FUNCTIONS, Factor, Node
+from symnet.regression.model import DEFAULT_FUNCTIONS, FUNCTIONS, Factor, Node, nodes
+from symnet.regression.operators import Operator, operators_in
 from symnet.regression.table import LOG_OF_ZERO, Array, Table
 from symnet.regression.trainer import LONG_STEPS, SHORT_STEPS, Candidate, NumPyTrainer, Shortlist, Trained, trained_term
 from symnet.statistics.levenberg_marquardt import HEADER
@@ -29,6 +30,30 @@ class _Table(ctypes.Structure):
     _fields_ = (("counts", ctypes.c_long * 4), ("arrays", ctypes.c_void_p * 8), ("numbers", ctypes.c_double * 4))
 
 
+class _Calls(ctypes.Structure):
+    _fields_ = (("pointers", ctypes.c_void_p * 5), ("has_raised", ctypes.c_long))
+
+
+class _Operators:
+    """trainer.c's `Operators`, for a number of rows. Their codes follow those of the built-in functions."""
+
+    def __init__(self, operators: Sequence[Operator], rows: int) -> None:
+        self.names = [*_NAMES, *operators]
+        self.codes = {name: code for code, name in enumerate(self.names)}
+        most = max(operator.arity for operator in operators)
+        self._buffers = arguments, values = np.empty(most * (most + 1) * rows), np.empty((most + 1) * rows)
+
+        def function(operator: Operator) -> Callable[[], None]:
+            written = values[: (operator.arity + 1) * rows]
+            read = list(arguments[: operator.arity * len(written)].reshape(operator.arity, -1))
+            return lambda: np.copyto(written, operator.value(*read))
+
+        self._functions = (ctypes.py_object * len(operators))(*map(function, operators))
+        # Unlike a callback through ctypes, these let an exception through.
+        python = [ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p) for name in ("PyObject_CallNoArgs", "Py_DecRef")]
+        self.calls = _Calls((*python, ctypes.addressof(self._functions), arguments.ctypes.data, values.ctypes.data))
+
+
 def _source() -> str:
     shared = {
         model: "FREE PIVOT TYPICAL LOOSE WIDE",
@@ -40,6 +65,7 @@ def _source() -> str:
         "I": "long long",
         "BYTES": processor().vector_bytes,
         "EXP": _CODES["exp"],
+        "BUILT_IN": len(_NAMES),
         "RECORD": _RECORD,
         "LOG_OF_ZERO": LOG_OF_ZERO,
         "VALUES": " ".join(f"CASE({_CODES[name]}, node->value[i] =, {f.c_value})" for name, f in FUNCTIONS.items()),
@@ -65,18 +91,19 @@ def _source() -> str:
 
 
 @functools.cache
-def entry_point() -> Any:
-    """The C function `train`, which releases the GIL. Raises BuildError where it cannot be built."""
+def entry_point(*, calls_python: bool = False) -> Any:
+    """The C function `train`, which releases the GIL unless it calls Python. Raises BuildError if it cannot be built."""
     pointer, integer = ctypes.c_void_p, ctypes.c_long
-    signature = ctypes.CFUNCTYPE(ctypes.c_int, *[pointer] * 3, integer, integer, ctypes.c_double, pointer, pointer)
+    prototype = ctypes.PYFUNCTYPE if calls_python else ctypes.CFUNCTYPE
+    signature = prototype(ctypes.c_int, *[pointer] * 4, integer, integer, ctypes.c_double, pointer, pointer)
     return signature(("train", load(_source())))
 
 
-def _encode(root: Node, columns: int, out: list[float]) -> None:
+def _encode(root: Node, codes: Mapping[str, int], columns: int, out: list[float]) -> None:
     sources: dict[Node, int] = {}
 
     def visit(node: Node) -> int:
-        row: list[Any] = [_CODES[node.function], 0, len(node.terms)]
+        row: list[Any] = [codes[node.function], 0, len(node.terms)]
         for weight, factors, mode in node.terms:
             row += (weight, mode, len(factors))
             for factor in factors:
@@ -92,10 +119,10 @@ def _encode(root: Node, columns: int, out: list[float]) -> None:
     out[start] = len(sources)
 
 
-def _decode(numbers: Iterator[float], columns: int) -> Node:
+def _decode(numbers: Iterator[float], names: Sequence[str], columns: int) -> Node:
     sources: list[Any] = list(range(columns))
     for _ in range(int(next(numbers))):
-        function, sign, terms = _NAMES[int(next(numbers))], int(next(numbers)), []
+        function, sign, terms = names[int(next(numbers))], int(next(numbers)), []
         for _ in range(int(next(numbers))):
             weight, mode = next(numbers), int(next(numbers))
             factors = [
@@ -120,6 +147,8 @@ class NativeTrainer:
         )
         integers = [np.array(part, ctypes.c_long) for part in (table.column_signs, open_columns)]
         self._columns, self._in_numpy = len(logs), NumPyTrainer(table, open_columns)
+        self._rows = len(rows)
+        self._operators: _Operators | None = None
         self._arrays = [logs, signs, table.centres, goal, weights, multiplier, *integers]
         self._table = _Table(
             (len(rows), len(table), len(logs), len(open_columns)),
@@ -131,7 +160,9 @@ class NativeTrainer:
         count, packed = len(jobs) // 3, array("l", jobs)
         out, results = np.empty((count, _RECORD)), array("d", bytes(16 * count))
         table, outputs = ctypes.addressof(self._table), (out.ctypes.data, results.buffer_info()[0])
-        if not entry_point()(table, source, packed.buffer_info()[0], count, steps, evidence, *outputs):
+        calls = self._operators and ctypes.addressof(self._operators.calls)
+        run = entry_point(calls_python=True) if calls else entry_point()
+        if not run(table, calls, source, packed.buffer_info()[0], count, steps, evidence, *outputs):
             raise MemoryError
         return out, results.tolist()
 
@@ -145,13 +176,18 @@ class NativeTrainer:
     ) -> list[Trained]:
         numbers: list[float] = []
         jobs: list[int] = []
+        names, codes = (self._operators.names, self._operators.codes) if self._operators else (_NAMES, _CODES)
         for net, *modes in candidates:
             jobs += (len(numbers), *modes)
             try:
-                _encode(net, self._columns, numbers)
+                _encode(net, codes, self._columns, numbers)
             except KeyError:
-                # It holds a fixed function, which only Python can call.
-                return self._in_numpy.train(candidates, evidence, shortlist, tolerance=tolerance)
+                functions = {*codes, *(node.function for each in candidates for node in nodes(each.net))}
+                if len(operators := operators_in(functions)) < len(functions) - len(_NAMES):
+                    # Any other fixed function may have trained numbers in its node's own terms.
+                    return self._in_numpy.train(candidates, evidence, shortlist, tolerance=tolerance)
+                self._operators = _Operators(operators, self._rows)
+                return self.train(candidates, evidence, shortlist, tolerance=tolerance)
         packed = array("d", numbers)
         source = packed.buffer_info()[0]
         if shortlist:
@@ -161,7 +197,7 @@ class NativeTrainer:
             source = begun.ctypes.data
         out, results = self._run(source, jobs, LONG_STEPS, evidence or -tolerance)
         return [
-            Trained(_decode(iter(row.data), self._columns), cost)
+            Trained(_decode(iter(row.data), names, self._columns), cost)
             for row, cost in zip(out, results[::2], strict=True)
             if cost < math.inf
         ]

@@ -17,6 +17,7 @@ from symnet.regression.model import (
     Factors,
     Node,
     Term,
+    is_call,
     nodes,
     power,
     product,
@@ -24,6 +25,7 @@ from symnet.regression.model import (
     substituted,
     total,
 )
+from symnet.regression.operators import arguments_of, operators_in
 from symnet.regression.screening import Residuals, Screen
 from symnet.regression.settings import Sampler
 from symnet.regression.table import Array, Table, logarithm, mean_logarithm
@@ -49,7 +51,7 @@ def _is_power(trained: Factors, simple: Factors) -> bool:
 
 
 def _is_small(node: Node) -> bool:
-    return sum(len(inner.terms) for inner in nodes(node)) <= _MAX_TERMS_IN_PART
+    return sum(len(inner.terms) for inner in nodes(node) if not is_call(inner)) <= _MAX_TERMS_IN_PART
 
 
 class Parts:
@@ -65,15 +67,19 @@ class Parts:
             self.take_from(net)
 
     def take_from(self, net: Node) -> None:
-        for node in nodes(net):
-            if node is not net and _is_small(node):
+        found = nodes(net)
+        arguments = [argument for node in found if is_call(node) for argument in arguments_of(node)]
+        for node in found:
+            if node is not net and node not in arguments and _is_small(node):
                 self.nodes.append(node)
+            if is_call(node):
+                continue
             varying = [term._replace(mode=FREE) for term in node.terms if term.factors]
             if node is not net and len(varying) == 2 and len(nodes(node)) == 1:
                 # A function's argument may be a sum.
                 self.products.append((power(total(varying[0]._replace(mode=PIVOT), varying[1])),))
             # In a sum, only the ratios of the terms mean anything.
-            below = raised(node.terms[0].factors, -1) if node.function == "sum" else ()
+            below = raised(node.terms[0].factors, -1) if node.function == "sum" and node not in arguments else ()
             for term in node.terms:
                 factors = simplest_power(trained := product((*term.factors, *below)))
                 if factors and all(isinstance(f.base, int) or _is_small(f.base) for f in factors):
@@ -123,7 +129,9 @@ class Parent:
         self.net = net
         self.table, self.columns, self.functions, self.screen, self.parts, self.rng, self.crossover = context
         self.nodes = nodes(net)
-        self.sites = [Site(node, position) for node in self.nodes for position in range(len(node.terms))]
+        self.operators = operators_in(self.functions)
+        self._sums = [node for node in self.nodes if not is_call(node)]
+        self.sites = [Site(node, position) for node in self._sums for position in range(len(node.terms))]
         self.factors = [(site, factor) for site in self.sites for factor in site.term.factors]
         self._typical: dict[Site, float] = {}
         self._winners: dict[tuple[object, Site], list[Any]] = {}
@@ -145,7 +153,7 @@ class Parent:
 
     def random_sum(self) -> Node | None:
         """A node of more than one term."""
-        found = [node for node in self.nodes if len(node.terms) > 1]
+        found = [node for node in self._sums if len(node.terms) > 1]
         return self.rng.choice(found) if found else None
 
     def values(self, site: Site) -> Array:
@@ -175,7 +183,7 @@ class Parent:
     def residuals(self) -> Residuals:
         evaluation, table = self.evaluation, self.table
         by_weight, by_exponent = [], []
-        for node in reversed(self.nodes):
+        for node in reversed(self._sums):
             for term, value in zip(node.terms, evaluation.terms[node], strict=True):
                 by_weight.append(derivative := evaluation.adjoints[node] * value)
                 wide = self.columns if node is self.net else [f.base for f in term.factors if isinstance(f.base, int)]

@@ -116,12 +116,13 @@ static double round_numbers(Trainer *t, double cost, double evidence) {
 
 /* Trains `count` networks, and rounds them if `evidence` is positive. `jobs` has each one's offset in `in`, and the
    modes to add to its inner and outermost terms. `results` gets each one's cost and number of parameters. */
-int train(const Table *table, const double *in, const long *jobs, long count, long steps, double evidence, double *out,
-          double *results) {
-    Trainer trainer = {table, table->rows * sizeof(double) / BYTES}, *t = &trainer;
+int train(const Table *table, Operators *operators, const double *in, const long *jobs, long count, long steps,
+          double evidence, double *out, double *results) {
+    Trainer trainer = {table, operators, table->rows * sizeof(double) / BYTES}, *t = &trainer;
     const size_t arrays = (5 * MOST_NODES + MOST_TERMS + 1) * table->rows;
     double *block = malloc(BYTES + sizeof(double) * (arrays + LM_WORKSPACE(MOST_PARAMETERS, table->rows)));
     if (!block) return 0;
+    if (operators) operators->has_raised = 0;
     t->residuals = (double *)(((size_t)block + BYTES) / BYTES * BYTES), t->workspace = t->residuals + arrays;
     for (; count--; jobs += 3, out += RECORD, results += 2) {
         results[0] = INFINITY;

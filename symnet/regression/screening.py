@@ -9,19 +9,20 @@ product, where training takes many steps. Mutations start from the winners.
 import functools
 import itertools
 import math
-import random
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, partial
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from symnet.regression.constants import POWERS
 from symnet.regression.model import FREE, FUNCTIONS, ONE, PIVOT, Factor, Factors, Node, Term, power, total
+from symnet.regression.operators import ARGUMENT_SIZES, operators_in
+from symnet.regression.settings import Sampler
 from symnet.regression.table import Array, Table
 
-_MAX_PRODUCTS, _MAX_FUNCTIONS, _MAX_WAVES = 700, 500, 600
+_MAX_PRODUCTS, _MAX_FUNCTIONS, _MAX_WAVES, _MAX_CALLS = 700, 500, 600, 400
 _WINNERS = 6
 
 
@@ -102,7 +103,7 @@ def _exponents(columns: int) -> tuple[Array, Array]:
 class Screen:
     """The dictionaries for one table. Each holds the simplest entries, and a random share of the others."""
 
-    def __init__(self, table: Table, columns: Sequence[int], functions: Collection[str], rng: random.Random) -> None:
+    def __init__(self, table: Table, columns: Sequence[int], functions: Collection[str], rng: Sampler) -> None:
         self._table, self._columns, self._functions, self._rng = table, list(columns), functions, rng
 
     def products(self, residuals: Residuals, sensitivity: Array) -> list[tuple[Factors, float]]:
@@ -205,6 +206,10 @@ class Screen:
                 builders.append(partial(_variable_power, i, j))
                 rows.append(x[i] ** x[j] / np.median(x[i] ** x[j]))
                 costs.append(4.0)
+        for call, values, cost in self._calls:
+            builders.append(partial(Factor, call))
+            rows.append(values / abs(values).max())
+            costs.append(cost)
         return builders, _Dictionary(np.array(rows).reshape(-1, len(self._table)), np.array(costs))
 
     @cached_property
@@ -235,7 +240,45 @@ class Screen:
                 builders += [partial(_one_plus, sign, name, scale, arguments[k].terms) for k in chosen]
                 rows.append(1 + sign * FUNCTIONS[name].value(scale * values[chosen]))
                 costs.append(np.full(len(chosen), 2 + (scale != 1)))
+        for call, called, cost in self._calls:
+            builders.append(partial(Node, *call))
+            rows.append(called)
+            costs.append(np.array([cost]))
         return builders, _Dictionary(np.log(abs(np.vstack(rows))), np.concatenate(costs))
+
+    @cached_property
+    def _calls(self) -> list[tuple[Node, Array, float]]:
+        """Calls of the user's operators on random simple arguments, with their values and costs."""
+        operators, found = operators_in(self._functions), {}
+        for operator in operators if self._arguments else ():
+            drawn = [self._random_arguments(operator.arity) for _ in range(_MAX_CALLS // min(len(operators), 4))]
+            values = operator.value(*(np.array([each[k].values for each in drawn]) for k in range(operator.arity)))
+            for row in np.flatnonzero(np.isfinite(values).all(1) & (np.ptp(values, axis=1) > 0)):
+                call = operator.of(*(argument.terms for argument in drawn[row]))
+                found[call] = call, values[row], sum(argument.cost for argument in drawn[row])
+        return list(found.values())
+
+    def _random_arguments(self, count: int) -> list[_Argument]:
+        """One is a simple argument, perhaps scaled and shifted. The others are numbers, or further simple arguments."""
+        rng, rows = self._rng, len(self._table)
+
+        def varying() -> _Argument:
+            terms, values, cost = min(rng.choices(self._arguments, k=3), key=attrgetter("cost"))
+            scale = -1.0 if rng.chance("negative_argument") else 1.0
+            if not rng.chance("unscaled_argument"):
+                scale, cost = scale * rng.log_uniform(*ARGUMENT_SIZES) * 3 / float(abs(values).max()), cost + 1
+            terms, values = tuple(Term(scale * term.weight, term.factors) for term in terms), scale * values
+            if rng.chance("shifted_argument") and (origin := float(values[rng.randrange(rows)])):
+                return _Argument((*terms, Term(-origin)), values - origin, cost + 2)
+            return _Argument(terms, values, cost)
+
+        found = [first := varying()]
+        for _ in range(count - 1):
+            number = rng.size(0.5) * (abs(float(first.values[rng.randrange(rows)])) or 1.0 if rng.coin() else 3.0)
+            is_number = rng.chance("constant_argument")
+            found.append(_Argument((Term(number),), np.full(rows, number), 0) if is_number else varying())
+        rng.shuffle(found)
+        return found
 
     @cached_property
     def _waves(self) -> tuple[list[tuple[Term, ...]], list[float], _Dictionary]:

@@ -191,6 +191,15 @@ DEFAULT = Settings(
         "unit_weight": 0.2,
         "one_plus_function": 0.25,
         "divide_by_argument": 0.45,
+        # That a template is one of the user's own operators, if there are any.
+        "own_operator": 0.4,
+        # That its argument u starts with a minus sign, with a weight of 1, and with a number added to it.
+        "negative_argument": 0.15,
+        "unscaled_argument": 0.3,
+        "shifted_argument": 0.2,
+        # That each further argument is one that another call has, and otherwise that it is a number.
+        "shared_argument": 0.2,
+        "constant_argument": 0.6,
     },
 )
 

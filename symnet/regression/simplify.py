@@ -20,6 +20,7 @@ from symnet.regression.model import (
     product,
     raised,
 )
+from symnet.regression.operators import Operator, arguments_of
 
 _MENTION = 1.7
 
@@ -60,6 +61,8 @@ class _Simplifier:
         return self._column_signs[base] if isinstance(base, int) else base.sign
 
     def node(self, node: Node, *, is_base: bool = True) -> Node:
+        if isinstance(node.function, Operator):
+            return _with_arguments(node, [self.node(argument, is_base=False) for argument in arguments_of(node)])
         if isinstance(node.function, FixedFunction):
             return node
         terms: list[Term] = []
@@ -98,7 +101,12 @@ class _Simplifier:
                 continue
             base = self._done.get(base) or self._done.setdefault(base, self.node(base))
             first = base.terms[0]
-            if len(base.terms) == 1 and (base.function == "sum" or not first.factors):
+            if isinstance(base.function, Operator):
+                scale, call = _with_unit_weights(base, base.function)
+                weight *= abs(scale) ** exponent * (-1 if odd and scale < 0 else 1)
+                free |= scale != 1
+                factors += [Factor(call, exponent, odd, is_free)] if call else []
+            elif len(base.terms) == 1 and (base.function == "sum" or not first.factors):
                 value = float(FUNCTIONS[base.function].value(np.array(first.weight)))
                 if value == 0 and exponent > 0:
                     return Term(0.0)
@@ -220,3 +228,37 @@ def _with_pivot(terms: list[Term], sign: int) -> tuple[float, bool, Node]:
         for term in terms
     ]
     return scale, was_free, Node("sum", tuple(scaled), abs(sign))
+
+
+def _with_arguments(call: Node, arguments: list[Node]) -> Node:
+    return call._replace(terms=tuple(Term(1.0, (Factor(argument),), PIVOT) for argument in arguments))
+
+
+def _with_unit_weights(call: Node, operator: Operator) -> tuple[float, Node | None]:
+    """A call as a number times one that has a weight of ±1 for each symmetry. A call of constants is only a number."""
+    arguments = arguments_of(call)
+    varying = [k for k, argument in enumerate(arguments) if any(term.factors for term in argument.terms)]
+    if not varying:
+        return float(operator.value(*(np.array([argument.terms[0].weight]) for argument in arguments))[0]), None
+
+    def scaled(argument: Node, scale: float) -> Node:
+        terms = [_term(term.weight * scale, term.factors, FREE) for term in argument.terms]
+        return argument._replace(terms=tuple(terms))
+
+    outer, symmetries = 1.0, [np.array(row) for row in operator.symmetries]
+    for k in (*varying, *(k for k in range(len(arguments)) if k not in varying)):
+        if (row := next((row for row in symmetries if abs(row[k]) > 1e-9), None)) is None:
+            continue
+        # The remaining symmetries must leave this argument alone.
+        symmetries = [other - row * other[k] / row[k] for other in symmetries if other is not row]
+        lead = min(old := arguments[k].terms, key=lambda term: (not term.factors, term.mode & FREE))
+        if lead.weight and (lead.mode & FREE or abs(lead.weight) != 1):
+            *powers, degree = (row / row[k]).tolist()
+            size = abs(lead.weight)
+            arguments = [
+                scaled(each, size**-p) if abs(p) > 1e-9 else each for each, p in zip(arguments, powers, strict=True)
+            ]
+            terms = list(arguments[k].terms)
+            terms[old.index(lead)] = Term(math.copysign(1, lead.weight), lead.factors, 0)
+            arguments[k], outer = arguments[k]._replace(terms=tuple(terms)), outer * size**degree
+    return outer, _with_arguments(call, arguments)

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import sympy
 
 from symnet.regression.archive import Problem
 from symnet.regression.losses import Loss
 from symnet.regression.model import Evaluation, Node, columns_of
+from symnet.regression.operators import operators_in
 from symnet.regression.projection import Projection
 from symnet.regression.running import Budget, Progress, available_trainer, run
 from symnet.regression.selection import VERY_NOISY, Choice, choices, is_linear
@@ -33,7 +35,7 @@ _MARGIN_OF_THE_SHORTEST, _ONE_TERM = 2.0, 4
 
 
 class Options(NamedTuple):
-    """What the user asked of the search."""
+    """What the user asked of the search. `functions` has the built-in ones by name, and each `Operator`."""
 
     functions: frozenset[str]
     max_size: int
@@ -43,6 +45,11 @@ class Options(NamedTuple):
     progress: bool = False
     thresholds: frozenset[str] = frozenset()
     outliers: bool = True
+
+    @property
+    def operators(self) -> dict[str, sympy.Lambda]:
+        """The user's own operators, by name."""
+        return {operator.name: operator.definition for operator in operators_in(self.functions)}
 
     def problem(self, table: Table, *, weighted: bool) -> Problem:
         """The search of a table with these options."""

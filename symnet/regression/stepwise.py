@@ -31,6 +31,7 @@ from symnet.regression.model import (
     Node,
     Term,
     columns_of,
+    is_call,
     nodes,
     power,
     product,
@@ -273,7 +274,7 @@ class Stepwise:
         outer, sites = found.adjoints[root], []
         partners = {feature.factors: feature for feature in rng.sample(self._borrowed, min(len(self._borrowed), 3))}
         for node in found.nodes:
-            if node is not root and node.function != "step":
+            if node is not root and node.function != "step" and not is_call(node):
                 sites.append(_Site(found.adjoints[node], 0, partial(_add, root, node, ())))
             for position, term in enumerate(node.terms):
                 if node.function != "step" and term.mode & FREE and (term.factors or len(node.terms) == 1):
@@ -388,7 +389,7 @@ class Stepwise:
         if not varying:
             return []
         if rng.random() < 0.3:
-            node = rng.choice(found.nodes)
+            node = rng.choice([node for node in found.nodes if not is_call(node)])
             term = node.terms[position := rng.randrange(len(node.terms))]
             is_loose = term.factors and all(np.ptp(found.signs[factor.base]) == 0 for factor in term.factors)
             loose = term._replace(mode=term.mode | LOOSE)

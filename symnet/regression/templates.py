@@ -4,18 +4,35 @@ A template is a small piece that many laws share. Its numbers and the exponents 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from symnet.regression.model import FREE, ONE, PIVOT, WIDE, Factor, Factors, Node, Term, power, product, raised, total
+from symnet.regression.model import (
+    FREE,
+    ONE,
+    PIVOT,
+    WIDE,
+    Factor,
+    Factors,
+    Node,
+    Term,
+    is_call,
+    power,
+    product,
+    raised,
+    total,
+)
+from symnet.regression.operators import ARGUMENT_SIZES, Operator, arguments_of
 from symnet.regression.parent import Parent, Site, simplest_power
 
 # Exponents to draw from. One that is listed twice is drawn twice as often.
 _BRACKET_POWERS = (1.0, 1.0, 1.0, -1.0, -1.0, -1.0, -1.0, 0.5, -0.5, 2.0, -2.0)
 _COLUMN_POWERS = (1.0, 1.0, 1.0, 1.0, -1.0, -1.0, -1.0, 2.0, -2.0, 0.5)
 PRODUCT_POWERS = (1.0, 1.0, 1.0, 1.0, -1.0, -1.0, -1.0, 0.5, 2.0)
+_OPERATOR_POWERS = (1.0, 1.0, 1.0, 1.0, 1.0, 1.0, -1.0, 2.0)
 _MAX_EXP_ARGUMENT = 20
+_CALLS_IN_A_SWEEP = 16
 
 
 def new_product(parent: Parent, site: Site) -> tuple[Factors, float]:
@@ -170,9 +187,38 @@ TEMPLATES: dict[str, Callable[[Parent, Factors, float], Factor]] = {
 }
 
 
+def operator_template(parent: Parent, operator: Operator, factors: Factors) -> Factor:
+    """A call with the product in one argument. Each other one is a number, another product, or one that a call has."""
+    rng = parent.rng
+    sign = -1.0 if rng.chance("negative_argument") else 1.0
+    if rng.chance("unscaled_argument"):
+        size, own = math.exp(log_typical(parent, factors)), [Term(sign, factors)]
+    else:
+        size = rng.log_uniform(*ARGUMENT_SIZES)
+        own = [parent.new_term(sign * size, factors)]
+    if rng.chance("shifted_argument"):
+        own.append(Term(-sign * size * rng.size()))
+    known = [argument.terms for node in parent.nodes if is_call(node) for argument in arguments_of(node)]
+
+    def other() -> Sequence[Term]:
+        if known and rng.chance("shared_argument"):
+            return rng.choice(known)
+        typical = rng.size() * (size if rng.coin() else 2)
+        if rng.chance("constant_argument"):
+            return [Term(typical)]
+        column = (Factor(rng.choice(parent.columns)),)
+        return [Term(1.0, column) if rng.coin() else parent.new_term(typical, column)]
+
+    position = rng.randrange(operator.arity)
+    call = operator.of(*(own if k == position else other() for k in range(operator.arity)))
+    return power(call, rng.choice(_OPERATOR_POWERS))
+
+
 def random_template(parent: Parent, factors: Factors, size: float | None = None) -> Factor:
     """A template around the product, whose typical value starts at about `size`."""
     rng = parent.rng
+    if parent.operators and rng.chance("own_operator"):
+        return _maybe_one_plus(parent, operator_template(parent, rng.choice(parent.operators), factors))
     return TEMPLATES[rng.draw(rng.settings.templates)](parent, factors, size or rng.size())
 
 
@@ -184,6 +230,8 @@ def every_template(parent: Parent, factors: Factors) -> list[tuple[str, Factor]]
         if isinstance(template, Template):
             variants = [replace(template, powers=(exponent,)) for exponent in dict.fromkeys(template.powers)]
         found += [(name, variant(parent, factors, parent.rng.size(spread=0.8))) for variant in variants if weight]
+    for operator in parent.operators * -(-_CALLS_IN_A_SWEEP // max(len(parent.operators), 1)):
+        found.append(("own_operator", operator_template(parent, operator, factors)))
     return found
 
 
@@ -192,9 +240,9 @@ def maybe_over_argument(parent: Parent, factor: Factor) -> Factors:
     node = factor.base
     if isinstance(node, int) or node.function in ("exp", "cos", "cosh", "acos"):
         return (factor,)
-    last = node.terms[-1]
+    last = arguments_of(node)[0].terms[0] if is_call(node) else node.terms[-1]
     if node.function == "sum":
-        if last.mode or len(last.factors) != 1 or isinstance(inner := last.factors[0].base, int):
+        if last.mode or len(last.factors) != 1 or isinstance(inner := last.factors[0].base, int) or is_call(inner):
             return (factor,)
         last = inner.terms[-1]
     return (factor, *raised(last.factors, -factor.power)) if parent.rng.chance("divide_by_argument") else (factor,)

@@ -6,6 +6,15 @@
    factor its source (a column, or a node counted on from the columns), power, parity and freedom. */
 #include <stdlib.h>
 
+/* The user's operators are computed by Python: `call` and `release` are PyObject_CallNoArgs and Py_DecRef. A function
+   reads its arguments from `arguments`, and writes to `values`. Each has the rows, and then the rows again for each
+   argument, with that argument nudged. */
+typedef struct {
+    void *(*call)(void *), (*release)(void *), **functions;
+    double *arguments, *values;
+    long has_raised;
+} Operators;
+
 typedef struct {
     /* `rows` is a multiple of the vector's length. The rows after `real_rows` have no weight. */
     long rows, real_rows, columns, open_count;
@@ -28,6 +37,7 @@ typedef struct {
 typedef struct { double *value; int *free, term, factor; } Parameter;
 typedef struct {
     const Table *table;
+    Operators *operators;
     int vectors, size;
     Network net;
     Parameter parameter[MOST_PARAMETERS];
@@ -38,6 +48,7 @@ typedef struct {
 #define FACTORS(term) for (Factor *f = t->net.factor + (term)->first; f < t->net.factor + (term)->end; f++)
 #define TERMS(node) for (Term *term = t->net.term + (node)->first; term < t->net.term + (node)->end; term++)
 #define AT(array) ((Unaligned *)(array))[i]
+#define NUDGE 1e-7
 #define CLIP(s) BLEND(v_fabs(s) > 1, v_copysign(ALL(1), s), s)
 #define STEP(s) BLEND(s > 0, ALL(1), 0 * s)
 #define ARC(s) BLEND(v_fabs(s) < 1, 1 / v_sqrt(1 - s * s), ALL(0))
@@ -86,6 +97,30 @@ static void multiply(Trainer *t, Term *term) {
     }
 }
 
+/* Each term holds one argument. Its product is replaced by the derivative by that argument's logarithm, which is what
+   the chain rule in `jacobian_at` multiplies by. After an exception, such as Ctrl-C's, all values are NaN. */
+static void call_operator(Trainer *t, Node *node) {
+    Operators *operators = t->operators;
+    const long rows = t->table->rows, count = node->end - node->first;
+    double *out = operators->arguments;
+    for (int k = 0; k < count; k++) {
+        const V *argument = node_of(t, t->net.factor[t->net.term[node->first + k].first].source)->value;
+        for (int copy = 0; copy <= count; copy++, out += rows) EACH AT(out) = argument[i] * (copy == k + 1 ? 1 + NUDGE : 1);
+    }
+    void *result = operators->has_raised ? 0 : operators->call(operators->functions[node->function - BUILT_IN]);
+    if (result) operators->release(result);
+    operators->has_raised = !result;
+    const double *values = operators->values;
+    EACH node->value[i] = result ? AT(values) : ALL(NAN);
+    TERMS(node) {
+        values += rows;
+        EACH {
+            V slope = (AT(values) - node->value[i]) / NUDGE;
+            term->product[i] = BLEND(slope - slope == 0, slope, ALL(0));
+        }
+    }
+}
+
 static void apply(Trainer *t, Node *node) {
     V *sum = node->sum;
     EACH sum[i] = ALL(0);
@@ -100,6 +135,7 @@ static void apply(Trainer *t, Node *node) {
         node->sign = 1;
         return;
     }
+    if (node->function >= BUILT_IN) call_operator(t, node);
     switch (node->function) { VALUES }
     M below = {0}, above = {0};
     EACH {

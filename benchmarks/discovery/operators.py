@@ -1,0 +1,109 @@
+"""How many laws come back when the special function in each is given as an operator, from 500 rows with 1% noise.
+
+python -m benchmarks.discovery.operators                 # all the cases, with the operators and without
+python -m benchmarks.discovery.operators --part tuned --only-with
+"""
+
+import argparse
+import time
+from functools import partial
+from unittest.mock import patch
+
+import sympy as sp
+
+import symnet
+from benchmarks.discovery.judge import is_recovered
+from benchmarks.discovery.laws import Law, Range
+from symnet.regression import api
+from symnet.regression.running import Budget, available_trainer
+from symnet.reporting.text import short
+
+u, v, w = sp.symbols("u v w")
+OPERATORS = {
+    "j0": sp.Lambda(u, sp.besselj(0, u)),
+    "j1": sp.Lambda(u, sp.besselj(1, u)),
+    "k0": sp.Lambda(u, sp.besselk(0, u)),
+    "hill": sp.Lambda((u, v), u**2 / (v**2 + u**2)),
+    "hill_n": sp.Lambda((u, v, w), u**w / (v**w + u**w)),
+    "complement": sp.erfc,
+    "softplus": sp.Lambda(u, sp.log(1 + sp.exp(u))),
+    "langevin": sp.Lambda(u, sp.coth(u) - 1 / u),
+    "lambert": sp.LambertW,
+    "euler": sp.gamma,
+    "theis": sp.Lambda(u, sp.expint(1, u)),
+    "airy": sp.airyai,
+    "elliptic": sp.elliptic_k,
+    "lorentzian": sp.Lambda((u, v, w), w**2 / ((u - v) ** 2 + w**2)),
+    "incomplete": sp.Lambda((u, v), sp.lowergamma(u, v) / sp.gamma(u)),
+    "binding": sp.Lambda((u, v, w), (u + v + w - sp.sqrt((u + v + w) ** 2 - 4 * u * v)) / 2),
+}
+# Each search is given the operators that its law calls, and this one, which no law needs.
+DECOY = {"decoy": sp.Lambda(u, sp.Si(u))}
+# Every third is held apart from tuning.
+CASES = {
+    "drum": ("2.5*j0(1.7*x)*y", {"x": (0, 8), "y": (1, 4)}),
+    "promoter": ("4.2*hill(x, 3) + 0.6*z", {"x": (0.2, 12), "z": (0, 5)}),
+    "airy_disc": ("7*(j1(2.3*r)/r)**2", {"r": (0.1, 4)}),
+    "diffusion": ("1.8*complement(x/(2*sqrt(D*t)))", {"x": (0.1, 2), "D": (0.5, 2), "t": (1, 9)}),
+    "soft_threshold": ("1.4*softplus(2.2*x - 3.1)", {"x": (-1, 4)}),
+    "paramagnet": ("5.3*n*langevin(0.67*B/T)", {"n": (1, 3), "B": (0.5, 14), "T": (1, 4)}),
+    "diode": ("0.8*lambert(3.5*V*R)/R", {"V": (0.05, 6), "R": (0.5, 5)}),
+    "two_inputs": ("9*hill(a, 1.5)*hill(b, 40)", {"a": (0.2, 6), "b": (5, 150)}),
+    "cooperative": ("3.3*hill_n(c, 25, 3.4) + 0.4", {"c": (2, 90)}),
+    "weibull_mean": ("s*euler(1 + 1/k)", {"s": (1, 9), "k": (0.3, 4)}),
+    "well": ("0.37*Q*theis(0.02*r**2/t)", {"Q": (1, 5), "r": (1, 20), "t": (2, 30)}),
+    "two_modes": ("1.2*j0(2.4*r) + 0.7*j0(5.5*r) + 2", {"r": (0, 2)}),
+    "resonance": ("6*lorentzian(f, 47, 3.5) + 0.8", {"f": (30, 65)}),
+    "screened_line": ("3.1*q*k0(0.45*r)", {"q": (1, 5), "r": (0.1, 8)}),
+    "pendulum": ("1.277*sqrt(L)*elliptic(m)", {"L": (0.2, 3), "m": (0.01, 0.98)}),
+    "tight_binding": ("2.7*binding(E, S, 0.8)", {"E": (0.5, 6), "S": (0.2, 10)}),
+    "damped_ring": ("4*j0(3.1*r)*exp(-0.6*t)", {"r": (0, 4), "t": (0, 4)}),
+    "waiting_time": ("incomplete(k, 0.7*t)", {"k": (1, 5), "t": (1, 12)}),
+    "caustic": ("2.2*airy(1.5 - 1.3*x) + 1.5", {"x": (0, 6)}),
+    "magnet_with_background": ("2.4*langevin(1.9*H) + 0.11*H", {"H": (-8, 8)}),
+    "front": ("12*complement(0.8*x - 1.1*t)", {"x": (0, 4), "t": (0.5, 3)}),
+}
+
+
+def case(name: str) -> tuple[Law, dict]:
+    """The law, written out, and the operators for its search."""
+    text, ranges = CASES[name]
+    names = {column: sp.Symbol(column) for column in ranges}
+    written_out = str(sp.sympify(text, locals=OPERATORS | names))
+    own = {called: operator for called, operator in OPERATORS.items() if f"{called}(" in text}
+    return Law(name, written_out, {column: Range(*ends) for column, ends in ranges.items()}), own | DECOY
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--part", nargs="+", choices=("tuned", "held-apart"), default=["tuned", "held-apart"])
+    parser.add_argument("--only", nargs="+", choices=CASES, default=CASES, help="take only these cases")
+    parser.add_argument("--only-with", action="store_true", help="leave out the search without the operators")
+    parser.add_argument("--seconds", type=float, default=10, help="of CPU time for each search")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+
+    available_trainer()
+    for part in options.part:
+        names = [
+            name for k, name in enumerate(CASES) if (k % 3 == 2) == (part == "held-apart") and name in options.only
+        ]
+        for has_operators in (True,) if options.only_with else (True, False):
+            recovered, spent = 0, 0.0
+            for law, own in map(case, names):
+                data, target = law.table(noise=0.01)
+                given = {"functions": own if has_operators else None, "max_time": options.seconds, "seed": options.seed}
+                start = time.process_time()
+                with patch.object(api, "Budget", partial(Budget, clock=time.process_time)):
+                    result = symnet.discover(data, target, progress=False, **given)
+                seconds = time.process_time() - start
+                is_found = is_recovered(law, law.parse(str(result.expr)))
+                recovered, spent = recovered + is_found, spent + seconds
+                cells = law.name, "yes" if is_found else "NO", f"{seconds:.1f} s", result.evaluations, result.status
+                print("   ", *cells, short(result.expr, 4)[:120], sep="  ", flush=True)
+            kind = "with" if has_operators else "without"
+            print(f"{part}, {kind} operators: {recovered} of {len(names)}, in {spent:.0f} CPU seconds in all")
+
+
+if __name__ == "__main__":
+    main()

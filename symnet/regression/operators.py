@@ -1,0 +1,102 @@
+"""The user's own operators: SymPy Lambdas that the search uses as it does a built-in function."""
+
+import functools
+import itertools
+import math
+import warnings
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+import sympy
+
+from symnet.api import compile
+from symnet.regression.model import PIVOT, Factor, FixedFunction, Node, Term, total
+from symnet.regression.table import Array
+from symnet.reporting.text import as_text
+
+# The range of sizes at which a new argument starts.
+ARGUMENT_SIZES = (0.2, 10.0)
+_PROBES, _PROBES_OF_A_SYMMETRY = 3000, 150
+# Multiplying by this and subtracting (Veltkamp's splitting) rounds away a float's last 9 bits.
+_SPLITTER = 2.0**9 + 1
+
+
+class Operator(FixedFunction):
+    """As a string it is its name and definition. Each term of its node is a pivot that holds one argument as a sum.
+
+    `formula` is the definition as text, in the arguments `_0`, `_1` and so on.
+    """
+
+    name: str
+    definition: sympy.Lambda
+    formula: str
+    arity: int
+
+    def __new__(cls, name: str, definition: sympy.Lambda) -> Self:
+        slots = [sympy.Symbol(f"_{k}", real=True) for k in range(len(definition.variables))]
+        operator = super().__new__(cls, f"{name} = {(formula := as_text(definition(*slots)))}")
+        operator.name, operator.definition, operator.formula, operator.arity = name, definition, formula, len(slots)
+        operator.symbolic, compiled = definition, compile(definition(*slots), slots).numpy()
+
+        def value(*arguments: Array) -> Array:
+            # An argument has passed through a logarithm, and floor(x) must still see a whole number as one.
+            found = compiled(*[(split := each * _SPLITTER) - (split - each) for each in arguments])
+            return np.where(found.imag == 0, found.real, np.nan) if found.dtype.kind == "c" else found
+
+        operator.value = value
+        return operator
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator_of, (self.name, self.definition)
+
+    def of(self, *arguments: Iterable[Term]) -> Node:
+        """The call, with the sum of some terms for each argument."""
+        return Node(self, tuple(Term(1.0, (Factor(total(*terms)),), PIVOT) for terms in arguments))
+
+    def _quiet_value(self, arguments: Iterable[Array]) -> Array:
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            return self.value(*arguments)
+
+    @functools.cached_property
+    def domain(self) -> Array:
+        """Random points with a finite value, as (arguments, points). They have all sizes, and some are whole."""
+        generator, shape = np.random.default_rng(0), (self.arity, _PROBES)
+        sizes = 10 ** generator.normal(0, generator.choice([0.5, 2, 6], _PROBES), shape)
+        points = np.where(generator.random(shape) < 0.2, np.ceil(sizes), sizes) * generator.choice([1, 1, -1], shape)
+        return points[:, np.isfinite(self._quiet_value(points))]
+
+    @functools.cached_property
+    def symmetries(self) -> list[list[float]]:
+        """Independent rows (a, b, ..., d) for which f(s^a·x, s^b·y, ...) is s^d·f(x, y, ...).
+
+        Each makes one weight needless. Hill's x²/(k² + x²) has (1, 1, 0), so hill(2·x, 6) is hill(x, 3).
+        """
+        points = self.domain[:, :_PROBES_OF_A_SYMMETRY]
+        values = self._quiet_value(points)
+        found: list[list[float]] = []
+        usable = np.flatnonzero(abs(values) > 1e-200)
+        for powers in itertools.product((0, 1, -1, 2), repeat=self.arity) if len(usable) else ():
+            if np.linalg.matrix_rank([*(row[:-1] for row in found), powers]) > len(found):
+                # Scaling by a power of 2 is exact, so even the rounding errors agree.
+                scaled = self._quiet_value(points * np.exp2(powers)[:, None])
+                ratio = float(scaled[usable[0]] / values[usable[0]])
+                if 0 < ratio < math.inf and np.allclose(scaled, ratio * values, rtol=1e-9, atol=1e-200):
+                    found.append([*powers, round(math.log2(ratio), 12)])
+        return found
+
+
+@functools.lru_cache(maxsize=64)
+def operator_of(name: str, definition: sympy.Lambda) -> Operator:
+    """A process compiles each operator once, however many networks bring it in."""
+    return Operator(name, definition)
+
+
+def operators_in(functions: Iterable[str]) -> list[Operator]:
+    """Those among the functions, in an order that every process shares."""
+    return sorted({each for each in functions if isinstance(each, Operator)})
+
+
+def arguments_of(call: Node) -> list[Node]:
+    """The sums that are an operator's arguments."""
+    return [factor.base for term in call.terms for factor in term.factors if isinstance(factor.base, Node)]
