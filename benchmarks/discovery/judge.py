@@ -10,7 +10,7 @@ import numpy as np
 import sympy as sp
 from scipy.optimize import least_squares
 
-from benchmarks.discovery.laws import Array, Law
+from benchmarks.discovery.laws import Array, Law, lambdified
 
 # The tolerances for a formula that was found from clean data, and from data with 1% noise.
 CLEAN, NOISY = 1e-4, 1e-2
@@ -41,7 +41,7 @@ def is_recovered(law: Law, expr: sp.Expr, tolerance: float = NOISY) -> bool:
     data, target = law.table(seed=1, rows=300)
     start: dict[sp.Symbol, float] = {}
     template = _with_parameters(expr, start)
-    function = sp.lambdify([*law.symbols, *start], template, dummify=True)
+    function = lambdified([*law.symbols, *start], template)
     values, scale = np.array(list(start.values())), abs(target) + 1e-3 * np.median(abs(target))
 
     def errors(ratios: Array) -> Array:

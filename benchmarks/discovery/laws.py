@@ -9,11 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 from numpy.typing import NDArray
+from scipy import special
 
 from benchmarks.corpus import read_rows
 
 Array = NDArray[np.float64]
 ROWS = 500
+# What `lambdify` lacks, or gives as a complex number.
+_SPECIAL = {"elliptic_k": special.ellipk, "expint": special.expn, "lambertw": lambda x: special.lambertw(x).real}
+
+
+def lambdified(symbols: list[sp.Symbol], expr: sp.Expr) -> Any:
+    return sp.lambdify(symbols, expr, [_SPECIAL, "scipy", "numpy"], dummify=True)
 
 
 class Range(NamedTuple):
@@ -59,7 +66,7 @@ class Law:
         generator = np.random.default_rng([seed, zlib.crc32(self.name.encode())])
         columns = [each.draw(40 * rows, generator) for each in self.ranges.values()]
         with np.errstate(all="ignore"):
-            values = sp.lambdify(self.symbols, self.expr, dummify=True)(*columns)
+            values = lambdified(self.symbols, self.expr)(*columns)
         kept = np.flatnonzero((abs(values) < 3.4e38) & (abs(values) > 1.2e-38))[:rows]
         target = values[kept] * (1 + noise * generator.standard_normal(len(kept)))
         return {name: column[kept] for name, column in zip(self.ranges, columns, strict=True)}, target

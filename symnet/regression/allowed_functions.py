@@ -35,7 +35,7 @@ def read_functions(given: Any) -> tuple[frozenset[str], frozenset[str]]:
             for key, definition in each.items():
                 if named.setdefault(name := getattr(key, "__name__", None) or name_of(key), definition) != definition:
                     raise SymnetValueError(f"functions has two operators called {head(name)}. Rename one")
-        elif (name := str(getattr(each, "__name__", each)).lower().replace("arc", "a")) in (*_BUILT_IN, *_ALWAYS):
+        elif (name := _name(each)) in (*_BUILT_IN, *_ALWAYS):
             names.add(name)
         elif isinstance(each, str):
             raise SymnetValueError(
@@ -45,10 +45,16 @@ def read_functions(given: Any) -> tuple[frozenset[str], frozenset[str]]:
         elif each not in unnamed:
             unnamed.append(each)
     invented = (name for number in itertools.count(1) if (name := f"op{number}") not in named)
+    # In a dict, a built-in function may stand under its own name.
+    names |= {name for name in _BUILT_IN if name in named and _name(named[name]) == name and named.pop(name)}
     operators = [_operator(name, each, f"the operator {name[:40]!r}") for name, each in named.items()]
     operators += [_operator(next(invented), each, f"the operator {_shown(each)}") for each in unnamed]
     thresholds = frozenset(_THRESHOLDS[name] for name in names & _THRESHOLDS.keys())
     return frozenset([*names.intersection(DEFAULT_FUNCTIONS), *operators]), thresholds
+
+
+def _name(given: Any) -> str:
+    return str(getattr(given, "__name__", given)).lower().replace("arc", "a")
 
 
 def _shown(given: Any) -> str:
@@ -78,6 +84,8 @@ def _as_lambda(given: Any, what: str) -> sympy.Lambda:
 def _operator(name: str, given: Any, what: str) -> Operator:
     if not name.isidentifier():
         raise SymnetValueError(f"{what} needs a name that a formula can call: letters, digits and underscores")
+    if name.lower() in (*_BUILT_IN, *_ALWAYS):
+        raise SymnetValueError(f"{what} has the name of a function that the search has already. Rename it")
     definition = _as_lambda(given, what)
     arguments, body = definition.variables, definition.expr
     if not 0 < len(arguments) <= _MOST_ARGUMENTS or tuple(definition.signature) != tuple(arguments):

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import sympy
 
-from symnet.api import compile
 from symnet.compiler.frontend.naming import head
 from symnet.errors import SymnetTypeError, SymnetValueError
 from symnet.regression.allowed_functions import read_functions
@@ -22,6 +21,7 @@ from symnet.regression.dynamics.system import discover_system
 from symnet.regression.expression import from_expression
 from symnet.regression.losses import LOSSES
 from symnet.regression.model import Node
+from symnet.regression.operators import Calls, read_text
 from symnet.regression.results import DiscoveryResult, FoundFormula
 from symnet.regression.running import Budget, Progress
 from symnet.regression.stages import Options, search_in_stages
@@ -120,7 +120,7 @@ def discover(
 def discover_formula(design: Design, options: Options, start: Any = None) -> DiscoveryResult:
     table = design.groups.table(design.table) if design.groups else design.table
     problem = options.problem(table, weighted=design.data.weights is not None)
-    starts = [_start(formula, design) for formula in _formulas(start)]
+    starts = [_start(formula, design, options) for formula in _formulas(start)]
     count, needed = design.table.distinct_rows, 5 + min(len(table.columns), 15)
     if count < needed and np.ptp(table.target) and len(problem.indicators) < max(len(table.columns), 1):
         warnings.warn(
@@ -149,19 +149,21 @@ def _formulas(start: Any) -> Iterator[Any]:
     """A result stands for its formula, its rivals and its front."""
     for each in _listed(start):
         if isinstance(each, DiscoveryResult):
-            yield from (formula.expr for formula in (each, *each.rivals, *each.front))
+            yield from (formula._calls or formula.expr for formula in (each, *each.rivals, *each.front))
         elif isinstance(each, Mapping) and "expr" in each:
-            yield from (formula["expr"] for formula in (each, *each.get("rivals", ()), *each.get("front", ())))
+            for formula in (each, *each.get("rivals", ()), *each.get("front", ())):
+                yield Calls.from_dict(formula) if "calls" in formula else formula["expr"]
         else:
-            yield each.expr if isinstance(each, FoundFormula) else each
+            yield each._calls or each.expr if isinstance(each, FoundFormula) else each
 
 
-def _start(formula: Any, design: Design) -> Node:
+def _start(formula: Any, design: Design, options: Options) -> Node:
     if design.groups:
         raise SymnetValueError("with units, the search reads products of the columns, so it takes no start")
+    formula, definitions = formula if isinstance(formula, Calls) else (formula, options.operators)
     if not isinstance(formula, str | sympy.Expr | numbers.Real):
         raise SymnetTypeError(f"start takes formulas, as text or SymPy, or an earlier result, not {head(formula)}")
-    expr = compile(formula, rewrite=False).to_sympy() if isinstance(formula, str) else sympy.S(formula)
+    expr = read_text(formula, definitions) if isinstance(formula, str) else sympy.S(formula)
     # A column that does not vary is only a number here.
     first = design.data.columns[:, design.data.complete.argmax()].tolist()
     known = {symbol.name: value for symbol, value in zip(design.data.schema.symbols, first, strict=True)}
@@ -171,7 +173,8 @@ def _start(formula: Any, design: Design) -> Node:
     expr = expr.xreplace({symbol: sympy.S(known[symbol.name]) for symbol in expr.free_symbols})
     if design.loss.name == "binomial":
         expr = -sympy.expand_log(sympy.log(sympy.together(1 / expr - 1)), force=True)
-    return from_expression(expr - design.offset, list(design.symbols))
+    operators = Calls(expr, definitions).operators(options.functions)
+    return from_expression(expr - design.offset, list(design.symbols), operators=operators)
 
 
 def checked_loss(loss: Any) -> str | None:

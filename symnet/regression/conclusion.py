@@ -15,6 +15,7 @@ from symnet.regression.description_length import describe
 from symnet.regression.design import Design
 from symnet.regression.model import Evaluation, columns_of
 from symnet.regression.noise import has_classes
+from symnet.regression.operators import Calls, by_name, definitions_in
 from symnet.regression.plausibility import awkwardness
 from symnet.regression.results import DiscoveryResult, FoundFormula, Front
 from symnet.regression.selection import (
@@ -66,7 +67,9 @@ def _two_digits(number: float) -> str:
 
 def _formula(design: Design, entry: Entry, loss: float, above: float) -> FoundFormula:
     size = describe(design.expanded(entry.net), design.table.column_signs).size
-    return FoundFormula(design.expression(entry), size, loss, above, _schema=design.data.schema)
+    definitions = definitions_in(entry.net)
+    calls = Calls(design.expression(entry._replace(net=by_name(entry.net))), definitions) if definitions else None
+    return FoundFormula(design.expression(entry), size, loss, above, _schema=design.data.schema, _calls=calls)
 
 
 def _losses(design: Design, entries: list[Entry], rows: Array | None = None) -> list[float]:
@@ -275,6 +278,7 @@ def conclude(design: Design, problem: Problem, outcome: Outcome) -> DiscoveryRes
         evaluations=outcome.search.evaluations,
         stopped=outcome.stopped,
         _schema=data.schema,
+        _calls=chosen._calls,
         _loss=design.loss.name,
         _spread=spread if data.weights is None or design.loss.is_likelihood or not np.ptp(data.weights[rows]) else None,
         _classes=data.classes,

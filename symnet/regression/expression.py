@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import sympy
 import torch
-from sympy.core.function import Application
+from sympy.core.function import Application, AppliedUndef
 
 from symnet.api import compile
 from symnet.errors import SymnetError, UnsupportedError
@@ -30,26 +30,29 @@ from symnet.regression.model import (
     substituted,
     total,
 )
+from symnet.regression.operators import Operator, operator_of
 from symnet.regression.simplify import simplify
 from symnet.regression.table import Array
 
 _NAMES = {FUNCTIONS[name].symbolic: name for name in (*DEFAULT_FUNCTIONS, "abs")}
 
 
-def from_expression(expr: sympy.Expr, columns: list[sympy.Expr], *, exact: bool = False) -> Node:
+def from_expression(
+    expr: sympy.Expr, columns: list[sympy.Expr], *, exact: bool = False, operators: Mapping[str, Operator] | None = None
+) -> Node:
     """A formula as a network over `columns`, which are expressions such as symbols.
 
     By default the network is a start for the search: its floats are trained, thresholds become ramps and steps, and a
     part that the search cannot train raises `UnsupportedError`. With `exact`, it keeps all that was written: numbers
     are `Exact`, other functions are fixed functions, and what is no function of numbers (an integral, a solver) is
-    appended to `columns`.
+    appended to `columns`. The formula may call `operators` by name, and the functions in their definitions.
     """
-    return total(*_Importer(columns, exact).terms(expr))
+    return total(*_Importer(columns, exact, operators or {}).terms(expr))
 
 
 class _Importer:
-    def __init__(self, columns: list[sympy.Expr], exact: bool) -> None:
-        self._columns, self._exact = columns, exact
+    def __init__(self, columns: list[sympy.Expr], exact: bool, operators: Mapping[str, Operator]) -> None:
+        self._columns, self._exact, self._operators = columns, exact, operators
 
     def terms(self, expr: Any) -> tuple[Term, ...]:
         return tuple(map(self._term, [expr] if expr.is_number or expr in self._columns else sympy.Add.make_args(expr)))
@@ -83,13 +86,32 @@ class _Importer:
             logarithm = Factor(Node("log", self.terms(expr.base)))
             return Node("exp", (exponent._replace(factors=(logarithm, *exponent.factors)),))
         if not self._exact:
-            return self._threshold(expr)
+            return self._call(expr) or self._threshold(expr)
         if isinstance(expr, Application | sympy.Pow):
             # What cannot be compiled for arbitrary arguments stays whole.
             with contextlib.suppress(SymnetError, TypeError, ValueError, AttributeError):
                 return self._fixed_function(expr)
         self._columns.append(expr)
         return len(self._columns) - 1
+
+    def _call(self, expr: Any) -> Node | None:
+        if isinstance(expr, AppliedUndef) and (operator := self._operators.get(expr.name)):
+            if len(expr.args) != operator.arity:
+                raise UnsupportedError(f"{expr} has {len(expr.args)} arguments, but {expr.name} takes {operator.arity}")
+            return operator.of(*map(self.terms, expr.args))
+        for operator in self._operators.values():
+            wild = [sympy.Wild(f"_{k}") for k in range(operator.arity)]
+            if (pattern := operator.definition(*wild)).func is expr.func and len(
+                found := expr.match(pattern) or ()
+            ) == len(wild):
+                return operator.of(*(self.terms(found[each]) for each in wild))
+        is_part = any(operator.definition.has(expr.func) for operator in self._operators.values())
+        if not is_part or not expr.is_Function or isinstance(expr, sympy.Piecewise):
+            return None
+        # An operator that was written out cannot be recognised, so this part of it becomes one for now.
+        template, arguments = _as_template(expr)
+        part = operator_of(expr.func.__name__, sympy.Lambda(tuple(arguments), template))
+        return part.of(*map(self.terms, arguments.values()))
 
     def _threshold(self, expr: Any) -> Node:
         if isinstance(expr, sympy.Max | sympy.Min):
@@ -106,20 +128,12 @@ class _Importer:
             factors = Factor(total(*self.terms(taken - other))), Factor(Node("step", self.terms(gap)))
             return total(*self.terms(other), Term(1.0, factors, 0))
         cause = "is not a column" if expr.is_Symbol else "is not a function that the search can train"
-        raise UnsupportedError(f"{expr} {cause}. Take it out of the formula")
+        raise UnsupportedError(
+            f"{expr} {cause}. Take it out of the formula" + ", or give it in functions" * expr.is_Function
+        )
 
     def _fixed_function(self, expr: Any) -> Node:
-        arguments: dict[sympy.Symbol, Any] = {}
-        has_order = expr.is_Function and not isinstance(expr, sympy.Piecewise | sympy.Mod | sympy.atan2)
-
-        def slot(argument: Any) -> Any:
-            # The order of a special function, as in besselj(2, x), is a part of its name.
-            if has_order and argument.is_Rational:
-                return argument
-            arguments[symbol := sympy.Symbol(f"_{len(arguments)}", real=True)] = argument
-            return symbol
-
-        template = _with_slots(expr, slot)
+        template, arguments = _as_template(expr)
         net = compile(template, list(arguments))
 
         def value(*values: Array) -> Array:
@@ -131,6 +145,21 @@ class _Importer:
         function.value = value
         brackets = (total(*self.terms(argument)) for argument in arguments.values())
         return Node(function, tuple(Term(Exact(1), (Factor(bracket),), PIVOT) for bracket in brackets))
+
+
+def _as_template(expr: Any) -> tuple[Any, dict[sympy.Symbol, Any]]:
+    """A call with a symbol for each numerical argument, and those arguments."""
+    arguments: dict[sympy.Symbol, Any] = {}
+    has_order = expr.is_Function and not isinstance(expr, sympy.Piecewise | sympy.Mod | sympy.atan2)
+
+    def slot(argument: Any) -> Any:
+        # The order of a special function, as in besselj(2, x), is a part of its name.
+        if has_order and argument.is_Rational:
+            return argument
+        arguments[symbol := sympy.Symbol(f"_{len(arguments)}", real=True)] = argument
+        return symbol
+
+    return _with_slots(expr, slot), arguments
 
 
 def _with_slots(expr: Any, slot: Callable[[Any], Any]) -> Any:

@@ -92,7 +92,7 @@ def _source() -> str:
 
 @functools.cache
 def entry_point(*, calls_python: bool = False) -> Any:
-    """The C function `train`, which releases the GIL unless it calls Python. Raises BuildError if it cannot be built."""
+    """The C function `train`. It releases the GIL unless it calls Python. Raises BuildError if it cannot be built."""
     pointer, integer = ctypes.c_void_p, ctypes.c_long
     prototype = ctypes.PYFUNCTYPE if calls_python else ctypes.CFUNCTYPE
     signature = prototype(ctypes.c_int, *[pointer] * 4, integer, integer, ctypes.c_double, pointer, pointer)

@@ -4,14 +4,16 @@ import functools
 import itertools
 import math
 import warnings
-from collections.abc import Iterable
-from typing import Any, Self
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import sympy
+import torch
+from sympy.core.function import AppliedUndef
 
 from symnet.api import compile
-from symnet.regression.model import PIVOT, Factor, FixedFunction, Node, Term, total
+from symnet.regression.model import PIVOT, Factor, FixedFunction, Node, Term, nodes, total
 from symnet.regression.table import Array
 from symnet.reporting.text import as_text
 
@@ -20,6 +22,10 @@ ARGUMENT_SIZES = (0.2, 10.0)
 _PROBES, _PROBES_OF_A_SYMMETRY = 3000, 150
 # Multiplying by this and subtracting (Veltkamp's splitting) rounds away a float's last 9 bits.
 _SPLITTER = 2.0**9 + 1
+
+
+def _slots(count: int) -> list[sympy.Symbol]:
+    return [sympy.Symbol(f"_{k}", real=True) for k in range(count)]
 
 
 class Operator(FixedFunction):
@@ -34,11 +40,12 @@ class Operator(FixedFunction):
     arity: int
 
     def __new__(cls, name: str, definition: sympy.Lambda) -> Self:
-        slots = [sympy.Symbol(f"_{k}", real=True) for k in range(len(definition.variables))]
+        slots = _slots(len(definition.variables))
         operator = super().__new__(cls, f"{name} = {(formula := as_text(definition(*slots)))}")
         operator.name, operator.definition, operator.formula, operator.arity = name, definition, formula, len(slots)
         operator.symbolic, compiled = definition, compile(definition(*slots), slots).numpy()
 
+        @torch.inference_mode()
         def value(*arguments: Array) -> Array:
             # An argument has passed through a logarithm, and floor(x) must still see a whole number as one.
             found = compiled(*[(split := each * _SPLITTER) - (split - each) for each in arguments])
@@ -100,3 +107,61 @@ def operators_in(functions: Iterable[str]) -> list[Operator]:
 def arguments_of(call: Node) -> list[Node]:
     """The sums that are an operator's arguments."""
     return [factor.base for term in call.terms for factor in term.factors if isinstance(factor.base, Node)]
+
+
+def by_name(node: Node) -> Node:
+    """The network with its operators left undefined, so that its formula calls them by name."""
+    function = node.function
+    if isinstance(function, Operator):
+        function = str.__new__(Operator, function)
+        vars(function).update(vars(node.function), symbolic=sympy.Function(node.function.name))
+    terms = []
+    for term in node.terms:
+        factors = (f._replace(base=by_name(f.base)) if isinstance(f.base, Node) else f for f in term.factors)
+        terms.append(term._replace(factors=tuple(factors)))
+    return Node(function, tuple(terms), node.sign)
+
+
+def definitions_in(net: Node) -> dict[str, sympy.Lambda]:
+    return {operator.name: operator.definition for operator in operators_in(node.function for node in nodes(net))}
+
+
+def read_text(text: str, names: Iterable[str] = ()) -> sympy.Expr:
+    """A formula whose calls of these names stay calls."""
+    # `compile` would write a Lambda out, but keeps the name of a Python function.
+    return compile(text, functions=dict.fromkeys(names, lambda first, *_: first), rewrite=False).to_sympy()
+
+
+class Calls(NamedTuple):
+    """A formula that calls operators by name, and their definitions.
+
+    Written out, one trained number can become several, and the operator can no longer be recognised.
+    """
+
+    expr: sympy.Expr
+    definitions: dict[str, sympy.Lambda]
+
+    def written_out(self) -> sympy.Expr:
+        if not self.definitions:
+            return self.expr
+        return self.expr.replace(
+            lambda part: isinstance(part, AppliedUndef), lambda call: self.definitions[call.name](*call.args)
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        texts = {name: as_text(each(*_slots(len(each.variables)))) for name, each in self.definitions.items()}
+        return {"calls": as_text(self.expr), "operators": texts}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        definitions = {}
+        for name, text in stored["operators"].items():
+            body = read_text(text)
+            definitions[name] = sympy.Lambda(tuple(sorted(body.free_symbols, key=str)), body)
+        return cls(read_text(stored["calls"], definitions), definitions)
+
+    def operators(self, allowed: Iterable[str]) -> dict[str, Operator]:
+        """By name. One that is among the allowed functions under another name is taken from there."""
+        known = {operator.formula: operator for operator in operators_in(allowed)}
+        own = {name: operator_of(name, definition) for name, definition in self.definitions.items()}
+        return {name: known.get(operator.formula, operator) for name, operator in own.items()}

@@ -17,6 +17,7 @@ from symnet.fitting.prediction import Band
 from symnet.module import Net
 from symnet.regression.dataset import Schema
 from symnet.regression.effects import plot_discovery
+from symnet.regression.operators import Calls
 from symnet.regression.standard_errors import Covariance, Number, Rows, Spread, Template, band_edges, covariance
 from symnet.regression.table import Array
 from symnet.regression.validation import Validation
@@ -42,6 +43,7 @@ class FoundFormula:
     loss: float
     description_length: float
     _schema: Schema = field(kw_only=True)
+    _calls: Calls | None = field(default=None, kw_only=True)
 
     @cached_property
     def net(self) -> Net:
@@ -81,16 +83,16 @@ class FoundFormula:
     def to_dict(self) -> dict[str, Any]:
         """In the types of JSON. The formula is text that `symnet.compile` and `start=` can read."""
         numbers = {name: getattr(self, name) for name in ("complexity", "loss", "description_length")}
-        return dict(plain({"expr": as_text(self.expr)} | numbers))
+        return dict(plain({"expr": as_text(self.expr)} | (self._calls.to_dict() if self._calls else {}) | numbers))
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name not in ("net", "_predictor", "_template")}
-        return state | {"expr": pickle.dumps(self.expr)}
+        return state | {"expr": pickle.dumps(self.expr), "_calls": pickle.dumps(self._calls)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # SymPy would otherwise rearrange the formula as it reads it.
         with sympy.evaluate(False):
-            vars(self).update(state, expr=pickle.loads(state["expr"]))
+            vars(self).update(state | {name: pickle.loads(state[name]) for name in ("expr", "_calls") if name in state})
 
     def __repr__(self) -> str:
         return f"{short(self.expr)}  (complexity {self.complexity}, loss {self.loss:.4g})"
@@ -166,7 +168,11 @@ class DiscoveryResult(FoundFormula):
 
     @cached_property
     def _template(self) -> Template:
-        return Template(self.expr, self._read)
+        return (
+            Template(self._calls.expr, self._read, self._calls.definitions)
+            if self._calls
+            else Template(self.expr, self._read)
+        )
 
     def _own_columns(self) -> Array:
         return self._kept_rows().columns[[self._schema.symbols.index(symbol) for symbol in self._read]]
@@ -186,7 +192,10 @@ class DiscoveryResult(FoundFormula):
 
     @property
     def numbers(self) -> list[Number]:
-        """Each float of the formula as `(value, stderr)`. The errors take the formula's form as given."""
+        """Each float of the formula as `(value, stderr)`. The errors take the formula's form as given.
+
+        For an operator of your own, they are the numbers in its arguments.
+        """
         return self._covariance.numbers
 
     def _band(self, columns: Array, level: float, noise: Any = 0.0) -> Band:
@@ -244,6 +253,8 @@ class DiscoveryResult(FoundFormula):
         if self._loss == "binomial":
             outcome = repr(self._classes[1]) if self._classes else 1
             meanings.insert(0, f"the formula is the probability that {self._schema.target_name} is {outcome}")
+        if self._calls and self._calls.expr.atoms(sympy.Float) != self.expr.atoms(sympy.Float):
+            meanings.insert(0, f"in terms of your operators, it is {short(self._calls.expr)}")
         return [meaning for meaning in meanings if meaning]
 
     def _remarks(self) -> list[str]:

@@ -15,6 +15,7 @@ import torch
 
 from symnet.api import compile
 from symnet.module import Net
+from symnet.regression.operators import Calls
 from symnet.regression.table import Array
 from symnet.statistics.least_squares import decompose
 
@@ -60,8 +61,11 @@ class Covariance(NamedTuple):
 class Template:
     """A formula with a symbol in the place of each float, which gives the derivatives by those floats."""
 
-    def __init__(self, expr: sympy.Expr, symbols: list[sympy.Symbol]) -> None:
-        self._expr, self._symbols = expr, symbols
+    def __init__(
+        self, expr: sympy.Expr, symbols: list[sympy.Symbol], definitions: dict[str, sympy.Lambda] | None = None
+    ) -> None:
+        """The formula may call the operators in `definitions`, whose own floats are not fitted."""
+        self._expr, self._symbols, self._definitions = expr, symbols, definitions or {}
         self.floats = list(dict.fromkeys(part for part in sympy.preorder_traversal(expr) if part.is_Float and part))
 
     @cached_property
@@ -71,7 +75,7 @@ class Template:
         with sympy.evaluate(False):
             scaled = {number: number * factor for number, factor in zip(self.floats, factors, strict=True)}
             template = self._expr.xreplace(scaled)
-        return compile(template, [*self._symbols, *factors])
+        return compile(Calls(template, self._definitions).written_out(), [*self._symbols, *factors])
 
     def jacobian(self, columns: Array) -> Array:
         """By the logarithm of each float, by central differences: (floats, rows)."""
