@@ -6,7 +6,7 @@ differential equation. The search by mutation needs the values themselves.
 
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -63,13 +63,14 @@ def _waves(table: Table, functions: Collection[str]) -> tuple[list[Factor], list
 class Library:
     """Monomials, monomials times one function, and products of sines and cosines: those that are finite on a table."""
 
-    def __init__(self, table: Table, functions: Collection[str]) -> None:
+    def __init__(self, table: Table, functions: Collection[str], others: Iterable[Factors] = ()) -> None:
         varying = [column for column, values in enumerate(table.columns) if np.ptp(values)]
         waves, of_differences = _waves(table, functions)
         features = [*waves, *of_differences, *(f for k in varying for f in _functions_of(table, k, functions))]
         several = (chosen for count in (2, 3) for chosen in itertools.combinations_with_replacement(waves, count))
         mixed = ((*monomial, feature) for monomial in _monomials(table, 4) for feature in features)
         terms = (
+            *others,
             *itertools.islice(_monomials(table, 5), _MOST_MONOMIALS),
             *itertools.islice(several, _MOST_MONOMIALS),
             *itertools.islice(mixed, _MOST_PRODUCTS),
