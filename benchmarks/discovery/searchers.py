@@ -8,7 +8,7 @@ from unittest.mock import patch
 import symnet
 from benchmarks.discovery.laws import Array
 from benchmarks.discovery.operon import operon_front
-from symnet.regression import api
+from symnet.regression import api, stages
 from symnet.regression.constants import POWERS
 from symnet.regression.model import LOOSE, WIDE, Factor, Node, Term
 from symnet.regression.native_trainer import NativeTrainer
@@ -46,7 +46,7 @@ class FixedExponents(NativeTrainer):
 
 
 def with_fixed_exponents(data: dict[str, Array], target: Array, seconds: float) -> list[str]:
-    with patch.object(api, "available_trainer", lambda: FixedExponents):
+    with patch.object(stages, "available_trainer", lambda: FixedExponents):
         return discovered(data, target, seconds)
 
 

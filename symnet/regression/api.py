@@ -19,6 +19,7 @@ from symnet.regression.dataset import read_data
 from symnet.regression.design import Design, prepare
 from symnet.regression.dynamics.system import discover_system
 from symnet.regression.expression import from_expression
+from symnet.regression.forms.api import Request, discover_form
 from symnet.regression.losses import LOSSES
 from symnet.regression.model import Node
 from symnet.regression.operators import Calls, read_text
@@ -36,6 +37,9 @@ def discover(
     data: Any,
     target: Any = None,
     *,
+    form: Any = None,
+    constraints: Any = None,
+    ranges: Mapping[Any, tuple[float, float]] | None = None,
     time: Any = None,
     inputs: Any = None,
     functions: Iterable[Any] | None = None,
@@ -60,7 +64,13 @@ def discover(
         data: Columns by name (a dict or a DataFrame), or an `(n, features)` array, whose columns are `x0`, `x1`, ...
             Columns may hold numbers, Booleans, categories, text, dates and durations. Rows with a missing cell are
             left out, and the message counts them.
-        target: A column's name, or an array.
+        target: A column's name, or an array. With a list of forms, a list of those.
+        form: The formula as far as it is known, as text or SymPy, such as `"f(x)*g(z) + c*w^2"`. A call of an undefined
+            function is an unknown to be found, and other names that are not columns are parameters. Several targets
+            that share unknowns take a list of forms.
+        constraints: Relations that the formula must keep, in the name of the target, an unknown or a parameter:
+            `"y >= 0"`, `"diff(y, x) >= 0"`, `"diff(y, x, 2) <= 0"`, `"f(0) = 0"` or `"limit(y, x, oo) = 1"`.
+        ranges: `(low, high)` by variable, over which the constraints hold. By default it is the range of the data.
         time: The column of times, to find differential equations. The data are then one trajectory or a list of them,
             the targets are the states (by default, all other columns), and the result's `rhs` is what `ode` takes.
         inputs: The columns that the formula may read, or names for an array's. By default, all others.
@@ -75,7 +85,8 @@ def discover(
         loss: "linear" for squared errors, "binomial" for a yes/no target, "poisson" for counts, or "huber", "soft_l1"
             or "cauchy" to resist outliers. By default "binomial" if the target holds only 0 and 1, and else "linear".
         outliers: Whether a few gross and isolated errors may be left out of the fit.
-        start: Formulas to go on from, as text or SymPy, or an earlier result, or its `to_dict()`.
+        start: Formulas to go on from, as text or SymPy, or an earlier result, or its `to_dict()`. With a form, a dict
+            of numbers for parameters and of formulas for unknowns, or an earlier result.
         units: Text such as `"kg*m/s^2"` for each input and for the target, which is `"target"` if it is an array.
             The formula's numbers then have no units.
         max_time: Seconds after which the search stops, if it has not settled. 30, unless `max_evaluations` is given.
@@ -85,7 +96,8 @@ def discover(
         progress: Whether to show the best formula so far, once the search has taken a second.
 
     Returns:
-        A `DiscoveryResult`, or with `time` a `SystemResult`.
+        A `DiscoveryResult`. With a form or constraints it is a `FormResult`, with several forms a `JointResult`, and
+        with `time` a `SystemResult`.
 
     >>> import numpy as np, symnet
     >>> m, v = np.random.default_rng(0).uniform(1, 9, (2, 100))
@@ -103,6 +115,11 @@ def discover(
         n_jobs=n_jobs,
         progress=progress,
     )
+    if any(option is not None for option in (form, constraints, ranges)):
+        if time is not None:
+            raise SymnetValueError("time takes no form and no constraints. Write the equations as form=symnet.ode(...)")
+        request = Request(form, constraints, ranges, inputs, weights, sigma, checked_loss(loss), units, start)
+        return discover_form(data, target, request, options)
     if time is not None:
         if any(option is not None for option in (weights, sigma, units, loss, start)):
             raise SymnetValueError(

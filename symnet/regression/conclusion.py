@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -13,7 +14,7 @@ from symnet.regression.archive import Archive, Entry, Problem
 from symnet.regression.cross_validation import CrossValidation
 from symnet.regression.description_length import describe
 from symnet.regression.design import Design
-from symnet.regression.model import Evaluation, columns_of
+from symnet.regression.model import Evaluation, Node, columns_of
 from symnet.regression.noise import has_classes
 from symnet.regression.operators import Calls, by_name, definitions_in
 from symnet.regression.plausibility import awkwardness
@@ -124,8 +125,10 @@ def _noise(design: Design, fit: Fit, residuals: Array) -> tuple[str, float, str,
     return "relative", sigma, f"noise of {_two_digits(100 * sigma)}%{floor}", spread
 
 
-def _status(design: Design, problem: Problem, fit: Fit, residuals: Array, noise: str) -> tuple[str, str]:
-    """`residuals` are those of the user's rows that were fitted."""
+def _status(
+    design: Design, problem: Problem, fit: Fit, residuals: Array, noise: str, parts: Sequence[Node]
+) -> tuple[str, str]:
+    """`residuals` are those of the user's rows that were fitted. `parts` are the networks that were searched for."""
     data, entry, archive = design.data, fit.entry, fit.archive
     parameters, distinct = entry.description.parameters, archive.table.distinct_rows
     is_constant = not columns_of(entry.net) and not (design.groups and design.groups.scale)
@@ -172,9 +175,9 @@ def _status(design: Design, problem: Problem, fit: Fit, residuals: Array, noise:
     may_hide_a_misfit = own_share * math.sqrt(_DETECTABLE / len(residuals)) > _MISFIT and has_form
     # A curve that is awkward, that was only the best predictor, or that runs through ratings is unlikely to be a law.
     is_rating = has_classes(archive.table.target) and not design.loss.is_likelihood
-    is_unlikely = own_share > NOISY and (is_rating or awkwardness(entry.net) > _AWKWARD)
+    is_unlikely = own_share > NOISY and (is_rating or sum(map(awkwardness, parts)) > _AWKWARD)
     is_unlikely |= noise_share > VERY_NOISY and not fit.is_shortest
-    if may_hide_a_misfit or (is_unlikely and not is_linear(entry.net)):
+    if may_hide_a_misfit or (is_unlikely and not all(map(is_linear, parts))):
         doubt = f"the residuals show no pattern, but {len(residuals)} rows with so much noise cannot confirm its form"
         return "approximate", f"only approximate: it misses by about {miss}, and {doubt}"
     caveat = ", though so few rows could hide a pattern" if distinct < 30 else ""
@@ -233,16 +236,67 @@ def _row_weights(design: Design, fit: Fit, rows: Array, predicted: Array) -> tup
     return roots, 1.0 if design.data.has_sigma else math.nan
 
 
+class Assessment(NamedTuple):
+    """What a formula's residuals say: the status with its sentence, and sentences on what was `set_apart`."""
+
+    status: str
+    verdict: str
+    set_apart: list[str]
+    rows: Rows
+    # The fields of a result that describe the noise and the rows.
+    described: dict[str, Any]
+
+    def fields(self, status: str) -> dict[str, Any]:
+        """For a result with this status. Unless that explains the data, its errors assume no model of the noise."""
+        rows = self.rows._replace(scale=None) if status == "approximate" else self.rows
+        return self.described | {"status": status, "_rows": rows}
+
+
+def assess(design: Design, problem: Problem, fit: Fit, predicted: Array, parts: Sequence[Node]) -> Assessment:
+    """`predicted` is for the user's rows, and `parts` are the networks that were searched for."""
+    data, rows = design.data, _fitted_rows(design, fit)
+    residuals, outliers = data.target - predicted, design.rows_of(fit.outliers)
+    kind, noise, words, spread = _noise(design, fit, residuals[rows])
+    has_one_noise = data.weights is None or design.loss.is_likelihood or not np.ptp(data.weights[rows])
+    described = {
+        "noise": noise,
+        "noise_kind": kind,
+        "outliers": outliers,
+        "rows_left_out": np.flatnonzero(~data.complete).tolist(),
+        "_loss": design.loss.name,
+        "_spread": spread if has_one_noise else None,
+        "_classes": data.classes,
+    }
+    return Assessment(
+        *_status(design, problem, fit, residuals[rows], words, parts),
+        list(_set_apart(design, outliers)),
+        Rows(data.columns, data.target, residuals, rows, *_row_weights(design, fit, rows, predicted[rows])),
+        described,
+    )
+
+
+def closing_remarks(status: str, stopped: str, has_rivals: bool) -> Iterator[str]:
+    if has_rivals:
+        yield "other formulas explain the data as well"
+    if stopped == "interrupted":
+        yield "the search was interrupted"
+    elif stopped == "budget" and status == "approximate":
+        yield "a longer search may find more"
+
+
+def message_of(sentences: Sequence[str]) -> str:
+    first, *rest = sentences
+    return ". ".join([first, *(sentence[0].upper() + sentence[1:] for sentence in rest)])
+
+
 def conclude(design: Design, problem: Problem, outcome: Outcome) -> DiscoveryResult:
     """`problem` has all rows, in the search's columns."""
     data, archive = design.data, outcome.search.archive
     ranked_choices = itertools.chain(outcome.projected, choices(outcome.search))
     fit = next(filter(None, (fit_all_rows(choice, problem, design.loss) for choice in ranked_choices)))
-    predicted, rows = next(design.predictions([fit.entry.net])), _fitted_rows(design, fit)
-    residuals = data.target - predicted
+    assessment = assess(design, problem, fit, next(design.predictions([fit.entry.net])), [fit.entry.net])
+    status, residuals = assessment.status, assessment.rows.residuals
     chosen = _formula(design, fit.entry, float(np.mean(residuals[data.complete] ** 2)), 0.0)
-    kind, noise, words, spread = _noise(design, fit, residuals[rows])
-    status, verdict = _status(design, problem, fit, residuals[rows], words)
 
     ranked = ranking(archive)
     own = ranked[0] if fit.is_shortest else archive.judge(fit.entry.net) or ranked[0]
@@ -253,34 +307,16 @@ def conclude(design: Design, problem: Problem, outcome: Outcome) -> DiscoveryRes
     formulas = [_formula(design, entry, loss, entry.length - own.length) for entry, loss in losses]
     formulas = [formula for formula in formulas if short(formula.expr) != short(chosen.expr)]
 
-    outliers = design.rows_of(fit.outliers)
-    sentences = [*_set_apart(design, outliers), verdict, *_needless_gaps(design, chosen, residuals)]
-    if formulas:
-        sentences.append("other formulas explain the data as well")
-    if outcome.stopped == "interrupted":
-        sentences.append("the search was interrupted")
-    elif outcome.stopped == "budget" and status == "approximate":
-        sentences.append("a longer search may find more")
-    first, *rest = sentences
-    weights, scale = _row_weights(design, fit, rows, predicted[rows])
-    is_explained = status in ("exact", "consistent", "noise", "constant")
+    sentences = [*assessment.set_apart, assessment.verdict, *_needless_gaps(design, chosen, residuals)]
     return DiscoveryResult(
         *(chosen.expr, chosen.complexity, chosen.loss, 0.0),
         front=_front(design, outcome, fit, chosen, own),
-        status=status,
-        message=". ".join([first, *(sentence[0].upper() + sentence[1:] for sentence in rest)]),
+        message=message_of([*sentences, *closing_remarks(status, outcome.stopped, bool(formulas))]),
         rivals=formulas,
-        noise=noise,
-        noise_kind=kind,
-        outliers=outliers,
-        rows_left_out=np.flatnonzero(~data.complete).tolist(),
         validation=_validation(design, outcome, fit),
         evaluations=outcome.search.evaluations,
         stopped=outcome.stopped,
         _schema=data.schema,
         _calls=chosen._calls,
-        _loss=design.loss.name,
-        _spread=spread if data.weights is None or design.loss.is_likelihood or not np.ptp(data.weights[rows]) else None,
-        _classes=data.classes,
-        _rows=Rows(data.columns, data.target, residuals, rows, weights, scale if is_explained else None),
+        **assessment.fields(status),
     )

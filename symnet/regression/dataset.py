@@ -4,7 +4,7 @@ import contextlib
 import math
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -86,6 +86,9 @@ class Schema:
     @property
     def symbols(self) -> list[sympy.Symbol]:
         return [symbol for each in self.inputs for symbol in each.symbols]
+
+    def named(self, target_name: str) -> "Schema":
+        return replace(self, target_name=target_name)
 
     def reading(self, symbols: Collection[sympy.Symbol]) -> list[Input]:
         return [each for each in self.inputs if any(symbol in symbols for symbol in each.symbols)]

@@ -130,8 +130,11 @@ def _without_zero_over_zero(net: Node, table: Table) -> tuple[Node, Node] | None
     return (net, total(Term(1.0, (power(below[0]),), 0))) if below else None
 
 
-def _check_target(data: Dataset, rows: Array, loss: str) -> None:
+def loss_for(data: Dataset, rows: Array, loss: str | None, units: Any) -> str:
+    """The loss that was asked for, if it suits the target on these rows, or by default the one that does."""
     target = data.target[rows]
+    is_yes_or_no = set(np.unique(target)) == {0, 1} and units is None and not data.has_sigma
+    loss = loss or ("binomial" if is_yes_or_no else "linear")
     if loss in ("binomial", "poisson") and data.has_sigma:
         raise SymnetValueError(f"with loss={loss!r} the noise follows from the predictions. Leave sigma out")
     outside = {"binomial": (target < 0) | (target > 1), "poisson": target < 0}.get(loss, np.zeros(0, bool))
@@ -141,9 +144,10 @@ def _check_target(data: Dataset, rows: Array, loss: str) -> None:
             f"the target is {target[outside][0]:g} in row {rows[outside][0]}, but with loss={loss!r} it must be "
             + wanted
         )
+    return loss if np.ptp(target) else "linear"
 
 
-def _physical_units(data: Dataset, units: Any, loss: str) -> dict[str, Any]:
+def physical_units(data: Dataset, units: Any, loss: str | None) -> dict[str, Any]:
     """By symbol. An indicator has none."""
     if not isinstance(units, Mapping):
         raise SymnetTypeError(f"units must be a dict such as {{'m': 'kg'}}, not {head(units)}")
@@ -165,9 +169,7 @@ def prepare(data: Dataset, loss: str | None, units: Any, *, merge_repeats: bool 
     if not len(rows):
         raise SymnetValueError("every row with a weight above zero has a missing cell. Fill them in")
     target, weights = data.target[rows], None if data.weights is None else data.weights[rows]
-    is_yes_or_no = set(np.unique(target)) == {0, 1} and units is None and not data.has_sigma
-    _check_target(data, rows, loss := loss or ("binomial" if is_yes_or_no else "linear"))
-    loss = loss if np.ptp(target) else "linear"
+    loss = loss_for(data, rows, loss, units)
     # A constant column is only a number, unless it brings a unit.
     columns = [k for k, column in enumerate(data.columns) if units is not None or np.ptp(column[rows])]
     inputs = data.columns[columns].take(rows, axis=1)
@@ -194,5 +196,5 @@ def prepare(data: Dataset, loss: str | None, units: Any, *, merge_repeats: bool 
     groups = None
     if units is not None:
         names = [symbol.name for symbol in data.schema.symbols]
-        groups = dimensionless_groups(_physical_units(data, units, loss), names, data.schema.target_name, table)
+        groups = dimensionless_groups(physical_units(data, units, loss), names, data.schema.target_name, table)
     return Design(data, Loss(loss), table, positions, columns, offset, groups)

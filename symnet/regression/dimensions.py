@@ -45,7 +45,7 @@ class Groups(NamedTuple):
         return simplify(total(Term(1.0, (*self.scale, Factor(rebuilt(net)._replace(sign=0))), 0)), column_signs)
 
 
-def _dimensions(units: Mapping[str, Any], names: Sequence[str]) -> sympy.Matrix:
+def dimension_matrix(units: Mapping[str, Any], names: Sequence[str]) -> sympy.Matrix:
     """The exponent of each base dimension (a row) in each name's unit (a column)."""
     if missing := [name for name in names if name not in units]:
         raise SymnetValueError(f'units has nothing for {missing[0]!r}. Give every column a unit, or "" if it has none')
@@ -72,13 +72,17 @@ def _dimensions(units: Mapping[str, Any], names: Sequence[str]) -> sympy.Matrix:
 
 def have_one_dimension(first: Any, second: Any, name: str) -> bool:
     """Whether two physical units of the column `name` measure the same kind of quantity."""
-    matrix = _dimensions({name: first, f"{name} itself": second}, [name, f"{name} itself"])
+    matrix = dimension_matrix({name: first, f"{name} itself": second}, [name, f"{name} itself"])
     return bool(matrix[:, 0] == matrix[:, 1])
 
 
 def dimensionless_groups(units: Mapping[str, Any], names: Sequence[str], target: str, table: Table) -> Groups:
-    """The simplest of the ways to choose them."""
-    matrix = _dimensions(units, [*names, target])
+    return groups_for(dimension_matrix(units, [*names, target]), target, table)
+
+
+def groups_for(matrix: sympy.Matrix, target: str, table: Table) -> Groups:
+    """The simplest of the ways to choose them. The matrix has the dimensions of the columns and then of the target."""
+    count = matrix.cols - 1
     rank = matrix[:, :-1].rank()
     if matrix.rank() > rank:
         raise SymnetValueError(
@@ -86,16 +90,16 @@ def dimensionless_groups(units: Mapping[str, Any], names: Sequence[str], target:
             "add it as a column; or leave units out"
         )
     options = []
-    usable = [column for column in range(len(names)) if not table.has_zero[column] and any(matrix[:, column])]
+    usable = [column for column in range(count) if not table.has_zero[column] and any(matrix[:, column])]
     for basis in itertools.islice(itertools.combinations(usable, rank), 20 * _MOST_BASES):
-        others = [column for column in range(len(names) + 1) if column not in basis]
+        others = [column for column in range(count + 1) if column not in basis]
         reduced, pivots = matrix[:, [*basis, *others]].rref()
         if pivots != tuple(range(rank)):
             continue
         products = []
         for position, column in enumerate(others, rank):
             exponents = dict(zip(basis, reduced[:rank, position], strict=True))
-            if column < len(names):
+            if column < count:
                 whole = math.lcm(*(p.q for p in exponents.values()))
                 exponents = {column: whole} | {c: -whole * p for c, p in exponents.items()}
             products.append(tuple(power(c, float(p)) for c, p in sorted(exponents.items()) if p))

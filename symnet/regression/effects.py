@@ -18,6 +18,9 @@ from symnet.reporting.figures import FrontPanel, Panel, Series, draw, save_figur
 
 _MOST_POINTS, _MOST_INPUTS, _ROWS_AVERAGED, _GRID = 5000, 7, 100, 120
 
+# A panel of an input's effect comes with the labels of a category's levels, or with [] for numbers.
+LabelledPanel = tuple[Panel, list[str] | None]
+
 
 def _label(each: Input) -> str:
     return each.legend(()).replace(" is in ", ", in ") if each.kind in ("date", "duration") else each.name
@@ -56,17 +59,14 @@ def _effect(
     return Series(effect + residuals, effect, x, bars), labels
 
 
-def plot_discovery(
+def discovery_panels(
     schema: Schema,
     read: list[sympy.Symbol],
     rows: Rows,
     values: Callable[[Array], Array],
     band: Callable[[Array], Sequence[Array]],
-    front: list[tuple[int, float]],
-    title: str,
-    path: str | os.PathLike[str] | None,
-) -> Any:
-    """`rows`, `values` and `band` have a column for each symbol that is `read`. The chosen formula leads `front`."""
+) -> list[LabelledPanel]:
+    """`rows`, `values` and `band` have a column for each symbol that is `read`."""
     shown = np.flatnonzero(np.isfinite(rows.residuals))
     shown = shown[:: -(-len(shown) // _MOST_POINTS)]
     columns, target, residuals = rows.columns[:, shown], rows.target[shown], rows.residuals[shown]
@@ -85,11 +85,18 @@ def plot_discovery(
         for each, series, labels in sorted(effects, key=lambda item: -np.nanstd(item[1].predicted))[:_MOST_INPUTS]:
             levels[len(panels)] = labels
             panels.append(Panel([series], _label(each), f"{name}, other inputs averaged", residuals=False))
-    figure = draw([*panels, FrontPanel(front[1:], front[0])], title=title)
-    for position, labels in levels.items():
-        if not labels:
+    return [(panel, levels.get(position)) for position, panel in enumerate(panels)]
+
+
+def plot_discovery(
+    panels: Sequence[LabelledPanel], front: list[tuple[int, float]], title: str, path: str | os.PathLike[str] | None
+) -> Any:
+    """The chosen formula leads `front`."""
+    figure = draw([*(panel for panel, _ in panels), FrontPanel(front[1:], front[0])], title=title)
+    for position, (_, labels) in enumerate(panels):
+        if labels == []:
             figure.axes[position].locator_params("x", nbins=6, steps=[1, 2, 5, 10])
-        else:
+        elif labels:
             figure.axes[position].set_xticks(
                 range(len(labels)), labels, parse_math=False, rotation=30 * (len(labels) > 4)
             )

@@ -16,7 +16,7 @@ from symnet.errors import SymnetValueError, import_extra
 from symnet.fitting.prediction import Band
 from symnet.module import Net
 from symnet.regression.dataset import Schema
-from symnet.regression.effects import plot_discovery
+from symnet.regression.effects import LabelledPanel, discovery_panels, plot_discovery
 from symnet.regression.operators import Calls
 from symnet.regression.standard_errors import Covariance, Number, Rows, Spread, Template, band_edges, covariance
 from symnet.regression.table import Array
@@ -236,17 +236,12 @@ class DiscoveryResult(FoundFormula):
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
         """A matplotlib figure of the fit, of each input's effect and of the front. It is saved to `path` if given."""
-        rows = self._kept_rows()
-        return plot_discovery(
-            self._schema,
-            self._read,
-            rows._replace(columns=self._own_columns()) if self._read else rows,
-            self._values,
-            lambda columns: self._band(columns, 0.95),
-            [(formula.complexity, formula.loss) for formula in (self, *self.front)],
-            f"{self._schema.target_name} = {short(self.expr, 4)}",
-            path,
-        )
+        front = [(formula.complexity, formula.loss) for formula in (self, *self.front)]
+        return plot_discovery(self._panels(), front, f"{self._schema.target_name} = {short(self.expr, 4)}", path)
+
+    def _panels(self) -> list[LabelledPanel]:
+        rows = self._kept_rows()._replace(columns=self._own_columns()) if self._read else self._kept_rows()
+        return discovery_panels(self._schema, self._read, rows, self._values, lambda x: self._band(x, 0.95))
 
     def _legend(self) -> list[str]:
         meanings = [each.legend(self._read) for each in self._schema.reading(self._read)]

@@ -5,13 +5,14 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import joblib
 import numpy as np
 from tqdm.auto import tqdm
 
 from symnet.compiler.targets.c.toolchain import BuildError
-from symnet.regression.archive import Entry, Problem
+from symnet.regression.archive import Problem
 from symnet.regression.losses import Loss
 from symnet.regression.native_trainer import NativeTrainer, entry_point
 from symnet.regression.table_search import Findings, TableSearch
@@ -89,15 +90,21 @@ def _in_parallel(search: TableSearch, budget: Budget, n_jobs: int) -> Iterator[N
             yield
 
 
-class Progress:
-    """A bar with the best formula so far, which appears after a second. `show` words an entry, if any is shown."""
+def steps_of(search: TableSearch, budget: Budget, n_jobs: int | None) -> Iterator[None]:
+    """The search, here or with workers, until it has settled. The caller checks the budget at each step."""
+    count = joblib.effective_n_jobs(n_jobs)
+    return _in_parallel(search, budget, n_jobs or count) if count > 1 else search.run()
 
-    def __init__(self, show: Callable[[Entry], str] | None) -> None:
+
+class Progress:
+    """A bar with the best formula so far, which appears after a second. `show` words the best, if any is shown."""
+
+    def __init__(self, show: Callable[[Any], str] | None) -> None:
         layout = "discover {percentage:3.0f}% {elapsed}{postfix}"
         self._bar = tqdm(total=1, delay=1, leave=False, disable=not show, bar_format=layout, mininterval=0.3)
         self._show, self._due = show, time.monotonic() + 0.9
 
-    def update(self, used: float, best: Entry) -> None:
+    def update(self, used: float, best: Any) -> None:
         if self._show and time.monotonic() > self._due:
             self._bar.set_postfix_str(self._show(best), refresh=False)
             self._bar.update(min(used, 1) - self._bar.n)
@@ -110,8 +117,7 @@ class Progress:
 @np.errstate(all="ignore")
 def run(search: TableSearch, budget: Budget, n_jobs: int | None, progress: Progress, until: float = 1.0) -> str:
     """Search until this share of the budget has gone, and say why it ended: "settled", "budget" or "interrupted"."""
-    count = joblib.effective_n_jobs(n_jobs)
-    steps, reason = _in_parallel(search, budget.share(until), n_jobs or count) if count > 1 else search.run(), "settled"
+    steps, reason = steps_of(search, budget.share(until), n_jobs), "settled"
     try:
         for _ in steps:
             progress.update(used := budget.used(search.evaluations), search.archive.best)

@@ -34,7 +34,7 @@ _MARGIN, _MARGIN_OF_A_LINE, _FURTHER_MARGIN_OVER_A_CONSTANT = 3.0, 1.0, 1.0
 # It must also explain this much more of the target's variance, or a tenth of what the other leaves.
 _NOTICEABLE = 0.005
 # With less relative noise than this, the mean and the median are as good as equal.
-_UNBIASED = 0.02
+UNBIASED = 0.02
 # The residuals' size, as a share of the target's spread.
 NOISY, VERY_NOISY = 0.1, 0.3
 # An approximation with so many nats of awkwardness is trusted only if it misses by less than that share.
@@ -83,7 +83,7 @@ def _try_lookalikes(archive: Archive, table: Table) -> None:
                     archive.submit(swapped)
 
 
-def _estimated(node: Node, signs: Sequence[int], is_inner: bool = False) -> Node:
+def estimated(node: Node, signs: Sequence[int], is_inner: bool = False) -> Node:
     """From noisy data, a number that may be simple only by chance is shown as the estimate that it is."""
     # The exponents of a lone product are known far better than any others.
     is_lone_product = not is_inner and len(node.terms) == len(nodes(node)) == 1
@@ -93,7 +93,7 @@ def _estimated(node: Node, signs: Sequence[int], is_inner: bool = False) -> Node
         for base, power, odd, free in factors:
             if isinstance(base, Node):
                 is_doubtful = base.sign == 1 and abs(power) not in (0.5, 1, 2)
-                shown.append(Factor(_estimated(base, signs, True), power, odd, free or is_doubtful))
+                shown.append(Factor(estimated(base, signs, True), power, odd, free or is_doubtful))
             else:
                 is_doubtful = signs[base] == 1 and bool(power % 0.5) and not is_lone_product
                 shown.append(Factor(base, power, odd, free or is_doubtful))
@@ -231,7 +231,7 @@ def fit_all_rows(choice: Choice, problem: Problem, loss: Loss) -> Fit | None:
         entry = archive.judge(net) or entry
     has_noise_model = choice.is_shortest and (loss.name == "linear" or entry.is_exact)
     problem, scale = archive.problem, entry.noise.asinh_scale if has_noise_model else math.inf
-    net = net if entry.is_exact else _estimated(net, table.column_signs)
+    net = net if entry.is_exact else estimated(net, table.column_signs)
     if not columns_of(net) and not entry.is_exact:
         net, scale = total(Term(loss.best_constant(table))), math.inf
     if scale < math.inf:
@@ -239,7 +239,7 @@ def fit_all_rows(choice: Choice, problem: Problem, loss: Loss) -> Fit | None:
         net = next((trained.net for trained in problem.trainer(squares).train([Candidate(net)], 0)), net)
     if choice.is_projected:
         squares = loss.working(table, Evaluation(net, table).value)
-    elif scale == math.inf or entry.noise.sigma > _UNBIASED:
+    elif scale == math.inf or entry.noise.sigma > UNBIASED:
         most_rows = len(table) if choice.is_shortest else _ROWS_FOR_AN_APPROXIMATION
         net, squares = _reweighted(problem, _with_free_scale(net, table, scale), loss, scale, most_rows)
     if loss.is_likelihood:

@@ -88,3 +88,11 @@ def leaving_one_out(net: Node, validation: CrossValidation, table: Table) -> Val
     predicted = loss.mean(forecast.predictions * validation.table.multiplier) if forecast else np.nan * table.target
     linear = loss.mean(_linear_model(table, loss).left_out)
     return _compared("leave one out", table, loss, predicted, linear)
+
+
+def by_leverages(table: Table, loss: Loss, predicted: Array, leverages: Array) -> Validation:
+    """Leaving a row out of a fit divides its residual by 1 minus its leverage."""
+    left_out = table.target + (predicted - table.target) / np.maximum(1 - leverages, 0.01)
+    rows = np.arange(0, len(table), -(-len(table) // _MOST_ROWS))
+    linear = loss.mean(_linear_model(table.take(rows), loss).left_out)
+    return _compared("leave one out", table.take(rows), loss, left_out[rows], linear)

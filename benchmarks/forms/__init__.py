@@ -1,0 +1,1 @@
+"""Benchmarks of `discover` with a `form` or with `constraints`."""

@@ -1,0 +1,311 @@
+"""Relations that a formula must keep over a whole box of its inputs: signs, slopes, curvatures, values and limits.
+
+A fit keeps them by penalties at some points. Many more points are then checked, and each that fails joins the first,
+which is the exchange method of semi-infinite programming.
+"""
+
+import functools
+import itertools
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.stats
+import sympy
+from sympy.core.function import AppliedUndef
+
+from symnet.compiler.frontend.leaves import listing
+from symnet.compiler.frontend.naming import head, name_of
+from symnet.compiler.frontend.supplied import SuppliedFunctions
+from symnet.compiler.frontend.text import parse
+from symnet.compiler.frontend.vocabulary import callees
+from symnet.errors import SymnetTypeError, SymnetValueError
+from symnet.regression.forms.bodies import Model, Polynomial, values_at
+from symnet.regression.forms.form import Form, Penalty, differences
+from symnet.regression.forms.program import STEPS, Program, Scope
+from symnet.regression.forms.reading import Written, called_names, calls_in, undefined, with_calculus, with_functions
+from symnet.regression.table import Array
+from symnet.statistics.levenberg_marquardt import levenberg_marquardt
+
+# As shares of the size of a relation's sides: what counts as kept, and how far inside an inequality a fit aims.
+TOLERANCE, _AIM = 1e-7, 1e-5
+# An equation outweighs the aim of an inequality that touches it.
+_WEIGHT_OF_AN_EQUATION = 30.0
+_FITTED_POINTS, _CHECKED_POINTS, _MOST_POINTS = 64, 2048, 256
+_ZOOMS, _ZOOMED, _NEIGHBOURS = (0.02, 0.002, 0.0002), 8, 16
+_ORDERS = {sympy.Gt: 1, sympy.Ge: 1, sympy.Lt: -1, sympy.Le: -1, sympy.Eq: 1}
+
+
+class Relation(NamedTuple):
+    """`margin` is 0 or more where it holds, or 0 for an equation. In it, a target is a function of all the columns."""
+
+    text: str
+    margin: sympy.Expr
+    kind: Any
+
+
+def _parts(relation: Any, text: str) -> Iterator[tuple[Any, Any, Any]]:
+    kind = getattr(relation, "func", None)
+    if kind is sympy.And:
+        yield from (each for part in relation.args for each in _parts(part, text))
+    elif kind in _ORDERS:
+        yield kind, *relation.args[:: _ORDERS[kind]]
+    elif isinstance(relation, bool | sympy.logic.boolalg.BooleanAtom):
+        raise SymnetTypeError(
+            f"a constraint is just {relation}, since Python or SymPy has already evaluated it. Write it as text, or "
+            "with sympy.Eq and sympy.Derivative"
+        )
+    else:
+        examples = "'y >= 0', 'diff(y, x) >= 0', 'f(0) = 0' or 'limit(y, x, oo) = 1'"
+        raise SymnetTypeError(f"the constraint {head(text)} is no equation or inequality. Write it like {examples}")
+
+
+def _margin(difference: Any, text: str, written: Written, targets: Sequence[str]) -> sympy.Expr:
+    known = {symbol.name: symbol for symbol in (*written.columns, *written.parameters)}
+    known |= dict.fromkeys(("oo", "inf", "infinity"), sympy.oo) | known
+    variables = {name: each.variables for name, each in written.unknowns.items()}
+    variables |= dict.fromkeys(targets, written.columns)
+    # A bare name stands for the function of its own variables.
+    known |= {name: sympy.Function(name)(*own) for name, own in variables.items()}
+    known = {each.name: each for own in variables.values() for each in own} | known
+    if isinstance(difference, sympy.Basic):
+        # SymPy would take a derivative of a bare name to be 0 once it was rebuilt.
+        difference = difference.replace(sympy.Derivative, lambda *args: sympy.Function("diff")(*args))
+    difference = difference.xreplace({each: known.get(each.name, each) for each in difference.atoms(sympy.Symbol)})
+    difference = with_calculus(difference)
+    for call in calls_in(difference):
+        if call.name not in variables:
+            names = listing([name for name in variables if not name.endswith("()")])
+            raise SymnetValueError(f"the constraint {text!r} calls {call.name!r}, but it can only speak of {names}")
+        if len(call.args) != len(own := variables[call.name]):
+            example = f"{call.name}({', '.join(map(str, own))})"
+            raise SymnetValueError(f"the constraint {text!r} has {call}, but it takes the arguments {example}")
+    for derivative in difference.atoms(sympy.Derivative, sympy.Limit):
+        taken = derivative.variables if isinstance(derivative, sympy.Derivative) else derivative.args[1:2]
+        if absent := [each for each in taken if each not in derivative.args[0].free_symbols]:
+            raise SymnetValueError(f"in the constraint {text!r}, {derivative.args[0]} does not depend on {absent[0]}")
+    if not difference.has(AppliedUndef, *written.parameters) or difference.is_infinite:
+        names = listing([name for name in (*variables, *map(str, written.parameters)) if not name.endswith("()")])
+        raise SymnetValueError(f"the constraint {text!r} puts no finite bound on any of {names}")
+    if any(part.is_infinite for part in sympy.Add.make_args(difference)):
+        raise SymnetValueError(f"the constraint {text!r} compares with infinity. Compare with a number")
+    return with_functions(difference, written.unknowns)
+
+
+def read_relations(given: Any, written: Written, targets: Sequence[str]) -> list[Relation]:
+    relations = []
+    for item in [] if given is None else given if isinstance(given, list | tuple | set) else [given]:
+        text, names, relation = str(item), [], item
+        if isinstance(item, str):
+            item = re.sub(r"(?<![<>=!])=(?!=)", "==", item)
+            names = called_names(item)
+            relation = parse(item, callees(SuppliedFunctions(dict.fromkeys(names, print))))
+        for kind, *sides in _parts(relation, text):
+            larger, smaller = (undefined(side, names) if isinstance(item, str) else side for side in sides)
+            relations.append(Relation(text, _margin(larger - smaller, text, written, targets), kind))
+    return relations
+
+
+def read_ranges(given: Any) -> dict[str, tuple[float, float]]:
+    ranges = {}
+    if not isinstance(given, Mapping | None):
+        raise SymnetTypeError(f"ranges must be a dict such as {{'x': (0, 10)}}, not {head(given)}")
+    for key, ends in (given or {}).items():
+        try:
+            low, high = map(float, ends)
+        except (TypeError, ValueError):
+            low = high = math.nan
+        if not -math.inf < low <= high < math.inf:
+            raise SymnetValueError(
+                f"the range of {name_of(key)!r} must be two finite numbers, (low, high), not {head(ends)}. "
+                "For what happens at infinity, constrain a limit"
+            )
+        ranges[name_of(key)] = low, high
+    return ranges
+
+
+@functools.cache
+def _points(dimensions: int, count: int) -> Array:
+    """In the unit cube, as (dimensions, points). A breach is most often on a face, so many lie on one."""
+    if dimensions < 2:
+        return np.linspace(0, 1, count if dimensions else 1)[None][:dimensions]
+    inside = scipy.stats.qmc.Sobol(dimensions, seed=0).random(count).T
+    corners = np.array(list(itertools.islice(itertools.product((0.0, 1.0), repeat=dimensions), count // 4))).T
+    return np.hstack([corners, inside[:, : count // 2], (2 * inside[:, count // 2 :] - 0.5).clip(0, 1)])
+
+
+class Constraint:
+    """One relation, and the points at which fits keep it. Those are in a unit cube that stands for its box."""
+
+    def __init__(self, relation: Relation, form: Form, targets: Sequence[str], ranges: Mapping[str, Any]) -> None:
+        self.text, self.margin, self.kind = relation
+        self._form, self._targets, self._ranges = form, targets, ranges
+        self._program = Program(self.margin)
+        calls = calls_in(self.margin)
+        reached = {call.name for call in calls}
+        for name, expr in zip(targets, form.written.exprs, strict=True):
+            reached |= {call.name for call in calls_in(expr)} if name in reached else set()
+        self.unknowns = {position for position, name in enumerate(form.names) if name in reached}
+        self._variables = list(sympy.ordered(self.margin.free_symbols - set(form.written.parameters)))
+        # A variable that is no column ranges over the values that the form gives to that argument.
+        self._arguments = {
+            argument: (form.names.index(call.name), position)
+            for call in calls
+            for position, argument in enumerate(call.args)
+            if call.name in form.names and argument.is_Symbol and argument not in (*form.box, *form.written.parameters)
+        }
+        if absent := [v for v in self._variables if v not in (*form.box, *self._arguments) and v.name not in ranges]:
+            raise SymnetValueError(
+                f"the constraint {self.text!r} reads {absent[0].name!r}, which is not in the formula. "
+                "Correct the name, or give its range in ranges"
+            )
+        self.points = _points(len(self._variables), _FITTED_POINTS)
+
+    @property
+    def names(self) -> set[str]:
+        return {each.name for each in self.margin.atoms(sympy.Symbol)}
+
+    def at(self, model: Model) -> "Check":
+        """The box and the sizes of the functions may depend on the model."""
+        form, arguments = self._form, self._form.arguments(model)
+        box = dict(form.box)
+        for symbol, (unknown, position) in self._arguments.items():
+            box[symbol] = float(arguments[unknown][position].min()), float(arguments[unknown][position].max())
+        box |= {each: self._ranges[each.name] for each in self.margin.atoms(sympy.Symbol) if each.name in self._ranges}
+        bodies = zip(form.names, model.bodies, arguments, strict=True)
+        sizes = {name: float(np.mean(abs(values_at(body, points)))) or 1.0 for name, body, points in bodies}
+        sizes |= dict(zip(self._targets, np.nanmean(abs(form.measurements.values), axis=1), strict=True))
+        return Check(self, model, box, sizes)
+
+    def scope(self, model: Model, numbers: Array, box: Mapping[Any, tuple[float, float]], points: Array) -> Scope:
+        form, derivatives = self._form, self.margin.atoms(sympy.Derivative)
+        scope = form.scope(model, numbers)._replace(box=box)
+        values = {symbol: scope.values[symbol] for symbol in form.written.parameters}
+        for symbol, shares in zip(self._variables, points, strict=True):
+            low, high = box[symbol]
+            column = form.measurements.columns[form.written.columns.index(symbol)] if symbol in form.box else shares
+            if symbol in form.box and ((column == 0) | (column == 1)).all():
+                shares = shares.round()
+            # A range of several decades is covered evenly in its logarithm and, at its upper end, in itself.
+            along = low + (high - low) * shares
+            if 0 < 30 * low < high:
+                along = np.where(shares < 0.5, low * (high / low / 10) ** (2 * shares), high * (1.8 * shares - 0.8))
+            # The differences stay within the box.
+            orders = (int(n) for each in derivatives for v, n in each.variable_count if v == symbol)
+            reach = max((0.51 * n * STEPS[n] for n in orders), default=0) * scope.where(symbol, along).length(symbol)
+            values[symbol] = np.clip(along, low + reach, high - reach)[None]
+
+        def target(program: Program, arguments: list[Array]) -> Array:
+            columns = dict(zip(form.written.columns, arguments, strict=True))
+            return program(scope._replace(values=values | columns, calls={}))
+
+        targets = {n: functools.partial(target, p) for n, p in zip(self._targets, form.programs, strict=True)}
+        return scope._replace(values=values, functions={**scope.functions, **targets})
+
+
+class Check(NamedTuple):
+    """A constraint for one model, with the `box` of its variables and the typical `sizes` of the functions."""
+
+    constraint: Constraint
+    model: Model
+    box: Mapping[Any, tuple[float, float]]
+    sizes: Mapping[str, float]
+
+    def _size(self, expr: Any, scope: Scope) -> Any:
+        """What the expression's size would be if nothing in it cancelled."""
+        if isinstance(expr, AppliedUndef):
+            return self.sizes[expr.name]
+        if isinstance(expr, sympy.Derivative):
+            return self._size(expr.expr, scope) / math.prod(map(scope.length, expr.variables))
+        if isinstance(expr, sympy.Limit | sympy.Subs | sympy.Abs):
+            return self._size(expr.args[0], scope)
+        if expr.is_Add or expr.is_Mul:
+            return (sum if expr.is_Add else math.prod)(self._size(arg, scope) for arg in expr.args)  # type: ignore[operator]
+        if expr.is_Pow and expr.exp.is_number:
+            return self._size(expr.base, scope) ** float(expr.exp)
+        if expr.is_Symbol:
+            return max(map(abs, self.box[expr])) if expr in self.box else 1.0
+        return abs(float(expr)) if expr.is_number else 1.0
+
+    def margins(self, numbers: Array, points: Array) -> Array:
+        """(batch, ..., points), as shares of the size of the sides."""
+        scope = self.constraint.scope(self.model, numbers, self.box, points)
+        size = self._size(self.constraint.margin, scope)
+        margins = self.constraint._program(scope) / size + np.zeros((len(numbers), points.shape[1]))
+        return np.moveaxis(margins, -2, 0)
+
+    def breaches(self, points: Array) -> Array:
+        """By how much the model breaks the constraint at each point. Having no value breaks it."""
+        margins = self.margins(self.model.numbers[None], points).reshape(-1, points.shape[1])
+        breaches = abs(margins) if self.constraint.kind is sympy.Eq else -margins
+        return np.asarray(np.where(np.isnan(breaches), math.inf, breaches).max(0))
+
+    def holds(self) -> bool:
+        """Throughout the box. The worst points that it finds elsewhere than at the fitted ones join those."""
+        constraint, generator = self.constraint, np.random.default_rng(0)
+        if self.breaches(constraint.points).max() > TOLERANCE:
+            return False
+        points = _points(len(constraint.points), _CHECKED_POINTS)
+        for reach in _ZOOMS if len(points) else ():
+            worst = points[:, np.argsort(self.breaches(points))[-_ZOOMED:]]
+            around = worst.repeat(_NEIGHBOURS, axis=1)
+            points = np.hstack([worst, (around + reach * generator.standard_normal(around.shape)).clip(0, 1)])
+        breaches = self.breaches(points)
+        if breaches.max() > TOLERANCE:
+            added = constraint.points[:, _FITTED_POINTS:][:, -_MOST_POINTS:], points[:, [breaches.argmax()]]
+            constraint.points = np.hstack([constraint.points[:, :_FITTED_POINTS], *added])
+        return bool(breaches.max() <= TOLERANCE)
+
+
+def penalty(checks: Sequence[Check], weight: float, aim: float = _AIM) -> Penalty:
+    def residuals(model: Model, numbers: Array) -> tuple[Array, Array]:
+        parts, one_sided = [], []
+        for check in checks:
+            margins = check._replace(model=model).margins(numbers, check.constraint.points).reshape(len(numbers), -1)
+            is_equation = check.constraint.kind is sympy.Eq
+            parts.append(margins * _WEIGHT_OF_AN_EQUATION if is_equation else margins - aim)
+            one_sided.append(np.full(margins.shape[1], not is_equation))
+        return weight * np.hstack(parts), np.hstack(one_sided)
+
+    return residuals
+
+
+def _can_hold(constraints: Sequence[Constraint], form: Form, model: Model) -> bool:
+    """Whether polynomials for the unknowns can keep them all, with no regard for the data."""
+    checks = [constraint.at(model) for constraint in constraints]
+    # A strict inequality needs a margin, or else a constant would both rise and fall.
+    aims = [1e-3 * (check.constraint.kind in (sympy.Gt, sympy.Lt)) for check in checks]
+
+    def signed(numbers: Array) -> tuple[Array, Array]:
+        parts = [penalty([check], 1.0, aim)(model, numbers) for check, aim in zip(checks, aims, strict=True)]
+        return np.hstack([part[0] for part in parts]), np.hstack([part[1] for part in parts])
+
+    def residuals(points: Array, _: Any) -> Array:
+        values, one_sided = signed(points)
+        return np.where(one_sided & (values > 0), 0, values)
+
+    def jacobian(points: Array, _: Any) -> Array:
+        slopes = differences(lambda numbers: signed(numbers)[0], points[0], form.sizes(model))
+        values, one_sided = signed(points)
+        return np.where(one_sided & (values > 0), 0, slopes).T[None]
+
+    found = levenberg_marquardt(residuals, jacobian, model.numbers[None], max_steps=200, enough=1e-10)
+    # Only a minimum above 0 shows a contradiction. A descent that has failed shows nothing.
+    return not (found.status[0] == 0 and abs(residuals(found.x, None)).max() > 5e-4)
+
+
+def contradiction(constraints: Sequence[Constraint], form: Form, model: Model) -> list[Constraint]:
+    """Constraints that cannot all hold, none of which could be left out; or none. `model` may be any."""
+    for unknown, arguments in enumerate(form.arguments(model)):
+        degree = max(d for d in range(1, 13) if d == 1 or math.comb(d + len(arguments), d) <= 40)
+        values = values_at(model.bodies[unknown], arguments)
+        body = Polynomial.zero(arguments, degree).through(arguments, values, np.ones(len(values)))
+        model = model.having(unknown, body) if body else model
+    if _can_hold(needed := list(constraints), form, model):
+        return []
+    for constraint in constraints:
+        if (others := [each for each in needed if each is not constraint]) and not _can_hold(others, form, model):
+            needed = others
+    return needed

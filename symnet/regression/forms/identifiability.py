@@ -1,0 +1,91 @@
+"""What a form leaves open whatever the data are, such as how a scale is shared between two unknowns."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from symnet.compiler.frontend.leaves import listing
+from symnet.regression.forms.bodies import Model, Network, values_at
+from symnet.regression.forms.judge import Judge, Judged
+from symnet.regression.model import total
+from symnet.regression.table import Array
+
+# The share of a change's effect that other changes must leave: at most rounding error, or at most a polynomial's.
+_NONE, _LITTLE = 1e-5, 3e-3
+
+
+def _slopes(judge: Judge, found: Judged, model: Model) -> list[Array]:
+    """The Jacobian's rows for each body and then for the parameters. An equation among the constraints counts too."""
+    jacobian = judge.form.jacobian(model, found.noises)
+    return model.split(np.hstack([jacobian, judge.equation_slopes(model, found.model, 1.0)]))
+
+
+def _can_imitate(changes: Array, change: Array, tolerance: float) -> bool:
+    changes = changes[changes.any(1)] / np.linalg.norm(changes[changes.any(1)], axis=1, keepdims=True)
+    left = change - np.linalg.lstsq(changes.T, change, rcond=1e-8)[0] @ changes
+    return bool(np.linalg.norm(left) < tolerance * np.linalg.norm(change))
+
+
+def open_choices(judge: Judge, found: Judged) -> Iterator[str]:
+    """Sentences on what the data cannot settle."""
+    form, corrected = judge.form, found.model
+    for unknown in range(len(form.names)):
+        corrected = corrected.having(unknown, form.corrected(found.model, unknown).bodies[unknown])
+    loose = found.model._replace(bodies=tuple(body.loosened(exponents=False) for body in found.model.networks.values()))
+    *flexible, by_parameters = _slopes(judge, found, corrected)
+    *inner, _ = _slopes(judge, found, loose)
+    # A correction begins with the scale and the offset.
+    changes = {name: np.vstack([own[:2], more]) for name, own, more in zip(form.names, flexible, inner, strict=True)}
+    changes |= {symbol.name: row[None] for symbol, row in zip(form.written.parameters, by_parameters, strict=True)}
+    told: list[set[str]] = []
+    for name, (position, what) in itertools.product(form.names, enumerate(("a scale", "an offset"))):
+        others = [other for other in changes if other != name]
+        sets = (each for count in (1, 2, 3) for each in itertools.combinations(others, count))
+        change = changes[name][position]
+        partners = next((s for s in sets if _can_imitate(np.vstack([changes[n] for n in s]), change, _NONE)), ())
+        if partners and {what, name, *partners} not in told:
+            told.append({what, name, *partners})
+            between = f"{listing([name, *partners[:-1]])} and {partners[-1]}"
+            yield f"the form leaves {what} open between {between}, which was settled so that the formulas are shortest"
+    for symbol, change in zip(form.written.parameters, by_parameters, strict=True):
+        others = np.array([row for row in by_parameters if not np.array_equal(row, change)]).reshape(-1, len(change))
+        if any(symbol.name in each for each in told):
+            continue
+        if _can_imitate(others, change, _NONE):
+            yield f"the data do not fix {symbol} apart from the other parameters"
+            continue
+        for name, own, more in zip(form.names, flexible, inner, strict=True):
+            if _can_imitate(np.vstack([own, more, others]), change, _LITTLE):
+                yield f"another {name} could make up for another {symbol}, so its value rests on the formula for {name}"
+                break
+
+
+def _negated(model: Model, owner: int) -> Model:
+    """`owner` counts the unknowns and then the parameters."""
+    if owner >= len(model.bodies):
+        is_own = np.arange(len(model.parameters)) == owner - len(model.bodies)
+        return model._replace(parameters=np.where(is_own, -model.parameters, model.parameters))
+    body = model.networks[owner]
+    return model.having(owner, Network(total(*(t._replace(weight=-t.weight) for t in body.net.terms)), body.table))
+
+
+def with_usual_signs(judge: Judge, found: Judged) -> Judged:
+    """Where the form leaves signs open, as in a product of two unknowns, as few as possible are negative."""
+    form, model = judge.form, found.model
+
+    def negatives(model: Model) -> float:
+        means = [np.mean(np.sign(values_at(body, body.table.columns))) for body in model.networks.values()]
+        leading = [body.net.terms[0].weight for body in model.networks.values()]
+        return float(-np.sum(means) + 0.9 * 2 * np.sum(model.parameters < 0) + 0.5 * np.sum(np.less(leading, 0)))
+
+    owners = range(len(model.bodies) + len(model.parameters))
+    for flipped in itertools.islice(itertools.combinations_with_replacement(owners, 2), 100):
+        other = model
+        for owner in set(flipped):
+            other = _negated(other, owner)
+        low, high = form.bounds(other)
+        if negatives(other) < negatives(model) and ((low <= other.numbers) & (other.numbers <= high)).all():
+            is_same = np.allclose(form.predict(other)[0], found.predicted, rtol=1e-9, atol=0, equal_nan=True)
+            model = other if is_same and not judge.broken(other) else model
+    return found if model is found.model else judge.refit(model, found.noises) or found

@@ -1,0 +1,201 @@
+"""Fits a model inside its form, rounds its numbers, and gives its description length on the measurements."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import sympy
+
+from symnet.regression.description_length import Description
+from symnet.regression.forms.bodies import Model
+from symnet.regression.forms.constraints import Constraint, penalty
+from symnet.regression.forms.form import Fitted, Form, differences, pseudo_inverse
+from symnet.regression.forms.measurements import Noises
+from symnet.regression.model import Evaluation
+from symnet.regression.plausibility import implausibility
+from symnet.regression.table import EXACT, Array
+from symnet.statistics.residuals import Pattern, find_pattern
+
+STEPS = 25
+# The weights of the penalties, in turn, until the constraints hold. A residual of the data has a weight of about 1.
+_PENALTIES = (10.0, 1e3, 1e5, 1e5, 1e5, 1e7)
+_MOST_REFUSALS = 3
+_FALSE_ALARMS = 0.002
+
+
+class Judged(NamedTuple):
+    """A fitted model. `length` is the nats that it takes to state the model and then its residuals."""
+
+    length: float
+    model: Model
+    description: Description
+    noises: Noises
+    predicted: Array
+    normal: Array
+
+    @property
+    def misfit(self) -> float:
+        """The nats of the residuals."""
+        return sum(noise.nats for noise in self.noises)
+
+    @property
+    def is_exact(self) -> bool:
+        return all(noise.sigma <= EXACT for noise in self.noises)
+
+
+class Judge:
+    """`work` counts what it has done, in evaluations. `unconstrained` is the best model that broke a constraint."""
+
+    def __init__(self, form: Form, constraints: Sequence[Constraint] = (), max_size: float = math.inf) -> None:
+        self.form, self.constraints, self._max_size = form, constraints, max_size
+        self.work = 0.0
+        self.unconstrained: Judged | None = None
+
+    def _measured(self, fitted: Fitted) -> Judged | None:
+        model, predicted, normal, work = fitted
+        self.work += work
+        description = model.description
+        if description.size > self._max_size or description.parameters > max(1, self.form.measurements.count - 2):
+            return None
+        noises = self.form.measurements.noise(predicted, description.parameters)
+        found = Judged(description.nats, model, description, noises, predicted, normal)
+        length = description.nats + found.misfit
+        if not length < math.inf:
+            return None
+        for body in () if found.is_exact else model.networks.values():
+            length += implausibility(Evaluation(body.net, body.table))
+        return found._replace(length=length)
+
+    def tidied(self, model: Model) -> Model | None:
+        """With each formula in its normal form, for the arguments that it now gets."""
+        for unknown, arguments in enumerate(self.form.arguments(model) if model.networks else ()):
+            if unknown in model.networks:
+                if not (np.isfinite(arguments).all() and (body := model.networks[unknown].tidied(arguments))):
+                    return None
+                model = model.having(unknown, body)
+        return model
+
+    def fit(self, model: Model, noises: Noises, steps: int = STEPS, bar: float = math.inf) -> Judged | None:
+        """Fit the numbers and the noise model in turns, and then enforce the constraints.
+
+        None if the model is too large, has no value on some row, or cannot keep the constraints. A model that is far
+        longer than `bar` gets less care.
+        """
+        found = None
+        for _ in range(3):
+            if not (found := self._measured(self.form.fit(model, noises, steps))):
+                return None
+            ratios = [new.sigma / old.sigma for new, old in zip(found.noises, noises, strict=True)]
+            is_same = all(new[1::2] == old[1::2] for new, old in zip(found.noises, noises, strict=True))
+            model, noises = found.model, found.noises
+            if (is_same and max(ratios) < 1.3 * min(ratios)) or found.length > bar + self.form.measurements.count / 2:
+                break
+        return found and self._constrained(found)
+
+    def broken(self, model: Model) -> list[Constraint]:
+        """Of the constraints on unknowns that have a formula."""
+        applicable = (each for each in self.constraints if each.unknowns <= model.networks.keys())
+        return [constraint for constraint in applicable if not constraint.at(model).holds()]
+
+    def equation_slopes(self, model: Model, like: Model, weight: float) -> Array:
+        """The Jacobian (numbers, points) of the constraints that are equations, with the sizes that `like` has."""
+        checks = [each.at(like) for each in self.constraints if each.kind is sympy.Eq]
+        if not checks:
+            return np.zeros((len(model.numbers), 0))
+        residuals, sizes = penalty(checks, weight), self.form.sizes(model)
+        slopes = differences(lambda numbers: residuals(model, numbers)[0], model.numbers, sizes, central=True)
+        return np.nan_to_num(slopes, posinf=0, neginf=0)
+
+    def _constrained(self, free: Judged) -> Judged | None:
+        found: Judged | None = free
+        applicable = [each for each in self.constraints if each.unknowns <= free.model.networks.keys()]
+        for weight in _PENALTIES if applicable else ():
+            if not found or not self.broken(found.model):
+                return found
+            if found is free and free.length < (self.unconstrained.length if self.unconstrained else math.inf):
+                self.unconstrained = free
+            checks = [constraint.at(found.model) for constraint in applicable]
+            before, found = (
+                found,
+                self._measured(self.form.fit(found.model, free.noises, STEPS, penalty(checks, weight))),
+            )
+            if found and weight > _PENALTIES[0] and np.array_equal(found.predicted, before.predicted):
+                return None
+        return None if found and self.broken(found.model) else found
+
+    def _roundings(self, found: Judged) -> Iterator[tuple[float, tuple[int, int, float], Array]]:
+        """Simple values that the data should allow (Wald's test): a rank, the choice, and how the numbers follow."""
+        model, measurements = found.model, self.form.measurements
+        # Differences leave a trace of information even in a direction that is open.
+        variance = max(measurements.level(found.noises), 1e-5) ** 2
+        covariance, numbers = pseudo_inverse(found.normal, ridge=1e-12), model.numbers
+        positions = model.split(np.arange(len(numbers)))
+        for unknown, body in model.networks.items():
+            for position, value, saving in body.simple_values():
+                k = positions[unknown][position]
+                move = value - numbers[k] if body.is_exponent[position] or not value else math.log(value / numbers[k])
+                if (loss := move**2 / (2 * variance * abs(covariance[k, k]))) < saving:
+                    rank = loss - saving + 8 * min(abs(move), 1.5 if body.is_exponent[position] else 0.3)
+                    yield rank, (unknown, position, value), covariance[k] / covariance[k, k]
+
+    def _with_value(self, found: Judged, unknown: int, position: int, value: float, following: Array) -> Model:
+        """The other numbers follow along a straight line, or along one in their logarithms if that fits better.
+
+        Where the form leaves a scale open, the second is exact, however far it goes.
+        """
+        model, numbers = found.model, found.model.numbers
+        k = model.split(np.arange(len(numbers)))[unknown][position]
+        ways = [numbers + following * (value - numbers[k])]
+        if value / numbers[k] > 0:
+            is_scale = ~np.concatenate([*(body.is_exponent for body in model.networks.values()), model.parameters == 0])
+            change = following * numbers[k] * math.log(value / numbers[k])
+            ways.append(np.where(is_scale, numbers * np.exp(change / numbers), numbers + change))
+        ways.append(np.where(np.arange(len(numbers)) == k, value, numbers))
+        costs = np.nan_to_num((self.form.residuals(model, found.noises, np.array(ways)) ** 2).sum(1), nan=math.inf)
+        best = ways[int(costs.argmin())]
+        best[k] = value
+        body = model.networks[unknown].moved(model.split(best)[unknown], fixed=position)
+        return model.moved(best).having(unknown, body)
+
+    def refit(self, model: Model | None, noises: Noises, steps: int = STEPS) -> Judged | None:
+        """`fit`, from the normal form."""
+        model = model and self.tidied(model)
+        return model and self.fit(model, noises, steps)
+
+    def rounded(self, found: Judged) -> Judged:
+        """Fix numbers of a complete model to simple ones, or drop their terms, while that shortens the description."""
+        refused: set[tuple[int, int]] = set()
+        while len(refused) < _MOST_REFUSALS:
+            if not (options := [option for option in self._roundings(found) if option[1][:2] not in refused]):
+                break
+            _, choice, following = min(options, key=lambda option: option[0])
+            simpler = self.refit(self._with_value(found, *choice, following), found.noises, 10)
+            if simpler and simpler.length < found.length - 1e-3:
+                found, refused = simpler, set()
+            else:
+                refused.add(choice[:2])
+        return found
+
+    def polished(self, found: Judged) -> Judged:
+        """Numbers that were rounded while the rest of the model was held are set free, and all are rounded together."""
+        found = self.rounded(self.refit(found.model, found.noises) or found)
+        bodies = tuple(body.loosened(exponents=True) for body in found.model.networks.values())
+        loose = found.model._replace(bodies=bodies)
+        if len(loose.numbers) == len(found.model.numbers) or found.is_exact:
+            return found
+        freed = self.fit(loose, found.noises)
+        is_better = freed and freed.misfit < found.misfit - 2
+        return min(found, self.rounded(freed), key=lambda each: each.length) if freed and is_better else found
+
+    def pattern(self, found: Judged) -> Pattern | None:
+        """In the residuals of any target. Outliers count, since they may be a region where the model is wrong."""
+        if found.is_exact and not any(noise.outliers for noise in found.noises):
+            return None
+        measurements = self.form.measurements
+        for target, values, noise in zip(measurements.targets, found.predicted, found.noises, strict=True):
+            residuals = target.residuals(values[target.rows], noise._replace(outliers=()))
+            chance = _FALSE_ALARMS / len(measurements.targets)
+            if pattern := find_pattern(residuals, target.table.columns, [values[target.rows]], false_alarms=chance):
+                return pattern
+        return None

@@ -1,0 +1,183 @@
+"""What `discover` gives back for a form."""
+
+import os
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import sympy
+
+from symnet.regression.effects import LabelledPanel, plot_discovery
+from symnet.regression.forms.form import Demand
+from symnet.regression.results import DiscoveryResult, FoundFormula, Front
+from symnet.regression.table import Array
+from symnet.reporting.figures import Panel, Series
+from symnet.reporting.notebook import html_formula, html_page, html_table, latex
+from symnet.reporting.text import as_text, plain, short, with_error
+
+Ranges = dict[str, dict[sympy.Expr, tuple[float, float]]]
+
+
+@dataclass(eq=False, repr=False)
+class FoundForm(FoundFormula):
+    """A form with a formula in the place of each unknown.
+
+    Attributes:
+        expr: The whole formula, with numbers for its parameters. For several targets it is a list.
+        complexity: The number of variables, numbers and operators in the unknowns' formulas.
+        functions: Each unknown by name, as a SymPy `Lambda`.
+        params: Each parameter's value by name.
+    """
+
+    functions: dict[str, sympy.Lambda] = field(kw_only=True)
+    params: dict[str, float] = field(kw_only=True)
+
+    @cached_property
+    def _each(self) -> list[FoundFormula]:
+        return [FoundFormula(expr, 0, 0.0, 0.0, _schema=self._schema) for expr in self.expr]
+
+    def predict(self, data: Any) -> Array:
+        """As for any formula. For several targets the shape is (rows, targets)."""
+        if isinstance(self.expr, list):
+            return np.column_stack([each.predict(data) for each in self._each])
+        return super().predict(data)
+
+    def _definitions(self) -> list[tuple[sympy.Expr, sympy.Expr]]:
+        return [(sympy.Function(name)(*each.variables), each.expr) for name, each in self.functions.items()]
+
+    def _short(self) -> str:
+        lines = [f"{as_text(call)} = {short(body)}" for call, body in self._definitions()]
+        return ", ".join(lines) or short(self.expr)
+
+    def to_dict(self) -> dict[str, Any]:
+        functions = {
+            call.name: {"variables": list(map(str, call.args)), "expr": as_text(body)}
+            for call, body in self._definitions()
+        }
+        exprs = {"expr": list(map(as_text, self.expr))} if isinstance(self.expr, list) else {}
+        return super().to_dict() | exprs | {"functions": functions, "params": plain(self.params)}
+
+
+@dataclass(eq=False, repr=False)
+class _Estimates(FoundForm):
+    stderr: dict[str, float] = field(kw_only=True)
+    ranges: Ranges = field(kw_only=True)
+
+    def _tested(self, name: str) -> str:
+        spans = [f"{short(each)} from {low:.4g} to {high:.4g}" for each, (low, high) in self.ranges[name].items()]
+        return f"tested for {' and '.join(spans)}" if spans else "one number"
+
+    def _lines(self) -> list[str]:
+        functions = [
+            f"{as_text(call)} = {short(body)}, {self._tested(call.name)}" for call, body in self._definitions()
+        ]
+        return functions + [f"{name} = {with_error(value, self.stderr[name])}" for name, value in self.params.items()]
+
+    def _html(self) -> list[str]:
+        functions = [
+            (html_formula(sympy.Eq(*pair, evaluate=False)), self._tested(pair[0].name)) for pair in self._definitions()
+        ]
+        params = [(name, with_error(value, self.stderr[name])) for name, value in self.params.items()]
+        return [
+            html_table(("unknown", "range"), functions) if functions else "",
+            html_table(("parameter", "value ± standard error"), params) if params else "",
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        ranges = {name: {as_text(key): list(ends) for key, ends in own.items()} for name, own in self.ranges.items()}
+        return super().to_dict() | dict(plain({"stderr": self.stderr, "ranges": ranges}))
+
+
+@dataclass(eq=False, repr=False)
+class FormResult(_Estimates, DiscoveryResult):
+    """A `DiscoveryResult` for a form or for constraints. The formulas of its front have `functions` and `params` too.
+
+    Attributes:
+        functions: Each unknown by name, as a SymPy `Lambda`.
+        params: Each parameter's value by name.
+        stderr: Each parameter's standard error. It takes the formulas for the unknowns as given.
+        ranges: For each unknown, `{variable: (low, high)}`: the range over which the data tested it.
+    """
+
+    _demands: dict[str, tuple[Demand, Array]] = field(kw_only=True, default_factory=dict)
+
+    def _panels(self) -> list[LabelledPanel]:
+        return [*super()._panels(), *self._panels_of_unknowns()]
+
+    def _panels_of_unknowns(self) -> list[LabelledPanel]:
+        """Each unknown's formula, beside the values that the data ask of it."""
+        panels: list[LabelledPanel] = []
+        for name, (demand, values) in self._demands.items():
+            variables = list(self.ranges[name])
+            x = demand.arguments[0] if len(demand.arguments) == len(variables) == 1 else None
+            order = np.argsort(demand.arguments[0])
+
+            def curve(along: Array, x: Any = x, values: Array = values, order: Array = order) -> list[Array]:
+                return [np.interp(along, x[order], values[order])]
+
+            series = Series(demand.values, values, x, None if x is None else curve)
+            label = f"formula for {name}" if x is None else short(variables[0])
+            panels.append((Panel([series], label, f"{name}, as the data imply it", residuals=False), None))
+        return panels
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_demands": {}}
+
+    def __repr__(self) -> str:
+        rivals = [f"as good: {rival._short()}" for rival in self.rivals]
+        return "\n".join(
+            [f"{self._schema.target_name} = {short(self.expr)}", *self._lines(), *self._remarks(), *rivals]
+        )
+
+    def _repr_html_(self) -> str:
+        rivals = [[html_formula(rival.expr)] for rival in self.rivals]
+        return html_page(
+            html_formula(self.expr, name=self._schema.target_name),
+            *self._html(),
+            *self._remarks(),
+            html_table(["as good"], rivals) if rivals else "",
+        )
+
+
+@dataclass(eq=False, repr=False)
+class JointResult(_Estimates):
+    """The result for several targets that share unknowns. It has `functions`, `params`, `stderr` and `ranges`.
+
+    Attributes:
+        results: For each target by name, a `FormResult` with its residuals, noise, bands and plot.
+        status: "approximate" if that of any target is, "exact" if all are, and otherwise "consistent".
+        front: The best formulas of each complexity. Their loss is the mean over the targets.
+    """
+
+    results: dict[str, FormResult]
+    front: Front
+    status: str
+    message: str
+    rivals: list[FoundForm]
+    evaluations: int
+    stopped: str
+
+    def latex(self, digits: int = 4) -> str:
+        """One line for each target."""
+        return r" \\ ".join(latex(each.expr, digits, name=name) for name, each in self.results.items())
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
+        """A matplotlib figure of each target's fit, each unknown and the front. It is saved to `path` if given."""
+        fits = [DiscoveryResult._panels(each)[0] for each in self.results.values()]
+        unknowns = next(iter(self.results.values()))._panels_of_unknowns()
+        front = [(formula.complexity, formula.loss) for formula in (self, *self.front)]
+        return plot_discovery([*fits, *unknowns], front, self._short(), path)
+
+    def to_dict(self) -> dict[str, Any]:
+        lists = {name: [each.to_dict() for each in getattr(self, name)] for name in ("front", "rivals")}
+        fields = {name: getattr(self, name) for name in ("status", "message", "evaluations", "stopped")}
+        return super().to_dict() | fields | lists
+
+    def __repr__(self) -> str:
+        formulas = [f"{name} = {short(each.expr)}" for name, each in self.results.items()]
+        return "\n".join([*formulas, *self._lines(), self.message, *(f"as good: {r._short()}" for r in self.rivals)])
+
+    def _repr_html_(self) -> str:
+        formulas = [html_formula(each.expr, name=name) for name, each in self.results.items()]
+        return html_page(*formulas, *self._html(), self.message)

@@ -1,0 +1,250 @@
+"""The search for a form's unknowns, by backfitting.
+
+Polynomials stand in for the unknowns at first. Then each unknown in turn gets a table of the values that the data ask
+of it, and the ordinary search runs on that table. What it finds is fitted inside the form, together with all other
+numbers, and is judged on the measurements.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from symnet.regression.forms.bodies import Model, Network, table_of
+from symnet.regression.forms.constraints import Constraint
+from symnet.regression.forms.form import Demand, Form
+from symnet.regression.forms.judge import Judge, Judged
+from symnet.regression.forms.starts import Starts, made_flexible
+from symnet.regression.losses import Loss
+from symnet.regression.model import Factor, Node, Term, columns_of, nodes, shape, total
+from symnet.regression.running import steps_of
+from symnet.regression.stages import Options
+from symnet.regression.table_search import Findings, TableSearch
+
+_FIRST_DRAWS, _FURTHER_DRAWS, _DRAWS_TO_GIVE_UP = 12, 16, 400
+# The evaluations of a turn: of an unknown's first, and the most of a later one.
+_FIRST_TURN, _LONGEST_TURN = 500, 2000
+# In nats: a gain that makes a table out of date, and how far behind the best a model is still worth rounding.
+_GAIN, _PROMISING = 3.0, 30.0
+_RUNNERS_UP = 5
+# While no model explains the data, this share of the work goes to further random starts.
+_SHARE_OF_STARTS = 0.2
+
+
+class Start(NamedTuple):
+    """What the user gave to begin with, by name."""
+
+    parameters: dict[str, float]
+    functions: dict[str, list[Node]]
+
+
+@dataclass
+class _Track:
+    """The search for one unknown. Its table was made from the model `base`, and has the arguments `columns`."""
+
+    base: Judged
+    search: TableSearch
+    columns: list[int]
+    steps: Iterator[None]
+    turn: float = _FIRST_TURN
+    is_settled: bool = False
+    # The shapes that were fitted into that model.
+    seen: set[object] = field(default_factory=set)
+
+
+def _renumbered(net: Node, columns: Sequence[int]) -> Node:
+    made: dict[int | Node, int | Node] = dict(enumerate(columns))
+    for node in nodes(net):
+        terms = (t._replace(factors=tuple(Factor(made[f.base], *f[1:]) for f in t.factors)) for t in node.terms)
+        made[node] = new = node._replace(terms=tuple(terms))
+    return new
+
+
+def _key(model: Model) -> tuple[object, ...]:
+    networks = model.networks
+    return tuple(shape(networks[unknown].net) if unknown in networks else None for unknown in range(len(model.bodies)))
+
+
+class FormSearch:
+    """Nothing here reads a clock, so a seed and a number of evaluations reproduce a run."""
+
+    def __init__(self, form: Form, constraints: Sequence[Constraint], options: Options, start: Start) -> None:
+        self.form, self.judge, self._options = form, Judge(form, constraints, options.max_size), options
+        self._generator = np.random.default_rng(options.seed)
+        self._given, self._starts = start.functions, Starts(form, start.parameters, self._generator)
+        self.best: Judged | None = None
+        self._found: dict[object, Judged] = {}
+        self._tries: Counter[object] = Counter()
+        self._tracks: dict[int, _Track] = {}
+        self._searched, self._work_on_starts = 0, 0.0
+        self._explains: tuple[Judged | None, bool] = None, False
+
+    @property
+    def evaluations(self) -> int:
+        return int(self._searched + self.judge.work + self._starts.judge.work)
+
+    @property
+    def models(self) -> list[Judged]:
+        """Shortest first, with those in which a polynomial still stands for an unknown."""
+        return sorted(self._found.values(), key=lambda each: each.length)
+
+    @property
+    def complete(self) -> list[Judged]:
+        return [each for each in self.models if each.model.is_complete]
+
+    def add(self, found: Judged | None) -> None:
+        if found and found.length < getattr(self._found.get(key := _key(found.model)), "length", math.inf):
+            self._found[key] = found
+            self.best = self.best if self.best and self.best.length <= found.length else found
+
+    def explains(self) -> bool:
+        """Whether the best formulas leave only noise, and no polynomial does better."""
+        best = self.models[0]
+        if best is not self._explains[0]:
+            self._explains = best, best.model.is_complete and not self.judge.pattern(best)
+        return self._explains[1]
+
+    def run(self) -> Iterator[None]:
+        """Yields every few milliseconds, until more work is unlikely to change the best model."""
+        while not self._found and self._starts.count < _DRAWS_TO_GIVE_UP:
+            yield from self._start(_FIRST_DRAWS)
+        unknowns = range(len(self.form.names))
+        while self._found:
+            for unknown in unknowns:
+                yield from self._turn(unknown)
+            yield from self.completed(self.models[0])
+            if self.explains():
+                if all(self._tracks[k].is_settled and self._is_current(self._tracks[k]) for k in unknowns):
+                    return
+            elif self._work_on_starts < _SHARE_OF_STARTS * self.evaluations:
+                yield from self._start(_FURTHER_DRAWS)
+
+    def _start(self, draws: int) -> Iterator[None]:
+        before, drawn = self.evaluations, []
+        for _ in range(draws):
+            drawn.append(self._starts.fitted())
+            yield
+        for rough in sorted(filter(None, drawn), key=lambda each: each.length)[:3]:
+            if found := self.judge.fit(rough.model, self.form.measurements.noise(self.form.predict(rough.model)[0], 0)):
+                for better in made_flexible(found, self.judge):
+                    self.add(better)
+                    yield
+                break
+        self._work_on_starts += self.evaluations - before
+
+    def _is_current(self, track: _Track) -> bool:
+        """Whether the table would be the same if it were made again, but for noise."""
+        return track.base.misfit < self.models[0].misfit + _GAIN + len(track.base.model.numbers) / 2 and (
+            track.base.model.is_complete or not self.models[0].model.is_complete
+        )
+
+    def _track(self, base: Judged, unknown: int, earlier: _Track | None) -> _Track:
+        """A search that knows the formulas of an `earlier` one."""
+        demand = self.form.demand(base.model, base.noises, unknown, self._generator)
+        if not len(demand.values):
+            arguments = self.form.arguments(base.model)[unknown]
+            demand = Demand(arguments, np.zeros(arguments.shape[1]), np.ones(arguments.shape[1]))
+        columns = [k for k, column in enumerate(demand.arguments) if np.ptp(column)]
+        table = demand._replace(arguments=demand.arguments[columns]).table
+        problem = self._options.problem(table, weighted=True)
+        search = TableSearch(problem, int(self._generator.integers(2**62)), Loss(), Findings())
+        known = [each.model.networks[unknown].net for each in self.models[:12] if unknown in each.model.networks]
+        known += self._given.get(self.form.names[unknown], [])
+        known += self._candidates(earlier) if earlier else []
+        places = [columns.index(k) if k in columns else -1 for k in range(len(demand.arguments))]
+        for net in {shape(net): net for net in known if columns_of(net) <= set(columns)}.values():
+            search.archive.submit(_renumbered(net, places))
+            self._searched += 5
+        steps = steps_of(search, self._options.budget, self._options.n_jobs)
+        return _Track(base, search, columns, steps, earlier.turn if earlier else _FIRST_TURN)
+
+    def _candidates(self, track: _Track) -> list[Node]:
+        archive = track.search.archive
+        nets = (entry.net for entry in (*archive.entries[:_RUNNERS_UP], *archive.front()))
+        return [_renumbered(net, track.columns) for net in dict.fromkeys(nets)]
+
+    def _turn(self, unknown: int) -> Iterator[None]:
+        track = self._tracks.get(unknown)
+        if not track or not self._is_current(track):
+            track = self._tracks[unknown] = self._track(self.models[0], unknown, track)
+        elif track.is_settled and not self.explains():
+            # Its table may have been made from a model in the wrong valley.
+            base = self.models[int(self._generator.integers(min(len(self._found), 12)))]
+            track = self._tracks[unknown] = self._track(base, unknown, track)
+        search, counted = track.search, track.search.evaluations
+        limit = counted + track.turn
+        for _ in track.steps:
+            self._searched, counted = self._searched + search.evaluations - counted, search.evaluations
+            yield
+            if counted >= limit:
+                track.turn = min(1.5 * track.turn, _LONGEST_TURN)
+                break
+        else:
+            track.is_settled = True
+        yield from self._try_new(track, unknown)
+
+    def _try_new(self, track: _Track, unknown: int) -> Iterator[None]:
+        base = track.base
+        proposed = () if track.seen else self.form.proposals(base.model, base.noises, unknown)
+        fresh = [net for net in (*self._candidates(track), *proposed) if shape(net) not in track.seen]
+        track.seen.update(map(shape, fresh))
+        yield from self._try(base, unknown, fresh)
+
+    def _try(self, base: Judged, unknown: int, nets: Iterable[Node]) -> Iterator[None]:
+        """Fit each network into a model, and round the best of those that are complete."""
+        table, found = table_of(self.form.arguments(base.model)[unknown]), []
+        for net in nets:
+            model = base.model.having(unknown, Network(net, table))
+            self._tries[key := _key(model)] += 1
+            # From the same model a second fit would end where the first did.
+            if self._tries[key] & (self._tries[key] - 1) == 0:
+                self.add(judged := self.judge.fit(model, base.noises, bar=self.models[0].length))
+                found += [judged] if judged and judged.model.is_complete else []
+                yield
+        for judged in sorted(found, key=lambda each: each.length)[:3]:
+            if judged.length < self.complete[0].length + _PROMISING:
+                self.add(self.judge.polished(judged))
+                yield
+
+    def completed(self, found: Judged) -> Iterator[None]:
+        """Replace each polynomial of a model by the best formula that is known for its unknown."""
+        for unknown in range(len(found.model.bodies)):
+            if unknown not in found.model.networks:
+                track = self._track(found, unknown, self._tracks.get(unknown))
+                constant = total(Term(Loss().best_constant(track.search.problem.table)))
+                yield from self._try(found, unknown, [*self._candidates(track)[:3], constant])
+                wanted = {*found.model.networks, unknown}
+                found = next((each for each in self.models if wanted <= each.model.networks.keys()), found)
+
+    def finish(self) -> None:
+        """Take what the searches that were cut short have found, and complete the best model."""
+        for unknown, track in self._tracks.items():
+            if not track.is_settled:
+                track.search.collect()
+                for _ in self._try_new(track, unknown):
+                    pass
+        for _ in self.completed(self.best) if self.best else ():
+            pass
+
+    def on(self, form: Form) -> "FormSearch":
+        """A search that carries on with other rows."""
+        other = FormSearch(
+            form, self.judge.constraints, self._options._replace(seed=self._options.seed + 1), Start({}, {})
+        )
+        other._searched = self.evaluations
+        for found in (*self.models[:3], *self.complete[:_RUNNERS_UP], *front(self.complete)):
+            noises = form.measurements.noise(form.predict(found.model)[0], found.description.parameters)
+            other.add(other.judge.refit(found.model, noises))
+        return other
+
+
+def front(models: Iterable[Judged]) -> list[Judged]:
+    """By size, each model that leaves less unexplained than all smaller ones."""
+    found: list[Judged] = []
+    for each in sorted(models, key=lambda each: (each.description.size, each.length)):
+        if not found or (each.description.size > found[-1].description.size and each.misfit < found[-1].misfit - 1):
+            found.append(each)
+    return found

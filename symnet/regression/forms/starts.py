@@ -1,0 +1,110 @@
+"""The first models of a form, with a polynomial for each unknown: fitted from random starts, and then made flexible."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from symnet.regression.forms.bodies import Body, Model, Polynomial, values_at
+from symnet.regression.forms.form import Form
+from symnet.regression.forms.judge import Judge, Judged
+from symnet.regression.table import Array
+
+_ROWS, _STEPS = 120, 10
+_DEGREES, _MOST_TERMS, _ROWS_PER_TERM = (1, 2, 3, 5, 8, 12, 18, 27), 60, 4
+
+
+class Starts:
+    """`given` has the user's starts for some parameters, by name."""
+
+    def __init__(self, form: Form, given: Mapping[str, float], generator: np.random.Generator) -> None:
+        self._form, self._given, self._generator = form.sample(_ROWS, 0), given, generator
+        self.judge, self.count = Judge(self._form), 0
+        measured = np.vstack([form.measurements.values, form.measurements.columns])
+        sizes = np.nanmedian(np.where(measured == 0, np.nan, abs(measured)), axis=1)
+        self._logs = np.nan_to_num(np.log(sizes))
+
+    def _size(self) -> float:
+        """1, or a product of the typical sizes of the targets and the columns, give or take a factor of a few."""
+        generator = self._generator
+        powers = generator.choice((-1, 1), len(self._logs)) * (
+            generator.random(len(self._logs)) < 1.3 / len(self._logs)
+        )
+        return math.exp(np.clip(powers @ self._logs * (generator.random() < 0.7) + generator.normal(), -600, 600))
+
+    def _parameters(self) -> Array:
+        generator, values = self._generator, []
+        for symbol in self._form.written.parameters:
+            is_negative = symbol.is_nonpositive or (not symbol.is_nonnegative and generator.random() < 0.2)
+            value = self._size() * (-1 if is_negative else 1) if self.count else 1.0 - 2 * bool(symbol.is_nonpositive)
+            if generator.random() < 0.1 and self.count:
+                # It may be a position, such as that of a peak.
+                value = float(generator.choice(generator.choice(self._form.measurements.columns))) or value
+            values.append(self._given.get(symbol.name, value) if self.count % 4 != 3 else value)
+        return np.array(values)
+
+    def _polynomial(self, arguments: Array) -> Polynomial:
+        """Nearly constant, or a slope of random steepness."""
+        generator = self._generator
+        most = min(_MOST_TERMS // 4, self._form.measurements.count // (_ROWS_PER_TERM * len(self._form.names)))
+        degrees = [d for d in (1, 2, 3, 5, 8) if d == 1 or math.comb(d + len(arguments), d) <= most]
+        is_exponential, logarithms = generator.random(2) < 0.4
+        body = Polynomial.zero(
+            arguments, generator.choice(degrees), logarithms=logarithms, is_exponential=is_exponential
+        )
+        start = body.start.copy()
+        start[0] = not is_exponential
+        start[1 : 1 + len(arguments)] = generator.normal(0, generator.choice((0.1, 0.7)), len(arguments))
+        size = self._size() * (-1 if generator.random() < 0.2 else 1) if self.count else 1.0
+        return replace(body, start=start, size=size)
+
+    def draw(self) -> Model:
+        """A model at random. Each unknown comes after those in its arguments, whose values set its range."""
+        form = self._form
+        blank = (np.zeros((len(form.written.arguments(name)), 1)) for name in form.names)
+        model = Model(tuple(Polynomial.zero(arguments, 0) for arguments in blank), self._parameters())
+        for unknown in range(len(form.names)):
+            model = model.having(unknown, self._polynomial(np.nan_to_num(form.arguments(model)[unknown])))
+        self.count += 1
+        return model
+
+    def fitted(self) -> Judged | None:
+        """A random model after a short fit to a few rows. None if it has no value on some row."""
+        noises = self._form.measurements.plain_noise(is_relative=self._generator.random() < 0.4)
+        return self.judge.fit(self.draw(), noises, _STEPS, bar=-math.inf)
+
+
+def _polynomials(found: Judged, judge: Judge, unknown: int, degree: int, *, any_kind: bool) -> Iterator[Body]:
+    """Polynomials of this degree that are near the unknown's present one."""
+    body, arguments = found.model.bodies[unknown], judge.form.arguments(found.model)[unknown]
+    values = values_at(body, arguments)
+    weights = 1 / np.hypot(values, np.median(abs(values)) + 1e-300)
+    own = (bool(body.is_logarithmic.any()), body.is_exponential) if isinstance(body, Polynomial) else (False, False)
+    kinds = itertools.product({False, bool((arguments > 0).all(1).any())}, (False, True)) if any_kind else [own]
+    for logarithms, is_exponential in kinds:
+        kind = Polynomial.zero(arguments, degree, logarithms=logarithms, is_exponential=is_exponential)
+        if fitted := kind.through(arguments, values, weights):
+            yield fitted
+
+
+def made_flexible(found: Judged, judge: Judge) -> Iterator[Judged]:
+    """Raise the degree of each unknown in turn, and change its kind, while that shortens the description.
+
+    It yields the best model so far after each fit.
+    """
+    most = min(_MOST_TERMS, judge.form.measurements.count // _ROWS_PER_TERM)
+    failures = [0] * len(found.model.bodies)
+    for degree, unknown in itertools.product(_DEGREES[1:], range(len(failures))):
+        count = len(judge.form.written.arguments(judge.form.names[unknown]))
+        is_raised = degree > getattr(found.model.bodies[unknown], "degree", 0)
+        if failures[unknown] >= 3 or math.comb(degree + count, degree) > most or found.is_exact:
+            continue
+        before = found
+        for body in _polynomials(before, judge, unknown, degree, any_kind=degree in (2, 5) or (count > 1 < degree)):
+            other = judge.fit(before.model.having(unknown, body), before.noises, 15, bar=found.length)
+            found = other if other and other.length < found.length else found
+            yield found
+        failures[unknown] = 0 if found is not before else failures[unknown] + is_raised
+    yield found
