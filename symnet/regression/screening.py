@@ -264,11 +264,12 @@ class Screen:
 
         def varying() -> _Argument:
             terms, values, cost = min(rng.choices(self._arguments, k=3), key=attrgetter("cost"))
-            scale = -1.0 if rng.chance("negative_argument") else 1.0
+            is_shifted = rng.chance("shifted_argument")
+            scale = rng.sign() if is_shifted else -1.0 if rng.chance("negative_argument") else 1.0
             if not rng.chance("unscaled_argument"):
                 scale, cost = scale * rng.log_uniform(*ARGUMENT_SIZES) * 3 / float(abs(values).max()), cost + 1
             terms, values = tuple(Term(scale * term.weight, term.factors) for term in terms), scale * values
-            if rng.chance("shifted_argument") and (origin := float(values[rng.randrange(rows)])):
+            if is_shifted and (origin := float(values[rng.randrange(rows)])):
                 return _Argument((*terms, Term(-origin)), values - origin, cost + 2)
             return _Argument(terms, values, cost)
 

@@ -196,7 +196,7 @@ DEFAULT = Settings(
         # That its argument u starts with a minus sign, with a weight of 1, and with a number added to it.
         "negative_argument": 0.15,
         "unscaled_argument": 0.3,
-        "shifted_argument": 0.2,
+        "shifted_argument": 0.3,
         # That each further argument is one that another call has, and otherwise that it is a number.
         "shared_argument": 0.2,
         "constant_argument": 0.6,

@@ -190,13 +190,14 @@ TEMPLATES: dict[str, Callable[[Parent, Factors, float], Factor]] = {
 def operator_template(parent: Parent, operator: Operator, factors: Factors) -> Factor:
     """A call with the product in one argument. Each other one is a number, another product, or one that a call has."""
     rng = parent.rng
-    sign = -1.0 if rng.chance("negative_argument") else 1.0
+    is_shifted = rng.chance("shifted_argument")
+    sign = rng.sign() if is_shifted else -1.0 if rng.chance("negative_argument") else 1.0
     if rng.chance("unscaled_argument"):
         size, own = math.exp(log_typical(parent, factors)), [Term(sign, factors)]
     else:
         size = rng.log_uniform(*ARGUMENT_SIZES)
         own = [parent.new_term(sign * size, factors)]
-    if rng.chance("shifted_argument"):
+    if is_shifted:
         own.append(Term(-sign * size * rng.size()))
     known = [argument.terms for node in parent.nodes if is_call(node) for argument in arguments_of(node)]
 
