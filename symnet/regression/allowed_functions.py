@@ -100,7 +100,7 @@ def _operator(name: str, given: Any, what: str) -> Operator:
     if unused := [argument for argument in arguments if argument not in body.free_symbols]:
         raise SymnetValueError(f"{what} does not depend on its argument {unused[0]}. Leave that argument out")
     try:
-        operator = operator_of(name, definition)
+        operator = operator_of(name, _with_private_variables(definition))
         is_real = operator.domain.size > 0
     except SymnetError as error:
         raise SymnetValueError(f"{what} cannot be compiled: {error}") from error
@@ -110,3 +110,11 @@ def _operator(name: str, given: Any, what: str) -> Operator:
             "sympy.re or sympy.Abs of a complex one"
         )
     return operator
+
+
+def _with_private_variables(definition: sympy.Lambda) -> sympy.Lambda:
+    """A variable of integration or summation is renamed, or it would capture a column that has its name."""
+    body = definition.expr.as_dummy()
+    bound = sorted(body.atoms(sympy.Symbol) - body.free_symbols, key=str)
+    renamed = {symbol: sympy.Symbol(f"_s{k}", **symbol.assumptions0) for k, symbol in enumerate(bound)}
+    return sympy.Lambda(definition.variables, body.xreplace(renamed)) if bound else definition

@@ -87,7 +87,8 @@ def _front(design: Design, outcome: Outcome, fit: Fit, chosen: FoundFormula, own
     entries = [*archive.front(), *filter(None, map(archive.judge, outcome.search.findings().predictive))]
     sizes = [describe(design.expanded(entry.net), design.table.column_signs).size for entry in entries]
     own_error, *errors = _losses(design, [fit.entry, *entries], rows)
-    points = zip(sizes, errors, _losses(design, entries), entries, strict=True)
+    losses = errors if len(rows) == design.data.complete.sum() else _losses(design, entries)
+    points = zip(sizes, errors, losses, entries, strict=True)
     finite = [point for point in points if math.isfinite(point[1] + point[2])]
     front, least = Front(), math.inf
     for size, error, loss, entry in sorted([(chosen.complexity, own_error, 0, None), *finite], key=lambda p: p[:2]):

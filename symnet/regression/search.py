@@ -3,12 +3,13 @@
 No one kind of round finds every law, so they are mixed at random. docs/internals/search.md gives an overview.
 """
 
+import copy
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -89,7 +90,7 @@ class Search:
     @cached_property
     def _ratio_planner(self) -> "Planner":
         """It has its own random numbers, so that tries that find nothing leave the rest of the search as it is."""
-        return Planner(self.problem, self.archive, Sampler(self.evaluations, self._rng.settings))
+        return self._planner.drawing_from(Sampler(self.evaluations, self._rng.settings))
 
     def new_seed(self) -> int:
         return self._rng.getrandbits(63)
@@ -171,6 +172,12 @@ class Planner:
         self._shifted = shifted_origins(problem.table) if may_shift else None
         self._may_be_exact = may_shift and not rounding_steps(problem.table.target).any()
         self._ratios_tried: set[object] = set()
+
+    def drawing_from(self, rng: Sampler) -> Self:
+        """This planner with other random numbers. The two share what has been worked out about the table."""
+        planner = copy.copy(self)
+        planner._rng = rng
+        return planner
 
     def opening(self, number: int) -> RoundPlan | None:
         """The first rounds are short: one for the target and one for each transform, and again with shifted origins."""

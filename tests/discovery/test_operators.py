@@ -64,6 +64,12 @@ def test_an_operator_with_jumps_sees_whole_numbers():
     )
 
 
+def test_a_variable_of_summation_does_not_capture_a_column():
+    t = sp.Symbol("t", real=True)
+    result = discover({"t": z}, z + z**2 / 2 + z**3 / 3, {"f": sp.Lambda(u, sp.Sum(u**t / t, (t, 1, 3)))}, 1, start="f(t)")
+    assert result.expr.has(sp.Sum) and result.predict({"t": [6]}) == pytest.approx(96)
+
+
 def test_the_numbers_and_the_band_are_those_of_the_call(magnet):
     values, covariance = optimize.curve_fit(langevin, x, langevin(x, 5.3, 0.67) + NOISE, [5, 1])
     np.testing.assert_allclose(magnet.numbers, np.transpose([values, covariance.diagonal() ** 0.5]), rtol=1e-3)
