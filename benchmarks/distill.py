@@ -20,7 +20,7 @@ from torch import Tensor, nn
 
 import symnet
 from benchmarks.discovery.judge import is_recovered
-from benchmarks.discovery.laws import Array, Law, Range, read_laws
+from benchmarks.discovery.laws import Law, Range, read_laws
 from symnet.regression import api
 from symnet.regression.running import Budget
 from symnet.reporting.text import short
@@ -159,7 +159,8 @@ def main() -> None:
         if options.part in (None, part := "apart" if position % 3 == 2 else "tuning"):
             network = trained_network(law, position, options.error, options.cache)
             parts.setdefault(part, []).append(trial(law, network, options.method, options.seconds))
-    for name, trials in (parts | {"all": [each for trials in parts.values() for each in trials]}).items():
+    parts["all"] = [each for part in parts.values() for each in part]
+    for name, trials in parts.items():
         summarise(name, trials)
 
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from symnet.inspection.verify.check import verify
     from symnet.polynomial.solver import real_roots, roots
     from symnet.regression.api import discover
+    from symnet.regression.distill.api import distill
     from symnet.regression.estimators import SymbolicClassifier as SymbolicClassifier
     from symnet.regression.estimators import SymbolicRegressor as SymbolicRegressor
     from symnet.regression.repair.api import repair
@@ -38,6 +39,7 @@ __all__ = [
     "compare",
     "compile",
     "discover",
+    "distill",
     "draw",
     "explain",
     "fit",
@@ -70,6 +72,7 @@ _HOMES = {
     "compare": "fitting.comparison",
     "compile": "api",
     "discover": "regression.api",
+    "distill": "regression.distill.api",
     "draw": "inspection.draw.graphviz",
     "explain": "inspection.explain.analysis",
     "fit": "fitting.api",

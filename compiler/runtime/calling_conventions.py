@@ -77,6 +77,8 @@ def _takes_rows(module: nn.Module, count: int) -> bool:
     first = module[0] if isinstance(module, nn.Sequential) and len(module) else module
     if isinstance(first, nn.Linear):
         return bool(count > 1 or first.in_features == 1)
+    if formula := getattr(getattr(first, "compiled", None), "formula", None):
+        return [slot.shape for slot in formula.inputs] == [(count,)]
     code = getattr(type(module).forward, "__code__", None)
     return count > 1 and code is not None and code.co_argcount == 2 and not code.co_flags & inspect.CO_VARARGS
 

@@ -10,6 +10,7 @@ from symnet.regression.description_length import Description, describe
 from symnet.regression.model import FREE, LOOSE, Evaluation, Node, columns_of, nodes, shape
 from symnet.regression.noise import Noise, NoiseModels, asinh_scales, has_classes
 from symnet.regression.simplify import simplify
+from symnet.regression.smooth_error import SmoothError
 from symnet.regression.status import isolated_outliers, residual_pattern
 from symnet.regression.table import EXACT, Table
 from symnet.regression.trainer import Candidate, Trainer
@@ -27,7 +28,7 @@ class Problem(NamedTuple):
     `price` gives a network's cost in nats in place of its description length. `thresholds` has "ramp" and "step" if
     formulas may come in pieces. `indicators` are the columns that hold only 0 and 1. `outliers` says whether rows
     may be set apart, and `robust` whether the test for a pattern may clip large residuals. `stepwise` lets stepwise
-    regression take turns with the mutations.
+    regression take turns with the mutations. `smooth` is given if the target is a model's output, and has no noise.
     """
 
     table: Table
@@ -42,6 +43,7 @@ class Problem(NamedTuple):
     outliers: bool = True
     robust: bool = True
     stepwise: bool = False
+    smooth: SmoothError | None = None
 
     def allows(self, net: Node) -> bool:
         """An indicator may shift or scale other terms, but has no power and is the argument of no function."""
@@ -116,6 +118,8 @@ class Archive:
             return None
         values, count = Evaluation(net, self.table).value, description.parameters
         noise = self.models.under(asinh_scale, values, count) if asinh_scale else self.models.best(values, count)
+        if smooth := self.problem.smooth:
+            noise = noise._replace(nats=smooth.nats(noise.nats - self.models.nats_of_a_constant, len(values)))
         return Entry(description.nats + noise.nats, net, description, noise) if noise.nats < math.inf else None
 
     def outliers(self, entry: Entry) -> tuple[int, ...]:
@@ -161,7 +165,8 @@ class Archive:
         for attempt in range(4):
             candidates = [Candidate(entry.net)] + [Candidate(entry.net, loose, loose)] * (attempt < 2)
             trainer = self.problem.trainer(rows := self.table_for(entry.noise), columns)
-            trained = trainer.train(candidates, max(len(rows) - entry.description.parameters, 1))
+            freedom, smooth = max(len(rows) - entry.description.parameters, 1), self.problem.smooth
+            trained = trainer.train(candidates, min(freedom, 2 * smooth.evidence) if smooth else freedom)
             nets = {shape(new): new for raw, _ in trained if (new := simplify(raw, table.column_signs))}
             self.add(found := [judged for net in nets.values() if (judged := self.judge(net))])
             if not found:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -84,6 +85,11 @@ class NoiseModels:
             asinh_scale: min(max(float(np.std(each.weights * each.goal)), PRECISION), 1.0)
             for asinh_scale, each in self.tables.items()
         }
+
+    @cached_property
+    def nats_of_a_constant(self) -> float:
+        """About what it costs to state the target with no formula."""
+        return min(len(table) * math.log(self.spreads[s]) + self._changes[s] for s, table in self.tables.items())
 
     def best(self, values: Array, parameters: int) -> Noise:
         """The model under which the residuals of these values of a network are cheapest to state."""

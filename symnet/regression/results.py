@@ -3,6 +3,7 @@
 import math
 import os
 import pickle
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -44,11 +45,13 @@ class FoundFormula:
     description_length: float
     _schema: Schema = field(kw_only=True)
     _calls: Calls | None = field(default=None, kw_only=True)
+    # From `distill`: it makes a module with the call of the user's model.
+    _module_of: Callable[[sympy.Expr], Net] | None = field(default=None, kw_only=True)
 
     @cached_property
     def net(self) -> Net:
         """The formula as a module, whose inputs are all the input columns in order, with a category's indicators."""
-        return compile(self.expr, self._schema.symbols)
+        return self._module_of(self.expr) if self._module_of else compile(self.expr, self._schema.symbols)
 
     @cached_property
     def _read(self) -> list[sympy.Symbol]:

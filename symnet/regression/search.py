@@ -45,6 +45,8 @@ _RUNNERS_UP = 6
 _LARGE_TABLE = 2000
 # A search that carries on from another's archive counts as having run this many rounds, so it skips the opening.
 _ROUNDS_BEFORE_RESUMING = 20
+# No test tells a model's own error from a formula's, so the search for a better formula goes on at least this long.
+_TO_CONFIRM_IF_SMOOTH = 10_000
 
 
 class AnyRound(Protocol):
@@ -124,7 +126,9 @@ class Search:
         if best.length < self._record - 1:
             self._record, self._improved_at = best.length, self.evaluations
             self._leaves_noise = not self.archive.has_pattern(best)
-        return self._leaves_noise and self.evaluations - self._improved_at >= _evaluations_to_confirm(best)
+        waited, smooth = self.evaluations - self._improved_at, self.problem.smooth
+        is_small = smooth and waited >= _TO_CONFIRM_IF_SMOOTH and self.archive.noise_share(best) < smooth.large
+        return bool(self._leaves_noise or is_small) and waited >= _evaluations_to_confirm(best)
 
     def _plan(self) -> RoundPlan:
         rng, planner, best = self._rng, self._planner, self.archive.best

@@ -45,6 +45,8 @@ MANY_NUMBERS, _ROWS_PER_NUMBER = 5, 5
 _ROWS_FOR_AN_APPROXIMATION = 50_000
 # Abs can imitate Max and Min, which are easier to read.
 _KINK = 12.0
+# With this evidence, rounding a weight may raise the error by a few percent.
+_STRICT_EVIDENCE = 100
 
 
 class Choice(NamedTuple):
@@ -166,6 +168,10 @@ def _predicts_better(rival: Forecast, own: Forecast, validation: CrossValidation
 def choices(search: TableSearch) -> Iterator[Choice]:
     """The formula to choose, and then those to fall back on if it has no value on some other row."""
     archive = search.archive
+    if archive.problem.smooth:
+        # The formula that best predicts a model's output is the longest, which follows the model's own error.
+        yield from (Choice(entry.net, True) for entry in ranking(archive))
+        return
     _try_lookalikes(archive, archive.table)
     if len(archive.table.columns) and not search.is_close(archive.best):
         search.hand_to_archive()
@@ -229,6 +235,9 @@ def fit_all_rows(choice: Choice, problem: Problem, loss: Loss) -> Fit | None:
         table = table.take(np.delete(np.arange(len(table)), outliers))
         archive = Archive(problem._replace(table=table, outliers=False))
         entry = archive.judge(net) or entry
+    if problem.smooth:
+        entry = entry if choice.is_projected or entry.is_exact else _rounded_strictly(entry, archive)
+        return Fit(entry, archive, outliers, archive.table_for(entry.noise), choice.is_shortest)
     has_noise_model = choice.is_shortest and (loss.name == "linear" or entry.is_exact)
     problem, scale = archive.problem, entry.noise.asinh_scale if has_noise_model else math.inf
     net = net if entry.is_exact else estimated(net, table.column_signs)
@@ -247,6 +256,17 @@ def fit_all_rows(choice: Choice, problem: Problem, loss: Loss) -> Fit | None:
         archive = Archive(problem._replace(table=working))
     entry = archive.judge(net) or archive.judge(choice.net)
     return entry and Fit(entry, archive, outliers, squares, choice.is_shortest)
+
+
+def _rounded_strictly(entry: Entry, archive: Archive) -> Entry:
+    """A smooth error lets the search round 2.1 to 2. Such a number stays simple only if that costs next to nothing."""
+    table, smooth = archive.table_for(entry.noise), archive.problem.smooth
+    assert smooth
+    table = replace(table, precision=max(table.precision, smooth.floor * archive.models.spreads[table.asinh_scale]))
+    freed = Candidate(estimated(entry.net, table.column_signs))
+    trained = archive.problem.trainer(table).train([freed], _STRICT_EVIDENCE)
+    net = simplify(trained[0].net, table.column_signs) if trained else None
+    return (net and archive.judge(net)) or entry
 
 
 def _with_free_scale(net: Node, table: Table, scale: float) -> Node:

@@ -16,6 +16,7 @@ from symnet.regression.operators import operators_in
 from symnet.regression.projection import Projection
 from symnet.regression.running import Budget, Progress, available_trainer, run
 from symnet.regression.selection import VERY_NOISY, Choice, choices, is_linear
+from symnet.regression.smooth_error import SmoothError
 from symnet.regression.table import Array, Table, sample
 from symnet.regression.table_search import CLOSE, Findings, TableSearch
 from symnet.statistics.likelihoods import ROBUST_LOSSES
@@ -45,6 +46,7 @@ class Options(NamedTuple):
     progress: bool = False
     thresholds: frozenset[str] = frozenset()
     outliers: bool = True
+    smooth: SmoothError | None = None
 
     @property
     def operators(self) -> dict[str, sympy.Lambda]:
@@ -63,6 +65,7 @@ class Options(NamedTuple):
             indicators=frozenset(k for k, column in enumerate(table.columns) if ((column == 0) | (column == 1)).all()),
             outliers=self.outliers,
             stepwise=True,
+            smooth=self.smooth,
         )
 
 
@@ -91,7 +94,7 @@ def _held_out(table: Table, seed: int) -> Array:
 def _stays_settled(search: TableSearch) -> bool:
     """Whether a formula that was settled on fewer rows holds on these, and a short look finds nothing better."""
     best, limit = search.archive.best, search.evaluations + _SECOND_LOOK
-    if search.archive.has_pattern(best):
+    if not search.problem.smooth and search.archive.has_pattern(best):
         return False
     for _ in () if best.is_exact else search.run():
         if search.evaluations >= limit:
@@ -102,7 +105,7 @@ def _stays_settled(search: TableSearch) -> bool:
 
 def _needs_projection(search: TableSearch, choice: Choice) -> bool:
     """Whether no formula comes close, or only one that so much noise cannot tell from luck."""
-    if search.loss.name in ROBUST_LOSSES or len(search.problem.table) > _MOST_ROWS_TO_PROJECT:
+    if search.problem.smooth or search.loss.name in ROBUST_LOSSES or len(search.problem.table) > _MOST_ROWS_TO_PROJECT:
         return False
     if not choice.is_shortest:
         return search.validation.best.error > CLOSE**2 * search.validation.null_error

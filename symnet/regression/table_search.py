@@ -73,7 +73,7 @@ class TableSearch(Search):
         self._exchanged: set[object] = set()
         self._judged: Entry | None = None
         self._share = self._stepwise_work = self._gained_at = self._allowance = 0.0
-        self._origin = origin(problem.table)
+        self._origin = "computed" if problem.smooth else origin(problem.table)
         self.head_start: float = 0 if findings.shortest else _HEAD_STARTS[self._origin]
         self._least_cost, self._looked_for_pieces = math.inf, findings.looked_for_pieces
         if loss.is_likelihood:

@@ -1,0 +1,104 @@
+"""`symnet.distill`."""
+
+import inspect
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from symnet.compiler.frontend.naming import head
+from symnet.errors import SymnetTypeError
+from symnet.regression.api import discover, read_options
+from symnet.regression.distill.discoveries import Discoveries
+from symnet.regression.distill.results import Distillation, described, with_formula
+from symnet.regression.distill.samples import Model, Samples, evaluating, given_samples, recorded_samples
+from symnet.regression.distill.tuning import Objective, Tuner, takes_no_arguments
+from symnet.regression.stages import Options
+
+# With a loss, the search has this share of the time, and tuning has the rest.
+_SEARCH_SHARE = 0.5
+
+
+def distill(model: Model, inputs: Any = None, *, loss: Any = None, names: Any = None, **options: Any) -> Any:
+    """Turn a trained model back into a formula, whose `.net` can take the model's place and train on.
+
+    The formula is the law that the model has learned, and not a longer one that follows the model's own error too. A
+    compiled formula, such as one with `trainable="units"`, is read from its weights, which are rounded and pruned.
+    The model is called in evaluation mode, and is left unchanged. Ctrl-C returns the best formula so far.
+
+    Args:
+        model: A torch module or a function. It maps each row of its inputs to one or a few outputs.
+        inputs: Sample inputs like those that the model was trained on: a tensor, an array or a DataFrame of shape
+            `(rows, n)`, or a tuple with a tensor for each argument. For a module inside a larger model, it may be a
+            function that runs that model, and the module's inputs are then recorded. By default, `loss` is run.
+        loss: `loss(net)` gives a scalar tensor: your training objective, with `net` in the model's place. The numbers
+            of each short formula are tuned by it, and it decides between them. If it takes no argument, every call
+            of the model goes to the formula while it runs.
+        names: Names for the inputs, in place of `x0`, `x1`, ... A compiled formula keeps its own.
+        **options: Those of `discover`, such as `max_time`, `functions`, `form` and `constraints`, in which the output
+            is called `y`, or `y0`, `y1`, ... The time and the evaluations are shared between the outputs.
+
+    Returns:
+        A `DiscoveryResult`, whose status is "exact", "approximate" or "constant". For several outputs, a
+        `Distillation`, which holds one for each.
+
+    >>> import symnet, torch
+    >>> x = 1 + torch.rand(200, 2, generator=torch.Generator().manual_seed(0))
+    >>> result = symnet.distill(lambda x: x[:, :1] / (1 + x[:, 1:] ** 2), x)
+    >>> result
+    y = x0/(x1**2 + 1)
+    exact: it matches the model to rounding error
+    >>> result.net(x).shape
+    torch.Size([200, 1])
+    """
+    if not callable(model):
+        raise SymnetTypeError(f"distill needs a torch module or a function, not {head(model)}")
+    shared = _read_options(options)
+    objective = None if loss is None else Objective(loss, model, shared.seed)
+    with torch.inference_mode(False), evaluating(model), np.errstate(all="ignore"):
+        samples = _samples(model, inputs, objective, names)
+        tuner = objective and Tuner(objective, samples, shared.budget)
+        discoveries, budget = Discoveries(model, samples, shared, options), shared.budget.share(1)
+        budget.seconds *= _SEARCH_SHARE if tuner else 1
+        results, remarks = list(discoveries.within(budget)), []
+        done = "with its weights rounded and pruned" if discoveries.is_read else ""
+        if tuner and results[-1].stopped != "interrupted":
+            tuned = tuner.choose(results, progress=shared.progress)
+            results = [replace(each, stopped="interrupted") if tuner.is_interrupted else each for each in results]
+            if math.isfinite(tuned.loss):
+                results, done = list(map(with_formula, results, tuned.exprs)), "as tuned by the loss"
+                remarks = [f"the loss is {tuned.loss:.3g}, and was {tuner.model_loss:.3g} with the model"]
+        signature = samples.signature if len(results) == 1 else samples.signature.of_one_output()
+        pairs = zip(results, discoveries.errors, strict=True)
+        results = [described(each, signature, smooth, done, remarks) for each, smooth in pairs]
+    return results[0] if len(results) == 1 else Distillation(results, samples.signature)
+
+
+def _read_options(given: Mapping[str, Any]) -> Options:
+    parameters = inspect.signature(discover).parameters
+    defaults = {name: each.default for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
+    known = [name for name in defaults if name not in ("time", "inputs", "loss", "by")]
+    if unknown := [name for name in given if name not in known]:
+        raise SymnetTypeError(f"distill has no option {unknown[0]!r}. It takes loss, names, {', '.join(known)}")
+    # A model makes no gross errors, so a row that is far from the formula shows a fault of the formula.
+    values = defaults | {"outliers": False} | dict(given)
+    shared = ("functions", "max_size", "outliers", "max_time", "max_evaluations", "seed", "n_jobs", "progress")
+    return read_options(**{name: values[name] for name in shared})
+
+
+def _samples(model: Model, inputs: Any, objective: Objective | None, names: Any) -> Samples:
+    if inputs is None and objective:
+        return recorded_samples(model, objective, names)
+    if inputs is None:
+        raise SymnetTypeError("distill needs sample inputs of shape (rows, n), or a loss that calls the model")
+    if not callable(inputs):
+        return given_samples(model, inputs, names)
+    if not takes_no_arguments(inputs) or not isinstance(model, torch.nn.Module):
+        raise SymnetTypeError(
+            "to record its inputs, the model must be a torch module, and inputs a function with no arguments that "
+            "calls it, such as lambda: whole_model(x)"
+        )
+    return recorded_samples(model, lambda _: inputs(), names)
