@@ -1,7 +1,7 @@
 """How many laws come back when the special function in each is given as an operator, from 500 rows with 1% noise.
 
-python -m benchmarks.discovery.operators                 # all the cases, with the operators and without
-python -m benchmarks.discovery.operators --part tuned --only-with
+python -m benchmarks.discovery.operators
+python -m benchmarks.discovery.operators --without      # the laws that the built-in functions can write
 """
 
 import argparse
@@ -74,35 +74,41 @@ def case(name: str) -> tuple[Law, dict]:
     return Law(name, written_out, {column: Range(*ends) for column, ends in ranges.items()}), own | DECOY
 
 
+def is_elementary(law: Law) -> bool:
+    """Whether the built-in functions can write it."""
+    return {call.func for call in law.expr.atoms(sp.Function)} <= {sp.exp, sp.log, sp.coth, sp.erfc}
+
+
+def search(law: Law, functions: dict | None, seconds: float, seed: int) -> tuple[bool, float]:
+    """Whether the law is recovered, and the CPU seconds."""
+    data, target = law.table(noise=0.01)
+    start = time.process_time()
+    with patch.object(api, "Budget", partial(Budget, clock=time.process_time)):
+        result = symnet.discover(data, target, functions=functions, max_time=seconds, seed=seed, progress=False)
+    spent = time.process_time() - start
+    is_found = is_recovered(law, law.parse(str(result.expr)))
+    cells = law.name, "yes" if is_found else "NO", f"{spent:.1f} s", result.evaluations, result.status
+    print("   ", *cells, short(result.expr, 4)[:120], sep="  ", flush=True)
+    return is_found, spent
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--part", nargs="+", choices=("tuned", "held-apart"), default=["tuned", "held-apart"])
     parser.add_argument("--only", nargs="+", choices=CASES, default=CASES, help="take only these cases")
-    parser.add_argument("--only-with", action="store_true", help="leave out the search without the operators")
+    parser.add_argument("--without", action="store_true", help="give no operators, and take the elementary laws")
     parser.add_argument("--seconds", type=float, default=10, help="of CPU time for each search")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
 
     available_trainer()
     for part in options.part:
-        names = [
-            name for k, name in enumerate(CASES) if (k % 3 == 2) == (part == "held-apart") and name in options.only
-        ]
-        for has_operators in (True,) if options.only_with else (True, False):
-            recovered, spent = 0, 0.0
-            for law, own in map(case, names):
-                data, target = law.table(noise=0.01)
-                given = {"functions": own if has_operators else None, "max_time": options.seconds, "seed": options.seed}
-                start = time.process_time()
-                with patch.object(api, "Budget", partial(Budget, clock=time.process_time)):
-                    result = symnet.discover(data, target, progress=False, **given)
-                seconds = time.process_time() - start
-                is_found = is_recovered(law, law.parse(str(result.expr)))
-                recovered, spent = recovered + is_found, spent + seconds
-                cells = law.name, "yes" if is_found else "NO", f"{seconds:.1f} s", result.evaluations, result.status
-                print("   ", *cells, short(result.expr, 4)[:120], sep="  ", flush=True)
-            kind = "with" if has_operators else "without"
-            print(f"{part}, {kind} operators: {recovered} of {len(names)}, in {spent:.0f} CPU seconds in all")
+        names = [name for k, name in enumerate(CASES) if (k % 3 == 2) == (part == "held-apart")]
+        cases = [case(name) for name in names if name in options.only]
+        cases = [(law, None) for law, _ in cases if is_elementary(law)] if options.without else cases
+        if runs := [search(law, functions, options.seconds, options.seed) for law, functions in cases]:
+            recovered, seconds = map(sum, zip(*runs, strict=True))
+            print(f"{part}: {recovered} of {len(runs)}, in {seconds / len(runs):.1f} CPU seconds each")
 
 
 if __name__ == "__main__":

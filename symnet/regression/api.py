@@ -137,7 +137,7 @@ def discover(
 def discover_formula(design: Design, options: Options, start: Any = None) -> DiscoveryResult:
     table = design.groups.table(design.table) if design.groups else design.table
     problem = options.problem(table, weighted=design.data.weights is not None)
-    starts = [_start(formula, design, options) for formula in _formulas(start)]
+    starts = [_start(formula, design, options) for formula in _formulas(start, options)]
     count, needed = design.table.distinct_rows, 5 + min(len(table.columns), 15)
     if count < needed and np.ptp(table.target) and len(problem.indicators) < max(len(table.columns), 1):
         warnings.warn(
@@ -162,14 +162,14 @@ def _listed(start: Any) -> list[Any]:
     return [] if start is None else list(start) if isinstance(start, list | tuple) else [start]
 
 
-def _formulas(start: Any) -> Iterator[Any]:
+def _formulas(start: Any, options: Options) -> Iterator[Any]:
     """A result stands for its formula, its rivals and its front."""
     for each in _listed(start):
         if isinstance(each, DiscoveryResult):
             yield from (formula._calls or formula.expr for formula in (each, *each.rivals, *each.front))
         elif isinstance(each, Mapping) and "expr" in each:
             for formula in (each, *each.get("rivals", ()), *each.get("front", ())):
-                yield Calls.from_dict(formula) if "calls" in formula else formula["expr"]
+                yield Calls.from_dict(formula, options.functions) if "calls" in formula else formula["expr"]
         else:
             yield each._calls or each.expr if isinstance(each, FoundFormula) else each
 

@@ -28,6 +28,10 @@ def _slots(count: int) -> list[sympy.Symbol]:
     return [sympy.Symbol(f"_{k}", real=True) for k in range(count)]
 
 
+def _agree(first: Array, second: Array) -> bool:
+    return np.allclose(first, second, rtol=1e-9, atol=1e-200)
+
+
 class Operator(FixedFunction):
     """As a string it is its name and definition. Each term of its node is a pivot that holds one argument as a sum.
 
@@ -74,6 +78,15 @@ class Operator(FixedFunction):
         return points[:, np.isfinite(self._quiet_value(points))]
 
     @functools.cached_property
+    def parities(self) -> list[int]:
+        """For each argument, 1 if the function is even in it, -1 if it is odd, and otherwise 0."""
+        points = self.domain[:, :_PROBES_OF_A_SYMMETRY]
+        values = self._quiet_value(points)
+        mirrored = (self._quiet_value(points * signs[:, None]) for signs in 1 - 2 * np.eye(self.arity))
+        return [next((sign for sign in (1, -1) if _agree(each, sign * values)), 0) for each in mirrored]
+
+    @functools.cached_property
+    @np.errstate(all="ignore")
     def symmetries(self) -> list[list[float]]:
         """Independent rows (a, b, ..., d) for which f(s^a·x, s^b·y, ...) is s^d·f(x, y, ...).
 
@@ -88,7 +101,7 @@ class Operator(FixedFunction):
                 # Scaling by a power of 2 is exact, so even the rounding errors agree.
                 scaled = self._quiet_value(points * np.exp2(powers)[:, None])
                 ratio = float(scaled[usable[0]] / values[usable[0]])
-                if 0 < ratio < math.inf and np.allclose(scaled, ratio * values, rtol=1e-9, atol=1e-200):
+                if 0 < ratio < math.inf and _agree(scaled, ratio * values):
                     found.append([*powers, round(math.log2(ratio), 12)])
         return found
 
@@ -153,11 +166,13 @@ class Calls(NamedTuple):
         return {"calls": as_text(self.expr), "operators": texts}
 
     @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
-        definitions = {}
-        for name, text in stored["operators"].items():
+    def from_dict(cls, stored: Mapping[str, Any], allowed: Iterable[str]) -> Self:
+        """A definition is taken from the allowed functions if it is there, since text cannot hold a table."""
+        known = {operator.formula: operator.definition for operator in operators_in(allowed)}
+        for text in set(stored["operators"].values()) - known.keys():
             body = read_text(text)
-            definitions[name] = sympy.Lambda(tuple(sorted(body.free_symbols, key=str)), body)
+            known[text] = sympy.Lambda(tuple(sorted(body.free_symbols, key=str)), body)
+        definitions = {name: known[text] for name, text in stored["operators"].items()}
         return cls(read_text(stored["calls"], definitions), definitions)
 
     def operators(self, allowed: Iterable[str]) -> dict[str, Operator]:

@@ -104,7 +104,7 @@ class _Simplifier:
             if isinstance(base.function, Operator):
                 scale, call = _with_unit_weights(base, base.function)
                 weight *= abs(scale) ** exponent * (-1 if odd and scale < 0 else 1)
-                free |= scale != 1
+                free |= abs(scale) != 1
                 factors += [Factor(call, exponent, odd, is_free)] if call else []
             elif len(base.terms) == 1 and (base.function == "sum" or not first.factors):
                 value = float(FUNCTIONS[base.function].value(np.array(first.weight)))
@@ -234,31 +234,39 @@ def _with_arguments(call: Node, arguments: list[Node]) -> Node:
     return call._replace(terms=tuple(Term(1.0, (Factor(argument),), PIVOT) for argument in arguments))
 
 
+def _lead(argument: Node) -> Term:
+    """The term whose weight should be 1."""
+    return min(argument.terms, key=lambda term: (not term.factors, term.mode & FREE))
+
+
+def _scaled(argument: Node, scale: float) -> Node:
+    return argument._replace(terms=tuple(_term(term.weight * scale, term.factors, FREE) for term in argument.terms))
+
+
 def _with_unit_weights(call: Node, operator: Operator) -> tuple[float, Node | None]:
-    """A call as a number times one that has a weight of ±1 for each symmetry. A call of constants is only a number."""
-    arguments = arguments_of(call)
-    varying = [k for k, argument in enumerate(arguments) if any(term.factors for term in argument.terms)]
-    if not varying:
+    """A call as a number times one whose arguments have no weight or sign that a symmetry makes needless.
+
+    A call of constants is only a number.
+    """
+    arguments, outer = arguments_of(call), 1.0
+    order = sorted(range(len(arguments)), key=lambda k: not _lead(arguments[k]).factors)
+    if not _lead(arguments[order[0]]).factors:
         return float(operator.value(*(np.array([argument.terms[0].weight]) for argument in arguments))[0]), None
-
-    def scaled(argument: Node, scale: float) -> Node:
-        terms = [_term(term.weight * scale, term.factors, FREE) for term in argument.terms]
-        return argument._replace(terms=tuple(terms))
-
-    outer, symmetries = 1.0, [np.array(row) for row in operator.symmetries]
-    for k in (*varying, *(k for k in range(len(arguments)) if k not in varying)):
+    for k, parity in enumerate(operator.parities):
+        if parity and _lead(old := arguments[k]).weight < 0:
+            arguments[k] = Node("sum", tuple(term._replace(weight=-term.weight) for term in old.terms), -old.sign)
+            call, outer = call._replace(sign=parity * call.sign), parity * outer
+    symmetries = [np.array(row) for row in operator.symmetries]
+    for k in order:
         if (row := next((row for row in symmetries if abs(row[k]) > 1e-9), None)) is None:
             continue
         # The remaining symmetries must leave this argument alone.
         symmetries = [other - row * other[k] / row[k] for other in symmetries if other is not row]
-        lead = min(old := arguments[k].terms, key=lambda term: (not term.factors, term.mode & FREE))
-        if lead.weight and (lead.mode & FREE or abs(lead.weight) != 1):
-            *powers, degree = (row / row[k]).tolist()
-            size = abs(lead.weight)
-            arguments = [
-                scaled(each, size**-p) if abs(p) > 1e-9 else each for each, p in zip(arguments, powers, strict=True)
-            ]
+        position = arguments[k].terms.index(lead := _lead(arguments[k]))
+        if (size := abs(lead.weight)) and (size != 1 or lead.mode & FREE):
+            *powers, degree = np.round(row / row[k], 12).tolist()
+            arguments = [_scaled(each, size**-p) if p else each for each, p in zip(arguments, powers, strict=True)]
             terms = list(arguments[k].terms)
-            terms[old.index(lead)] = Term(math.copysign(1, lead.weight), lead.factors, 0)
+            terms[position] = Term(lead.weight / size, lead.factors, 0)
             arguments[k], outer = arguments[k]._replace(terms=tuple(terms)), outer * size**degree
     return outer, _with_arguments(call, arguments)

@@ -66,7 +66,9 @@ def test_an_operator_with_jumps_sees_whole_numbers():
 
 def test_a_variable_of_summation_does_not_capture_a_column():
     t = sp.Symbol("t", real=True)
-    result = discover({"t": z}, z + z**2 / 2 + z**3 / 3, {"f": sp.Lambda(u, sp.Sum(u**t / t, (t, 1, 3)))}, 1, start="f(t)")
+    result = discover(
+        {"t": z}, z + z**2 / 2 + z**3 / 3, {"f": sp.Lambda(u, sp.Sum(u**t / t, (t, 1, 3)))}, 1, start="f(t)"
+    )
     assert result.expr.has(sp.Sum) and result.predict({"t": [6]}) == pytest.approx(96)
 
 
@@ -96,6 +98,17 @@ def test_a_start_may_call_an_operator(start):
 def test_a_start_may_have_an_operator_written_out(magnet):
     again = discover({"x": x}, langevin(x, 5.3, 0.67) + NOISE, [LANGEVIN], 1, start=magnet.expr)
     assert again.loss == pytest.approx(magnet.loss, rel=0.05)
+
+
+def test_a_form_may_call_an_operator_and_find_one_and_be_a_start():
+    target = langevin(x, 5.3, 0.67) * z**2 / (4 + z**2) + NOISE / 10
+    options = {"functions": [{"hill": HILL, "langevin": LANGEVIN}], "form": "f(x)*hill(z, K)"}
+    result = discover(DATA, target, evaluations=900, **options)
+    assert abs(result.params["K"]) == pytest.approx(2, rel=0.01) and "langevin(0.6" in str(result)
+    assert len(result.numbers) == 3 and all(each.stderr < 0.01 * each.value for each in result.numbers)
+    assert discover(DATA, target, evaluations=1, start=result, **options).loss == pytest.approx(result.loss, rel=0.05)
+    with pytest.raises(SymnetError, match="the operator hill takes 2 arguments"):
+        discover(DATA, target, options["functions"], form="f(x)*hill(z)")
 
 
 def test_operators_go_with_physical_units():
@@ -162,17 +175,24 @@ def test_the_order_of_arguments_is_part_of_a_shape():
     ("body", "trained"),
     [
         (u**2 * w / (v**2 + u**2), 1),
-        (sp.erfc(u / sp.sqrt(v * w)), 1),
+        (sp.erfc(u / sp.sqrt(-v * w)), 1),
         (sp.Min(u, 1e5) * sp.exp(v) + sp.sin(w), 3),
         (sp.Heaviside(u - v) + w, 2),
+        (sp.sin(u) * sp.cos(v) * sp.exp(w), 3),
     ],
 )
 def test_simplifying_removes_each_weight_that_a_symmetry_makes_needless(body, trained):
-    call = Operator("f", sp.Lambda((u, v, w), body)).of([Term(0.7, X)], [Term(2.3)], [Term(1.9, Z)])
+    call = Operator("f", sp.Lambda((u, v, w), body)).of([Term(-0.7, X)], [Term(-2.3)], [Term(1.9, Z)])
     net, table = total(Term(1.3, (Factor(call),))), Table.of(COLUMNS, x)
     simple = simplify(net, table.column_signs)
     np.testing.assert_allclose(Evaluation(simple, table).value, Evaluation(net, table).value, rtol=1e-10)
     assert sum(each.terms[0].mode for each in arguments_of(simple.terms[0].factors[0].base)) == trained
+
+
+def test_simplifying_takes_a_minus_sign_out_of_an_even_or_odd_operator():
+    operator = Operator("f", sp.Lambda((u, v), sp.sin(u) * sp.cos(v)))
+    net = total(Term(1.3, (Factor(operator.of([Term(-0.7, X)], [Term(-2.3, Z)])),)))
+    assert simplify(net, (1, 1)) == total(Term(-1.3, (Factor(operator.of([Term(0.7, X)], [Term(2.3, Z)])),)))
 
 
 @pytest.mark.parametrize("trainer", [NativeTrainer, NumPyTrainer])

@@ -25,10 +25,11 @@ from symnet.regression.forms.judge import Judged
 from symnet.regression.forms.measurements import Measurements
 from symnet.regression.forms.physical_units import with_units
 from symnet.regression.forms.program import Program
-from symnet.regression.forms.reading import Written, read_form, whole_formula_unknown
+from symnet.regression.forms.reading import Written, read_form, undefined, whole_formula_unknown
 from symnet.regression.forms.results import FormResult, JointResult
 from symnet.regression.forms.search import FormSearch, Start
 from symnet.regression.forms.starts import Starts
+from symnet.regression.operators import Operator, operators_in
 from symnet.regression.results import FoundFormula
 from symnet.regression.running import Progress, available_trainer
 from symnet.regression.stages import Options
@@ -185,7 +186,7 @@ def _check_form(form: Form, data: Data, constraints: Sequence[Constraint], start
         raise SymnetValueError(f"{fault}. Correct one, or narrow its range with ranges")
 
 
-def _read_start(given: Any, written: Written, has_units: bool) -> Start:
+def _read_start(given: Any, written: Written, has_units: bool, operators: Sequence[Operator]) -> Start:
     """A dict by name, an earlier result or its `to_dict()`, or a list of those. With no form, formulas too."""
     start, parameters = Start({}, {name: [] for name in written.unknowns}), set(map(str, written.parameters))
     whole = next((name for name in written.unknowns if name.endswith("()")), None)
@@ -214,22 +215,25 @@ def _read_start(given: Any, written: Written, has_units: bool) -> Start:
                     "with units, the search reads products of the columns, so it takes no formula as a start"
                 )
             else:
-                start.functions[name].append(_network(value, written.unknowns[name].variables, name))
+                start.functions[name].append(_network(value, written.unknowns[name].variables, name, operators))
     return start
 
 
-def _network(given: Any, variables: Sequence[sympy.Symbol], name: str) -> Any:
+def _network(given: Any, variables: Sequence[sympy.Symbol], name: str, operators: Sequence[Operator]) -> Any:
     names = [each.name for each in variables]
     if isinstance(given, sympy.Lambda):
         names, given = list(map(str, given.variables)), given.expr
     elif isinstance(given, Mapping):
         names, given = given["variables"], given["expr"]
-    expr = as_sympy(given)
+    by_name = {operator.name: operator for operator in operators}
+    expr = undefined(given, by_name) if isinstance(given, str) else as_sympy(given)
     if len(names) != len(variables) or not set(map(str, expr.free_symbols)) <= set(names):
         wanted = listing([each.name for each in variables])
         raise SymnetValueError(f"the start of {name.removesuffix('()')} must be a formula of {wanted}, with numbers")
     return from_expression(
-        expr.xreplace({each: variables[names.index(each.name)] for each in expr.free_symbols}), list(variables)
+        expr.xreplace({each: variables[names.index(each.name)] for each in expr.free_symbols}),
+        list(variables),
+        operators=by_name,
     )
 
 
@@ -263,7 +267,7 @@ def discover_form(data: Any, target: Any, request: Request, options: Options) ->
     written, sets = _read(data, target, request, options)
     names = [each.schema.target_name for each in sets]
     measurements, rows = _measurements(written, sets, request, options)
-    start = _read_start(request.start, written, request.units is not None)
+    start = _read_start(request.start, written, request.units is not None, operators_in(options.functions))
     if request.units is not None:
         units = {
             name: unit for each in sets for name, unit in physical_units(each, request.units, request.loss).items()

@@ -27,6 +27,7 @@ from symnet.regression.forms.results import FormResult, FoundForm, JointResult
 from symnet.regression.forms.search import FormSearch, front
 from symnet.regression.losses import Loss
 from symnet.regression.model import Factor, Term, total
+from symnet.regression.operators import Calls, by_name, definitions_in
 from symnet.regression.results import Front
 from symnet.regression.selection import RIVAL_NATS, UNBIASED, Choice, Fit, estimated, fit_all_rows
 from symnet.regression.stages import Options
@@ -52,17 +53,21 @@ class Data(NamedTuple):
 def _found(form: Form, judged: Judged, data: Data, above: float, target: int | None = None) -> FoundForm:
     """For one target, or by default for all."""
     written, model = form.written, judged.model
-    bodies = {}
+    bodies: dict[str, sympy.Lambda] = {}
+    with_calls: dict[str, sympy.Lambda] = {}
+    definitions: dict[str, sympy.Lambda] = {}
     for name, body in zip(form.names, model.networks.values(), strict=True):
-        variables = [sympy.Dummy() for _ in written.arguments(name)]
-        expr = to_expression(body.net, variables, body.table.column_signs, exact=judged.is_exact)
-        bodies[name] = sympy.Lambda(tuple(variables), expr)
+        variables = tuple(sympy.Dummy() for _ in written.arguments(name))
+        definitions |= definitions_in(body.net)
+        for found, net in ((bodies, body.net), (with_calls, by_name(body.net))):
+            expr = to_expression(net, variables, body.table.column_signs, exact=judged.is_exact)
+            found[name] = sympy.Lambda(variables, expr)
     number: Any = recognised if judged.is_exact else sympy.Float
     values = {
         symbol: number(value) for symbol, value in zip(written.parameters, model.parameters.tolist(), strict=True)
     }
 
-    def written_out(expr: sympy.Expr) -> sympy.Expr:
+    def written_out(expr: sympy.Expr, bodies: dict[str, sympy.Lambda] = bodies) -> sympy.Expr:
         expr = with_functions(expr, bodies).xreplace(values)
         return expr.replace(lambda part: isinstance(part, sympy.Derivative | sympy.Subs), lambda part: part.doit())
 
@@ -70,11 +75,13 @@ def _found(form: Form, judged: Judged, data: Data, above: float, target: int | N
     exprs, errors = list(map(written_out, written.exprs)), (form.predict(model)[0] - form.measurements.values) ** 2
     target = 0 if len(exprs) == 1 else target
     losses = [float(np.mean(own[each.rows])) for own, each in zip(errors, form.measurements.targets, strict=True)]
+    has_calls = definitions and target is not None and not written.exprs[target].has(sympy.Derivative)
     return FoundForm(
         *(exprs, judged.description.size, float(np.mean(losses)), above)
         if target is None
         else (exprs[target], judged.description.size, losses[target], above),
         _schema=data.sets[target or 0].schema,
+        _calls=Calls(written_out(written.exprs[target or 0], with_calls), definitions) if has_calls else None,
         functions={name: sympy.Lambda(each.variables, written_out(each.expr)) for name, each in shown.items()},
         params={symbol.name: float(value) for symbol, value in values.items()},
     )

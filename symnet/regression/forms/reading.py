@@ -109,7 +109,7 @@ def _expression(given: Any, target: str, operators: Mapping[str, Any]) -> tuple[
     if isinstance(given, str):
         given = re.sub(rf"^\s*`?{re.escape(target)}`?\s*==?", "", given)
         names = called_names(given)
-        given = undefined(given, names)
+        given = undefined(given, [*names, *operators])
     else:
         if isinstance(given, sympy.Equality) and target in map(str, given.args):
             given = given.rhs if str(given.lhs) == target else given.lhs
@@ -118,6 +118,9 @@ def _expression(given: Any, target: str, operators: Mapping[str, Any]) -> tuple[
         raise SymnetTypeError(
             f"a form is one formula for {target!r}, as text or SymPy, such as 'f(x)*g(z)', and not {head(given)}"
         )
+    for call in calls_in(given):
+        if call.name in operators and len(call.args) != (count := len(operators[call.name].variables)):
+            raise SymnetValueError(f"the form has {head(call)}, but the operator {call.name} takes {count} arguments")
     expr = with_functions(with_calculus(given), operators)
     # A sum of a few terms is written out.
     expr = expr.replace(lambda part: isinstance(part, sympy.Sum) and part.has(AppliedUndef), lambda part: part.doit())
