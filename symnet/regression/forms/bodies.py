@@ -15,8 +15,8 @@ from symnet.regression.simplify import simplify
 from symnet.regression.table import Array, Table
 from symnet.regression.trainer import NetworkFit
 
-# In nats. It is less than a network's number costs, since the terms of a polynomial are not chosen.
-_COEFFICIENT = 5.0
+# In nats. A polynomial costs so much at the outset that a short formula which fits as well goes before it.
+_POLYNOMIAL, _COEFFICIENT = 30.0, 5.0
 # Beyond this many half-widths from the centre of its range, a polynomial keeps its value.
 _REACH = 2.0
 
@@ -116,6 +116,12 @@ class Network(NetworkFit):
     def is_exponent(self) -> Array:
         return np.array([factor is not None for _, _, factor in self.free], bool)
 
+    @property
+    def is_constant(self) -> Array:
+        """For each number, whether it is a constant term of the formula."""
+        root = len(self._nodes) - 1
+        return np.array([n == root and not self.net.terms[t].factors for n, t, _ in self.free], bool)
+
     def loosened(self, *, exponents: bool) -> "Network":
         """With its weights trained again, and with `exponents` also its powers, other than whole ones."""
         made: dict[int | Node, Node] = {}
@@ -163,7 +169,7 @@ class Polynomial:
 
     @property
     def description(self) -> Description:
-        return Description(_COEFFICIENT * len(self.start), 0, len(self.start))
+        return Description(_POLYNOMIAL + _COEFFICIENT * len(self.start), 0, len(self.start))
 
     def basis(self, arguments: Sequence[Array]) -> Array:
         """The value of each term, along the last axis."""

@@ -19,6 +19,8 @@ from symnet.regression.table import Array, Table
 from symnet.statistics.levenberg_marquardt import levenberg_marquardt
 
 _STEP = 1e-6
+# Without this damping, the error of the differences would drive a fit along any direction that the form leaves open.
+_DAMPING = 1e-5
 # A difference of residuals below this is mostly rounding error.
 _TOO_SMALL = 1e-11
 # A step of a fit takes about as long as the search takes to train this many networks.
@@ -66,11 +68,12 @@ def differences(function: Callable[[Array], Array], point: Array, sizes: Array, 
             above, below = np.split(function(point + np.vstack([steps, -steps])), 2)
         else:
             below, above = np.split(function(point + np.vstack([0 * point, steps])), [1])
-        is_weak = (abs(above - below).max(1, initial=0) < _TOO_SMALL) & (sizes < 1)
-        if attempt == 2 or not is_weak.any():
+        changes = abs(above - below).max(1, initial=0)
+        is_weak = changes < _TOO_SMALL
+        if attempt == 2 or not (can_grow := is_weak & (sizes < 1)).any():
             break
-        sizes[is_weak] = np.minimum(sizes[is_weak] * 1e6, 1)
-    return np.asarray((above - below) / ((1 + central) * _STEP * sizes[:, None]))
+        sizes[can_grow] = np.minimum(sizes[can_grow] * 1e6, 1)
+    return np.asarray(np.where(is_weak[:, None], 0, above - below) / ((1 + central) * _STEP * sizes[:, None]))
 
 
 class Form:
@@ -137,7 +140,9 @@ class Form:
 
     def residuals(self, model: Model, noises: Noises, numbers: Array) -> Array:
         """(batch, residuals), for a batch of vectors of numbers."""
-        return self.measurements.residuals(self.predict(model, numbers), noises).reshape(len(numbers), -1)
+        return self.measurements.residuals(self.predict(model, numbers), noises).reshape(
+            len(numbers), self.measurements.values.size
+        )
 
     def sizes(self, model: Model) -> Array:
         """For each number, a change that is large."""
@@ -173,12 +178,15 @@ class Form:
 
         def residuals(points: Array, _: Any) -> Array:
             found = signed(points)
-            return np.where(one_sided & (found > 0), 0, found) if penalty else found
+            found = np.where(one_sided & (found > 0), 0, found) if penalty else found
+            return np.hstack([found, 0 * points])
 
         def jacobian(points: Array, _: Any) -> Array:
-            slopes = differences(signed, points[0], sizes).T
+            slopes = differences(signed, points[0], sizes)
+            damping = np.diag(_DAMPING * np.linalg.norm(slopes[:, : self.measurements.values.size], axis=1))
             # A step of a difference must not cross the bend of a penalty.
-            return (np.where(one_sided & (signed(points) > 0), 0, slopes.T).T if penalty else slopes)[None]
+            slopes = np.where(one_sided & (signed(points) > 0), 0, slopes) if penalty else slopes
+            return np.hstack([slopes, damping]).T[None]
 
         if not len(sizes):
             return Fitted(model, self.predict(model)[0], np.zeros((0, 0)), 1)

@@ -7,9 +7,11 @@ import numpy as np
 
 from symnet.compiler.frontend.leaves import listing
 from symnet.regression.forms.bodies import Model, Network, values_at
+from symnet.regression.forms.form import Form
 from symnet.regression.forms.judge import Judge, Judged
 from symnet.regression.model import total
 from symnet.regression.table import Array
+from symnet.statistics.least_squares import decompose
 
 # The share of a change's effect that other changes must leave: at most rounding error, or at most a polynomial's.
 _NONE, _LITTLE = 1e-5, 3e-3
@@ -59,6 +61,34 @@ def open_choices(judge: Judge, found: Judged) -> Iterator[str]:
             if _can_imitate(np.vstack([own, more, others]), change, _LITTLE):
                 yield f"another {name} could make up for another {symbol}, so its value rests on the formula for {name}"
                 break
+
+
+def other_offsets(form: Form, found: Judged, unknown: int) -> list[tuple[float, Model]]:
+    """If the rest of the model can make up for a constant in an unknown: constants to try, with the model for each.
+
+    A formula is easiest to find where it needs no constant. That is where the others have none, or often where the
+    unknown is 0 at one end.
+    """
+    model, arguments = found.model, form.arguments(found.model)[unknown]
+    slopes, effect = form.jacobian(model, found.noises), form.effects(model, found.noises, unknown).ravel()
+    positions = model.split(np.arange(len(slopes)))
+    slopes[positions[unknown]] = 0
+    if not np.isfinite(effect).all():
+        return []
+    following = decompose(slopes, by_differences=True).solve(effect)
+    values = values_at(model.bodies[unknown], arguments)
+    left = np.linalg.norm(effect - following @ slopes)
+    if left > _NONE * np.linalg.norm(effect) and left * np.ptp(values) > _NONE:
+        return []
+    shifts = [
+        1 / following[k]
+        for other, body in model.networks.items()
+        for k in positions[other][body.is_constant]
+        if abs(following[k]) * np.ptp(values) * np.linalg.norm(slopes[k]) > _NONE
+    ]
+    shifts += [-values[abs(arguments).sum(0).argmin()], -values[abs(arguments).sum(0).argmax()]]
+    # A weight is trained relative to its start, so a constant term must not come too near 0.
+    return [(shift, model.moved(model.numbers - 0.999 * shift * following)) for shift in map(float, shifts)]
 
 
 def _negated(model: Model, owner: int) -> Model:

@@ -128,7 +128,7 @@ class Judge:
         """Simple values that the data should allow (Wald's test): a rank, the choice, and how the numbers follow."""
         model, measurements = found.model, self.form.measurements
         # Differences leave a trace of information even in a direction that is open.
-        variance = max(measurements.level(found.noises), 1e-5) ** 2
+        variance = max(measurements.level(found.noises), 1e-3) ** 2
         covariance, numbers = pseudo_inverse(found.normal, ridge=1e-12), model.numbers
         positions = model.split(np.arange(len(numbers)))
         for unknown, body in model.networks.items():

@@ -129,7 +129,7 @@ def _expression(given: Any, target: str, operators: Mapping[str, Any]) -> tuple[
 
 def _variables(calls: Sequence[Any]) -> tuple[sympy.Symbol, ...]:
     """An unknown's variables are named after its arguments if those are plain, and else u, v and w."""
-    first = calls[0].args
+    first = min((call.args for call in calls), key=lambda args: [(not arg.is_Symbol, str(arg)) for arg in args])
     is_plain = [arg.is_Symbol and first.count(arg) == 1 for arg in first]
     taken = {str(arg) for arg in first} | {call.name for call in calls}
     spare = (name for name in ("u", "v", "w", *(f"u{k}" for k in range(2 * len(first)))) if name not in taken)

@@ -16,6 +16,7 @@ import numpy as np
 from symnet.regression.forms.bodies import Model, Network, table_of
 from symnet.regression.forms.constraints import Constraint
 from symnet.regression.forms.form import Demand, Form
+from symnet.regression.forms.identifiability import other_offsets
 from symnet.regression.forms.judge import Judge, Judged
 from symnet.regression.forms.starts import Starts, made_flexible
 from symnet.regression.losses import Loss
@@ -79,6 +80,8 @@ class FormSearch:
         self._found: dict[object, Judged] = {}
         self._tries: Counter[object] = Counter()
         self._tracks: dict[int, _Track] = {}
+        # For each unknown, the length of the last model for which other offsets were tried.
+        self._offsets_tried: dict[int, float] = {}
         self._searched, self._work_on_starts = 0, 0.0
         self._explains: tuple[Judged | None, bool] = None, False
 
@@ -141,9 +144,13 @@ class FormSearch:
             track.base.model.is_complete or not self.models[0].model.is_complete
         )
 
-    def _track(self, base: Judged, unknown: int, earlier: _Track | None) -> _Track:
-        """A search that knows the formulas of an `earlier` one."""
+    def _track(
+        self, base: Judged, unknown: int, earlier: _Track | None, offset: tuple[float, Model] | None = None
+    ) -> _Track:
+        """A search that knows the formulas of an `earlier` one. `offset` is one of `other_offsets`."""
         demand = self.form.demand(base.model, base.noises, unknown, self._generator)
+        if offset:
+            demand, base = demand._replace(values=demand.values + offset[0]), base._replace(model=offset[1])
         if not len(demand.values):
             arguments = self.form.arguments(base.model)[unknown]
             demand = Demand(arguments, np.zeros(arguments.shape[1]), np.ones(arguments.shape[1]))
@@ -174,6 +181,15 @@ class FormSearch:
             # Its table may have been made from a model in the wrong valley.
             base = self.models[int(self._generator.integers(min(len(self._found), 12)))]
             track = self._tracks[unknown] = self._track(base, unknown, track)
+        elif (best := self.models[0]).length < self._offsets_tried.get(unknown, math.inf) - _GAIN:
+            self._offsets_tried[unknown] = best.length
+            for offset in other_offsets(self.form, best, unknown):
+                yield from self._search(self._track(best, unknown, None, offset), unknown)
+                if self.models[0].length < best.length - _GAIN:
+                    return
+        yield from self._search(track, unknown)
+
+    def _search(self, track: _Track, unknown: int) -> Iterator[None]:
         search, counted = track.search, track.search.evaluations
         limit = counted + track.turn
         for _ in track.steps:
