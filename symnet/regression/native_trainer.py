@@ -24,6 +24,8 @@ from symnet.statistics.levenberg_marquardt import HEADER
 _NAMES = list(FUNCTIONS)
 _CODES = {name: code for code, name in enumerate(_NAMES)}
 _RECORD = 1 + 3 * trainer.MOST_NODES + 3 * trainer.MOST_TERMS + 4 * trainer.MOST_FACTORS
+# Special functions of a higher order overflow, and are then slow. Training goes there only if the columns do.
+_LARGEST_ORDER = 170.0
 
 
 class _Table(ctypes.Structure):
@@ -37,7 +39,7 @@ class _Calls(ctypes.Structure):
 class _Operators:
     """trainer.c's `Operators`, for a number of rows. Their codes follow those of the built-in functions."""
 
-    def __init__(self, operators: Sequence[Operator], rows: int) -> None:
+    def __init__(self, operators: Sequence[Operator], rows: int, largest_order: float) -> None:
         self.names = [*_NAMES, *operators]
         self.codes = {name: code for code, name in enumerate(self.names)}
         most = max(operator.arity for operator in operators)
@@ -46,7 +48,12 @@ class _Operators:
         def function(operator: Operator) -> Callable[[], None]:
             written = values[: (operator.arity + 1) * rows]
             read = list(arguments[: operator.arity * len(written)].reshape(operator.arity, -1))
-            return lambda: np.copyto(written, operator.value(*read))
+
+            def compute() -> None:
+                is_wild = any(abs(read[k]).max() > largest_order for k in operator.orders)
+                written[:] = math.nan if is_wild else operator.value(*read)
+
+            return compute
 
         self._functions = (ctypes.py_object * len(operators))(*map(function, operators))
         # Unlike a callback through ctypes, these let an exception through.
@@ -147,7 +154,7 @@ class NativeTrainer:
         )
         integers = [np.array(part, ctypes.c_long) for part in (table.column_signs, open_columns)]
         self._columns, self._in_numpy = len(logs), NumPyTrainer(table, open_columns)
-        self._rows = len(rows)
+        self._rows, self._logs = len(rows), logs
         self._operators: _Operators | None = None
         self._arrays = [logs, signs, table.centres, goal, weights, multiplier, *integers]
         self._table = _Table(
@@ -186,7 +193,8 @@ class NativeTrainer:
                 if len(operators := operators_in(functions)) < len(functions) - len(_NAMES):
                     # Any other fixed function may have trained numbers in its node's own terms.
                     return self._in_numpy.train(candidates, evidence, shortlist, tolerance=tolerance)
-                self._operators = _Operators(operators, self._rows)
+                largest_order = max(_LARGEST_ORDER, 2 * float(np.exp(self._logs.max(initial=0))))
+                self._operators = _Operators(operators, self._rows, largest_order)
                 return self.train(candidates, evidence, shortlist, tolerance=tolerance)
         packed = array("d", numbers)
         source = packed.buffer_info()[0]

@@ -78,6 +78,13 @@ class Operator(FixedFunction):
         return points[:, np.isfinite(self._quiet_value(points))]
 
     @functools.cached_property
+    def orders(self) -> list[int]:
+        """The positions of the arguments that set the order of a special function, as n does in besselj(n, x)."""
+        calls = (call for call in self.definition.atoms(sympy.Function) if ".special." in (call.func.__module__ or ""))
+        orders = [order for call in calls if not isinstance(call, sympy.Heaviside) for order in call.args[:-1]]
+        return [k for k, each in enumerate(self.definition.variables) if any(order.has(each) for order in orders)]
+
+    @functools.cached_property
     def parities(self) -> list[int]:
         """For each argument, 1 if the function is even in it, -1 if it is odd, and otherwise 0."""
         points = self.domain[:, :_PROBES_OF_A_SYMMETRY]
