@@ -39,8 +39,7 @@ OPERATORS = {
 }
 # Each search is given the operators that its law calls, and this one, which no law needs.
 DECOY = {"decoy": sp.Lambda(u, sp.Si(u))}
-# Every third is held apart from tuning.
-CASES = {
+TUNED = {
     "drum": ("2.5*j0(1.7*x)*y", {"x": (0, 8), "y": (1, 4)}),
     "promoter": ("4.2*hill(x, 3) + 0.6*z", {"x": (0.2, 12), "z": (0, 5)}),
     "airy_disc": ("7*(j1(2.3*r)/r)**2", {"r": (0.1, 4)}),
@@ -63,6 +62,20 @@ CASES = {
     "magnet_with_background": ("2.4*langevin(1.9*H) + 0.11*H", {"H": (-8, 8)}),
     "front": ("12*complement(0.8*x - 1.1*t)", {"x": (0, 4), "t": (0.5, 3)}),
 }
+HELD_APART = {
+    "two_sites": ("3*hill(c, 0.8) + 5*hill(c, 14)", {"c": (0.1, 40)}),
+    "beats": ("2*j1(1.3*x) - 1.1*j1(3.7*x) + 3", {"x": (0, 5)}),
+    "two_grains": ("1.5*langevin(6*H) + 4*langevin(0.5*H)", {"H": (0.05, 12)}),
+    "leaky_well": ("0.6*Q*k0(r/B) + 0.9", {"Q": (1, 5), "r": (0.3, 5), "B": (1, 4)}),
+    "enzyme_progress": ("2.2*lambert(4*exp(-0.9*t))", {"t": (0, 5)}),
+    "channel": ("3.5*softplus(1.8*V)**2/L", {"V": (-2, 3), "L": (1, 5)}),
+    "sphere_volume": ("1.9*R**2/euler(0.5*n + 1)", {"R": (1, 3), "n": (1, 9)}),
+    "line_on_slope": ("4*lorentzian(x, 2.6, 0.4) + 0.5*x", {"x": (0.5, 6)}),
+    "repressed": ("8*hill_n(a, 2, 2.8)/(1 + 0.3*b)", {"a": (0.4, 7), "b": (0, 9)}),
+    "heated_slab": ("20 + 60*complement(1.6*x/sqrt(t))", {"x": (0, 2), "t": (0.5, 9)}),
+}
+PARTS = {"tuned": TUNED, "held-apart": HELD_APART}
+CASES = TUNED | HELD_APART
 
 
 def case(name: str) -> tuple[Law, dict]:
@@ -94,7 +107,7 @@ def search(law: Law, functions: dict | None, seconds: float, seed: int) -> tuple
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--part", nargs="+", choices=("tuned", "held-apart"), default=["tuned", "held-apart"])
+    parser.add_argument("--part", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--only", nargs="+", choices=CASES, default=CASES, help="take only these cases")
     parser.add_argument("--without", action="store_true", help="give no operators, and take the elementary laws")
     parser.add_argument("--seconds", type=float, default=10, help="of CPU time for each search")
@@ -103,8 +116,7 @@ def main() -> None:
 
     available_trainer()
     for part in options.part:
-        names = [name for k, name in enumerate(CASES) if (k % 3 == 2) == (part == "held-apart")]
-        cases = [case(name) for name in names if name in options.only]
+        cases = [case(name) for name in PARTS[part] if name in options.only]
         cases = [(law, None) for law, _ in cases if is_elementary(law)] if options.without else cases
         if runs := [search(law, functions, options.seconds, options.seed) for law, functions in cases]:
             recovered, seconds = map(sum, zip(*runs, strict=True))

@@ -206,7 +206,7 @@ class Screen:
                 builders.append(partial(_variable_power, i, j))
                 rows.append(x[i] ** x[j] / np.median(x[i] ** x[j]))
                 costs.append(4.0)
-        for call, values, cost in self._calls:
+        for call, values, cost in self.calls:
             builders.append(partial(Factor, call))
             rows.append(values / abs(values).max())
             costs.append(cost)
@@ -240,14 +240,14 @@ class Screen:
                 builders += [partial(_one_plus, sign, name, scale, arguments[k].terms) for k in chosen]
                 rows.append(1 + sign * FUNCTIONS[name].value(scale * values[chosen]))
                 costs.append(np.full(len(chosen), 2 + (scale != 1)))
-        for call, called, cost in self._calls:
+        for call, called, cost in self.calls:
             builders.append(partial(Node, *call))
             rows.append(called)
             costs.append(np.array([cost]))
         return builders, _Dictionary(np.log(abs(np.vstack(rows))), np.concatenate(costs))
 
     @cached_property
-    def _calls(self) -> list[tuple[Node, Array, float]]:
+    def calls(self) -> list[tuple[Node, Array, float]]:
         """Calls of the user's operators on random simple arguments, with their values and costs."""
         operators, found = operators_in(self._functions), {}
         for operator in operators if self._arguments else ():

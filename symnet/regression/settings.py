@@ -56,6 +56,7 @@ DEFAULT = Settings(
         "trigonometric": 1,
         "quadratic_root": 1,
         "product_of_functions": 1,
+        "sum_of_calls": 1,
     },
     # Functions of the target y that a round may fit in its place: transforms.py.
     transforms={

@@ -33,6 +33,8 @@ from symnet.regression.table import PRECISION, Array, logarithm, mean_logarithm
 
 # A stepwise regression has at most this many features, selects at most this many, and then keeps at most this many.
 _MAX_MONOMIALS, _MAX_SELECTED, _MAX_KEPT = 300, 44, 10
+# How many pairs of calls of operators are trained.
+_PAIRS = 8
 # The nats that a term of such a regression has to save.
 _TERM_NATS = 12
 # A feature of length 1 depends on others if no more than this is left of it outside their span.
@@ -264,6 +266,43 @@ def quadratic_root(context: Context, law: Node) -> list[Node]:
     return [total(Term(0.5, (power(shared),)), Term(sign / 2, (root,))) for sign in (1, -1)]
 
 
+def sum_of_calls(context: Context, law: Node) -> list[Node]:
+    """The pairs of calls of the user's operators that fit best, beside a constant and perhaps the columns.
+
+    Every pair is tried, since the best single call is a compromise between the two, and no step towards either.
+    """
+    table = context.table
+    if not (calls := context.screen.calls):
+        return []
+    plain: list[Factors] = [(), *((Factor(column),) for column in context.columns if context.rng.coin())]
+    weighting = abs(table.derivatives(table.target / table.multiplier))
+    known = np.array([Evaluation(total(Term(1.0, factors)), table).value for factors in plain]) * weighting
+    features, target = (
+        np.array([values for _, values, _ in calls]) * weighting,
+        table.target / table.multiplier * weighting,
+    )
+    if not (np.isfinite(known).all() and np.isfinite(target).all()):
+        return []
+    basis = np.linalg.qr(known.T)[0]
+    rest, missed = (values - values @ basis @ basis.T for values in (features, target))
+    rest = np.nan_to_num(rest / np.linalg.norm(rest, axis=1, keepdims=True), posinf=0, neginf=0)
+    overlaps, single = rest @ rest.T, rest @ missed / np.linalg.norm(missed)
+    shares = single[:, None] ** 2 + (single - overlaps * single[:, None]) ** 2 / (1 + 1e-6 - overlaps**2)
+    costs = np.array([cost for _, _, cost in calls])
+    # The arguments are not trained yet, so a close fit says little, and a simple pair is preferred.
+    ranks = 2 * np.log(np.maximum(1 - shares, 1e-12)) + costs + costs[:, None]
+    nets = []
+    for _ in range(_PAIRS):
+        pair = [int(k) for k in np.unravel_index(ranks.argmin(), ranks.shape)]
+        # The next pair should be another idea.
+        first, second = abs(overlaps[pair]) > 0.99
+        ranks[np.ix_(first, second)] = ranks[np.ix_(second, first)] = np.inf
+        if np.isfinite(design := np.vstack([known, features[pair]])).all():
+            weights = np.linalg.lstsq(design.T, target, rcond=None)[0].tolist()
+            nets.append(total(*map(Term, weights, [*plain, *((Factor(calls[k][0]),) for k in pair)])))
+    return nets
+
+
 def product_of_functions(context: Context, law: Node) -> list[Node]:
     """Powers of columns and of simple functions, whose logarithms add up to the target's."""
     table = context.table
@@ -288,7 +327,7 @@ REGRESSIONS = {
     each.__name__: each
     for each in (
         *(polynomial, laurent_polynomial, rational, trigonometric),
-        *(with_simple_functions, with_known_parts, quadratic_root, product_of_functions),
+        *(with_simple_functions, with_known_parts, quadratic_root, product_of_functions, sum_of_calls),
     )
 }
 

@@ -57,6 +57,11 @@ def test_a_dict_adds_an_operator_of_two_arguments_to_the_built_in_functions():
     assert result.to_dict()["calls"] == "4*hill(x, 2.7)*exp(-z)" and result.status == "exact"
 
 
+def test_a_sum_of_two_calls_is_found():
+    result = discover({"x": x}, 1.2 * special.j0(0.6 * x) + 0.7 * special.j0(1.4 * x) + 2, [J0], 200)
+    assert str(result.expr) == "6*besselj(0, 3*x/5)/5 + 0.7*besselj(0, 7*x/5) + 2"
+
+
 def test_an_operator_with_jumps_sees_whole_numbers():
     counts = np.arange(1.0, 61)
     assert (
