@@ -40,6 +40,8 @@ _FIRST_ROWS, _MOST_ROWS, _FIRST_SHARE = 600, 5000, 0.7
 # Kept back from the search for the last fit: a share of the budget, and a time for each row.
 _RESERVE, _SECONDS_PER_ROW = 0.05, 1e-5
 _DRAWS_TO_CHECK = 200
+# For each unknown. After so many with no formula that keeps the constraints, they are tested for a contradiction.
+_EVALUATIONS_TO_KEEP_CONSTRAINTS = 3000
 # A derivative of the residuals that is smaller than this is rounding error.
 _NO_EFFECT = 1e-8
 
@@ -153,19 +155,19 @@ def _undefined_part(form: Form, data: Data, model: Any) -> str:
     return ""
 
 
-def _check_form(form: Form, data: Data, constraints: Sequence[Constraint], start: Start) -> None:
-    """That the form has a value, that each unknown has an effect, and that the constraints can all hold."""
+def _check_form(form: Form, data: Data, start: Start) -> None:
+    """That the form has a value, and that each unknown has an effect."""
     few = form.sample(_MOST_ROWS, 0)
     starts, noises = Starts(few, start.parameters, np.random.default_rng(0)), few.measurements.plain_noise()
-    is_measured, idle, usable = ~np.isnan(few.measurements.values), set(range(len(form.names))), []
+    is_measured, idle, has_value = ~np.isnan(few.measurements.values), set(range(len(form.names))), False
     for _ in range(_DRAWS_TO_CHECK):
         if np.isfinite(few.predict(model := starts.draw())[0][is_measured]).all():
-            usable.append(model)
+            has_value = True
             slopes = model.split(few.jacobian(model, noises))
             idle = {unknown for unknown in idle if abs(slopes[unknown]).max() < _NO_EFFECT}
             if not idle:
                 break
-    if not usable:
+    if not has_value:
         cause = _undefined_part(form, data, model)
         raise SymnetValueError(
             f"the form has no finite value on some rows, whatever the unknowns are{cause}. "
@@ -176,13 +178,15 @@ def _check_form(form: Form, data: Data, constraints: Sequence[Constraint], start
             f"the unknown {form.names[min(idle)]} has no effect on the target in any row, so the data say nothing "
             "about it. Take it out of the form, or add rows in which it matters"
         )
-    if constraints and (clashing := contradiction(constraints, form, usable[-1])):
-        texts = list(dict.fromkeys(repr(each.text) for each in clashing))
-        fault = (
-            f"the constraints {listing(texts)} contradict each other"
-            if texts[1:]
-            else f"no function keeps the constraint {texts[0]} in this form"
-        )
+
+
+def _check_constraints(search: FormSearch) -> None:
+    """For a search that has found no formula that keeps them."""
+    constraints = search.judge.constraints
+    if search.best and constraints and (clashing := contradiction(constraints, search.form, search.best.model)):
+        *others, last = dict.fromkeys(repr(each.text) for each in clashing)
+        fault = f"the constraints {listing(others)} and {last} contradict each other"
+        fault = fault if others else f"no function keeps the constraint {last} in this form"
         raise SymnetValueError(f"{fault}. Correct one, or narrow its range with ranges")
 
 
@@ -250,8 +254,13 @@ def _shown(form: Form, found: Judged | None) -> str:
 
 def _run(search: FormSearch, options: Options, progress: Progress, until: float) -> str:
     """Search until this share of the budget has gone, and say why it ended."""
+    is_checked = False
     try:
         for _ in search.run():
+            if not is_checked and search.evaluations > _EVALUATIONS_TO_KEEP_CONSTRAINTS * len(search.form.names):
+                is_checked = True
+                if not search.complete:
+                    _check_constraints(search)
             progress.update(used := options.budget.used(search.evaluations), search.best)
             if used >= until and search.best:
                 return "budget"
@@ -291,7 +300,7 @@ def discover_form(data: Any, target: Any, request: Request, options: Options) ->
     budget = options.budget
     budget.start = budget.clock()
     budget.seconds = (1 - _RESERVE) * max(budget.seconds - len(measurements) * _SECONDS_PER_ROW, budget.seconds / 2)
-    _check_form(form, rows, constraints, start)
+    _check_form(form, rows, start)
 
     search = FormSearch(first, constraints, options, start)
     with contextlib.closing(Progress((lambda found: _shown(form, found)) if options.progress else None)) as progress:
@@ -303,10 +312,11 @@ def discover_form(data: Any, target: Any, request: Request, options: Options) ->
                 stopped = _run(search, options, progress, 1.0)
                 search.finish()
     if not search.complete:
+        _check_constraints(search)
         broken = search.judge.broken(search.judge.unconstrained.model) if search.judge.unconstrained else []
         texts = listing(list(dict.fromkeys(repr(each.text) for each in broken)))
         goal = (
-            f"keeps the constraint {texts}, which the data may contradict"
+            f"keeps the constraint {texts}, which may contradict the data or another"
             if broken
             else "gives the form a value on every row"
         )

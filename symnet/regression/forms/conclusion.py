@@ -124,7 +124,7 @@ def _last_fit(judge: Judge, found: Judged) -> tuple[Judge, Judged]:
     bodies = tuple(Network(estimated(b.net, b.table.column_signs), b.table) for b in found.model.networks.values())
     freed = _refitted(judge, found, found.model._replace(bodies=bodies))
     # A simple number may be what settles a scale.
-    if freed and _redundant(judge.form, freed) <= _redundant(judge.form, found):
+    if freed and _redundant(judge, freed) <= _redundant(judge, found):
         found = freed
     measurements, scales = judge.form.measurements, [noise.asinh_scale for noise in found.noises]
     is_biased = any(noise.asinh_scale < math.inf and noise.sigma > UNBIASED for noise in found.noises)
@@ -137,9 +137,11 @@ def _last_fit(judge: Judge, found: Judged) -> tuple[Judge, Judged]:
     return judge, found
 
 
-def _redundant(form: Form, found: Judged) -> int:
-    jacobian = form.sample(_ROWS_FOR_CHECKS, 0).jacobian(found.model, _ordinary(found.noises))
-    return len(jacobian) - len(decompose(jacobian, by_differences=True).singular)
+def _redundant(judge: Judge, found: Judged) -> int:
+    """How many of the numbers neither the data nor the constraints fix."""
+    jacobian = judge.form.sample(_ROWS_FOR_CHECKS, 0).jacobian(found.model, _ordinary(found.noises))
+    jacobian = np.hstack([jacobian, judge.equation_slopes(found.model, found.model, 1.0)])
+    return len(jacobian) - int((decompose(jacobian).singular > 1e-6).sum())
 
 
 def _ordinary(noises: Any) -> Any:
@@ -219,7 +221,8 @@ def _tested_ranges(form: Form, name: str, demand: Demand, values: Array) -> dict
     sizes = np.maximum(abs(values), np.mean(abs(values)) if len(values) else 0)
     is_tested = demand.errors / math.sqrt(max(len(values) / 10, 1)) <= sizes / 2
     points = zip(form.written.arguments(name), demand.arguments[:, is_tested], strict=True)
-    return {each: (float(own.min()), float(own.max())) for each, own in points if each.free_symbols and len(own)}
+    ends = {each: (float(own.min()), float(own.max())) if len(own) else (math.nan,) * 2 for each, own in points}
+    return {each: own for each, own in ends.items() if each.free_symbols}
 
 
 def _assessed(

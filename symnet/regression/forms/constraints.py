@@ -4,6 +4,7 @@ A fit keeps them by penalties at some points. Many more points are then checked,
 which is the exchange method of semi-infinite programming.
 """
 
+import copy
 import functools
 import itertools
 import math
@@ -59,7 +60,7 @@ def _parts(relation: Any, text: str) -> Iterator[tuple[Any, Any, Any]]:
         )
     else:
         examples = "'y >= 0', 'diff(y, x) >= 0', 'f(0) = 0' or 'limit(y, x, oo) = 1'"
-        raise SymnetTypeError(f"the constraint {head(text)} is no equation or inequality. Write it like {examples}")
+        raise SymnetTypeError(f"the constraint {text[:80]!r} is no equation or inequality. Write it like {examples}")
 
 
 def _margin(difference: Any, text: str, written: Written, targets: Sequence[str]) -> sympy.Expr:
@@ -86,9 +87,9 @@ def _margin(difference: Any, text: str, written: Written, targets: Sequence[str]
         taken = derivative.variables if isinstance(derivative, sympy.Derivative) else derivative.args[1:2]
         if absent := [each for each in taken if each not in derivative.args[0].free_symbols]:
             raise SymnetValueError(f"in the constraint {text!r}, {derivative.args[0]} does not depend on {absent[0]}")
-    if not difference.has(AppliedUndef, *written.parameters) or difference.is_infinite:
+    if not difference.has(AppliedUndef, *written.parameters) and not difference.is_infinite:
         names = listing([name for name in (*variables, *map(str, written.parameters)) if not name.endswith("()")])
-        raise SymnetValueError(f"the constraint {text!r} puts no finite bound on any of {names}")
+        raise SymnetValueError(f"the constraint {text!r} must speak of one of {names}")
     if any(part.is_infinite for part in sympy.Add.make_args(difference)):
         raise SymnetValueError(f"the constraint {text!r} compares with infinity. Compare with a number")
     return with_functions(difference, written.unknowns)
@@ -142,7 +143,8 @@ class Constraint:
     def __init__(self, relation: Relation, form: Form, targets: Sequence[str], ranges: Mapping[str, Any]) -> None:
         self.text, self.margin, self.kind = relation
         self._form, self._targets, self._ranges = form, targets, ranges
-        self._program = Program(self.margin)
+        self.is_strict = self.kind in (sympy.Gt, sympy.Lt)
+        self.program = Program(self.margin)
         calls = calls_in(self.margin)
         reached = {call.name for call in calls}
         for name, expr in zip(targets, form.written.exprs, strict=True):
@@ -162,10 +164,6 @@ class Constraint:
                 "Correct the name, or give its range in ranges"
             )
         self.points = _points(len(self._variables), _FITTED_POINTS)
-
-    @property
-    def names(self) -> set[str]:
-        return {each.name for each in self.margin.atoms(sympy.Symbol)}
 
     def at(self, model: Model) -> "Check":
         """The box and the sizes of the functions may depend on the model."""
@@ -233,7 +231,7 @@ class Check(NamedTuple):
         """(batch, ..., points), as shares of the size of the sides."""
         scope = self.constraint.scope(self.model, numbers, self.box, points)
         size = self._size(self.constraint.margin, scope)
-        margins = self.constraint._program(scope) / size + np.zeros((len(numbers), points.shape[1]))
+        margins = self.constraint.program(scope) / size + np.zeros((len(numbers), points.shape[1]))
         return np.moveaxis(margins, -2, 0)
 
     def breaches(self, points: Array) -> Array:
@@ -245,7 +243,9 @@ class Check(NamedTuple):
     def holds(self) -> bool:
         """Throughout the box. The worst points that it finds elsewhere than at the fitted ones join those."""
         constraint, generator = self.constraint, np.random.default_rng(0)
-        if self.breaches(constraint.points).max() > TOLERANCE:
+        breaches = self.breaches(constraint.points)
+        # A strict inequality may be an equation at some points, but not at all.
+        if breaches.max() > TOLERANCE or (constraint.is_strict and breaches.min() > -TOLERANCE):
             return False
         points = _points(len(constraint.points), _CHECKED_POINTS)
         for reach in _ZOOMS if len(points) else ():
@@ -274,9 +274,11 @@ def penalty(checks: Sequence[Check], weight: float, aim: float = _AIM) -> Penalt
 
 def _can_hold(constraints: Sequence[Constraint], form: Form, model: Model) -> bool:
     """Whether polynomials for the unknowns can keep them all, with no regard for the data."""
-    checks = [constraint.at(model) for constraint in constraints]
+    checks = [copy.copy(constraint).at(model) for constraint in constraints]
+    for check in checks:
+        check.constraint.points = _points(len(check.constraint.points), _CHECKED_POINTS // 4)
     # A strict inequality needs a margin, or else a constant would both rise and fall.
-    aims = [1e-3 * (check.constraint.kind in (sympy.Gt, sympy.Lt)) for check in checks]
+    aims = [1e-3 * check.constraint.is_strict for check in checks]
 
     def signed(numbers: Array) -> tuple[Array, Array]:
         parts = [penalty([check], 1.0, aim)(model, numbers) for check, aim in zip(checks, aims, strict=True)]
@@ -291,13 +293,15 @@ def _can_hold(constraints: Sequence[Constraint], form: Form, model: Model) -> bo
         values, one_sided = signed(points)
         return np.where(one_sided & (values > 0), 0, slopes).T[None]
 
-    found = levenberg_marquardt(residuals, jacobian, model.numbers[None], max_steps=200, enough=1e-10)
-    # Only a minimum above 0 shows a contradiction. A descent that has failed shows nothing.
-    return not (found.status[0] == 0 and abs(residuals(found.x, None)).max() > 5e-4)
+    found = levenberg_marquardt(residuals, jacobian, model.numbers[None], max_steps=100, enough=1e-10)
+    return not abs(residuals(found.x, None)).max() > 5e-4
 
 
 def contradiction(constraints: Sequence[Constraint], form: Form, model: Model) -> list[Constraint]:
-    """Constraints that cannot all hold, none of which could be left out; or none. `model` may be any."""
+    """Constraints that cannot all hold, none of which could be left out; or none. `model` may be any.
+
+    A polynomial cannot do all that a formula can, so this is asked only once a search has found none that keeps them.
+    """
     for unknown, arguments in enumerate(form.arguments(model)):
         degree = max(d for d in range(1, 13) if d == 1 or math.comb(d + len(arguments), d) <= 40)
         values = values_at(model.bodies[unknown], arguments)

@@ -62,18 +62,19 @@ def differences(function: Callable[[Array], Array], point: Array, sizes: Array, 
 
     A number that is near 0 by chance has too small a step, so `sizes` is raised in place where a step shows nothing.
     """
-    for attempt in range(3):
+    if not len(point):
+        return function(point[None])[:0]
+    for is_last in (False, True):
         steps = np.diag(_STEP * sizes)
         if central:
             above, below = np.split(function(point + np.vstack([steps, -steps])), 2)
         else:
             below, above = np.split(function(point + np.vstack([0 * point, steps])), [1])
-        changes = abs(above - below).max(1, initial=0)
-        is_weak = changes < _TOO_SMALL
-        if attempt == 2 or not (can_grow := is_weak & (sizes < 1)).any():
+        is_weak = abs(above - below).max(1, initial=0) < _TOO_SMALL
+        if is_last or not (can_grow := is_weak & (sizes < 1 / _STEP)).any():
             break
-        sizes[can_grow] = np.minimum(sizes[can_grow] * 1e6, 1)
-    return np.asarray(np.where(is_weak[:, None], 0, above - below) / ((1 + central) * _STEP * sizes[:, None]))
+        sizes[can_grow] /= _STEP
+    return np.asarray(np.where(is_weak[:, None], 0, above - below) / ((1 + central) * steps.diagonal()[:, None]))
 
 
 class Form:
@@ -126,7 +127,7 @@ class Form:
         elsewhere.columns = columns * np.exp(generator.uniform(-1, 1, columns.shape))
         one, other = (self.having(elsewhere).predict(model)[0] for model in (first, second))
         sizes = np.hypot(np.minimum(abs(one), abs(other)), np.nanstd(self.measurements.values, axis=1, keepdims=True))
-        return bool(np.mean(abs(one - other) > 0.05 * sizes) > 0.05)
+        return bool(np.mean(abs(one - other) > 0.03 * sizes) > 0.02)
 
     def arguments(self, model: Model) -> list[Array]:
         """For each unknown, the points (arguments, points) at which the form calls it."""
@@ -221,11 +222,12 @@ class Form:
         arguments = self.arguments(model)[unknown]
         if arguments.shape[1] != len(self.measurements):
             return self.flexible_demand(model, noises, unknown, generator)
-        effects = self.effects(model, noises, unknown)
-        residuals = self.residuals(model, noises, model.numbers[None]).reshape(effects.shape)
+        measurements, noises = self.measurements.working(self.predict(model)[0], noises)
+        effects = self.having(measurements).effects(model, noises, unknown)
+        residuals = measurements.residuals(self.predict(model)[0], noises)
         information = (effects**2).sum(0)
         values = values_at(model.bodies[unknown], arguments) - (effects * residuals).sum(0) / information
-        return _informative(Demand(arguments, values, self.measurements.level(noises) / np.sqrt(information)))
+        return _informative(Demand(arguments, values, measurements.level(noises) / np.sqrt(information)))
 
     def flexible_demand(
         self, model: Model, noises: Noises, unknown: int, generator: np.random.Generator, penalty: Penalty | None = None

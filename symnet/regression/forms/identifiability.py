@@ -9,7 +9,7 @@ from symnet.compiler.frontend.leaves import listing
 from symnet.regression.forms.bodies import Model, Network, values_at
 from symnet.regression.forms.form import Form
 from symnet.regression.forms.judge import Judge, Judged
-from symnet.regression.model import total
+from symnet.regression.model import columns_of, total
 from symnet.regression.table import Array
 from symnet.statistics.least_squares import decompose
 
@@ -46,10 +46,11 @@ def open_choices(judge: Judge, found: Judged) -> Iterator[str]:
         sets = (each for count in (1, 2, 3) for each in itertools.combinations(others, count))
         change = changes[name][position]
         partners = next((s for s in sets if _can_imitate(np.vstack([changes[n] for n in s]), change, _NONE)), ())
-        if partners and {what, name, *partners} not in told:
+        is_constant = not columns_of(found.model.networks[form.names.index(name)].net)
+        if partners and not (position and is_constant) and {what, name, *partners} not in told:
             told.append({what, name, *partners})
             between = f"{listing([name, *partners[:-1]])} and {partners[-1]}"
-            yield f"the form leaves {what} open between {between}, which was settled so that the formulas are shortest"
+            yield f"the form leaves open how {what} is shared between {between}, so the shortest formulas were taken"
     for symbol, change in zip(form.written.parameters, by_parameters, strict=True):
         others = np.array([row for row in by_parameters if not np.array_equal(row, change)]).reshape(-1, len(change))
         if any(symbol.name in each for each in told):

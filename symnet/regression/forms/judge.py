@@ -182,11 +182,10 @@ class Judge:
         found = self.rounded(self.refit(found.model, found.noises) or found)
         bodies = tuple(body.loosened(exponents=True) for body in found.model.networks.values())
         loose = found.model._replace(bodies=bodies)
-        if len(loose.numbers) == len(found.model.numbers) or found.is_exact:
+        if len(loose.numbers) == len(found.model.numbers):
             return found
         freed = self.fit(loose, found.noises)
-        is_better = freed and freed.misfit < found.misfit - 2
-        return min(found, self.rounded(freed), key=lambda each: each.length) if freed and is_better else found
+        return min(found, self.rounded(freed), key=lambda each: each.length) if freed else found
 
     def pattern(self, found: Judged) -> Pattern | None:
         """In the residuals of any target. Outliers count, since they may be a region where the model is wrong."""

@@ -8,12 +8,23 @@ import numpy as np
 
 from symnet.regression.noise import Noise, NoiseModels, asinh_scales
 from symnet.regression.table import Array, Table
-from symnet.statistics.likelihoods import COUNT_LOSSES, ROBUST_LOSSES, robust_residuals, robust_scale
+from symnet.statistics.likelihoods import COUNT_LOSSES, ROBUST_LOSSES, robust_residuals
 
 # One target's residuals never count for more than this many times those of another.
 _MOST_DISPARITY = 1e3
+# Under a robust loss, models are compared by a t distribution. For normal errors its scale is this share of theirs.
+_FREEDOM, _NORMAL_SCALE, _REWEIGHTINGS = 3, 0.8, 12
 
 Noises = tuple[Noise, ...]
+
+
+def _student(squares: Array) -> tuple[float, float]:
+    """The likeliest scale of Student's t for errors with these squares, and the nats that they then take."""
+    variance = np.median(squares)
+    for _ in range(_REWEIGHTINGS):
+        variance = np.mean((_FREEDOM + 1) * squares / (_FREEDOM + squares / variance))
+    nats = float(((_FREEDOM + 1) * np.log1p(squares / (_FREEDOM * variance)) + np.log(variance)).sum()) / 2
+    return (math.sqrt(variance), nats) if nats < math.inf else (1.0, math.inf)
 
 
 class Target(NamedTuple):
@@ -28,12 +39,13 @@ class Target(NamedTuple):
         """The noise model that suits these predictions best. For a robust loss, `sigma` is where it bends."""
         if self.loss == "linear":
             return self.models.best(values, parameters)
-        bend = float(robust_scale(self.loss, self.table.residuals(values))) if self.loss in ROBUST_LOSSES else 1.0
-        noise = Noise(0.0, math.inf, bend, ())
-        mean_square = float(np.mean(self.residuals(values, noise) ** 2)) + 1e-300
+        if self.loss in ROBUST_LOSSES:
+            scale, nats = _student(self.table.residuals(values) ** 2 + self.table.precision**2)
+            return Noise(nats, math.inf, ROBUST_LOSSES[self.loss].scale * scale / _NORMAL_SCALE, ())
+        noise = Noise(0.0, math.inf, 1.0, ())
+        mean_square = float(np.mean(self.residuals(values, noise) ** 2))
         # Counts may scatter more than their distribution says, but not less.
-        limit = {"binomial": math.inf, "poisson": 1.0}.get(self.loss, 0.0)
-        nats = mean_square if mean_square < limit else 1 + math.log(mean_square)
+        nats = 1 + math.log(mean_square) if self.loss == "poisson" and mean_square > 1 else mean_square
         return noise._replace(nats=len(values) * nats / 2 if nats < math.inf else math.inf)
 
     def residuals(self, values: Array, noise: Noise) -> Array:
@@ -78,6 +90,20 @@ class Measurements:
         order = generator.permutation(len(self))
         chosen = [order[np.isin(order, target.rows)][: max(share, most // 2)] for target in self.targets]
         return self.take(np.unique(np.concatenate([*chosen, self.columns.argmin(1), self.columns.argmax(1)])))
+
+    def working(self, predicted: Array, noises: Noises) -> tuple["Measurements", Noises]:
+        """Counts and outcomes as the least-squares problem of a step of Fisher scoring. Other targets stay."""
+        if not any(target.loss in COUNT_LOSSES for target in self.targets):
+            return self, noises
+        weights, losses = list(self.weights), [target.loss for target in self.targets]
+        for k, (mean, target) in enumerate(zip(predicted, self.targets, strict=True)):
+            if target.loss in COUNT_LOSSES:
+                variances = mean * (1 - mean) if target.loss == "binomial" else mean
+                given = self.weights[k]
+                weights[k] = (1 if given is None else given) / np.maximum(variances, 1e-3 * np.nanmean(variances))
+                losses[k] = "linear"
+        squares = Measurements(self.columns, self.values, weights, losses, outliers=False)
+        return squares, squares.noise(predicted, 0)
 
     def plain_noise(self, *, is_relative: bool = False) -> Noises:
         """To begin with. Relative errors are absolute for the smallest quarter of the values."""

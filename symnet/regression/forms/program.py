@@ -44,7 +44,7 @@ class Scope(NamedTuple):
 
     def nodes(self, offsets: Any) -> Array:
         """Numbers along an axis that comes before those of all values."""
-        return np.reshape(offsets, (-1, *[1] * max(2, *map(np.ndim, self.values.values()))))
+        return np.reshape(offsets, (-1, *[1] * max([2, *map(np.ndim, self.values.values())])))
 
     def length(self, symbol: sympy.Symbol) -> Any:
         """The distance over which a function of the symbol may change by its own size."""

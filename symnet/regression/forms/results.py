@@ -65,8 +65,10 @@ class _Estimates(FoundForm):
     ranges: Ranges = field(kw_only=True)
 
     def _tested(self, name: str) -> str:
+        if np.isnan(list(self.ranges[name].values())).any():
+            return "not tested, since it has too little effect on the target"
         spans = [f"{short(each)} from {low:.4g} to {high:.4g}" for each, (low, high) in self.ranges[name].items()]
-        return f"tested for {' and '.join(spans)}" if spans else "one number"
+        return f"tested for {' and '.join(spans)}" if spans else "as the physical units require"
 
     def _lines(self) -> list[str]:
         functions = [

@@ -7,7 +7,7 @@ numbers, and is judged on the measurements.
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -30,9 +30,11 @@ _FIRST_DRAWS, _FURTHER_DRAWS, _DRAWS_TO_GIVE_UP = 12, 16, 400
 _FIRST_TURN, _LONGEST_TURN = 500, 2000
 # In nats: a gain that makes a table out of date, and how far behind the best a model is still worth rounding.
 _GAIN, _PROMISING = 3.0, 30.0
-_RUNNERS_UP = 5
-# While no model explains the data, this share of the work goes to further random starts.
-_SHARE_OF_STARTS = 0.2
+_RUNNERS_UP, _POLISHED = 5, 3
+# In nats. A longer formula may be a clumsy way to follow what another start would make simple.
+_LONG = 45.0
+# While no model explains the data with short formulas, this share of the work goes to further random starts.
+_SHARE_OF_STARTS = 0.3
 
 
 class Start(NamedTuple):
@@ -79,6 +81,8 @@ class FormSearch:
         self.best: Judged | None = None
         self._found: dict[object, Judged] = {}
         self._tries: Counter[object] = Counter()
+        # The length at which each shape was last rounded.
+        self._polished: dict[object, float] = {}
         self._tracks: dict[int, _Track] = {}
         # For each unknown, the length of the last model for which other offsets were tried.
         self._offsets_tried: dict[int, float] = {}
@@ -118,24 +122,41 @@ class FormSearch:
         while self._found:
             for unknown in unknowns:
                 yield from self._turn(unknown)
-            yield from self.completed(self.models[0])
-            if self.explains():
-                if all(self._tracks[k].is_settled and self._is_current(self._tracks[k]) for k in unknowns):
-                    return
-            elif self._work_on_starts < _SHARE_OF_STARTS * self.evaluations:
-                yield from self._start(_FURTHER_DRAWS)
+            yield from self._completed(self.models[0])
+            if self._is_held_back():
+                # The best model breaks the constraints, so its tables do not lead to the best that keeps them.
+                for unknown in unknowns:
+                    yield from self._search(self._track(self.complete[0], unknown, self._tracks[unknown]), unknown)
+            if self.explains() and all(track.is_settled and self._is_current(track) for track in self._tracks.values()):
+                return
+            is_long = any(body.description.nats > _LONG for body in self.models[0].model.bodies)
+            if (is_long or not self.explains()) and self._work_on_starts < _SHARE_OF_STARTS * self.evaluations:
+                yield from self._start_afresh()
 
-    def _start(self, draws: int) -> Iterator[None]:
-        before, drawn = self.evaluations, []
+    def _is_held_back(self) -> bool:
+        free = self.judge.unconstrained
+        return bool(free and self.complete and free.length < self.complete[0].length - _PROMISING)
+
+    def _start(self, draws: int) -> Generator[None, None, Judged | None]:
+        """A flexible model from the best of some random starts."""
+        drawn = []
         for _ in range(draws):
             drawn.append(self._starts.fitted())
             yield
         for rough in sorted(filter(None, drawn), key=lambda each: each.length)[:3]:
-            if found := self.judge.fit(rough.model, self.form.measurements.noise(self.form.predict(rough.model)[0], 0)):
-                for better in made_flexible(found, self.judge):
-                    self.add(better)
+            if first := self.judge.fit(rough.model, self.form.measurements.noise(self.form.predict(rough.model)[0], 0)):
+                for found in made_flexible(first, self.judge):
+                    self.add(found)
                     yield
-                break
+                return found
+        return None
+
+    def _start_afresh(self) -> Iterator[None]:
+        """Other functions may fit as well and be far simpler, as where an outer function folds them over."""
+        before, best = self.evaluations, self.models[0]
+        found = yield from self._start(_FURTHER_DRAWS)
+        if found and found.misfit < best.misfit + _PROMISING and found is not self.best:
+            yield from self._completed(found, is_searched=True)
         self._work_on_starts += self.evaluations - before
 
     def _is_current(self, track: _Track) -> bool:
@@ -189,7 +210,8 @@ class FormSearch:
                     return
         yield from self._search(track, unknown)
 
-    def _search(self, track: _Track, unknown: int) -> Iterator[None]:
+    def _search(self, track: _Track, unknown: int) -> Generator[None, None, Judged | None]:
+        """One turn of a track, and the best model that comes of it."""
         search, counted = track.search, track.search.evaluations
         limit = counted + track.turn
         for _ in track.steps:
@@ -200,40 +222,44 @@ class FormSearch:
                 break
         else:
             track.is_settled = True
-        yield from self._try_new(track, unknown)
+        return (yield from self._try_new(track, unknown))
 
-    def _try_new(self, track: _Track, unknown: int) -> Iterator[None]:
+    def _try_new(self, track: _Track, unknown: int) -> Generator[None, None, Judged | None]:
         base = track.base
         proposed = () if track.seen else self.form.proposals(base.model, base.noises, unknown)
         fresh = [net for net in (*self._candidates(track), *proposed) if shape(net) not in track.seen]
         track.seen.update(map(shape, fresh))
-        yield from self._try(base, unknown, fresh)
+        return (yield from self._try(base, unknown, fresh))
 
-    def _try(self, base: Judged, unknown: int, nets: Iterable[Node]) -> Iterator[None]:
-        """Fit each network into a model, and round the best of those that are complete."""
+    def _try(self, base: Judged, unknown: int, nets: Iterable[Node]) -> Generator[None, None, Judged | None]:
+        """Fit each network into a model, round the best of those that are complete, and give the best."""
         table, found = table_of(self.form.arguments(base.model)[unknown]), []
         for net in nets:
             model = base.model.having(unknown, Network(net, table))
             self._tries[key := _key(model)] += 1
-            # From the same model a second fit would end where the first did.
-            if self._tries[key] & (self._tries[key] - 1) == 0:
-                self.add(judged := self.judge.fit(model, base.noises, bar=self.models[0].length))
-                found += [judged] if judged and judged.model.is_complete else []
+            # A formula that was fitted before seldom ends elsewhere, so it is tried ever more rarely.
+            if self._tries[key].bit_count() == 1:
+                self.add(self.judge.fit(model, base.noises, bar=self.models[0].length))
                 yield
-        for judged in sorted(found, key=lambda each: each.length)[:3]:
-            if judged.length < self.complete[0].length + _PROMISING:
+            found += [self._found[key]] if key in self._found else []
+        found.sort(key=lambda each: each.length)
+        for judged in found[:_POLISHED]:
+            is_new = self._polished.get(key := _key(judged.model), math.inf) > judged.length + 1
+            if judged.model.is_complete and is_new and judged.length < self.complete[0].length + _PROMISING:
+                self._polished[key] = judged.length
                 self.add(self.judge.polished(judged))
                 yield
+        return found[0] if found else None
 
-    def completed(self, found: Judged) -> Iterator[None]:
-        """Replace each polynomial of a model by the best formula that is known for its unknown."""
+    def _completed(self, found: Judged, *, is_searched: bool = False) -> Iterator[None]:
+        """Replace each polynomial of a model in turn: by the best formula that is known, or after a new search."""
         for unknown in range(len(found.model.bodies)):
             if unknown not in found.model.networks:
-                track = self._track(found, unknown, self._tracks.get(unknown))
+                track = self._track(found, unknown, None if is_searched else self._tracks.get(unknown))
                 constant = total(Term(Loss().best_constant(track.search.problem.table)))
-                yield from self._try(found, unknown, [*self._candidates(track)[:3], constant])
-                wanted = {*found.model.networks, unknown}
-                found = next((each for each in self.models if wanted <= each.model.networks.keys()), found)
+                nets = [*self._candidates(track)[:_POLISHED], constant]
+                steps = self._search(track, unknown) if is_searched else self._try(found, unknown, nets)
+                found = (yield from steps) or found
 
     def finish(self) -> None:
         """Take what the searches that were cut short have found, and complete the best model."""
@@ -242,7 +268,7 @@ class FormSearch:
                 track.search.collect()
                 for _ in self._try_new(track, unknown):
                     pass
-        for _ in self.completed(self.best) if self.best else ():
+        for _ in self._completed(self.best) if self.best else ():
             pass
 
     def on(self, form: Form) -> "FormSearch":
