@@ -293,7 +293,7 @@ def discover_form(data: Any, target: Any, request: Request, options: Options) ->
         raise SymnetValueError(
             f"ranges names {strangers[0]!r}, which no constraint reads. Choose from {listing(sorted(known))}"
         )
-    first = form.sample(_FIRST_ROWS, options.seed)
+    first = form.sample(_FIRST_ROWS, options.seed) if len(measurements) > 2 * _FIRST_ROWS else form
     constraints = [Constraint(relation, first, names, ranges) for relation in relations]
     available_trainer()
     # The first call builds the trainer, which is no part of the search's time.

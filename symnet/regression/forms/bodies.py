@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 
 from symnet.regression.description_length import REAL, Description, describe
-from symnet.regression.model import FREE, Evaluation, Factor, Node, Parameter, Term, nodes
+from symnet.regression.model import FREE, Evaluation, Factor, Node, Parameter, Term, columns_of, nodes
 from symnet.regression.simplify import simplify
 from symnet.regression.table import Array, Table
 from symnet.regression.trainer import NetworkFit
@@ -48,7 +48,7 @@ class Network(NetworkFit):
 
     def __init__(self, net: Node, table: Table) -> None:
         super().__init__(net, table)
-        self.net, self.table = net, table
+        self.net, self.table, self._read = net, table, sorted(columns_of(net)) or [0]
         self.start = np.array([self.numbers[place] for place in self.free])
 
     @functools.cached_property
@@ -57,8 +57,11 @@ class Network(NetworkFit):
 
     @functools.cached_property
     def _template(self) -> tuple[Node, dict[Any, Parameter]]:
-        """The network with a `Parameter` for every weight and each trained exponent, by their places."""
-        made: dict[int | Node, Node] = {}
+        """The network with a `Parameter` for every weight and each trained exponent, by their places.
+
+        Its columns are only the arguments that it reads.
+        """
+        made: dict[int | Node, int | Node] = {column: place for place, column in enumerate(self._read)}
         slots: dict[Any, Parameter] = {}
         for n, node in enumerate(self._nodes):
             terms = []
@@ -70,10 +73,10 @@ class Network(NetworkFit):
                     # As in the written formula, a root of a base that was positive has no value where it is negative.
                     has_abs = sign != 1 and (free or not factor.is_plain)
                     power = slots.setdefault((n, t, f), Parameter()) if free else power
-                    factors.append(Factor(made.get(base, base), power, odd, has_abs))
+                    factors.append(Factor(made[base], power, odd, has_abs))
                 terms.append(Term(slots.setdefault((n, t, None), Parameter()), tuple(factors)))
-            made[node] = Node(node.function, tuple(terms))
-        return made[self.net], slots
+            made[node] = template = Node(node.function, tuple(terms))
+        return template, slots
 
     def values(self, arguments: Sequence[Array], numbers: Array) -> Array:
         template, slots = self._template
@@ -85,9 +88,9 @@ class Network(NetworkFit):
                     if free and mode & FREE:
                         weight = weight * np.exp((power - given[n, t, f]) * self._centres[base])
                 values[slots[n, t, None]] = weight * given.get((n, t, None), 1.0)
-        columns = np.array(np.broadcast_arrays(*arguments))
+        columns = np.array(np.broadcast_arrays(*(arguments[column] for column in self._read)))
         rows = np.zeros(columns.shape[-1])
-        return Evaluation(template, Table(columns, rows, rows, rows, self.table.column_signs, 1.0), values).value
+        return Evaluation(template, Table(columns, rows, rows, rows, (), 1.0), values).value
 
     def moved(self, numbers: Array, fixed: int | None = None) -> "Network":
         """The number at the position `fixed` is no longer trained."""

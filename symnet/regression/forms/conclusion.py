@@ -191,21 +191,27 @@ def _misfit_unknowns(judge: Judge, found: Judged) -> list[str]:
 
 
 def _against_constraints(search: FormSearch) -> Iterator[str]:
-    best = search.complete[0]
-    free = [search.judge.unconstrained, *(each for each in search.models if not each.model.is_complete)]
-    better = [each for each in free if each and each.length < best.length and each.misfit < best.misfit - _CONTRADICTED]
-    for other in sorted(better, key=lambda each: (not each.model.is_complete, each.length))[:1]:
-        # A polynomial says nothing about a limit.
-        judged = (
-            each for each in search.judge.constraints if other.model.is_complete or not each.margin.has(sympy.Limit)
+    """A search may just have missed a formula, so a flexible function must be held back by a constraint too."""
+    best, judge = search.complete[0], search.judge
+    flexible = next((each for each in search.models if not each.model.networks), None)
+    rivals = (each for each in (judge.unconstrained, flexible) if each and each.misfit < best.misfit - _CONTRADICTED)
+    if not (judge.constraints and (free := min(rivals, key=lambda each: each.length, default=None))):
+        return
+    texts = []
+    for constraint in judge.constraints:
+        if constraint.margin.has(sympy.Limit):
+            # A polynomial says nothing about a limit.
+            is_against = free.model.is_complete and not judge.pattern(free) and bool(judge.pattern(best))
+        else:
+            is_against = not flexible or judge.cost_of(constraint, flexible) > _CONTRADICTED
+        texts += [repr(constraint.text)] * (is_against and not constraint.at(free.model).holds())
+    if texts:
+        values = search.form.measurements.values
+        kept, left = (math.sqrt(np.nanmean((each.predicted - values) ** 2)) for each in (best, free))
+        yield (
+            f"the data contradict the constraint {listing(list(dict.fromkeys(texts)))}: the formula keeps it and "
+            f"misses by {kept:.2g}, while one that breaks it misses by {left:.2g}"
         )
-        if broken := list(dict.fromkeys(repr(each.text) for each in judged if not each.at(other.model).holds())):
-            values = search.form.measurements.values
-            kept, left = (math.sqrt(np.nanmean((each.predicted - values) ** 2)) for each in (best, other))
-            yield (
-                f"the data contradict the constraint {listing(broken)}: the formula keeps it and misses by {kept:.2g}, "
-                f"while one that breaks it misses by {left:.2g}"
-            )
 
 
 def _rivals(form: Form, ranked: Sequence[Judged]) -> list[Judged]:

@@ -142,7 +142,7 @@ class Constraint:
 
     def __init__(self, relation: Relation, form: Form, targets: Sequence[str], ranges: Mapping[str, Any]) -> None:
         self.text, self.margin, self.kind = relation
-        self._form, self._targets, self._ranges = form, targets, ranges
+        self.form, self.targets = form, targets
         self.is_strict = self.kind in (sympy.Gt, sympy.Lt)
         self.program = Program(self.margin)
         calls = calls_in(self.margin)
@@ -150,7 +150,7 @@ class Constraint:
         for name, expr in zip(targets, form.written.exprs, strict=True):
             reached |= {call.name for call in calls_in(expr)} if name in reached else set()
         self.unknowns = {position for position, name in enumerate(form.names) if name in reached}
-        self._variables = list(sympy.ordered(self.margin.free_symbols - set(form.written.parameters)))
+        self.variables = list(sympy.ordered(self.margin.free_symbols - set(form.written.parameters)))
         # A variable that is no column ranges over the values that the form gives to that argument.
         self._arguments = {
             argument: (form.names.index(call.name), position)
@@ -158,49 +158,30 @@ class Constraint:
             for position, argument in enumerate(call.args)
             if call.name in form.names and argument.is_Symbol and argument not in (*form.box, *form.written.parameters)
         }
-        if absent := [v for v in self._variables if v not in (*form.box, *self._arguments) and v.name not in ranges]:
+        if absent := [v for v in self.variables if v not in (*form.box, *self._arguments) and v.name not in ranges]:
             raise SymnetValueError(
                 f"the constraint {self.text!r} reads {absent[0].name!r}, which is not in the formula. "
                 "Correct the name, or give its range in ranges"
             )
-        self.points = _points(len(self._variables), _FITTED_POINTS)
+        self.points = _points(len(self.variables), _FITTED_POINTS)
+        self._given = {each: ranges[each.name] for each in self.margin.atoms(sympy.Symbol) if each.name in ranges}
+        columns = zip(form.written.columns, form.measurements.columns, strict=True)
+        self.indicators = {symbol for symbol, column in columns if ((column == 0) | (column == 1)).all()}
+        # How far the differences reach from a point, in lengths of each variable.
+        self.reaches: dict[sympy.Symbol, float] = {}
+        for symbol, order in (pair for each in self.margin.atoms(sympy.Derivative) for pair in each.variable_count):
+            self.reaches[symbol] = max(self.reaches.get(symbol, 0), 0.51 * int(order) * STEPS[order])
 
     def at(self, model: Model) -> "Check":
         """The box and the sizes of the functions may depend on the model."""
-        form, arguments = self._form, self._form.arguments(model)
+        form, arguments = self.form, self.form.arguments(model)
         box = dict(form.box)
         for symbol, (unknown, position) in self._arguments.items():
             box[symbol] = float(arguments[unknown][position].min()), float(arguments[unknown][position].max())
-        box |= {each: self._ranges[each.name] for each in self.margin.atoms(sympy.Symbol) if each.name in self._ranges}
         bodies = zip(form.names, model.bodies, arguments, strict=True)
         sizes = {name: float(np.mean(abs(values_at(body, points)))) or 1.0 for name, body, points in bodies}
-        sizes |= dict(zip(self._targets, np.nanmean(abs(form.measurements.values), axis=1), strict=True))
-        return Check(self, model, box, sizes)
-
-    def scope(self, model: Model, numbers: Array, box: Mapping[Any, tuple[float, float]], points: Array) -> Scope:
-        form, derivatives = self._form, self.margin.atoms(sympy.Derivative)
-        scope = form.scope(model, numbers)._replace(box=box)
-        values = {symbol: scope.values[symbol] for symbol in form.written.parameters}
-        for symbol, shares in zip(self._variables, points, strict=True):
-            low, high = box[symbol]
-            column = form.measurements.columns[form.written.columns.index(symbol)] if symbol in form.box else shares
-            if symbol in form.box and ((column == 0) | (column == 1)).all():
-                shares = shares.round()
-            # A range of several decades is covered evenly in its logarithm and, at its upper end, in itself.
-            along = low + (high - low) * shares
-            if 0 < 30 * low < high:
-                along = np.where(shares < 0.5, low * (high / low / 10) ** (2 * shares), high * (1.8 * shares - 0.8))
-            # The differences stay within the box.
-            orders = (int(n) for each in derivatives for v, n in each.variable_count if v == symbol)
-            reach = max((0.51 * n * STEPS[n] for n in orders), default=0) * scope.where(symbol, along).length(symbol)
-            values[symbol] = np.clip(along, low + reach, high - reach)[None]
-
-        def target(program: Program, arguments: list[Array]) -> Array:
-            columns = dict(zip(form.written.columns, arguments, strict=True))
-            return program(scope._replace(values=values | columns, calls={}))
-
-        targets = {n: functools.partial(target, p) for n, p in zip(self._targets, form.programs, strict=True)}
-        return scope._replace(values=values, functions={**scope.functions, **targets})
+        sizes |= dict(zip(self.targets, np.nanmean(abs(form.measurements.values), axis=1), strict=True))
+        return Check(self, model, box | self._given, sizes)
 
 
 class Check(NamedTuple):
@@ -210,6 +191,35 @@ class Check(NamedTuple):
     model: Model
     box: Mapping[Any, tuple[float, float]]
     sizes: Mapping[str, float]
+
+    def placed(self, points: Array) -> dict[sympy.Symbol, Array]:
+        """The values of the variables at points of the unit cube."""
+        values = {}
+        for symbol, shares in zip(self.constraint.variables, points, strict=True):
+            low, high = self.box[symbol]
+            along = low + (high - low) * (shares.round() if symbol in self.constraint.indicators else shares)
+            if 0 < 30 * low < high:
+                # A range of several decades is covered evenly in its logarithm and, at its upper end, in itself.
+                along = np.where(shares < 0.5, low * (high / low / 10) ** (2 * shares), high * (1.8 * shares - 0.8))
+            if reach := self.constraint.reaches.get(symbol):
+                # The differences stay within the box.
+                reach *= Scope({symbol: along}, {}, self.box, {}).length(symbol)
+                along = np.clip(along, low + reach, high - reach)
+            values[symbol] = along[None]
+        return values
+
+    def _scope(self, numbers: Array, placed: Mapping[sympy.Symbol, Array]) -> Scope:
+        form = self.constraint.form
+        scope = form.scope(self.model, numbers)._replace(box=self.box)
+        values = {symbol: scope.values[symbol] for symbol in form.written.parameters} | dict(placed)
+
+        def target(program: Program, arguments: list[Array]) -> Array:
+            columns = dict(zip(form.written.columns, arguments, strict=True))
+            return program(scope._replace(values=values | columns, calls={}))
+
+        programs = zip(self.constraint.targets, form.programs, strict=True)
+        targets = {name: functools.partial(target, program) for name, program in programs}
+        return scope._replace(values=values, functions={**scope.functions, **targets})
 
     def _size(self, expr: Any, scope: Scope) -> Any:
         """What the expression's size would be if nothing in it cancelled."""
@@ -227,16 +237,15 @@ class Check(NamedTuple):
             return max(map(abs, self.box[expr])) if expr in self.box else 1.0
         return abs(float(expr)) if expr.is_number else 1.0
 
-    def margins(self, numbers: Array, points: Array) -> Array:
+    def margins(self, numbers: Array, placed: Mapping[sympy.Symbol, Array]) -> Array:
         """(batch, ..., points), as shares of the size of the sides."""
-        scope = self.constraint.scope(self.model, numbers, self.box, points)
+        scope, count = self._scope(numbers, placed), max((each.size for each in placed.values()), default=1)
         size = self._size(self.constraint.margin, scope)
-        margins = self.constraint.program(scope) / size + np.zeros((len(numbers), points.shape[1]))
-        return np.moveaxis(margins, -2, 0)
+        return np.moveaxis(self.constraint.program(scope) / size + np.zeros((len(numbers), count)), -2, 0)
 
     def breaches(self, points: Array) -> Array:
         """By how much the model breaks the constraint at each point. Having no value breaks it."""
-        margins = self.margins(self.model.numbers[None], points).reshape(-1, points.shape[1])
+        margins = self.margins(self.model.numbers[None], self.placed(points)).reshape(-1, points.shape[1])
         breaches = abs(margins) if self.constraint.kind is sympy.Eq else -margins
         return np.asarray(np.where(np.isnan(breaches), math.inf, breaches).max(0))
 
@@ -260,10 +269,13 @@ class Check(NamedTuple):
 
 
 def penalty(checks: Sequence[Check], weight: float, aim: float = _AIM) -> Penalty:
+    placed = [check.placed(check.constraint.points) for check in checks]
+
     def residuals(model: Model, numbers: Array) -> tuple[Array, Array]:
         parts, one_sided = [], []
-        for check in checks:
-            margins = check._replace(model=model).margins(numbers, check.constraint.points).reshape(len(numbers), -1)
+        for check, values in zip(checks, placed, strict=True):
+            margins = check._replace(model=model).margins(numbers, values)
+            margins = margins.reshape(len(numbers), math.prod(margins.shape[1:]))
             is_equation = check.constraint.kind is sympy.Eq
             parts.append(margins * _WEIGHT_OF_AN_EQUATION if is_equation else margins - aim)
             one_sided.append(np.full(margins.shape[1], not is_equation))
@@ -278,10 +290,10 @@ def _can_hold(constraints: Sequence[Constraint], form: Form, model: Model) -> bo
     for check in checks:
         check.constraint.points = _points(len(check.constraint.points), _CHECKED_POINTS // 4)
     # A strict inequality needs a margin, or else a constant would both rise and fall.
-    aims = [1e-3 * check.constraint.is_strict for check in checks]
+    penalties = [penalty([check], 1.0, 1e-3 * check.constraint.is_strict) for check in checks]
 
     def signed(numbers: Array) -> tuple[Array, Array]:
-        parts = [penalty([check], 1.0, aim)(model, numbers) for check, aim in zip(checks, aims, strict=True)]
+        parts = [each(model, numbers) for each in penalties]
         return np.hstack([part[0] for part in parts]), np.hstack([part[1] for part in parts])
 
     def residuals(points: Array, _: Any) -> Array:

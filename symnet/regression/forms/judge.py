@@ -1,7 +1,7 @@
 """Fits a model inside its form, rounds its numbers, and gives its description length on the measurements."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -51,6 +51,9 @@ class Judge:
         self.form, self.constraints, self._max_size = form, constraints, max_size
         self.work = 0.0
         self.unconstrained: Judged | None = None
+        self.is_out_of_time: Callable[[], bool] = lambda: False
+        # Constraints can only make a model worse, so one that is useless without them is given up.
+        self.is_useless: Callable[[Judged], bool] = lambda _: False
 
     def _measured(self, fitted: Fitted) -> Judged | None:
         model, predicted, normal, work = fitted
@@ -110,6 +113,8 @@ class Judge:
     def _constrained(self, free: Judged) -> Judged | None:
         found: Judged | None = free
         applicable = [each for each in self.constraints if each.unknowns <= free.model.networks.keys()]
+        if applicable and self.is_useless(free):
+            return None
         for weight in _PENALTIES if applicable else ():
             if not found or not self.broken(found.model):
                 return found
@@ -123,6 +128,12 @@ class Judge:
             if found and weight > _PENALTIES[0] and np.array_equal(found.predicted, before.predicted):
                 return None
         return None if found and self.broken(found.model) else found
+
+    def cost_of(self, constraint: Constraint, free: Judged) -> float:
+        """The nats by which a model's residuals grow if it is made to keep a constraint, at least nearly."""
+        fitted = self.form.fit(free.model, free.noises, STEPS, penalty([constraint.at(free.model)], _PENALTIES[0]))
+        held = self._measured(fitted)
+        return held.misfit - free.misfit if held else math.inf
 
     def _roundings(self, found: Judged) -> Iterator[tuple[float, tuple[int, int, float], Array]]:
         """Simple values that the data should allow (Wald's test): a rank, the choice, and how the numbers follow."""
@@ -166,7 +177,7 @@ class Judge:
     def rounded(self, found: Judged) -> Judged:
         """Fix numbers of a complete model to simple ones, or drop their terms, while that shortens the description."""
         refused: set[tuple[int, int]] = set()
-        while len(refused) < _MOST_REFUSALS:
+        while len(refused) < _MOST_REFUSALS and not self.is_out_of_time():
             if not (options := [option for option in self._roundings(found) if option[1][:2] not in refused]):
                 break
             _, choice, following = min(options, key=lambda option: option[0])
@@ -182,7 +193,7 @@ class Judge:
         found = self.rounded(self.refit(found.model, found.noises) or found)
         bodies = tuple(body.loosened(exponents=True) for body in found.model.networks.values())
         loose = found.model._replace(bodies=bodies)
-        if len(loose.numbers) == len(found.model.numbers):
+        if len(loose.numbers) == len(found.model.numbers) or self.is_out_of_time():
             return found
         freed = self.fit(loose, found.noises)
         return min(found, self.rounded(freed), key=lambda each: each.length) if freed else found

@@ -93,10 +93,11 @@ def _outermost(expr: sympy.Basic, bound: frozenset[Any] = frozenset()) -> Iterat
 
 
 def _call(expr: Any) -> Evaluator:
-    programs = list(map(Program, expr.args))
+    programs = [None if arg.is_Symbol else Program(arg) for arg in expr.args]
 
     def evaluate(scope: Scope) -> Array:
-        arguments = scope.calls[expr] = [program(scope) for program in programs]
+        pairs = zip(programs, expr.args, strict=True)
+        arguments = scope.calls[expr] = [program(scope) if program else scope.values[arg] for program, arg in pairs]
         return scope.functions[expr.name](arguments)
 
     return evaluate

@@ -35,6 +35,8 @@ _RUNNERS_UP, _POLISHED = 5, 3
 _LONG = 45.0
 # While no model explains the data with short formulas, this share of the work goes to further random starts.
 _SHARE_OF_STARTS = 0.3
+# The share of its time after which a search leaves unfinished what it has begun.
+_OVERTIME = 1.03
 
 
 class Start(NamedTuple):
@@ -72,10 +74,12 @@ def _key(model: Model) -> tuple[object, ...]:
 
 
 class FormSearch:
-    """Nothing here reads a clock, so a seed and a number of evaluations reproduce a run."""
+    """With no limit of time, a seed and a number of evaluations reproduce a run."""
 
     def __init__(self, form: Form, constraints: Sequence[Constraint], options: Options, start: Start) -> None:
         self.form, self.judge, self._options = form, Judge(form, constraints, options.max_size), options
+        self.judge.is_out_of_time = lambda: options.budget.used(0) > _OVERTIME
+        self.judge.is_useless = self._is_outdone
         self._generator = np.random.default_rng(options.seed)
         self._given, self._starts = start.functions, Starts(form, start.parameters, self._generator)
         self.best: Judged | None = None
@@ -106,6 +110,13 @@ class FormSearch:
         if found and found.length < getattr(self._found.get(key := _key(found.model)), "length", math.inf):
             self._found[key] = found
             self.best = self.best if self.best and self.best.length <= found.length else found
+
+    def _is_outdone(self, found: Judged) -> bool:
+        """Whether a complete model is far from the best, and has no place on the front either."""
+        complete = self.complete
+        rivals = (each for each in complete if each.description.size <= found.description.size)
+        is_beaten = found.model.is_complete and any(each.misfit < found.misfit for each in rivals)
+        return is_beaten and found.length > complete[0].length + _PROMISING
 
     def explains(self) -> bool:
         """Whether the best formulas leave only noise, and no polynomial does better."""
@@ -191,8 +202,10 @@ class FormSearch:
 
     def _candidates(self, track: _Track) -> list[Node]:
         archive = track.search.archive
+        # Where no law is near, long sums from stepwise regression may be the best.
+        predictive = () if track.search.is_close(archive.best) else track.search.findings().predictive[::-1][:12:2]
         nets = (entry.net for entry in (*archive.entries[:_RUNNERS_UP], *archive.front()))
-        return [_renumbered(net, track.columns) for net in dict.fromkeys(nets)]
+        return [_renumbered(net, track.columns) for net in dict.fromkeys([*nets, *predictive])]
 
     def _turn(self, unknown: int) -> Iterator[None]:
         track = self._tracks.get(unknown)
@@ -262,14 +275,15 @@ class FormSearch:
                 found = (yield from steps) or found
 
     def finish(self) -> None:
-        """Take what the searches that were cut short have found, and complete the best model."""
+        """Complete the best model, and while time is left, take what the searches that were cut short have found."""
         for unknown, track in self._tracks.items():
-            if not track.is_settled:
-                track.search.collect()
-                for _ in self._try_new(track, unknown):
-                    pass
+            track.search.collect()
+            for _ in self._try_new(track, unknown):
+                if self.judge.is_out_of_time() and self.complete:
+                    break
         for _ in self._completed(self.best) if self.best else ():
-            pass
+            if self.judge.is_out_of_time() and self.complete:
+                break
 
     def on(self, form: Form) -> "FormSearch":
         """A search that carries on with other rows."""
