@@ -1,36 +1,27 @@
 """`symnet.discover`."""
 
-import contextlib
 import math
 import numbers
-import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-import sympy
 
 from symnet.compiler.frontend.naming import head
 from symnet.errors import SymnetTypeError, SymnetValueError
 from symnet.regression.allowed_functions import read_functions
-from symnet.regression.archive import Entry
-from symnet.regression.conclusion import conclude
 from symnet.regression.dataset import read_data
-from symnet.regression.design import Design, prepare
+from symnet.regression.design import prepare
 from symnet.regression.dynamics.system import discover_system
-from symnet.regression.expression import from_expression
-from symnet.regression.forms.api import Request, discover_form
+from symnet.regression.forms.api import discover_form
+from symnet.regression.forms.request import Request
 from symnet.regression.losses import LOSSES
-from symnet.regression.model import Node
-from symnet.regression.operators import Calls, read_text
-from symnet.regression.results import DiscoveryResult, FoundFormula
-from symnet.regression.running import Budget, Progress
-from symnet.regression.stages import Options, search_in_stages
-from symnet.reporting.text import short
+from symnet.regression.results import FoundFormula
+from symnet.regression.running import Budget
+from symnet.regression.stages import Options
+from symnet.regression.table_discovery import discover_formula, listed
 
 _DEFAULT_SECONDS = 30.0
-# Kept back from the search for the last pass over all rows: a time for each row, and a share of the budget.
-_SECONDS_PER_ROW, _RESERVE = 1.5e-6, 0.03
 
 
 def discover(
@@ -128,70 +119,9 @@ def discover(
         return discover_system(data, target, time, inputs, options)
     if target is None:
         raise SymnetTypeError("discover needs a target: a column's name or an array. For trajectories, give time")
-    earlier = next((each._schema for each in _listed(start) if isinstance(each, FoundFormula)), None)
+    earlier = next((each._schema for each in listed(start) if isinstance(each, FoundFormula)), None)
     dataset = read_data(data, target, inputs, weights, sigma, like=earlier)
     return discover_formula(prepare(dataset, checked_loss(loss), units), options, start)
-
-
-@np.errstate(all="ignore")
-def discover_formula(design: Design, options: Options, start: Any = None) -> DiscoveryResult:
-    table = design.groups.table(design.table) if design.groups else design.table
-    problem = options.problem(table, weighted=design.data.weights is not None)
-    starts = [_start(formula, design, options) for formula in _formulas(start, options)]
-    count, needed = design.table.distinct_rows, 5 + min(len(table.columns), 15)
-    if count < needed and np.ptp(table.target) and len(problem.indicators) < max(len(table.columns), 1):
-        warnings.warn(
-            f"{count}{' different' * (count < int(design.data.complete.sum()))} rows are too few to tell a law from a "
-            f"coincidence: many formulas pass through so few points. Give at least {needed}",
-            stacklevel=4,
-        )
-    # The first call builds the trainer, which is no part of the search's time.
-    budget = options.budget
-    budget.start = budget.clock()
-    budget.seconds = (1 - _RESERVE) * max(budget.seconds - len(table) * _SECONDS_PER_ROW, budget.seconds / 2)
-
-    def show(entry: Entry) -> str:
-        return short(design.expression(entry), 4)[:200]
-
-    with contextlib.closing(Progress(show if options.progress else None)) as progress:
-        outcome = search_in_stages(problem, design.loss, options, starts, progress)
-    return conclude(design, problem, outcome)
-
-
-def _listed(start: Any) -> list[Any]:
-    return [] if start is None else list(start) if isinstance(start, list | tuple) else [start]
-
-
-def _formulas(start: Any, options: Options) -> Iterator[Any]:
-    """A result stands for its formula, its rivals and its front."""
-    for each in _listed(start):
-        if isinstance(each, DiscoveryResult):
-            yield from (formula._calls or formula.expr for formula in (each, *each.rivals, *each.front))
-        elif isinstance(each, Mapping) and "expr" in each:
-            for formula in (each, *each.get("rivals", ()), *each.get("front", ())):
-                yield Calls.from_dict(formula, options.functions) if "calls" in formula else formula["expr"]
-        else:
-            yield each._calls or each.expr if isinstance(each, FoundFormula) else each
-
-
-def _start(formula: Any, design: Design, options: Options) -> Node:
-    if design.groups:
-        raise SymnetValueError("with units, the search reads products of the columns, so it takes no start")
-    formula, definitions = formula if isinstance(formula, Calls) else (formula, options.operators)
-    if not isinstance(formula, str | sympy.Expr | numbers.Real):
-        raise SymnetTypeError(f"start takes formulas, as text or SymPy, or an earlier result, not {head(formula)}")
-    expr = read_text(formula, definitions) if isinstance(formula, str) else sympy.S(formula)
-    # A column that does not vary is only a number here.
-    first = design.data.columns[:, design.data.complete.argmax()].tolist()
-    known = {symbol.name: value for symbol, value in zip(design.data.schema.symbols, first, strict=True)}
-    known |= {symbol.name: symbol for symbol in design.symbols}
-    if unknown := sorted({symbol.name for symbol in expr.free_symbols} - known.keys()):
-        raise SymnetValueError(f"the start reads {unknown[0]!r}, which is no input. Put a column or a number there")
-    expr = expr.xreplace({symbol: sympy.S(known[symbol.name]) for symbol in expr.free_symbols})
-    if design.loss.name == "binomial":
-        expr = -sympy.expand_log(sympy.log(sympy.together(1 / expr - 1)), force=True)
-    operators = Calls(expr, definitions).operators(options.functions)
-    return from_expression(expr - design.offset, list(design.symbols), operators=operators)
 
 
 def checked_loss(loss: Any) -> str | None:

@@ -40,6 +40,7 @@ from symnet.regression.table_search import origin
 from symnet.regression.validation import Validation, leaving_one_out, on_held_out_rows
 from symnet.reporting.text import short
 
+RIVALS = "other formulas explain the data as well"
 _ROWS_FOR_THE_FRONT = 50_000
 _OUTLIERS_NAMED = 5
 _MANY_GAPS = 0.05
@@ -278,7 +279,7 @@ def assess(design: Design, problem: Problem, fit: Fit, predicted: Array, parts: 
 
 def closing_remarks(status: str, stopped: str, has_rivals: bool) -> Iterator[str]:
     if has_rivals:
-        yield "other formulas explain the data as well"
+        yield RIVALS
     if stopped == "interrupted":
         yield "the search was interrupted"
     elif stopped == "budget" and status == "approximate":

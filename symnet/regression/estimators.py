@@ -9,11 +9,12 @@ from symnet.compiler.runtime.axes import Axes
 from symnet.compiler.runtime.physical_units import without_unit
 from symnet.data.columns import Columns
 from symnet.errors import SymnetValueError, import_extra
-from symnet.regression.api import checked_loss, discover_formula, read_options
+from symnet.regression.api import checked_loss, read_options
 from symnet.regression.dataset import read_data
 from symnet.regression.design import prepare
 from symnet.regression.results import DiscoveryResult
 from symnet.regression.table import Array
+from symnet.regression.table_discovery import discover_formula
 
 if TYPE_CHECKING:
     from sklearn import base

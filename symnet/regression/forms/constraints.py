@@ -40,11 +40,15 @@ _ORDERS = {sympy.Gt: 1, sympy.Ge: 1, sympy.Lt: -1, sympy.Le: -1, sympy.Eq: 1}
 
 
 class Relation(NamedTuple):
-    """`margin` is 0 or more where it holds, or 0 for an equation. In it, a target is a function of all the columns."""
+    """`margin` is 0 or more where it holds, or 0 for an equation. In it, a target is a function of all the columns.
+
+    `ranges` are those that the user gave for its variables.
+    """
 
     text: str
     margin: sympy.Expr
     kind: Any
+    ranges: dict[sympy.Symbol, tuple[float, float]]
 
 
 def _parts(relation: Any, text: str) -> Iterator[tuple[Any, Any, Any]]:
@@ -95,8 +99,8 @@ def _margin(difference: Any, text: str, written: Written, targets: Sequence[str]
     return with_functions(difference, written.unknowns)
 
 
-def read_relations(given: Any, written: Written, targets: Sequence[str]) -> list[Relation]:
-    relations = []
+def read_relations(given: Any, ranges: Any, written: Written, targets: Sequence[str]) -> list[Relation]:
+    relations, ranges = [], _read_ranges(ranges)
     for item in [] if given is None else given if isinstance(given, list | tuple | set) else [given]:
         text, names, relation = str(item), [], item
         if isinstance(item, str):
@@ -105,11 +109,18 @@ def read_relations(given: Any, written: Written, targets: Sequence[str]) -> list
             relation = parse(item, callees(SuppliedFunctions(dict.fromkeys(names, print))))
         for kind, *sides in _parts(relation, text):
             larger, smaller = (undefined(side, names) if isinstance(item, str) else side for side in sides)
-            relations.append(Relation(text, _margin(larger - smaller, text, written, targets), kind))
+            margin = _margin(larger - smaller, text, written, targets)
+            own = {each: ranges[each.name] for each in margin.atoms(sympy.Symbol) if each.name in ranges}
+            relations.append(Relation(text, margin, kind, own))
+    if ranges and not relations:
+        raise SymnetValueError("ranges says where the constraints hold. Give constraints too")
+    known = {each.name for relation in relations for each in (*relation.ranges, *written.columns)}
+    if strangers := sorted(ranges.keys() - known):
+        raise SymnetValueError(f"ranges names {strangers[0]!r}, which no constraint reads. Correct the name")
     return relations
 
 
-def read_ranges(given: Any) -> dict[str, tuple[float, float]]:
+def _read_ranges(given: Any) -> dict[str, tuple[float, float]]:
     ranges = {}
     if not isinstance(given, Mapping | None):
         raise SymnetTypeError(f"ranges must be a dict such as {{'x': (0, 10)}}, not {head(given)}")
@@ -140,8 +151,8 @@ def _points(dimensions: int, count: int) -> Array:
 class Constraint:
     """One relation, and the points at which fits keep it. Those are in a unit cube that stands for its box."""
 
-    def __init__(self, relation: Relation, form: Form, targets: Sequence[str], ranges: Mapping[str, Any]) -> None:
-        self.text, self.margin, self.kind = relation
+    def __init__(self, relation: Relation, form: Form, targets: Sequence[str]) -> None:
+        self.text, self.margin, self.kind, self._given = relation
         self.form, self.targets = form, targets
         self.is_strict = self.kind in (sympy.Gt, sympy.Lt)
         self.program = Program(self.margin)
@@ -158,13 +169,12 @@ class Constraint:
             for position, argument in enumerate(call.args)
             if call.name in form.names and argument.is_Symbol and argument not in (*form.box, *form.written.parameters)
         }
-        if absent := [v for v in self.variables if v not in (*form.box, *self._arguments) and v.name not in ranges]:
+        if absent := [v for v in self.variables if v not in (*form.box, *self._arguments, *self._given)]:
             raise SymnetValueError(
                 f"the constraint {self.text!r} reads {absent[0].name!r}, which is not in the formula. "
                 "Correct the name, or give its range in ranges"
             )
         self.points = _points(len(self.variables), _FITTED_POINTS)
-        self._given = {each: ranges[each.name] for each in self.margin.atoms(sympy.Symbol) if each.name in ranges}
         columns = zip(form.written.columns, form.measurements.columns, strict=True)
         self.indicators = {symbol for symbol, column in columns if ((column == 0) | (column == 1)).all()}
         # How far the differences reach from a point, in lengths of each variable.

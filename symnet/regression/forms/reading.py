@@ -183,8 +183,9 @@ def read_form(
     return Written(exprs, tuple(by_name[name] for name in columns if name in by_name), parameters, unknowns)
 
 
-def whole_formula_unknown(columns: Sequence[sympy.Symbol], target: str) -> Written:
+def whole_formula_unknown(columns: Sequence[sympy.Symbol], target: str, *, is_probability: bool = False) -> Written:
     """The form of a search that was given none. Its one unknown has a name that no text can call."""
     name = f"{target}()"
     call = sympy.Function(name)(*columns)
-    return Written((call,), tuple(columns), (), {name: sympy.Lambda(tuple(columns), call)})
+    expr = 1 / (1 + sympy.exp(-call)) if is_probability else call
+    return Written((expr,), tuple(columns), (), {name: sympy.Lambda(tuple(columns), call)})

@@ -40,10 +40,11 @@ _OVERTIME = 1.03
 
 
 class Start(NamedTuple):
-    """What the user gave to begin with, by name."""
+    """What the user gave to begin with, by name, or what an earlier search has found in so many `evaluations`."""
 
     parameters: dict[str, float]
     functions: dict[str, list[Node]]
+    evaluations: int = 0
 
 
 @dataclass
@@ -90,7 +91,7 @@ class FormSearch:
         self._tracks: dict[int, _Track] = {}
         # For each unknown, the length of the last model for which other offsets were tried.
         self._offsets_tried: dict[int, float] = {}
-        self._searched, self._work_on_starts = 0, 0.0
+        self._searched, self._work_on_starts = start.evaluations, 0.0
         self._explains: tuple[Judged | None, bool] = None, False
 
     @property
@@ -130,6 +131,8 @@ class FormSearch:
         while not self._found and self._starts.count < _DRAWS_TO_GIVE_UP:
             yield from self._start(_FIRST_DRAWS)
         unknowns = range(len(self.form.names))
+        for unknown in unknowns if self.best else ():
+            yield from self._try(self.models[0], unknown, self._given.get(self.form.names[unknown], []))
         while self._found:
             for unknown in unknowns:
                 yield from self._turn(unknown)
@@ -287,10 +290,8 @@ class FormSearch:
 
     def on(self, form: Form) -> "FormSearch":
         """A search that carries on with other rows."""
-        other = FormSearch(
-            form, self.judge.constraints, self._options._replace(seed=self._options.seed + 1), Start({}, {})
-        )
-        other._searched = self.evaluations
+        options = self._options._replace(seed=self._options.seed + 1)
+        other = FormSearch(form, self.judge.constraints, options, Start({}, {}, self.evaluations))
         for found in (*self.models[:3], *self.complete[:_RUNNERS_UP], *front(self.complete)):
             noises = form.measurements.noise(form.predict(found.model)[0], found.description.parameters)
             other.add(other.judge.refit(found.model, noises))
