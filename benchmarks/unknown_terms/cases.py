@@ -86,6 +86,10 @@ class Case:
         """The term is judged by itself, which is stricter than judging the equation that holds it."""
         return Equation(self.deleted, self.states, np.vstack(self.clean)).is_found(expr)
 
+    def has_the_term(self, expr: sp.Expr) -> bool:
+        """Whether a formula is right but for its coefficient."""
+        return not (expr / self.deleted).free_symbols and expr != 0
+
 
 def cases(rows: list[dict[str, Any]]) -> list[Case]:
     """Evenly spaced among the nonlinear systems that have a state to hide. Every third was kept out of the tuning."""

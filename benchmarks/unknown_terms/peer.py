@@ -85,8 +85,3 @@ def formulas(case: Case, measured: list[int], seconds: float) -> Iterator[sp.Exp
         for threshold in (0.02, 0.05, 0.1, 0.2, 0.4, 0.7) if np.isfinite(norms).all() else ():
             weights = ps.STLSQ(threshold, alpha=1e-3 * values @ values).fit(library / norms, values).coef_[0] / norms
             yield sp.Add(*(float(weight) * term for weight, term in zip(weights, terms, strict=True) if weight))
-
-
-def has_the_term(case: Case, expr: sp.Expr) -> bool:
-    """Whether a formula is right but for its coefficient, which a last fit could mend."""
-    return not (expr / case.deleted).free_symbols and expr != 0

@@ -260,8 +260,8 @@ def descend(
     return path, cost
 
 
-def solved(path: Path, *, refit: bool) -> tuple[Path, Array] | None:
-    """The solution near a path, by Newton's method, and the derivatives of its residuals by the free numbers.
+def solved(path: Path, *, refit: bool) -> Path | None:
+    """The solution near a path, by Newton's method.
 
     With `refit`, the numbers take Gauss-Newton steps at the same time (Bock's method). None if it does not converge.
     """
@@ -280,7 +280,7 @@ def solved(path: Path, *, refit: bool) -> tuple[Path, Array] | None:
         size, path = float(abs(states / path.scales).max()), path.moved(states, numbers)
         # What is left is about the square of this step.
         if size < 1e-6 + 0.03 * min(math.sqrt(np.mean(left**2)), 0.03):
-            return path, jacobian.T
+            return path
         if not size < max(last, 1.0):
             return None
         last = size

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import sympy
 
+from symnet.data.stacking import Stacked, is_several
 from symnet.errors import UnsupportedError
 from symnet.regression.conclusion import RIVALS
 from symnet.regression.design import physical_units, prepare
@@ -19,8 +20,12 @@ from symnet.regression.forms.conclusion import conclude
 from symnet.regression.forms.constraints import Constraint, Relation, read_relations
 from symnet.regression.forms.form import Form
 from symnet.regression.forms.judge import Judged
+from symnet.regression.forms.measurements import Measurements
+from symnet.regression.forms.odes.collocation_form import CollocationForm
+from symnet.regression.forms.odes.equations import Equations
+from symnet.regression.forms.odes.form import OdeForm
 from symnet.regression.forms.physical_units import with_units
-from symnet.regression.forms.reading import whole_formula_unknown
+from symnet.regression.forms.reading import Written, whole_formula_unknown
 from symnet.regression.forms.request import Request, measurements_of, read_start, read_tables
 from symnet.regression.forms.results import JointResult
 from symnet.regression.forms.search import FormSearch, Start
@@ -40,6 +45,12 @@ _RESERVE, _SECONDS_PER_ROW = 0.05, 1e-5
 _EVALUATIONS_TO_KEEP_CONSTRAINTS = 3000
 # With constraints and no form, the ordinary search has this share of the budget.
 _UNCONSTRAINED_SHARE = 0.5
+
+
+def _form(written: Written, measurements: Measurements, options: Options) -> Form:
+    if Equations.suit(written):
+        return CollocationForm(written, measurements, options.functions)
+    return (OdeForm if written.has_equations else Form)(written, measurements)
 
 
 def _shown(form: Form, found: Judged | None) -> str:
@@ -120,6 +131,7 @@ def _within(result: DiscoveryResult, form: Form, relations: Sequence[Relation]) 
 
 @np.errstate(all="ignore")
 def discover_form(data: Any, target: Any, request: Request, options: Options) -> DiscoveryResult | JointResult:
+    data = Stacked(data) if request.form is not None and is_several(data) else data
     written, sets = read_tables(data, target, request, options)
     names = [each.schema.target_name for each in sets]
     measurements, rows = measurements_of(written, sets, request, options)
@@ -127,7 +139,8 @@ def discover_form(data: Any, target: Any, request: Request, options: Options) ->
     if request.units is not None:
         units = [physical_units(each, request.units, request.loss) for each in sets]
         written = with_units(written, dict(ChainMap(*units)), names, measurements.columns)
-    form, relations = Form(written, measurements), read_relations(request.constraints, request.ranges, written, names)
+    form = _form(written, measurements, options)
+    relations = read_relations(request.constraints, request.ranges, written, names)
     available_trainer()
     # The first call builds the trainer, which is no part of the search's time.
     budget = options.budget

@@ -18,7 +18,7 @@ from symnet.regression.trainer import NetworkFit
 # In nats. A polynomial costs so much at the outset that a short formula which fits as well goes before it.
 _POLYNOMIAL, _COEFFICIENT = 30.0, 5.0
 # Beyond this many half-widths from the centre of its range, a polynomial keeps its value.
-_REACH = 2.0
+REACH = 2.0
 
 
 class Body(Protocol):
@@ -141,7 +141,7 @@ class Network(NetworkFit):
 
 
 @functools.cache
-def _degrees(count: int, degree: int) -> Array:
+def degrees_of(count: int, degree: int) -> Array:
     """For each term of a polynomial in `count` variables, its degree in each. The constant is first."""
     terms = (each for d in range(degree + 1) for each in itertools.combinations_with_replacement(range(count), d))
     return np.array([np.bincount(np.array(term, int), minlength=count) for term in terms])
@@ -167,7 +167,7 @@ class Polynomial:
         axes = np.where(is_logarithmic[:, None], np.log(abs(arguments)), arguments)
         centres, widths = (axes.max(1) + axes.min(1)) / 2, np.ptp(axes, axis=1) / 2
         widths = np.where(widths > 0, widths, abs(centres) + 1)
-        start = np.zeros(len(_degrees(len(arguments), degree)))
+        start = np.zeros(len(degrees_of(len(arguments), degree)))
         return cls(start, 1.0, degree, is_exponential, is_logarithmic, centres, widths)
 
     @property
@@ -177,9 +177,9 @@ class Polynomial:
     def basis(self, arguments: Sequence[Array]) -> Array:
         """The value of each term, along the last axis."""
         basis: Any = 1.0
-        for k, degrees in enumerate(_degrees(len(arguments), self.degree).T):
+        for k, degrees in enumerate(degrees_of(len(arguments), self.degree).T):
             axis = np.log(np.maximum(arguments[k], 0)) if self.is_logarithmic[k] else arguments[k]
-            scaled = ((axis - self.centres[k]) / self.widths[k]).clip(-_REACH, _REACH)
+            scaled = ((axis - self.centres[k]) / self.widths[k]).clip(-REACH, REACH)
             basis = basis * np.polynomial.chebyshev.chebvander(scaled, self.degree)[..., degrees]
         return np.asarray(basis)
 

@@ -22,6 +22,7 @@ from symnet.regression.forms.form import Demand, Form
 from symnet.regression.forms.identifiability import open_choices, with_usual_signs
 from symnet.regression.forms.judge import Judge, Judged
 from symnet.regression.forms.measurements import Measurements
+from symnet.regression.forms.odes.ambiguity import ambiguous
 from symnet.regression.forms.reading import with_functions
 from symnet.regression.forms.results import FormResult, FoundForm, JointResult
 from symnet.regression.forms.search import FormSearch, front
@@ -92,9 +93,8 @@ def _as_a_column(form: Form, target: int, predicted: Array, options: Options) ->
     rows, table, _, loss = form.measurements.targets[target]
     values = special.logit(predicted[rows].clip(1e-12, 1 - 1e-12)) if loss == "binomial" else predicted[rows]
     weighted = form.measurements.weights[target] is not None
-    problem = options.problem(
-        Table.of(np.vstack([table.columns, values]), table.target, table.weights**2), weighted=weighted
-    )
+    widened = Table.of(np.vstack([table.columns, values]), table.target, table.weights**2)
+    problem = options.problem(dataclasses.replace(widened, precision=table.precision), weighted=weighted)
     net = total(Term(1.0, (Factor(len(table.columns)),), 0))
     problem = problem._replace(indicators=frozenset(), outliers=form.measurements.outliers)
     if not (fit := fit_all_rows(Choice(net, is_shortest=True), problem, Loss(loss))):
@@ -107,7 +107,8 @@ def _without(measurements: Measurements, outliers: Sequence[Sequence[int]], weig
     for own, target, rows in zip(values, measurements.targets, outliers, strict=True):
         own[target.rows[list(rows)]] = math.nan
     losses = [target.loss for target in measurements.targets]
-    return Measurements(measurements.columns, values, weights or measurements.weights, losses, outliers=False)
+    weights, precision = weights or measurements.weights, measurements.precision
+    return Measurements(measurements.columns, values, weights, losses, outliers=False, precision=precision)
 
 
 def _refitted(judge: Judge, found: Judged, model: Model | None = None) -> Judged | None:
@@ -251,9 +252,11 @@ def _assessed(
     return assess(design, problem._replace(outliers=options.outliers), fit, values, parts)
 
 
-def conclude(search: FormSearch, form: Form, data: Data, options: Options, stopped: str) -> FormResult | JointResult:
-    """`form` has all rows."""
-    judge, ranked = Judge(form, search.judge.constraints), search.complete
+def conclude(
+    search: FormSearch, form: Form, data: Data, options: Options, stopped: str, skipped: int = 0
+) -> FormResult | JointResult:
+    """`form` has all rows. The first `skipped` models have turned out to have no value on some."""
+    judge, ranked = Judge(form, search.judge.constraints), search.complete[skipped:]
     if len(form.measurements) > len(search.form.measurements):
         refitted = (found for each in ranked if (found := _refitted(judge, each)))
         ranked = sorted(
@@ -266,8 +269,12 @@ def conclude(search: FormSearch, form: Form, data: Data, options: Options, stopp
     kept = form.having(_without(form.measurements, outliers))
     judge, found = _last_fit(Judge(kept, judge.constraints), found)
     errors, leverages = _errors(judge, found, data)
+    if not judge.broken(finished := judge.form.finished(found.model, found.noises)):
+        found = found._replace(model=finished)
     chosen = _found(form, found, data, 0.0)
     predicted = form.solved(found.model, chosen.expr if isinstance(chosen.expr, list) else [chosen.expr])
+    if not np.isfinite(predicted[~np.isnan(kept.measurements.values)]).all():
+        return conclude(search, form, data, options, stopped, 2 * skipped + 1)
     assessments = [_assessed(form, kept, found, data, k, predicted[k], options) for k in targets]
 
     doubts = list(_against_constraints(search))
@@ -277,6 +284,13 @@ def conclude(search: FormSearch, form: Form, data: Data, options: Options, stopp
     rivals = _rivals(search.form, ranked)
     few = Judge(judge.form.sample(_ROWS_FOR_CHECKS, 0), judge.constraints)
     remarks = list(open_choices(few, found._replace(noises=_ordinary(found.noises))))
+    undetermined, others = ambiguous(few, _refitted(few, found) if form.written.has_equations else None)
+    if undetermined:
+        rivals += others
+        remarks.append(
+            f"the data do not determine {listing(undetermined)}: quite other functions fit as well, and this formula "
+            "is only the shortest. Measure more states, or add experiments"
+        )
     generator = np.random.default_rng(0)
     demands, ranges = {}, {}
     for unknown, name in enumerate(form.names):
@@ -285,7 +299,7 @@ def conclude(search: FormSearch, form: Form, data: Data, options: Options, stopp
             demands[name] = demand, values_at(found.model.bodies[unknown], demand.arguments)
             ranges[name] = _tested_ranges(form, name, *demands[name])
     shared = {"stderr": dict(zip(chosen.params, errors.tolist(), strict=True)), "ranges": ranges}
-    shared |= {"evaluations": search.evaluations, "stopped": stopped}
+    shared |= {"evaluations": search.evaluations, "stopped": stopped, "undetermined": undetermined}
     others = [
         each
         for each in front(search.complete)

@@ -80,6 +80,9 @@ def differences(function: Callable[[Array], Array], point: Array, sizes: Array, 
 class Form:
     """The form is compiled once. Derivatives are differences, since one call evaluates a whole batch of numbers."""
 
+    # The random starts at first, and in each later attempt.
+    draws = 12, 16
+
     def __init__(self, written: Written, measurements: Measurements) -> None:
         self.written, self.measurements, self.names = written, measurements, list(written.unknowns)
         self.programs = list(map(Program, written.exprs))
@@ -119,6 +122,10 @@ class Form:
             return np.asarray(self.predict(model)[0])
         scope = self.scope(model)
         return np.vstack([Program(expr)(scope) + np.zeros((1, len(self.measurements))) for expr in exprs])
+
+    def finished(self, model: Model, noises: Noises) -> Model:
+        """A fitted model, with the digits that `solved` needs if it is to agree with the fit."""
+        return model
 
     def differ(self, first: Model, second: Model) -> bool:
         """Whether two models that agree on the data part on rows whose columns are shuffled and scaled."""
@@ -248,6 +255,10 @@ class Form:
         errors = self.measurements.level(noises) * np.sqrt(abs(variances) * len(values) / len(own))
         errors = np.hypot(errors, 1e-12 * np.median(abs(values)) + 1e-300)
         return _informative(Demand(arguments, values + errors * generator.standard_normal(len(values)) / 2, errors))
+
+    def started(self, drawn: Model, generator: np.random.Generator) -> Model:
+        """A random model, made ready for its first fit."""
+        return drawn
 
     def proposals(self, model: Model, noises: Noises, unknown: int) -> Iterable[Node]:
         """Candidates for an unknown besides those that the search of its demand finds."""

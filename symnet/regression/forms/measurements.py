@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from symnet.regression.noise import Noise, NoiseModels, asinh_scales
-from symnet.regression.table import Array, Table
+from symnet.regression.table import PRECISION, Array, Table
 from symnet.statistics.likelihoods import COUNT_LOSSES, ROBUST_LOSSES, robust_residuals
 
 # One target's residuals never count for more than this many times those of another.
@@ -63,13 +64,21 @@ class Measurements:
     """
 
     def __init__(
-        self, columns: Array, values: Array, weights: Sequence[Array | None], losses: Sequence[str], *, outliers: bool
+        self,
+        columns: Array,
+        values: Array,
+        weights: Sequence[Array | None],
+        losses: Sequence[str],
+        *,
+        outliers: bool,
+        precision: float = PRECISION,
     ) -> None:
         self.columns, self.values, self.weights, self.outliers = columns, values, weights, outliers
-        self.targets = []
+        self.precision, self.targets = precision, []
         for measured, given, loss in zip(values, weights, losses, strict=True):
             rows = np.flatnonzero(~np.isnan(measured))
             table = Table.of(columns[:, rows], measured[rows], None if given is None else given[rows])
+            table = replace(table, precision=precision)
             scales = asinh_scales(table.target) if given is None and loss == "linear" else [math.inf]
             self.targets.append(Target(rows, table, NoiseModels(table, scales, outliers=outliers), loss))
         self.count = sum(len(target.rows) for target in self.targets)
@@ -80,7 +89,14 @@ class Measurements:
     def take(self, rows: Array) -> "Measurements":
         weights = [None if each is None else each[rows] for each in self.weights]
         losses = [target.loss for target in self.targets]
-        return Measurements(self.columns[:, rows], self.values[:, rows], weights, losses, outliers=self.outliers)
+        return Measurements(
+            self.columns[:, rows],
+            self.values[:, rows],
+            weights,
+            losses,
+            outliers=self.outliers,
+            precision=self.precision,
+        )
 
     def sample(self, most: int, seed: int) -> "Measurements":
         """About `most` rows at random, with each target's share of them, and the extremes of each column."""

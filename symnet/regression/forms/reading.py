@@ -9,10 +9,11 @@ from sympy.core.alphabets import greeks
 from sympy.core.function import AppliedUndef
 
 from symnet.compiler.frontend.leaves import listing
-from symnet.compiler.frontend.naming import head
+from symnet.compiler.frontend.naming import head, name_of
 from symnet.compiler.frontend.supplied import SuppliedFunctions
 from symnet.compiler.frontend.text_tokens import tokens
 from symnet.compiler.frontend.vocabulary import callees
+from symnet.compiler.solvers.ode.expression import ODESolution
 from symnet.data.files.names import near_misses
 from symnet.errors import SymnetTypeError, SymnetValueError
 from symnet.fitting.formula import as_sympy, warn
@@ -38,6 +39,11 @@ class Written(NamedTuple):
     columns: tuple[sympy.Symbol, ...]
     parameters: tuple[sympy.Symbol, ...]
     unknowns: dict[str, sympy.Lambda]
+
+    @property
+    def has_equations(self) -> bool:
+        """Whether an unknown stands inside differential equations."""
+        return any(calls_in(each.args[0]) for expr in self.exprs for each in expr.atoms(ODESolution))
 
     def arguments(self, name: str) -> tuple[sympy.Expr, ...]:
         """Of the function that is searched for, in the variables of the unknown."""
@@ -131,8 +137,10 @@ def _variables(calls: Sequence[Any]) -> tuple[sympy.Symbol, ...]:
     """An unknown's variables are named after its arguments if those are plain, and else u, v and w."""
     first = min((call.args for call in calls), key=lambda args: [(not arg.is_Symbol, str(arg)) for arg in args])
     is_plain = [arg.is_Symbol and first.count(arg) == 1 for arg in first]
-    taken = {str(arg) for arg in first} | {call.name for call in calls}
+    taken = {name_of(arg) for arg in first} | {call.name for call in calls}
     spare = (name for name in ("u", "v", "w", *(f"u{k}" for k in range(2 * len(first)))) if name not in taken)
+    # The states of a differential equation are dummies.
+    first = [sympy.Symbol(arg.name) if arg.is_Dummy else arg for arg in first]
     return tuple(arg if plain else sympy.Symbol(next(spare)) for arg, plain in zip(first, is_plain, strict=True))
 
 

@@ -18,11 +18,13 @@ from symnet.regression.design import loss_for
 from symnet.regression.expression import from_expression
 from symnet.regression.forms.conclusion import Data
 from symnet.regression.forms.measurements import Measurements
+from symnet.regression.forms.odes.form import SOLVER_PRECISION
 from symnet.regression.forms.reading import Written, read_form, undefined, whole_formula_unknown
 from symnet.regression.forms.search import Start
 from symnet.regression.operators import Operator
 from symnet.regression.results import FoundFormula
 from symnet.regression.stages import Options
+from symnet.regression.table import PRECISION
 
 
 class Request(NamedTuple):
@@ -116,7 +118,9 @@ def measurements_of(
     needed = len(written.parameters) + len(written.unknowns) + 3
     if np.sum(counted) < needed:
         raise SymnetValueError(f"{np.sum(counted)} measurements are too few for this form. Give at least {needed}")
-    return Measurements(columns, values, weights, losses, outliers=options.outliers), Data(list(sets), rows)
+    precision = SOLVER_PRECISION if written.has_equations else PRECISION
+    measurements = Measurements(columns, values, weights, losses, outliers=options.outliers, precision=precision)
+    return measurements, Data(list(sets), rows)
 
 
 def read_start(given: Any, written: Written, has_units: bool, operators: Sequence[Operator]) -> Start:

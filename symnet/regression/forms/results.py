@@ -10,6 +10,7 @@ import sympy
 
 from symnet.regression.effects import LabelledPanel, plot_discovery
 from symnet.regression.forms.form import Demand
+from symnet.regression.forms.odes.printing import by_state, rates_of
 from symnet.regression.results import DiscoveryResult, FoundFormula, Front
 from symnet.regression.table import Array
 from symnet.reporting.figures import Panel, Series
@@ -43,6 +44,11 @@ class FoundForm(FoundFormula):
             return np.column_stack([each.predict(data) for each in self._each])
         return super().predict(data)
 
+    @property
+    def rhs(self) -> dict[sympy.Symbol, sympy.Expr]:
+        """For a form with a system of differential equations: `{state: derivative}`, as `symnet.ode` takes it."""
+        return rates_of(self.expr if isinstance(self.expr, list) else [self.expr])
+
     def _definitions(self) -> list[tuple[sympy.Expr, sympy.Expr]]:
         return [(sympy.Function(name)(*each.variables), each.expr) for name, each in self.functions.items()]
 
@@ -63,6 +69,7 @@ class FoundForm(FoundFormula):
 class _Estimates(FoundForm):
     stderr: dict[str, float] = field(kw_only=True)
     ranges: Ranges = field(kw_only=True)
+    undetermined: list[str] = field(kw_only=True, default_factory=list)
 
     def _tested(self, name: str) -> str:
         if np.isnan(list(self.ranges[name].values())).any():
@@ -74,7 +81,12 @@ class _Estimates(FoundForm):
         functions = [
             f"{as_text(call)} = {short(body)}, {self._tested(call.name)}" for call, body in self._definitions()
         ]
-        return functions + [f"{name} = {with_error(value, self.stderr[name])}" for name, value in self.params.items()]
+        rates = [f"{state}' = {short(rate)}" for state, rate in self.rhs.items()]
+        return (
+            rates
+            + functions
+            + [f"{name} = {with_error(value, self.stderr[name])}" for name, value in self.params.items()]
+        )
 
     def _html(self) -> list[str]:
         functions = [
@@ -82,13 +94,16 @@ class _Estimates(FoundForm):
         ]
         params = [(name, with_error(value, self.stderr[name])) for name, value in self.params.items()]
         return [
+            *(html_formula(rate, name=f"{state}'") for state, rate in self.rhs.items()),
             html_table(("unknown", "range"), functions) if functions else "",
             html_table(("parameter", "value ± standard error"), params) if params else "",
         ]
 
     def to_dict(self) -> dict[str, Any]:
         ranges = {name: {as_text(key): list(ends) for key, ends in own.items()} for name, own in self.ranges.items()}
-        return super().to_dict() | dict(plain({"stderr": self.stderr, "ranges": ranges}))
+        return super().to_dict() | dict(
+            plain({"stderr": self.stderr, "ranges": ranges, "undetermined": self.undetermined})
+        )
 
 
 @dataclass(eq=False, repr=False)
@@ -100,6 +115,7 @@ class FormResult(_Estimates, DiscoveryResult):
         params: Each parameter's value by name.
         stderr: Each parameter's standard error. It takes the formulas for the unknowns as given.
         ranges: For each unknown, `{variable: (low, high)}`: the range over which the data tested it.
+        undetermined: The unknowns in differential equations for which quite other functions would fit as well.
     """
 
     _demands: dict[str, tuple[Demand, Array]] = field(kw_only=True, default_factory=dict)
@@ -129,13 +145,13 @@ class FormResult(_Estimates, DiscoveryResult):
     def __repr__(self) -> str:
         rivals = [f"as good: {rival._short()}" for rival in self.rivals]
         return "\n".join(
-            [f"{self._schema.target_name} = {short(self.expr)}", *self._lines(), *self._remarks(), *rivals]
+            [f"{self._schema.target_name} = {short(by_state(self.expr))}", *self._lines(), *self._remarks(), *rivals]
         )
 
     def _repr_html_(self) -> str:
         rivals = [[html_formula(rival.expr)] for rival in self.rivals]
         return html_page(
-            html_formula(self.expr, name=self._schema.target_name),
+            html_formula(by_state(self.expr), name=self._schema.target_name),
             *self._html(),
             *self._remarks(),
             html_table(["as good"], rivals) if rivals else "",
@@ -177,9 +193,9 @@ class JointResult(_Estimates):
         return super().to_dict() | fields | lists
 
     def __repr__(self) -> str:
-        formulas = [f"{name} = {short(each.expr)}" for name, each in self.results.items()]
+        formulas = [f"{name} = {short(by_state(each.expr))}" for name, each in self.results.items()]
         return "\n".join([*formulas, *self._lines(), self.message, *(f"as good: {r._short()}" for r in self.rivals)])
 
     def _repr_html_(self) -> str:
-        formulas = [html_formula(each.expr, name=name) for name, each in self.results.items()]
+        formulas = [html_formula(by_state(each.expr), name=name) for name, each in self.results.items()]
         return html_page(*formulas, *self._html(), self.message)

@@ -25,7 +25,7 @@ from symnet.regression.running import steps_of
 from symnet.regression.stages import Options
 from symnet.regression.table_search import Findings, TableSearch
 
-_FIRST_DRAWS, _FURTHER_DRAWS, _DRAWS_TO_GIVE_UP = 12, 16, 400
+_DRAWS_TO_GIVE_UP = 400
 # The evaluations of a turn: of an unknown's first, and the most of a later one.
 _FIRST_TURN, _LONGEST_TURN = 500, 2000
 # In nats: a gain that makes a table out of date, and how far behind the best a model is still worth rounding.
@@ -129,7 +129,7 @@ class FormSearch:
     def run(self) -> Iterator[None]:
         """Yields every few milliseconds, until more work is unlikely to change the best model."""
         while not self._found and self._starts.count < _DRAWS_TO_GIVE_UP:
-            yield from self._start(_FIRST_DRAWS)
+            yield from self._start(self.form.draws[0])
         unknowns = range(len(self.form.names))
         for unknown in unknowns if self.best else ():
             yield from self._try(self.models[0], unknown, self._given.get(self.form.names[unknown], []))
@@ -168,7 +168,7 @@ class FormSearch:
     def _start_afresh(self) -> Iterator[None]:
         """Other functions may fit as well and be far simpler, as where an outer function folds them over."""
         before, best = self.evaluations, self.models[0]
-        found = yield from self._start(_FURTHER_DRAWS)
+        found = yield from self._start(self.form.draws[1])
         if found and found.misfit < best.misfit + _PROMISING and found is not self.best:
             yield from self._completed(found, is_searched=True)
         self._work_on_starts += self.evaluations - before

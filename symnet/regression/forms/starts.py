@@ -73,7 +73,7 @@ class Starts:
     def fitted(self) -> Judged | None:
         """A random model after a short fit to a few rows. None if it has no value on some row."""
         noises = self._form.measurements.plain_noise(is_relative=self._generator.random() < 0.4)
-        return self.judge.fit(self.draw(), noises, _STEPS, bar=-math.inf)
+        return self.judge.fit(self._form.started(self.draw(), self._generator), noises, _STEPS, bar=-math.inf)
 
 
 def _polynomials(found: Judged, judge: Judge, unknown: int, degree: int, *, any_kind: bool) -> Iterator[Body]:

@@ -1,0 +1,1 @@
+"""Forms whose unknown functions stand inside differential equations."""

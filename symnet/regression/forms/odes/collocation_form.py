@@ -1,0 +1,135 @@
+"""A form with one system of differential equations, fitted by collocation. No candidate is compiled or solved."""
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from symnet.regression.forms.bodies import Corrected, Model, Network, Polynomial, table_of, values_at
+from symnet.regression.forms.form import Fitted, Penalty
+from symnet.regression.forms.measurements import Measurements, Noises
+from symnet.regression.forms.odes.equations import Equations, Experiments
+from symnet.regression.forms.odes.fitting import LOOSE, Fit, Stage
+from symnet.regression.forms.odes.form import OdeForm
+from symnet.regression.forms.odes.proposals import proposals
+from symnet.regression.forms.odes.system import System
+from symnet.regression.forms.reading import Written
+from symnet.regression.model import Node
+from symnet.regression.table import Array
+
+_FEWEST_ROWS = 600
+# The steps in which the states follow a change of the numbers.
+_STEPS_TO_FOLLOW = 4
+# A loose fit forgives more of a model's errors, and a firm one tells more terms apart.
+_STAGES_TO_PROPOSE = Stage(2, 0.5), LOOSE
+# The range of the logarithm of the unknowns' tightness at a start.
+_FIRST_TIGHTNESS = -2.3, -0.8
+# The share of the starts at which the hidden states do not simply keep their initial values.
+_SCATTERED = 0.6
+
+
+class CollocationForm(OdeForm):
+    """A model's `state` is its trajectory, from which any model that is made from it starts."""
+
+    draws = 3, 4
+
+    def __init__(self, written: Written, measurements: Measurements, functions: Collection[str]) -> None:
+        super().__init__(written, measurements)
+        self._equations, self._functions = Equations(written), functions
+        self._experiments = Experiments(self._equations, written, measurements)
+
+    def sample(self, rows: int, seed: int) -> Self:
+        """A few rows would save little, since the mesh has to follow the solution between them."""
+        return super().sample(max(rows, _FEWEST_ROWS), seed)
+
+    def having(self, measurements: Measurements) -> Self:
+        other = super().having(measurements)
+        if measurements.columns is not self.measurements.columns:
+            other._experiments = Experiments(self._equations, self.written, measurements)
+        return other
+
+    def begin(self, model: Model, noises: Noises | None = None, *, held: bool = False) -> Fit:
+        """By default, under the noise of the model's last fit."""
+        noises = noises or (model.state.noises if model.state else self.measurements.plain_noise())
+        return Fit(System(self, self._equations, self._experiments, model), noises, held=held)
+
+    def _nothing(self) -> Array:
+        return np.full(self.measurements.values.shape, math.nan)
+
+    def fit(self, model: Model, noises: Noises, steps: int, penalty: Penalty | None = None) -> Fitted:
+        if not (fit := self.begin(model, noises)).has_values:
+            return Fitted(model, self._nothing(), np.eye(len(model.numbers)), fit.system.work)
+        fit.tightly(steps, penalty)
+        jacobian = fit.jacobian()
+        return Fitted(fit.model, fit.predicted(), jacobian @ jacobian.T, fit.system.work)
+
+    def predict(self, model: Model, numbers: Array | None = None) -> Array:
+        predicted = []
+        for each in [model] if numbers is None else map(model.moved, numbers):
+            if (fit := self.begin(each, held=True)).has_values:
+                fit.tightly(_STEPS_TO_FOLLOW, linear=True)
+            predicted.append(fit.predicted() if fit.has_values else self._nothing())
+        return np.array(predicted)
+
+    def jacobian(self, model: Model, noises: Noises) -> Array:
+        if not (fit := self.begin(model, noises, held=True)).has_values:
+            return np.zeros((len(model.numbers), self.measurements.values.size))
+        fit.tightly(_STEPS_TO_FOLLOW)
+        return np.nan_to_num(fit.jacobian()[:, fit.path.states.size :][:, : self.measurements.values.size])
+
+    def effects(self, model: Model, noises: Noises, unknown: int) -> Array:
+        body = Corrected.of(model.bodies[unknown], self.arguments(model)[unknown], 0)
+        shifted = model.having(unknown, body)
+        slopes = shifted.split(self.jacobian(shifted, noises))[unknown][1]
+        return np.asarray(slopes.reshape(self.measurements.values.shape) / body.correction.size)
+
+    def arguments(self, model: Model) -> list[Array]:
+        fit = self.begin(model)
+        calls = list(fit.system.arguments(fit.path))
+        return [np.hstack([arguments for own, arguments in calls if own == name]) for name in self.names]
+
+    def finished(self, model: Model, noises: Noises) -> Model:
+        fit = self.begin(model, noises, held=True)
+        fit.tightly(_STEPS_TO_FOLLOW)
+        fit.path = replace(fit.path, free=np.arange(len(model.numbers)))
+        fit.exactly()
+        return fit.model
+
+    def _proposed(self, fit: Fit, unknown: int) -> Iterator[Node]:
+        path, model = fit.path, fit.system.model
+        if calls := [call for call in fit.system.calls(path) if call.name == self.names[unknown]]:
+            others = np.setdiff1d(path.free, model.split(path.free)[unknown])
+            known = [term.factors for term in model.networks[unknown].net.terms] if unknown in model.networks else []
+            yield from proposals(replace(path, free=others), fit.objective, calls, self._functions, known)
+
+    def proposals(self, model: Model, noises: Noises, unknown: int) -> Iterator[Node]:
+        fit = self.begin(model, noises)
+        for stage in _STAGES_TO_PROPOSE:
+            fit.loosely(stage)
+            yield from self._proposed(fit, unknown)
+
+    def started(self, drawn: Model, generator: np.random.Generator) -> Model:
+        """Each unknown is first a free function of time, which gives the hidden states a course to start from.
+
+        It then becomes the simple term that follows that function best.
+        """
+        model = drawn
+        for unknown, arguments in enumerate(self.arguments(drawn)):
+            size = float(np.nanmedian(values_at(drawn.bodies[unknown], arguments)))
+            constant = replace(Polynomial.zero(np.nan_to_num(arguments), 0), start=np.ones(1), size=size)
+            model = model.having(unknown, constant)
+        tightness = 10 ** generator.uniform(*_FIRST_TIGHTNESS)
+        stages = [Stage(known, tightness) for known in (tightness, math.sqrt(tightness), 1.0)]
+        for unknown in generator.permutation(len(self.names)).tolist():
+            if not (fit := self.begin(model)).has_values:
+                return drawn
+            if not model.state and generator.random() < _SCATTERED:
+                fit.scatter(generator)
+            for stage in stages[-1:] if model.state else stages:
+                fit.loosely(stage)
+            net, model = next(self._proposed(fit, unknown), None), fit.model
+            body = Network(net, table_of(self.arguments(model)[unknown])) if net else drawn.bodies[unknown]
+            model = model.having(unknown, body)
+        return model
