@@ -55,7 +55,8 @@ class _Operators:
 
             return compute
 
-        self._functions = (ctypes.py_object * len(operators))(*map(function, operators))
+        array_of_objects: Any = ctypes.py_object * len(operators)
+        self._functions = array_of_objects(*map(function, operators))
         # Unlike a callback through ctypes, these let an exception through.
         python = [ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p) for name in ("PyObject_CallNoArgs", "Py_DecRef")]
         self.calls = _Calls((*python, ctypes.addressof(self._functions), arguments.ctypes.data, values.ctypes.data))

@@ -75,7 +75,7 @@ class Operator(FixedFunction):
         generator, shape = np.random.default_rng(0), (self.arity, _PROBES)
         sizes = 10 ** generator.normal(0, generator.choice([0.5, 2, 6], _PROBES), shape)
         points = np.where(generator.random(shape) < 0.2, np.ceil(sizes), sizes) * generator.choice([1, 1, -1], shape)
-        return points[:, np.isfinite(self._quiet_value(points))]
+        return np.compress(np.isfinite(self._quiet_value(points)), points, axis=1)
 
     @functools.cached_property
     def orders(self) -> list[int]:
@@ -131,10 +131,10 @@ def arguments_of(call: Node) -> list[Node]:
 
 def by_name(node: Node) -> Node:
     """The network with its operators left undefined, so that its formula calls them by name."""
-    function = node.function
-    if isinstance(function, Operator):
-        function = str.__new__(Operator, function)
-        vars(function).update(vars(node.function), symbolic=sympy.Function(node.function.name))
+    function = defined = node.function
+    if isinstance(defined, Operator):
+        function = str.__new__(Operator, defined)
+        vars(function).update(vars(defined), symbolic=sympy.Function(defined.name))
     terms = []
     for term in node.terms:
         factors = (f._replace(base=by_name(f.base)) if isinstance(f.base, Node) else f for f in term.factors)

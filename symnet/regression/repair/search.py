@@ -6,7 +6,6 @@ no listed edit will do, the ordinary rounds follow, with the user's formula as a
 
 import math
 import operator
-import random
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -33,6 +32,7 @@ from symnet.regression.repair.edits import EDITS, Kinds
 from symnet.regression.repair.sites import ONE, Edit, Sites, Text, Unknown, View, factor, term
 from symnet.regression.screening import Screen
 from symnet.regression.search import AnyRound, Search
+from symnet.regression.settings import Sampler
 from symnet.regression.simplify import simplify
 from symnet.regression.table import PRECISION, Table
 from symnet.regression.trainer import NumPyTrainer, Trainer, train_parameters
@@ -194,7 +194,7 @@ class EditRound:
             is_chosen = parent.net is archive.chosen.variant.net
             is_close = is_chosen and len(rows) >= _MANY_ROWS and archive.explains(archive.chosen)
             table = rows if is_close else few_rows
-            screen = Screen(table, self._columns, (), random.Random(0))
+            screen = Screen(table, self._columns, (), Sampler(0))
             screen = self._screens.setdefault((noise.asinh_scale, noise.outliers, len(table)), screen)
             view = View(parent.net, parent.numbers, table, screen)
             grid = None if is_close else View(parent.net, parent.numbers, grid_rows)
