@@ -119,7 +119,7 @@ class Archive:
         values, count = Evaluation(net, self.table).value, description.parameters
         noise = self.models.under(asinh_scale, values, count) if asinh_scale else self.models.best(values, count)
         if smooth := self.problem.smooth:
-            noise = noise._replace(nats=smooth.nats(noise.nats - self.models.nats_of_a_constant, len(values)))
+            noise = smooth.priced(noise, self.models, len(values))
         return Entry(description.nats + noise.nats, net, description, noise) if noise.nats < math.inf else None
 
     def outliers(self, entry: Entry) -> tuple[int, ...]:
@@ -141,6 +141,11 @@ class Archive:
     def noise_share(self, entry: Entry) -> float:
         """The size of an entry's residuals, as a share of the target's spread under the same noise model."""
         return entry.noise.sigma / self.models.spreads[entry.noise.asinh_scale]
+
+    def is_enough(self, entry: Entry) -> bool:
+        """Whether the target is a model's output, and what an entry leaves may be that model's own error."""
+        smooth = self.problem.smooth
+        return bool(smooth and (entry.is_exact or smooth.is_enough(entry.description.nats, self.noise_share(entry))))
 
     def table_for(self, noise: Noise) -> Table:
         table = self.models.tables[noise.asinh_scale]

@@ -32,6 +32,7 @@ from symnet.regression.selection import (
     ranking,
     rivals,
 )
+from symnet.regression.smooth_error import SmoothError, distance
 from symnet.regression.stages import Outcome
 from symnet.regression.standard_errors import Rows, Spread
 from symnet.regression.status import residual_pattern
@@ -134,6 +135,8 @@ def _status(
     data, entry, archive = design.data, fit.entry, fit.archive
     parameters, distinct = entry.description.parameters, archive.table.distinct_rows
     is_constant = not columns_of(entry.net) and not (design.groups and design.groups.scale)
+    if problem.smooth:
+        return _status_of_a_model(problem.smooth, fit, residuals, data.target[_fitted_rows(design, fit)], is_constant)
     is_long = parameters >= MANY_NUMBERS and distinct < _AMPLE_ROWS * parameters
     is_grown = is_long or not (fit.is_shortest or is_constant)
     # Rows that a noise model would like to set apart, but that are no outliers, may be a region.
@@ -184,6 +187,21 @@ def _status(
         return "approximate", f"only approximate: it misses by about {miss}, and {doubt}"
     caveat = ", though so few rows could hide a pattern" if distinct < 30 else ""
     return "consistent", f"consistent with the data: what is left looks like {noise}{caveat}"
+
+
+def _status_of_a_model(
+    smooth: SmoothError, fit: Fit, residuals: Array, target: Array, is_constant: bool
+) -> tuple[str, str]:
+    """A model's own error is no noise, so no test can confirm a formula that is not exact."""
+    entry, archive = fit.entry, fit.archive
+    if entry.is_exact and is_constant:
+        return "constant", "the model's output is constant on these inputs"
+    if entry.is_exact and archive.table.distinct_rows - entry.description.parameters > 2:
+        return "exact", "exact: it matches the model to rounding error"
+    miss = distance(residuals, target)
+    if fit.is_shortest and smooth.may_be_law(entry.description.nats, archive.noise_share(entry)):
+        return "approximate", f"approximate: {miss}, which may be the model's own error"
+    return "approximate", f"only an approximation, and no short law: {miss}"
 
 
 def _fitted_rows(design: Design, fit: Fit) -> Array:

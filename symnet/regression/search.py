@@ -126,9 +126,9 @@ class Search:
         if best.length < self._record - 1:
             self._record, self._improved_at = best.length, self.evaluations
             self._leaves_noise = not self.archive.has_pattern(best)
-        waited, smooth = self.evaluations - self._improved_at, self.problem.smooth
-        is_small = smooth and waited >= _TO_CONFIRM_IF_SMOOTH and self.archive.noise_share(best) < smooth.large
-        return bool(self._leaves_noise or is_small) and waited >= _evaluations_to_confirm(best)
+        waited = self.evaluations - self._improved_at
+        is_enough = waited >= _TO_CONFIRM_IF_SMOOTH and self.archive.is_enough(best)
+        return (self._leaves_noise or is_enough) and waited >= _evaluations_to_confirm(best)
 
     def _plan(self) -> RoundPlan:
         rng, planner, best = self._rng, self._planner, self.archive.best

@@ -165,12 +165,23 @@ def _predicts_better(rival: Forecast, own: Forecast, validation: CrossValidation
     return bool(first < second)
 
 
+def _choices_for_a_model(search: TableSearch) -> Iterator[Choice]:
+    """What predicts a model's output best is long, and follows the model's own error. It serves only if no law does."""
+    archive = search.archive
+    ranked = ranking(archive)
+    if len(archive.table.columns) and not archive.is_enough(ranked[0]):
+        validation = search.validation
+        for entry in archive.front():
+            validation.submit(entry.net)
+        yield from (Choice(forecast.net, False) for forecast in sorted(validation.front, key=validation.merit))
+    yield from (Choice(entry.net, True) for entry in ranked)
+
+
 def choices(search: TableSearch) -> Iterator[Choice]:
     """The formula to choose, and then those to fall back on if it has no value on some other row."""
     archive = search.archive
     if archive.problem.smooth:
-        # The formula that best predicts a model's output is the longest, which follows the model's own error.
-        yield from (Choice(entry.net, True) for entry in ranking(archive))
+        yield from _choices_for_a_model(search)
         return
     _try_lookalikes(archive, archive.table)
     if len(archive.table.columns) and not search.is_close(archive.best):
@@ -235,7 +246,7 @@ def fit_all_rows(choice: Choice, problem: Problem, loss: Loss) -> Fit | None:
         table = table.take(np.delete(np.arange(len(table)), outliers))
         archive = Archive(problem._replace(table=table, outliers=False))
         entry = archive.judge(net) or entry
-    if problem.smooth:
+    if problem.smooth and choice.is_shortest:
         entry = entry if choice.is_projected or entry.is_exact else _rounded_strictly(entry, archive)
         return Fit(entry, archive, outliers, archive.table_for(entry.noise), choice.is_shortest)
     has_noise_model = choice.is_shortest and (loss.name == "linear" or entry.is_exact)

@@ -56,7 +56,7 @@ class Options(NamedTuple):
     def problem(self, table: Table, *, weighted: bool) -> Problem:
         """The search of a table with these options."""
         return Problem(
-            table,
+            self.smooth.with_precision(table) if self.smooth else table,
             available_trainer(),
             self.functions,
             self.max_size,
@@ -94,7 +94,7 @@ def _held_out(table: Table, seed: int) -> Array:
 def _stays_settled(search: TableSearch) -> bool:
     """Whether a formula that was settled on fewer rows holds on these, and a short look finds nothing better."""
     best, limit = search.archive.best, search.evaluations + _SECOND_LOOK
-    if not search.problem.smooth and search.archive.has_pattern(best):
+    if not search.archive.is_enough(best) and search.archive.has_pattern(best):
         return False
     for _ in () if best.is_exact else search.run():
         if search.evaluations >= limit:
@@ -105,6 +105,7 @@ def _stays_settled(search: TableSearch) -> bool:
 
 def _needs_projection(search: TableSearch, choice: Choice) -> bool:
     """Whether no formula comes close, or only one that so much noise cannot tell from luck."""
+    # A model's output has no noise to average out.
     if search.problem.smooth or search.loss.name in ROBUST_LOSSES or len(search.problem.table) > _MOST_ROWS_TO_PROJECT:
         return False
     if not choice.is_shortest:

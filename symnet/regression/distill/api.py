@@ -13,9 +13,10 @@ from symnet.compiler.frontend.naming import head
 from symnet.errors import SymnetTypeError
 from symnet.regression.api import discover, read_options
 from symnet.regression.distill.discoveries import Discoveries
-from symnet.regression.distill.results import Distillation, described, with_formula
+from symnet.regression.distill.results import Distillation, for_the_model, reworded, with_choice, with_formula
 from symnet.regression.distill.samples import Model, Samples, evaluating, given_samples, recorded_samples
 from symnet.regression.distill.tuning import Objective, Tuner, takes_no_arguments
+from symnet.regression.results import DiscoveryResult
 from symnet.regression.stages import Options
 
 # With a loss, the search has this share of the time, and tuning has the rest.
@@ -39,7 +40,7 @@ def distill(model: Model, inputs: Any = None, *, loss: Any = None, names: Any = 
             of the model goes to the formula while it runs.
         names: Names for the inputs, in place of `x0`, `x1`, ... A compiled formula keeps its own.
         **options: Those of `discover`, such as `max_time`, `functions`, `form` and `constraints`, in which the output
-            is called `y`, or `y0`, `y1`, ... The time and the evaluations are shared between the outputs.
+            is called `y`. Several outputs share the time and the evaluations.
 
     Returns:
         A `DiscoveryResult`, whose status is "exact", "approximate" or "constant". For several outputs, a
@@ -60,21 +61,35 @@ def distill(model: Model, inputs: Any = None, *, loss: Any = None, names: Any = 
     objective = None if loss is None else Objective(loss, model, shared.seed)
     with torch.inference_mode(False), evaluating(model), np.errstate(all="ignore"):
         samples = _samples(model, inputs, objective, names)
-        tuner = objective and Tuner(objective, samples, shared.budget)
         discoveries, budget = Discoveries(model, samples, shared, options), shared.budget.share(1)
+        tuner = objective and Tuner(objective, samples, shared.budget, has_form=discoveries.has_form)
         budget.seconds *= _SEARCH_SHARE if tuner else 1
-        results, remarks = list(discoveries.within(budget)), []
-        done = "with its weights rounded and pruned" if discoveries.is_read else ""
+        results = list(discoveries.within(budget))
+        if discoveries.is_read:
+            results = [reworded(each, "with its weights rounded and pruned") for each in results]
         if tuner and results[-1].stopped != "interrupted":
-            tuned = tuner.choose(results, progress=shared.progress)
-            results = [replace(each, stopped="interrupted") if tuner.is_interrupted else each for each in results]
-            if math.isfinite(tuned.loss):
-                results, done = list(map(with_formula, results, tuned.exprs)), "as tuned by the loss"
-                remarks = [f"the loss is {tuned.loss:.3g}, and was {tuner.model_loss:.3g} with the model"]
+            results = _tuned(results, tuner, discoveries, shared)
         signature = samples.signature if len(results) == 1 else samples.signature.of_one_output()
-        pairs = zip(results, discoveries.errors, strict=True)
-        results = [described(each, signature, smooth, done, remarks) for each, smooth in pairs]
+        results = [
+            for_the_model(each, signature, error) for each, error in zip(results, discoveries.errors, strict=True)
+        ]
     return results[0] if len(results) == 1 else Distillation(results, samples.signature)
+
+
+def _tuned(
+    results: list[DiscoveryResult], tuner: Tuner, discoveries: Discoveries, options: Options
+) -> list[DiscoveryResult]:
+    exprs, loss = tuner.choose(results, progress=options.progress)
+    if discoveries.has_form and exprs[0] != results[0].expr:
+        results = [with_choice(results[0], discoveries.in_the_form(exprs[0], results[0]))]
+        loss = tuner.loss_of(results[0].expr)
+    else:
+        results = list(map(with_formula, results, exprs))
+    remarks = [f"the loss is {loss:.3g}, and was {tuner.model_loss:.3g} with the model"] * math.isfinite(loss)
+    if tuner.is_interrupted:
+        results = [replace(each, stopped="interrupted") for each in results]
+        remarks.append("tuning was interrupted")
+    return [reworded(each, "as tuned by the loss", *remarks) for each in results]
 
 
 def _read_options(given: Mapping[str, Any]) -> Options:

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy
 import torch
+from sympy.core.function import Application
 
 from symnet.api import compile
 from symnet.module import Net
 
 # Their arguments get no gradient, or only one that the factor in front gets too.
-_LEFT_ALONE = (sympy.sign, sympy.floor, sympy.ceiling, sympy.Heaviside, sympy.core.relational.Relational)
+_LEFT_ALONE = (sympy.sign, sympy.floor, sympy.ceiling, sympy.Heaviside)
 
 
 class Parametrised:
@@ -57,6 +58,8 @@ class Parametrised:
             return base ** (self._sum(expr.exp) if expr.exp.free_symbols else self._factor(expr.exp))
         if isinstance(expr, sympy.Piecewise):
             return sympy.Piecewise(*((self._factor(value), condition) for value, condition in expr.args))
+        if not isinstance(expr, Application) or not all(isinstance(arg, sympy.Expr) for arg in expr.args):
+            return expr
         inner = self._factor if isinstance(expr, sympy.Abs) else self._sum
         return expr.func(*(inner(arg) if arg.free_symbols else self._factor(arg) for arg in expr.args))
 

@@ -10,16 +10,16 @@ import numpy as np
 import sympy
 
 from symnet.module import Net
-from symnet.regression.description_length import describe
+from symnet.regression.conclusion import message_of
+from symnet.regression.description_length import Description, describe
 from symnet.regression.distill.replacement import Signature
 from symnet.regression.expression import from_expression
 from symnet.regression.results import DiscoveryResult, FoundFormula, Front
-from symnet.regression.smooth_error import SmoothError
+from symnet.regression.smooth_error import SmoothError, distance
 from symnet.regression.table import Array, signs_of
 from symnet.reporting.notebook import html_page
 
-# A formula stands out if it is at most this complex, and none with up to so many more symbols halves its error.
-_SHORT, _FURTHER_SYMBOLS = 35, 5
+_OF_A_FORMULA = ("expr", "complexity", "_calls", "functions", "params")
 
 
 @dataclass(eq=False, repr=False)
@@ -80,21 +80,10 @@ class Distillation:
         return html_page(*(each._repr_html_() for each in self.outputs))
 
 
-def _percent(share: float) -> str:
-    return f"{float(f'{100 * share:.2g}'):g}%"
-
-
-def _spread(result: DiscoveryResult) -> float:
-    rows = result._kept_rows()
-    return float(np.std(rows.target[rows.fitted])) or 1.0
-
-
-def _stands_out(result: DiscoveryResult, smooth: SmoothError) -> bool:
-    """Whether the formula is short and close to the model, and the front is flat beyond it, as it is beyond a law."""
-    nearby = [each.loss for each in result.front if each.complexity <= result.complexity + _FURTHER_SYMBOLS]
-    share = math.sqrt(result.loss) / _spread(result)
-    is_flat = share <= smooth.floor or min(nearby) >= result.loss / 4
-    return is_flat and share < smooth.large and result.complexity <= _SHORT
+def description_of(expr: sympy.Expr, symbols: Sequence[sympy.Symbol], columns: Array) -> Description:
+    parts: list[sympy.Expr] = list(symbols)
+    net = from_expression(expr, parts, exact=True)
+    return describe(net, signs_of(np.nan_to_num(columns)) + (0,) * (len(parts) - len(symbols)))
 
 
 def with_formula(result: DiscoveryResult, expr: sympy.Expr) -> DiscoveryResult:
@@ -102,66 +91,43 @@ def with_formula(result: DiscoveryResult, expr: sympy.Expr) -> DiscoveryResult:
     if expr == result.expr:
         return result
     rows, schema = result._kept_rows(), result._schema
-    columns: list[sympy.Expr] = list(schema.symbols)
-    net, signs = from_expression(expr, columns, exact=True), signs_of(np.nan_to_num(rows.columns))
-    chosen = FoundFormula(expr, describe(net, signs + (0,) * (len(columns) - len(signs))).size, 0, 0, _schema=schema)
-    residuals = rows.target - chosen.predict(dict(zip(schema.symbols, rows.columns, strict=True)))
-    chosen.loss = float(np.mean(residuals[rows.fitted] ** 2))
-    front = [each for each in result.front if each.complexity != chosen.complexity]
-    return replace(
-        result,
-        expr=expr,
-        complexity=chosen.complexity,
-        loss=chosen.loss,
-        front=Front(sorted([chosen, *front], key=lambda each: each.complexity)),
-        status="approximate",
-        rivals=[],
-        noise=math.sqrt(chosen.loss),
-        noise_kind="absolute",
-        _rows=rows._replace(residuals=residuals),
-    )
+    chosen = FoundFormula(expr, description_of(expr, schema.symbols, rows.columns).size, 0, 0, _schema=schema)
+    return with_choice(result, chosen)
 
 
-def _verdict(result: DiscoveryResult, smooth: SmoothError, done: str) -> tuple[str, str]:
+def with_choice(result: DiscoveryResult, chosen: FoundFormula) -> DiscoveryResult:
+    """The result for another formula, which is compared with the model again."""
     rows = result._kept_rows()
-    if result.status == "constant":
-        return "constant", "the model's output is constant on these inputs"
-    if result.status == "exact" and not result.outliers:
-        return "exact", "exact: it matches the model to rounding error"
-    worst = np.nanmax(abs(rows.residuals)) / _spread(result)
-    miss = f"{_percent(math.sqrt(result.loss) / _spread(result))} of the output's spread ({_percent(worst)} at most)"
-    if done:
-        return "approximate", f"approximate: {done}, it differs from the model by {miss}"
-    if _stands_out(result, smooth):
-        return "approximate", f"approximate: it differs from the model by {miss}, which may be the model's own error"
-    return "approximate", f"only an approximation: no short law stands out. It differs from the model by {miss}"
+    residuals = rows.target - chosen.predict(dict(zip(result._schema.symbols, rows.columns, strict=True)))
+    loss = float(np.mean(residuals[rows.fitted] ** 2))
+    own = {name: getattr(chosen, name) for name in _OF_A_FORMULA if hasattr(chosen, name)} | {"loss": loss}
+    others = [each for each in result.front if each.complexity != chosen.complexity]
+    front = Front(sorted([replace(chosen, loss=loss), *others], key=lambda each: each.complexity))
+    changed = {"front": front, "noise": math.sqrt(loss), "noise_kind": "absolute", "status": "approximate"}
+    return replace(result, **own, **changed, _rows=rows._replace(residuals=residuals))
 
 
-def described(
-    result: DiscoveryResult, signature: Signature, smooth: SmoothError, done: str, remarks: Sequence[str]
-) -> DiscoveryResult:
-    """The result with the model's call, and with a status and a message that do not take the model's error for noise.
+def reworded(result: DiscoveryResult, done: str, *remarks: str) -> DiscoveryResult:
+    """With a message that begins by saying what was `done` to the formula."""
+    rows = result._kept_rows()
+    # Each verdict on a formula speaks of the model, and no other sentence does.
+    verdicts, others = sympy.sift(result.message.split(". "), lambda sentence: "the model" in sentence, binary=True)
+    if result.status == "approximate":
+        verdicts = [f"approximate: {done}, {distance(rows.residuals[rows.fitted], rows.target[rows.fitted])}"]
+    return replace(result, message=message_of([*verdicts, *remarks, *others]))
 
-    `done` says what was done to the formula, unless it is as the search found it.
-    """
-    status, verdict = _verdict(result, smooth, done)
-    rows, sentences = result._kept_rows(), [verdict, *remarks]
-    if count := len(result.rows_left_out):
-        sentences.append(
-            f"{count} of {len(rows.target)} rows were left out, where an input or the output is not finite"
-        )
-    if result.stopped == "interrupted":
-        sentences.append("it was interrupted")
-    first, *rest = sentences
-    # The residuals repeat each other, so the numbers are known only as well as from a few rows.
-    weighted = rows.residuals[rows.fitted] * rows.weights
-    scale = float(np.linalg.norm(weighted)) / math.sqrt(min(smooth.evidence, len(weighted)))
-    result = replace(
-        result,
-        status=status,
-        message=". ".join([first, *(sentence[0].upper() + sentence[1:] for sentence in rest)]),
-        _rows=rows._replace(scale=scale),
+
+def for_the_model(result: DiscoveryResult, signature: Signature, smooth: SmoothError) -> DiscoveryResult:
+    """Each formula's module gets the model's call, and the numbers are known only as well as from a few rows."""
+    rows = result._kept_rows()
+    scale = np.linalg.norm(rows.residuals[rows.fitted] * rows.weights) / math.sqrt(
+        min(smooth.evidence, len(rows.fitted))
     )
+    result = replace(result, _rows=rows._replace(scale=float(scale)))
+    if stderr := getattr(result, "stderr", None):
+        stderr.update(
+            {name: error * math.sqrt(max(len(rows.fitted) / smooth.evidence, 1)) for name, error in stderr.items()}
+        )
     for formula in (result, *result.front, *result.rivals):
         formula._module_of = signature
     return result

@@ -15,13 +15,13 @@ from tqdm.auto import tqdm
 
 from symnet.compiler.frontend.naming import head
 from symnet.errors import SymnetTypeError, SymnetValueError
-from symnet.regression.description_length import REAL, describe
+from symnet.regression.description_length import REAL
 from symnet.regression.distill.replacement import Parametrised
+from symnet.regression.distill.results import description_of
 from symnet.regression.distill.samples import Model, Samples, rerouted
-from symnet.regression.expression import from_expression
 from symnet.regression.results import DiscoveryResult
 from symnet.regression.running import Budget
-from symnet.regression.table import Array, signs_of
+from symnet.regression.table import Array
 
 # The loss is taken for the mean squared error of this many rows: a further number must lower it by 13%.
 _EVIDENCE = 100
@@ -102,8 +102,9 @@ class Tuned(NamedTuple):
 class Tuner:
     """Tunes each short formula of the fronts, and keeps the one for which its length plus the log loss is least."""
 
-    def __init__(self, objective: Objective, samples: Samples, budget: Budget) -> None:
-        """Refuses a loss that can tune nothing, before a search is spent on it."""
+    def __init__(self, objective: Objective, samples: Samples, budget: Budget, *, has_form: bool) -> None:
+        """Refuses a loss that can tune nothing, before a search is spent on it. In a form, only floats are tuned."""
+        self._has_form = has_form
         self._objective, self._samples, self._budget = objective, samples, budget
         self._tried: list[Tuned] = []
         self._failure: BaseException | None = None
@@ -147,6 +148,12 @@ class Tuner:
             ) from self._failure
         return self._best() if self._tried else Tuned(chosen, math.nan)
 
+    def loss_of(self, *exprs: sympy.Expr) -> float:
+        try:
+            return self._objective(self._samples.signature(*exprs)).item()
+        finally:
+            self._objective.of_the_model()
+
     def _best(self) -> Tuned:
         return min(self._tried, key=self._length)
 
@@ -157,21 +164,24 @@ class Tuner:
         return max(loss - zero, 0) + _FLOOR * (self.model_loss - zero) + 1e-300
 
     def _length(self, tuned: Tuned) -> float:
-        signs = signs_of(np.nan_to_num(self._samples.columns))
-        columns: list[sympy.Expr] = list(self._samples.symbols)
-        nets = [from_expression(expr, columns, exact=True) for expr in tuned.exprs]
-        nats = sum(describe(net, signs + (0,) * (len(columns) - len(signs))).nats for net in nets)
+        nats = sum(description_of(expr, self._samples.symbols, self._samples.columns).nats for expr in tuned.exprs)
         return nats + _EVIDENCE / 2 * math.log(self._size(tuned.loss))
 
     def _tune(self, exprs: Sequence[sympy.Expr]) -> None:
         """Tunes every number, and then again with the coefficients that have stayed near ±1 put back."""
         formulas = Parametrised(exprs, self._samples.symbols)
         net = self._samples.signature.compiled(formulas).fuse("torch")
-        values = self._descend(net, formulas, formulas.values, held=())
+        exact = [symbol for symbol, written in formulas.values.items() if not written.has(sympy.Float)]
+        values = self._descend(net, formulas, formulas.values, held=exact if self._has_form else ())
         ones = [
             s for s, written in formulas.values.items() if written in (1, -1) and abs(values[s] - written) < _NEAR_ONE
         ]
-        if ones and self._tried and self._length(self._tried[-1]) - REAL * len(ones) <= self._length(self._best()):
+        if (
+            ones
+            and not self._has_form
+            and self._tried
+            and self._length(self._tried[-1]) - REAL * len(ones) <= self._length(self._best())
+        ):
             self._descend(net, formulas, values | {symbol: formulas.values[symbol] for symbol in ones}, held=ones)
 
     def _descend(self, net: Any, formulas: Parametrised, start: dict[Any, Any], held: Sequence[Any]) -> dict[Any, Any]:

@@ -108,7 +108,9 @@ def _without(measurements: Measurements, outliers: Sequence[Sequence[int]], weig
         own[target.rows[list(rows)]] = math.nan
     losses = [target.loss for target in measurements.targets]
     weights, precision = weights or measurements.weights, measurements.precision
-    return Measurements(measurements.columns, values, weights, losses, outliers=False, precision=precision)
+    return Measurements(
+        measurements.columns, values, weights, losses, outliers=False, precision=precision, smooth=measurements.smooth
+    )
 
 
 def _refitted(judge: Judge, found: Judged, model: Model | None = None) -> Judged | None:

@@ -140,6 +140,8 @@ class Judge:
         model, measurements = found.model, self.form.measurements
         # Differences leave a trace of information even in a direction that is open.
         variance = max(measurements.level(found.noises), 1e-3) ** 2
+        if smooth := measurements.smooth:
+            variance *= max(measurements.count / smooth.evidence, 1)
         covariance, numbers = pseudo_inverse(found.normal, ridge=1e-12), model.numbers
         positions = model.split(np.arange(len(numbers)))
         for unknown, body in model.networks.items():
@@ -204,6 +206,9 @@ class Judge:
             return None
         measurements = self.form.measurements
         for target, values, noise in zip(measurements.targets, found.predicted, found.noises, strict=True):
+            share = noise.sigma / target.models.spreads[noise.asinh_scale]
+            if measurements.smooth and measurements.smooth.is_enough(found.description.nats, share):
+                continue
             residuals = target.residuals(values[target.rows], noise._replace(outliers=()))
             chance = _FALSE_ALARMS / len(measurements.targets)
             if pattern := find_pattern(residuals, target.table.columns, [values[target.rows]], false_alarms=chance):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symnet.regression.noise import Noise, NoiseModels, asinh_scales
+from symnet.regression.smooth_error import SmoothError
 from symnet.regression.table import PRECISION, Array, Table
 from symnet.statistics.likelihoods import COUNT_LOSSES, ROBUST_LOSSES, robust_residuals
 
@@ -72,13 +73,14 @@ class Measurements:
         *,
         outliers: bool,
         precision: float = PRECISION,
+        smooth: SmoothError | None = None,
     ) -> None:
         self.columns, self.values, self.weights, self.outliers = columns, values, weights, outliers
-        self.precision, self.targets = precision, []
+        self.precision, self.smooth, self.targets = precision, smooth, []
         for measured, given, loss in zip(values, weights, losses, strict=True):
             rows = np.flatnonzero(~np.isnan(measured))
             table = Table.of(columns[:, rows], measured[rows], None if given is None else given[rows])
-            table = replace(table, precision=precision)
+            table = replace(table, precision=max(precision, smooth.rounding) if smooth else precision)
             scales = asinh_scales(table.target) if given is None and loss == "linear" else [math.inf]
             self.targets.append(Target(rows, table, NoiseModels(table, scales, outliers=outliers), loss))
         self.count = sum(len(target.rows) for target in self.targets)
@@ -96,6 +98,7 @@ class Measurements:
             losses,
             outliers=self.outliers,
             precision=self.precision,
+            smooth=self.smooth,
         )
 
     def sample(self, most: int, seed: int) -> "Measurements":
@@ -128,10 +131,11 @@ class Measurements:
 
     def noise(self, predicted: Array, parameters: int) -> Noises:
         """For predictions of the shape (targets, rows). The targets share the parameters by their numbers of rows."""
-        return tuple(
-            target.noise(values[target.rows], parameters * len(target.rows) // self.count)
-            for target, values in zip(self.targets, predicted, strict=True)
-        )
+        noises = []
+        for target, values in zip(self.targets, predicted, strict=True):
+            noise = target.noise(values[target.rows], parameters * len(target.rows) // self.count)
+            noises.append(self.smooth.priced(noise, target.models, len(target.rows)) if self.smooth else noise)
+        return tuple(noises)
 
     def level(self, noises: Noises) -> float:
         """The standard deviation of `residuals`, if the noise is as given."""

@@ -119,7 +119,9 @@ def measurements_of(
     if np.sum(counted) < needed:
         raise SymnetValueError(f"{np.sum(counted)} measurements are too few for this form. Give at least {needed}")
     precision = SOLVER_PRECISION if written.has_equations else PRECISION
-    measurements = Measurements(columns, values, weights, losses, outliers=options.outliers, precision=precision)
+    measurements = Measurements(
+        columns, values, weights, losses, outliers=options.outliers, precision=precision, smooth=options.smooth
+    )
     return measurements, Data(list(sets), rows)
 
 
