@@ -72,13 +72,19 @@ def _is_users_own(error: BaseException) -> bool:
     return package not in _LIBRARIES and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
 
 
+def is_formula_of_rows(function: Function, count: int) -> bool:
+    """Whether it is a compiled formula of one `(*batch, count)` tensor, as one that replaces a network is."""
+    formula = getattr(getattr(function, "compiled", None), "formula", None)
+    return formula is not None and [slot.shape for slot in formula.inputs] == [(count,)]
+
+
 def _takes_rows(module: nn.Module, count: int) -> bool:
     """Whether the module is plainly a model of one `(*batch, count)` tensor."""
     first = module[0] if isinstance(module, nn.Sequential) and len(module) else module
     if isinstance(first, nn.Linear):
         return bool(count > 1 or first.in_features == 1)
-    if formula := getattr(getattr(first, "compiled", None), "formula", None):
-        return [slot.shape for slot in formula.inputs] == [(count,)]
+    if is_formula_of_rows(first, count):
+        return True
     code = getattr(type(module).forward, "__code__", None)
     return count > 1 and code is not None and code.co_argcount == 2 and not code.co_flags & inspect.CO_VARARGS
 

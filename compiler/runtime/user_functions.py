@@ -12,7 +12,7 @@ from symnet.trained_ops.trained_op import TrainedOp
 from ..environment.torch_internals import transforms_active
 from ..ir.formula import FunctionSlot
 from .arguments import as_tensor
-from .calling_conventions import call_entrywise, call_stacked
+from .calling_conventions import call_entrywise, call_stacked, is_formula_of_rows
 from .tensors import cast
 
 # An output's position, and how often it is differentiated by each argument.
@@ -61,7 +61,8 @@ class Invocation:
             if isinstance(result, tuple | list) and result and all(isinstance(part, Tensor) for part in result):
                 result = torch.stack(torch.broadcast_tensors(*result), -1)
         else:
-            result = function(*args) if is_ours else call_entrywise(function, self._name, args)
+            is_plain = is_ours and not is_formula_of_rows(function, len(args))
+            result = function(*args) if is_plain else call_entrywise(function, self._name, args)
         result = cast(as_tensor(result, f"the result of {self._name}")[0], like)
         if result.is_complex() and not self._is_complex:
             raise SymnetTypeError(f'{self._name} gave a complex result in the real domain. Use domain="complex"')

@@ -43,7 +43,7 @@ from symnet.reporting.text import short
 
 RIVALS = "other formulas explain the data as well"
 _ROWS_FOR_THE_FRONT = 50_000
-_OUTLIERS_NAMED = 5
+_OUTLIERS_NAMED, _RUNNERS_UP = 5, 8
 _MANY_GAPS = 0.05
 # A formula that was grown to fit the rows has hidden some of its pattern, and noisy measurements hide theirs. Weaker
 # evidence then counts, since a false "consistent" does more harm than a false "approximate".
@@ -338,5 +338,6 @@ def conclude(design: Design, problem: Problem, outcome: Outcome) -> DiscoveryRes
         stopped=outcome.stopped,
         _schema=data.schema,
         _calls=chosen._calls,
+        _runners_up=[design.expression(each) for each in ranked[:_RUNNERS_UP] if problem.smooth],
         **assessment.fields(status),
     )

@@ -158,6 +158,8 @@ class DiscoveryResult(FoundFormula):
     _spread: Spread | None
     _classes: tuple[Any, ...]
     _rows: Rows | None
+    # For `distill`, whose loss may prefer one of them to the formula that matches the model best.
+    _runners_up: list[sympy.Expr] = field(default_factory=list, kw_only=True)
 
     def _kept_rows(self) -> Rows:
         if self._rows is None:

@@ -13,14 +13,15 @@ from symnet.compiler.frontend.naming import head
 from symnet.errors import SymnetTypeError
 from symnet.regression.api import discover, read_options
 from symnet.regression.distill.discoveries import Discoveries
-from symnet.regression.distill.results import Distillation, for_the_model, reworded, with_choice, with_formula
+from symnet.regression.distill.results import Distillation, for_the_model, found_formula, reworded, with_choice
 from symnet.regression.distill.samples import Model, Samples, evaluating, given_samples, recorded_samples
-from symnet.regression.distill.tuning import Objective, Tuner, takes_no_arguments
+from symnet.regression.distill.tuning import Objective, Tuner, candidates, takes_no_arguments
 from symnet.regression.results import DiscoveryResult
+from symnet.regression.running import Budget
 from symnet.regression.stages import Options
 
-# With a loss, the search has this share of the time, and tuning has the rest.
-_SEARCH_SHARE = 0.5
+# With a loss: the shares of the time at which the search ends, and the first tuning.
+_SEARCH_SHARE, _FIRST_TUNING_SHARE = 0.45, 0.8
 
 
 def distill(model: Model, inputs: Any = None, *, loss: Any = None, names: Any = None, **options: Any) -> Any:
@@ -62,13 +63,13 @@ def distill(model: Model, inputs: Any = None, *, loss: Any = None, names: Any = 
     with torch.inference_mode(False), evaluating(model), np.errstate(all="ignore"):
         samples = _samples(model, inputs, objective, names)
         discoveries, budget = Discoveries(model, samples, shared, options), shared.budget.share(1)
-        tuner = objective and Tuner(objective, samples, shared.budget, has_form=discoveries.has_form)
+        tuner = objective and Tuner(objective, samples, progress=shared.progress)
         budget.seconds *= _SEARCH_SHARE if tuner else 1
-        results = list(discoveries.within(budget))
+        results = discoveries.within(budget)
         if discoveries.is_read:
             results = [reworded(each, "with its weights rounded and pruned") for each in results]
         if tuner and results[-1].stopped != "interrupted":
-            results = _tuned(results, tuner, discoveries, shared)
+            results = _tuned(results, tuner, discoveries, shared.budget)
         signature = samples.signature if len(results) == 1 else samples.signature.of_one_output()
         results = [
             for_the_model(each, signature, error) for each, error in zip(results, discoveries.errors, strict=True)
@@ -77,18 +78,27 @@ def distill(model: Model, inputs: Any = None, *, loss: Any = None, names: Any = 
 
 
 def _tuned(
-    results: list[DiscoveryResult], tuner: Tuner, discoveries: Discoveries, options: Options
+    results: list[DiscoveryResult], tuner: Tuner, discoveries: Discoveries, budget: Budget
 ) -> list[DiscoveryResult]:
-    exprs, loss = tuner.choose(results, progress=options.progress)
-    if discoveries.has_form and exprs[0] != results[0].expr:
-        results = [with_choice(results[0], discoveries.in_the_form(exprs[0], results[0]))]
+    """A tuned formula is nearer to the law than the model was, so a second search starts from its values."""
+    exprs, loss = tuner.choose([candidates(each) for each in results], budget.share(_FIRST_TUNING_SHARE))
+    is_changed = any(expr != each.expr for expr, each in zip(exprs, results, strict=True))
+    again = discoveries.again(exprs, results, budget) if is_changed and not tuner.is_interrupted else []
+    is_interrupted = tuner.is_interrupted or any(each.stopped == "interrupted" for each in again)
+    if discoveries.has_form:
+        # Tuning knows nothing of the form and the constraints, so only what a search has found will do.
+        results = [with_choice(results[0], again[0], [])] if again else results
         loss = tuner.loss_of(results[0].expr)
     else:
-        results = list(map(with_formula, results, exprs))
+        if again and not is_interrupted:
+            exprs, loss = tuner.choose([[each.expr] for each in again], budget)
+        results = [
+            with_choice(each, found_formula(each, exprs[k]), [found_formula(each, *rival) for rival in tuner.rivals(k)])
+            for k, each in enumerate(results)
+        ]
     remarks = [f"the loss is {loss:.3g}, and was {tuner.model_loss:.3g} with the model"] * math.isfinite(loss)
-    if tuner.is_interrupted:
+    if is_interrupted or tuner.is_interrupted:
         results = [replace(each, stopped="interrupted") for each in results]
-        remarks.append("tuning was interrupted")
     return [reworded(each, "as tuned by the loss", *remarks) for each in results]
 
 

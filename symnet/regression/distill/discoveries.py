@@ -1,6 +1,6 @@
 """A discovery for each output of a model: by the search, or by rounding the formula that its weights spell."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -14,7 +14,15 @@ from symnet.regression.conclusion import conclude
 from symnet.regression.dataset import Dataset, read_data
 from symnet.regression.design import Design, prepare
 from symnet.regression.distill.samples import Model, Samples
-from symnet.regression.distill.weights import COARSEST, has_layers, read_layers, read_net, rounded, training_precision
+from symnet.regression.distill.weights import (
+    COARSEST,
+    has_layers,
+    read_formula,
+    read_layers,
+    read_net,
+    rounded,
+    training_precision,
+)
 from symnet.regression.expression import from_expression, to_expression
 from symnet.regression.forms.api import discover_form
 from symnet.regression.forms.request import Request
@@ -35,10 +43,17 @@ _ROUNDING = 4
 # Beside the chosen one, the front of a compiled formula has it rounded at these precisions.
 _PRECISIONS = (1e-6, 1e-3, 0.02, 0.1)
 _ROWS_FOR_ROUNDING = 500
-# The evaluations with which a tuned formula is written in the user's form again.
-_TO_REFIT = 1500
+# In evaluations.
+_SECOND_SEARCH = 2000
+_LEAST_SECONDS = 0.1
 # The model's own error is taken to be this many times what rounding changes, if that is less than this share.
 _SLACK, _LARGEST_FLOOR = 1.5, 0.15
+
+
+def _part(budget: Budget, share: float, evaluations: float) -> Budget:
+    """With a share of the time that is left."""
+    left = budget.seconds - (budget.clock() - budget.start)
+    return Budget(max(share * left, _LEAST_SECONDS), evaluations, budget.clock)
 
 
 class Discoveries:
@@ -63,61 +78,75 @@ class Discoveries:
         # For each output. A model that is itself a formula could be matched exactly, with all its weights unrounded.
         self.errors = [smooth._replace(floor=COARSEST) if is_layered or self._nets else smooth] * len(samples.targets)
 
-    def within(self, budget: Budget) -> Iterator[DiscoveryResult]:
+    def within(self, budget: Budget) -> list[DiscoveryResult]:
         """An output that needs less than its share of the time leaves the rest to the next."""
-        count, is_interrupted = len(self._samples.targets), False
-        for k in range(count):
-            seconds = max(budget.seconds - (budget.clock() - budget.start), 0.01) / (count - k)
-            own = Budget(seconds, 1 if is_interrupted else budget.evaluations / count, budget.clock)
+        results: list[DiscoveryResult] = []
+        for k in range(count := len(self._samples.targets)):
+            is_interrupted = any(each.stopped == "interrupted" for each in results)
+            own = _part(budget, 1 / (count - k), 1 if is_interrupted else budget.evaluations / count)
             options = self._options._replace(budget=own, smooth=self.errors[k])
-            result = self._read(k, options) if self.is_read else self._searched(k, options)
-            is_interrupted |= result.stopped == "interrupted"
-            yield replace(result, stopped="interrupted") if is_interrupted else result
+            result = self._read(k, options) if self.is_read else self._first_search(k, options)
+            results.append(replace(result, stopped="interrupted") if is_interrupted else result)
+        return results
 
-    def in_the_form(self, expr: sympy.Expr, earlier: DiscoveryResult) -> DiscoveryResult:
-        """Tuning knows nothing of the form and the constraints. This is the nearest formula that keeps them."""
-        columns = dict(zip(self._samples.symbols, self._samples.columns, strict=True))
-        values = FoundFormula(expr, 0, 0, 0, _schema=earlier._schema).predict(columns)
-        smooth = self.errors[0]._replace(floor=COARSEST / 10)
-        options = self._options._replace(budget=Budget(evaluations=_TO_REFIT), smooth=smooth, progress=False)
-        request = self._request._replace(start=[earlier, *earlier.rivals, *earlier.front])
-        return cast(DiscoveryResult, discover_form(*self._table(0, values), request, options))
+    def again(
+        self, exprs: Sequence[sympy.Expr], earlier: Sequence[DiscoveryResult], budget: Budget
+    ) -> list[DiscoveryResult]:
+        """A short search for each output, on the values of a formula in the place of the model's."""
+        results, columns = [], dict(zip(self._samples.symbols, self._samples.columns, strict=True))
+        for k, (expr, result) in () if self.is_read else enumerate(zip(exprs, earlier, strict=True)):
+            values = FoundFormula(expr, 0, 0, 0, _schema=result._schema).predict(columns)
+            own = _part(budget, 1 / (2 * len(exprs) - k), min(_SECOND_SEARCH, budget.evaluations))
+            # No loss checks what the search does to a form, so there it keeps closer to the tuned formula.
+            smooth = self.errors[k]._replace(floor=COARSEST / 10 if self.has_form else COARSEST)
+            start: list[Any] = [result, *result.rivals, *result.front]
+            if not self.has_form and (net := read_formula(expr, self._samples.symbols)):
+                start += filter(None, self._pruned(net, self._whole_design(k, values))[:1])
+            results.append(self._search(k, values, self._options._replace(budget=own, smooth=smooth), start))
+        return results
 
-    def _table(self, output: int, values: Array | None = None) -> tuple[dict[Any, Array], str]:
+    def _table(self, output: int, values: Array) -> tuple[dict[Any, Array], str]:
         samples, name = self._samples, f"y{output}" if len(self._samples.targets) > 1 else "y"
         while name in {symbol.name for symbol in samples.symbols}:
             name += "_"
-        target = samples.targets[output] if values is None else values
-        return dict(zip(samples.symbols, samples.columns, strict=True)) | {name: target}, name
+        return dict(zip(samples.symbols, samples.columns, strict=True)) | {name: values}, name
 
-    def _data(self, output: int) -> Dataset:
-        data = read_data(*self._table(output), self._samples.symbols, self._request.weights, self._request.sigma)
+    def _data(self, output: int, values: Array) -> Dataset:
+        data = read_data(
+            *self._table(output, values), self._samples.symbols, self._request.weights, self._request.sigma
+        )
         count = int((~data.complete).sum())
         note = f"{count} of {len(data.target)} rows were left out, since an input or the output is not finite there"
         return data._replace(notes=(note,) * bool(count))
 
-    def _whole_design(self, data: Dataset) -> Design:
+    def _search(self, output: int, values: Array, options: Options, start: Any) -> DiscoveryResult:
+        # With physical units the search takes no start but the user's, which it refuses by itself.
+        start = self._request.start if self._request.units else start
+        if self.has_form:
+            request = self._request._replace(start=start)
+            return cast(DiscoveryResult, discover_form(*self._table(output, values), request, options))
+        return discover_formula(prepare(self._data(output, values), "linear", self._request.units), options, start)
+
+    def _whole_design(self, output: int, values: Array) -> Design:
         """With every column, as the formula that was read numbers them, even one that does not vary."""
+        data = self._data(output, values)
         rows = np.flatnonzero(data.complete if data.weights is None else data.complete & (data.weights > 0))
         table = Table.of(data.columns[:, rows], data.target[rows], None if data.weights is None else data.weights[rows])
         positions = np.full(len(data.target), -1)
         positions[rows] = np.arange(len(rows))
         return Design(data, Loss(), table, positions, list(range(len(data.columns))), 0.0, None)
 
-    def _searched(self, output: int, options: Options) -> DiscoveryResult:
-        data, start, units = self._data(output), self._request.start, self._request.units
+    def _first_search(self, output: int, options: Options) -> DiscoveryResult:
+        start = self._request.start
         if self._nets:
-            own, miss = self._from_the_weights(self._nets[output], self._whole_design(data))
-            start = own if start is None and units is None else start
+            own, miss = self._pruned(self._nets[output], self._whole_design(output, self._samples.targets[output]))
+            start = own if start is None and not self.has_form else start
             # What rounding the weights changes is the model's own error, and no other formula gains by following it.
             if COARSEST < (floor := _SLACK * miss) < _LARGEST_FLOOR:
                 self.errors[output] = self.errors[output]._replace(floor=floor)
-        options = options._replace(smooth=self.errors[output])
-        if self.has_form:
-            return cast(DiscoveryResult, discover_form(*self._table(output), self._request, options))
-        return discover_formula(prepare(data, "linear", units), options, start)
+        return self._search(output, self._samples.targets[output], options._replace(smooth=self.errors[output]), start)
 
-    def _from_the_weights(self, net: Node, design: Design) -> tuple[sympy.Expr | None, float]:
+    def _pruned(self, net: Node, design: Design) -> tuple[sympy.Expr | None, float]:
         """The rounded formula if the search can start from it, and its miss as a share of the output's spread."""
         table = sample(design.table, _ROWS_FOR_ROUNDING, 0)
         net = rounded(net, table, COARSEST)
@@ -131,7 +160,7 @@ class Discoveries:
         return expr if is_allowed else None, miss
 
     def _read(self, output: int, options: Options) -> DiscoveryResult:
-        design, net = self._whole_design(self._data(output)), self._nets[output]
+        design, net = self._whole_design(output, self._samples.targets[output]), self._nets[output]
         table = sample(design.table, _ROWS_FOR_ROUNDING, 0)
         # The user's formula may have any size, and any function of a column of zeros and ones.
         problem = options.problem(design.table, weighted=True)._replace(max_size=2**31, indicators=frozenset())

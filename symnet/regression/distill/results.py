@@ -10,7 +10,7 @@ import numpy as np
 import sympy
 
 from symnet.module import Net
-from symnet.regression.conclusion import message_of
+from symnet.regression.conclusion import closing_remarks, message_of
 from symnet.regression.description_length import Description, describe
 from symnet.regression.distill.replacement import Signature
 from symnet.regression.expression import from_expression
@@ -20,6 +20,8 @@ from symnet.regression.table import Array, signs_of
 from symnet.reporting.notebook import html_page
 
 _OF_A_FORMULA = ("expr", "complexity", "_calls", "functions", "params")
+# Two formulas are one function if they agree within this share on inputs that are this many times larger.
+_SAME, _BEYOND = 0.01, 4
 
 
 @dataclass(eq=False, repr=False)
@@ -86,35 +88,71 @@ def description_of(expr: sympy.Expr, symbols: Sequence[sympy.Symbol], columns: A
     return describe(net, signs_of(np.nan_to_num(columns)) + (0,) * (len(parts) - len(symbols)))
 
 
-def with_formula(result: DiscoveryResult, expr: sympy.Expr) -> DiscoveryResult:
-    """The result with another formula as its choice, such as one whose numbers were tuned."""
-    if expr == result.expr:
-        return result
-    rows, schema = result._kept_rows(), result._schema
-    chosen = FoundFormula(expr, description_of(expr, schema.symbols, rows.columns).size, 0, 0, _schema=schema)
-    return with_choice(result, chosen)
-
-
-def with_choice(result: DiscoveryResult, chosen: FoundFormula) -> DiscoveryResult:
-    """The result for another formula, which is compared with the model again."""
+def _residuals(result: DiscoveryResult, formula: FoundFormula) -> Array:
     rows = result._kept_rows()
-    residuals = rows.target - chosen.predict(dict(zip(result._schema.symbols, rows.columns, strict=True)))
-    loss = float(np.mean(residuals[rows.fitted] ** 2))
-    own = {name: getattr(chosen, name) for name in _OF_A_FORMULA if hasattr(chosen, name)} | {"loss": loss}
-    others = [each for each in result.front if each.complexity != chosen.complexity]
-    front = Front(sorted([replace(chosen, loss=loss), *others], key=lambda each: each.complexity))
-    changed = {"front": front, "noise": math.sqrt(loss), "noise_kind": "absolute", "status": "approximate"}
-    return replace(result, **own, **changed, _rows=rows._replace(residuals=residuals))
+    return np.asarray(rows.target - formula.predict(dict(zip(result._schema.symbols, rows.columns, strict=True))))
+
+
+def _loss(result: DiscoveryResult, formula: FoundFormula) -> float:
+    return float(np.mean(_residuals(result, formula)[result._kept_rows().fitted] ** 2))
+
+
+def found_formula(result: DiscoveryResult, expr: sympy.Expr, nats_above: float = 0.0) -> FoundFormula:
+    """A formula for the same rows as the result's, such as one whose numbers were tuned."""
+    size = description_of(expr, result._schema.symbols, result._kept_rows().columns).size
+    formula = FoundFormula(expr, size, math.nan, nats_above, _schema=result._schema)
+    formula.loss = _loss(result, formula)
+    return formula
+
+
+def _other_functions(result: DiscoveryResult, chosen: FoundFormula, rivals: list[FoundFormula]) -> list[FoundFormula]:
+    """Without those that are only another way to write an earlier one, and so agree with it beyond the samples too."""
+    beyond = dict(zip(result._schema.symbols, _BEYOND * result._kept_rows().columns[:, :1000], strict=True))
+    kept: dict[FoundFormula, Array] = {}
+    for formula in (chosen, *rivals) if rivals else ():
+        values = formula.predict(beyond)
+        if not any(
+            np.allclose(values, other, _SAME, _SAME * np.nanstd(other), equal_nan=True) for other in kept.values()
+        ):
+            kept[formula] = values
+    return list(kept)[1:]
+
+
+def with_choice(result: DiscoveryResult, chosen: FoundFormula, rivals: list[FoundFormula]) -> DiscoveryResult:
+    """The result for the formula that the user's loss has chosen, which is compared with the model again."""
+    rivals = _other_functions(result, chosen, rivals)
+    if chosen.expr == result.expr:
+        return replace(result, rivals=rivals)
+    own: dict[str, Any] = {name: getattr(chosen, name) for name in _OF_A_FORMULA if hasattr(chosen, name)}
+    others, loss = [each for each in result.front if each.complexity != chosen.complexity], _loss(result, chosen)
+    return replace(
+        result,
+        **own,
+        loss=loss,
+        front=Front(sorted([replace(chosen, loss=loss), *others], key=lambda each: each.complexity)),
+        rivals=rivals,
+        status="approximate",
+        noise=math.sqrt(loss),
+        noise_kind="absolute",
+        # The held-out rows tested another formula.
+        validation=result.validation._replace(r_squared=math.nan, rmse=math.nan),
+        _rows=result._kept_rows()._replace(residuals=_residuals(result, chosen)),
+    )
 
 
 def reworded(result: DiscoveryResult, done: str, *remarks: str) -> DiscoveryResult:
     """With a message that begins by saying what was `done` to the formula."""
-    rows = result._kept_rows()
+    rows, closing = (
+        result._kept_rows(),
+        [*closing_remarks("approximate", "budget", True), *closing_remarks("", "interrupted", False)],
+    )
+    sentences = [each for each in result.message.split(". ") if each.lower() not in closing]
     # Each verdict on a formula speaks of the model, and no other sentence does.
-    verdicts, others = sympy.sift(result.message.split(". "), lambda sentence: "the model" in sentence, binary=True)
+    verdicts, others = sympy.sift(sentences, lambda sentence: "the model" in sentence, binary=True)
     if result.status == "approximate":
         verdicts = [f"approximate: {done}, {distance(rows.residuals[rows.fitted], rows.target[rows.fitted])}"]
-    return replace(result, message=message_of([*verdicts, *remarks, *others]))
+    closing = list(closing_remarks(result.status, result.stopped, bool(result.rivals)))
+    return replace(result, message=message_of([*verdicts, *remarks, *others, *closing]))
 
 
 def for_the_model(result: DiscoveryResult, signature: Signature, smooth: SmoothError) -> DiscoveryResult:

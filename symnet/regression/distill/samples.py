@@ -40,6 +40,7 @@ class Samples(NamedTuple):
     signature: Signature
     columns: Array
     targets: Array
+    largest_batch: int
 
     @property
     def symbols(self) -> list[sympy.Symbol]:
@@ -189,9 +190,8 @@ def _samples(model: Model, calls: Sequence[Call], shapes: Shapes, names: Any) ->
     dtypes = [each.dtype for each in (*calls[0].args, *_tensors(calls[0].result)) if each.is_floating_point()]
     coarsest = max(dtypes, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float64)
     signature = Signature(*_inputs(model, shapes, names), outputs[0], coarsest, calls[0].args[0].device)
-    samples = Samples(
-        signature, *(np.where(np.isinf(each), np.nan, each) for each in map(np.hstack, (columns, targets)))
-    )
+    finite = [np.where(np.isinf(each), np.nan, each) for each in (np.hstack(columns), np.hstack(targets))]
+    samples = Samples(signature, finite[0], finite[1], max(each.shape[1] for each in columns))
     is_complete = ~np.isnan(samples.columns).any(0)
     if not is_complete.any():
         raise SymnetValueError("every row of the inputs holds NaN or an infinite value. Give finite inputs")

@@ -1,9 +1,10 @@
 """Tuning and choosing formulas by the user's own objective, `loss(net)`."""
 
 import contextlib
+import functools
 import inspect
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,19 +16,22 @@ from tqdm.auto import tqdm
 
 from symnet.compiler.frontend.naming import head
 from symnet.errors import SymnetTypeError, SymnetValueError
+from symnet.module import Net
 from symnet.regression.description_length import REAL
 from symnet.regression.distill.replacement import Parametrised
 from symnet.regression.distill.results import description_of
 from symnet.regression.distill.samples import Model, Samples, rerouted
 from symnet.regression.results import DiscoveryResult
 from symnet.regression.running import Budget
+from symnet.regression.selection import RIVAL_NATS
 from symnet.regression.table import Array
 
-# The loss is taken for the mean squared error of this many rows: a further number must lower it by 13%.
-_EVIDENCE = 100
-# A loss below this share of the model's own is no better, since it tells only how far the optimiser got.
-_FLOOR = 1e-3
-_MOST_CANDIDATES, _MOST_STEPS = 10, 60
+# The loss is taken for the mean squared error of as many rows as the model gets at once, within these limits. A further
+# number must then lower it by 13% to 5%.
+_LEAST_EVIDENCE, _MOST_EVIDENCE = 100, 300
+# A loss below these shares of the model's and of a constant's is no better: it tells only how far the optimiser got.
+_FLOOR, _ROUNDING = 1e-3, 1e-10
+_FROM_THE_FRONT, _MOST_STEPS = 7, 60
 # The optimiser's first step changes the numbers by about this share. It stops when a step gains fewer nats than this.
 _FIRST_STEP, _NEGLIGIBLE = 0.1, 0.01
 # A coefficient that was 1, and that tuning has moved by less than this, may be 1 after all.
@@ -100,12 +104,13 @@ class Tuned(NamedTuple):
 
 
 class Tuner:
-    """Tunes each short formula of the fronts, and keeps the one for which its length plus the log loss is least."""
+    """Tunes formulas, and keeps the one for which the description length plus the logarithm of the loss is least."""
 
-    def __init__(self, objective: Objective, samples: Samples, budget: Budget, *, has_form: bool) -> None:
-        """Refuses a loss that can tune nothing, before a search is spent on it. In a form, only floats are tuned."""
-        self._has_form = has_form
-        self._objective, self._samples, self._budget = objective, samples, budget
+    def __init__(self, objective: Objective, samples: Samples, *, progress: bool) -> None:
+        """Refuses a loss that can tune nothing, before a search is spent on it."""
+        self._objective, self._samples, self._progress = objective, samples, progress
+        self._nats_per_log = min(max(samples.largest_batch, _LEAST_EVIDENCE), _MOST_EVIDENCE) / 2
+        self._nats = functools.cache(lambda expr: description_of(expr, samples.symbols, samples.columns).nats)
         self._tried: list[Tuned] = []
         self._failure: BaseException | None = None
         self.model_loss, self.is_interrupted = objective.of_the_model(), False
@@ -113,28 +118,31 @@ class Tuner:
             raise SymnetValueError(f"the loss is {self.model_loss} for the model itself. It must be finite")
         slight = 1e-9 * sympy.Add(*samples.symbols)
         trial = samples.signature(*(mean + slight for mean in np.nanmean(samples.targets, axis=1).tolist()))
+        self._floor = _FLOOR * abs(self.model_loss) + 1e-300
         try:
             with contextlib.suppress(_Diverged):
-                objective.with_gradient(trial, list(trial.parameters()))
+                of_a_constant, _ = objective.with_gradient(trial, list(trial.parameters()))
+                # Where the model's loss is all but 0, the floor comes from a constant's, unless that ran away.
+                if math.isfinite(of_a_constant):
+                    self._floor += min(_ROUNDING * abs(of_a_constant), abs(self.model_loss) or math.inf)
         finally:
             objective.of_the_model()
 
-    def choose(self, results: Sequence[DiscoveryResult], *, progress: bool) -> Tuned:
-        """Outputs take turns: each tries its candidates beside the best formulas so far for the others."""
-        chosen = tuple(result.expr for result in results)
-        others = [(k, expr) for k, result in enumerate(results) for expr in _alternatives(result)]
-        bar = tqdm(total=len(others) + 1, desc="tune", delay=1, leave=False, disable=not progress)
+    def choose(self, candidates: Sequence[Sequence[sympy.Expr]], budget: Budget) -> Tuned:
+        """The best of all that were tried so far. There are `candidates` for each output, the likeliest first.
+
+        Outputs take turns: each tries its other candidates beside the best formulas so far for the rest.
+        """
+        first = tuple(own[0] for own in candidates)
+        others = [(k, expr) for k, own in enumerate(candidates) for expr in own[1:]]
+        bar = tqdm(total=len(others) + 1, desc="tune", delay=1, leave=False, disable=not self._progress)
         try:
-            self._tune(chosen)
-            bar.update()
+            self._tune(first, budget)
             for k, expr in others:
-                best = self._best() if self._tried else Tuned(chosen, math.inf)
-                exprs = (*best.exprs[:k], expr, *best.exprs[k + 1 :])
-                # Once the loss is as low as the model's, no formula is expected to do more than halve it.
-                hope = Tuned(exprs, min(best.loss, self.model_loss) - self._size(min(best.loss, self.model_loss)) / 2)
-                if self._budget.used(0) < 1 and (not self._tried or self._length(hope) < self._length(best)):
-                    self._tune(exprs)
                 bar.update()
+                base = self._best().exprs if self._tried else first
+                if self._may_win(exprs := (*base[:k], expr, *base[k + 1 :]), budget):
+                    self._tune(exprs, budget)
         except KeyboardInterrupt:
             self.is_interrupted = True
         finally:
@@ -146,7 +154,17 @@ class Tuner:
                 f"the loss {cause} for every formula, though not for the model. It may use a part of the model that a "
                 "formula lacks, or inputs unlike the samples"
             ) from self._failure
-        return self._best() if self._tried else Tuned(chosen, math.nan)
+        return self._best() if self._tried else Tuned(first, math.nan)
+
+    def rivals(self, output: int) -> list[tuple[sympy.Expr, float]]:
+        """Formulas of another form that do about as well as the best, each with the nats by which it is longer."""
+        ranked = self._ranked()
+        forms: dict[sympy.Expr, tuple[sympy.Expr, float]] = {}
+        for each in ranked:
+            expr, above = each.exprs[output], self._length(each) - self._length(ranked[0])
+            if above < RIVAL_NATS:
+                forms.setdefault(_form(expr), (expr, above))
+        return list(forms.values())[1:]
 
     def loss_of(self, *exprs: sympy.Expr) -> float:
         try:
@@ -154,41 +172,46 @@ class Tuner:
         finally:
             self._objective.of_the_model()
 
-    def _best(self) -> Tuned:
-        return min(self._tried, key=self._length)
+    def _ranked(self) -> list[Tuned]:
+        # A formula whose coefficients of ±1 were put back wins a tie with the one that has 1.0 there.
+        return sorted(self._tried, key=lambda each: (self._length(each), sum(e.count(sympy.Float) for e in each.exprs)))
 
-    def _size(self, loss: float) -> float:
-        """A loss that may be negative, as a log likelihood is, is measured from a little below the least one."""
-        least = min([self.model_loss, *(each.loss for each in self._tried)])
-        zero = 0.0 if least >= 0 else least - 0.5
-        return max(loss - zero, 0) + _FLOOR * (self.model_loss - zero) + 1e-300
+    def _best(self) -> Tuned:
+        return self._ranked()[0]
+
+    def _may_win(self, exprs: tuple[sympy.Expr, ...], budget: Budget) -> bool:
+        """No formula is expected to do more than halve the least loss so far, or the model's."""
+        if not self._tried:
+            return True
+        best = self._best()
+        hope = self._length(Tuned(exprs, min(best.loss, self.model_loss))) - self._nats_per_log * math.log(2)
+        return budget.used(0) < 1 and hope < self._length(best)
 
     def _length(self, tuned: Tuned) -> float:
-        nats = sum(description_of(expr, self._samples.symbols, self._samples.columns).nats for expr in tuned.exprs)
-        return nats + _EVIDENCE / 2 * math.log(self._size(tuned.loss))
+        """A loss that may be negative, as a log likelihood is, is measured from a little below the least one."""
+        nats = sum(map(self._nats, tuned.exprs))
+        least = min([self.model_loss, *(each.loss for each in self._tried)])
+        zero = 0.0 if least >= 0 else least - max(0.5, -least / 6)
+        return nats + self._nats_per_log * math.log(tuned.loss - zero + self._floor)
 
-    def _tune(self, exprs: Sequence[sympy.Expr]) -> None:
+    def _tune(self, exprs: Sequence[sympy.Expr], budget: Budget) -> None:
         """Tunes every number, and then again with the coefficients that have stayed near ±1 put back."""
-        formulas = Parametrised(exprs, self._samples.symbols)
+        formulas, count = Parametrised(exprs, self._samples.symbols), len(self._tried)
         net = self._samples.signature.compiled(formulas).fuse("torch")
-        exact = [symbol for symbol, written in formulas.values.items() if not written.has(sympy.Float)]
-        values = self._descend(net, formulas, formulas.values, held=exact if self._has_form else ())
-        ones = [
-            s for s, written in formulas.values.items() if written in (1, -1) and abs(values[s] - written) < _NEAR_ONE
-        ]
-        if (
-            ones
-            and not self._has_form
-            and self._tried
-            and self._length(self._tried[-1]) - REAL * len(ones) <= self._length(self._best())
-        ):
-            self._descend(net, formulas, values | {symbol: formulas.values[symbol] for symbol in ones}, held=ones)
+        values = self._descend(net, formulas, formulas.values, (), budget)
+        ones = {s: one for s, one in formulas.values.items() if one in (1, -1) and abs(values[s] - one) < _NEAR_ONE}
+        is_tuned = len(self._tried) > count
+        if ones and is_tuned and self._length(self._tried[-1]) - REAL * len(ones) < self._length(self._best()):
+            self._descend(net, formulas, values | ones, ones, budget)
 
-    def _descend(self, net: Any, formulas: Parametrised, start: dict[Any, Any], held: Sequence[Any]) -> dict[Any, Any]:
-        """BFGS on the logarithm of the loss. The best numbers are kept even if it is interrupted."""
+    def _descend(
+        self, net: Net, formulas: Parametrised, start: dict[Any, Any], held: Collection[Any], budget: Budget
+    ) -> dict[Any, Any]:
+        """BFGS on about the logarithm of the loss. The best numbers are kept even if it is interrupted."""
         free = [symbol for symbol in start if symbol not in held]
         origin = np.array([float(start[symbol]) for symbol in free])
         steps = _FIRST_STEP * np.where(origin, abs(origin), 1)
+        scale = max(self._floor, -self.model_loss)
         best, least, history = start, math.inf, [math.inf]
 
         def nats_and_gradient(moves: Array) -> tuple[float, Array]:
@@ -205,14 +228,13 @@ class Tuner:
             if not np.isfinite([loss, *gradient]).all():
                 return math.inf, np.zeros(len(free))
             gradient = gradient[[symbol not in held for symbol in start]] * steps
-            if min(loss, self.model_loss) < 0:
-                return _EVIDENCE * loss, _EVIDENCE * gradient
-            size = loss + _FLOOR * self.model_loss + 1e-300
-            return _EVIDENCE / 2 * math.log(size), _EVIDENCE / 2 * gradient / size
+            return self._nats_per_log * math.asinh(loss / scale), self._nats_per_log * gradient / math.hypot(
+                loss, scale
+            )
 
         def stop_when_done(intermediate_result: Any) -> None:
             history.append(intermediate_result.fun)
-            if (len(history) > 3 and history[-4] - history[-1] < _NEGLIGIBLE) or self._budget.used(0) >= 1:
+            if (len(history) > 3 and history[-4] - history[-1] < _NEGLIGIBLE) or budget.used(0) >= 1:
                 raise StopIteration
 
         try:
@@ -229,13 +251,23 @@ class Tuner:
         return best
 
 
-def _alternatives(result: DiscoveryResult) -> Iterator[sympy.Expr]:
-    """The other formulas that describe the model most briefly, shortest first."""
-    others = {each.expr: each for each in (*result.rivals, *result.front) if each.expr != result.expr}
-    shorter, longer = sympy.sift(others.values(), lambda each: each.complexity <= result.complexity, binary=True)
+def candidates(result: DiscoveryResult) -> list[sympy.Expr]:
+    """The chosen formula, those that came next to it, and those of the front that are most like it in complexity."""
     # The model's own error may have led the search to too long a formula, but seldom to too short a one.
-    ranked = [
-        *sorted(shorter, key=lambda each: each.description_length),
-        *sorted(longer, key=lambda each: each.complexity),
-    ]
-    return (each.expr for each in sorted(ranked[:_MOST_CANDIDATES], key=lambda each: each.complexity))
+    near = sorted(
+        result.front, key=lambda each: (each.complexity > result.complexity, abs(each.complexity - result.complexity))
+    )
+    others = (
+        *(each.expr for each in result.rivals),
+        *result._runners_up,
+        *(each.expr for each in near[:_FROM_THE_FRONT]),
+    )
+    forms: dict[sympy.Expr, sympy.Expr] = {}
+    for expr in (result.expr, *others):
+        forms.setdefault(_form(expr), expr)
+    return list(forms.values())
+
+
+def _form(expr: sympy.Expr) -> sympy.Expr:
+    """What two formulas have in common if they differ only in their floats."""
+    return expr.xreplace({number: sympy.sign(number) * sympy.EulerGamma for number in expr.atoms(sympy.Float)})

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -75,13 +75,18 @@ def read_net(model: Any, samples: Samples) -> list[Node]:
     """The formula of each output of a compiled module. There are none if it holds a solver or a user's function."""
     if not isinstance(model, Net) or model.functions or model.domain != "real":
         return []
-    columns = list(samples.signature.leaves.values())
     with contextlib.suppress(SymnetError):
-        exprs = list(_entries(model.to_sympy()))
-        nets = [_trainable(from_expression(expr, columns, exact=True)) for expr in exprs]
-        if len(columns) == len(samples.columns) and len(nets) == len(samples.targets):
-            return nets
+        nets = [read_formula(expr, samples.signature.leaves.values()) for expr in _entries(model.to_sympy())]
+        if all(nets) and len(nets) == len(samples.targets):
+            return list(filter(None, nets))
     return []
+
+
+def read_formula(expr: sympy.Expr, inputs: Collection[sympy.Expr]) -> Node | None:
+    """With its floats set free. None if it has a part that the engine could only take as a further column."""
+    columns = list(inputs)
+    net = _trainable(from_expression(expr, columns, exact=True))
+    return net if len(columns) == len(inputs) else None
 
 
 def _entries(formula: Any) -> Iterator[sympy.Expr]:
@@ -94,7 +99,7 @@ def _entries(formula: Any) -> Iterator[sympy.Expr]:
 
 
 def _trainable(node: Node) -> Node:
-    """A formula as written, with its floats set free. `sign(x)*Abs(x)**2.9` becomes one factor, which can be `x**3`."""
+    """`sign(x)*Abs(x)**2.9` becomes one factor, which can be `x**3`."""
 
     def is_float(number: float) -> bool:
         return isinstance(number, Exact) and number.expr.has(sympy.Float)
@@ -131,7 +136,9 @@ def training_precision(net: Node) -> float:
     weights = [min(abs(abs(term.weight) / simple - 1) for simple in WEIGHTS) for term in terms if term.mode & FREE]
     powers = [min(abs(f.power - simple) for simple in POWERS if simple) for t in terms for f in t.factors if f.free]
     near = [distance for distance in weights + powers if distance < _NEAR]
-    return float(np.clip(10 * np.median(near), _FINEST, COARSEST)) if near else COARSEST
+    if min(near, default=1) < _FINEST:
+        return _FINEST
+    return min(10 * float(np.median(near)), COARSEST) if near else COARSEST
 
 
 def _without_a_term(net: Node) -> Iterator[Node]:
