@@ -31,6 +31,7 @@ from symnet.regression.selection import (
     memorises,
     ranking,
     rivals,
+    runners_up,
 )
 from symnet.regression.smooth_error import SmoothError, distance
 from symnet.regression.stages import Outcome
@@ -43,7 +44,7 @@ from symnet.reporting.text import short
 
 RIVALS = "other formulas explain the data as well"
 _ROWS_FOR_THE_FRONT = 50_000
-_OUTLIERS_NAMED, _RUNNERS_UP = 5, 8
+_OUTLIERS_NAMED = 5
 _MANY_GAPS = 0.05
 # A formula that was grown to fit the rows has hidden some of its pattern, and noisy measurements hide theirs. Weaker
 # evidence then counts, since a false "consistent" does more harm than a false "approximate".
@@ -338,6 +339,6 @@ def conclude(design: Design, problem: Problem, outcome: Outcome) -> DiscoveryRes
         stopped=outcome.stopped,
         _schema=data.schema,
         _calls=chosen._calls,
-        _runners_up=[design.expression(each) for each in ranked[:_RUNNERS_UP] if problem.smooth],
+        _runners_up=[design.expression(each) for each in runners_up(archive)],
         **assessment.fields(status),
     )

@@ -26,7 +26,7 @@ from symnet.regression.trainer import Candidate
 
 # Odds of 1 to 50.
 RIVAL_NATS = 4.0
-_MOST_RIVALS = 5
+_MOST_RIVALS, _RUNNERS_UP = 5, 8
 _DOUBT = 2.0
 # A formula that explains the data gives way to one that predicts better by this many nats. Few linear
 # models are tried, so they are seldom lucky. Against a constant, all of the gain may be luck.
@@ -175,6 +175,17 @@ def _choices_for_a_model(search: TableSearch) -> Iterator[Choice]:
             validation.submit(entry.net)
         yield from (Choice(forecast.net, False) for forecast in sorted(validation.front, key=validation.merit))
     yield from (Choice(entry.net, True) for entry in ranked)
+
+
+def runners_up(archive: Archive) -> list[Entry]:
+    """If the target is a model's output: the best formulas on the view that the model's error may be of any size."""
+    if not (smooth := archive.problem.smooth):
+        return []
+
+    def length(entry: Entry) -> float:
+        return entry.description.nats + smooth.evidence * math.log(max(archive.noise_share(entry), smooth.floor))
+
+    return sorted(archive.entries, key=length)[:_RUNNERS_UP]
 
 
 def choices(search: TableSearch) -> Iterator[Choice]:

@@ -80,10 +80,11 @@ def distill(model: Model, inputs: Any = None, *, loss: Any = None, names: Any = 
 def _tuned(
     results: list[DiscoveryResult], tuner: Tuner, discoveries: Discoveries, budget: Budget
 ) -> list[DiscoveryResult]:
-    """A tuned formula is nearer to the law than the model was, so a second search starts from its values."""
+    """Tuned formulas are nearer to the law than the model was, so a second search works on their values."""
     exprs, loss = tuner.choose([candidates(each) for each in results], budget.share(_FIRST_TUNING_SHARE))
     is_changed = any(expr != each.expr for expr, each in zip(exprs, results, strict=True))
-    again = discoveries.again(exprs, results, budget) if is_changed and not tuner.is_interrupted else []
+    tuned = [exprs] if discoveries.has_form else tuner.closest()
+    again = discoveries.again(tuned, results, budget) if is_changed and not tuner.is_interrupted else []
     is_interrupted = tuner.is_interrupted or any(each.stopped == "interrupted" for each in again)
     if discoveries.has_form:
         # Tuning knows nothing of the form and the constraints, so only what a search has found will do.
@@ -91,7 +92,7 @@ def _tuned(
         loss = tuner.loss_of(results[0].expr)
     else:
         if again and not is_interrupted:
-            exprs, loss = tuner.choose([[each.expr] for each in again], budget)
+            exprs, loss = tuner.choose([candidates(each) for each in again], budget)
         results = [
             with_choice(each, found_formula(each, exprs[k]), [found_formula(each, *rival) for rival in tuner.rivals(k)])
             for k, each in enumerate(results)

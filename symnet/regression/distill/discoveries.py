@@ -17,7 +17,6 @@ from symnet.regression.distill.samples import Model, Samples
 from symnet.regression.distill.weights import (
     COARSEST,
     has_layers,
-    read_formula,
     read_layers,
     read_net,
     rounded,
@@ -46,6 +45,8 @@ _ROWS_FOR_ROUNDING = 500
 # In evaluations.
 _SECOND_SEARCH = 2000
 _LEAST_SECONDS = 0.1
+# The noise that is added to a tuned formula's values, as a share of their spread.
+_DITHER = 0.01
 # The model's own error is taken to be this many times what rounding changes, if that is less than this share.
 _SLACK, _LARGEST_FLOOR = 1.5, 0.15
 
@@ -90,19 +91,22 @@ class Discoveries:
         return results
 
     def again(
-        self, exprs: Sequence[sympy.Expr], earlier: Sequence[DiscoveryResult], budget: Budget
+        self, tuned: Sequence[Sequence[sympy.Expr]], earlier: Sequence[DiscoveryResult], budget: Budget
     ) -> list[DiscoveryResult]:
-        """A short search for each output, on the values of a formula in the place of the model's."""
+        """A short search for each output, on the mean of some tuned formulas in the place of the model."""
         results, columns = [], dict(zip(self._samples.symbols, self._samples.columns, strict=True))
-        for k, (expr, result) in () if self.is_read else enumerate(zip(exprs, earlier, strict=True)):
-            values = FoundFormula(expr, 0, 0, 0, _schema=result._schema).predict(columns)
-            own = _part(budget, 1 / (2 * len(exprs) - k), min(_SECOND_SEARCH, budget.evaluations))
-            # No loss checks what the search does to a form, so there it keeps closer to the tuned formula.
-            smooth = self.errors[k]._replace(floor=COARSEST / 10 if self.has_form else COARSEST)
-            start: list[Any] = [result, *result.rivals, *result.front]
-            if not self.has_form and (net := read_formula(expr, self._samples.symbols)):
-                start += filter(None, self._pruned(net, self._whole_design(k, values))[:1])
-            results.append(self._search(k, values, self._options._replace(budget=own, smooth=smooth), start))
+        for k, result in () if self.is_read else enumerate(earlier):
+            formulas = [FoundFormula(exprs[k], 0, 0, 0, _schema=result._schema) for exprs in tuned]
+            values = np.mean([formula.predict(columns) for formula in formulas], axis=0)
+            own = _part(budget, 1 / (2 * len(earlier) - k), min(_SECOND_SEARCH, budget.evaluations))
+            options = self._options._replace(budget=own, smooth=self.errors[k])
+            if self.has_form:
+                # No loss checks what this search finds, so it keeps close to the tuned formula.
+                options = options._replace(smooth=self.errors[k]._replace(floor=COARSEST / 10))
+            else:
+                # On exact values the search would find that formula again, and stop.
+                values += _DITHER * np.nanstd(values) * np.random.default_rng(options.seed).normal(size=len(values))
+            results.append(self._search(k, values, options, [result, *result.rivals, *result.front]))
         return results
 
     def _table(self, output: int, values: Array) -> tuple[dict[Any, Array], str]:

@@ -31,7 +31,7 @@ from symnet.regression.table import Array
 _LEAST_EVIDENCE, _MOST_EVIDENCE = 100, 300
 # A loss below these shares of the model's and of a constant's is no better: it tells only how far the optimiser got.
 _FLOOR, _ROUNDING = 1e-3, 1e-10
-_FROM_THE_FRONT, _MOST_STEPS = 7, 60
+_FROM_THE_FRONT, _MOST_STEPS = 5, 60
 # The optimiser's first step changes the numbers by about this share. It stops when a step gains fewer nats than this.
 _FIRST_STEP, _NEGLIGIBLE = 0.1, 0.01
 # A coefficient that was 1, and that tuning has moved by less than this, may be 1 after all.
@@ -111,6 +111,7 @@ class Tuner:
         self._objective, self._samples, self._progress = objective, samples, progress
         self._nats_per_log = min(max(samples.largest_batch, _LEAST_EVIDENCE), _MOST_EVIDENCE) / 2
         self._nats = functools.cache(lambda expr: description_of(expr, samples.symbols, samples.columns).nats)
+        self._forms: set[tuple[sympy.Expr, ...]] = set()
         self._tried: list[Tuned] = []
         self._failure: BaseException | None = None
         self.model_loss, self.is_interrupted = objective.of_the_model(), False
@@ -137,7 +138,8 @@ class Tuner:
         others = [(k, expr) for k, own in enumerate(candidates) for expr in own[1:]]
         bar = tqdm(total=len(others) + 1, desc="tune", delay=1, leave=False, disable=not self._progress)
         try:
-            self._tune(first, budget)
+            if self._may_win(first, budget):
+                self._tune(first, budget)
             for k, expr in others:
                 bar.update()
                 base = self._best().exprs if self._tried else first
@@ -166,6 +168,11 @@ class Tuner:
                 forms.setdefault(_form(expr), (expr, above))
         return list(forms.values())[1:]
 
+    def closest(self) -> list[tuple[sympy.Expr, ...]]:
+        """The formulas whose loss is about the least, whatever their length."""
+        misfits = [self._length(each) - sum(map(self._nats, each.exprs)) for each in self._tried]
+        return [each.exprs for each, nats in zip(self._tried, misfits, strict=True) if nats < min(misfits) + REAL]
+
     def loss_of(self, *exprs: sympy.Expr) -> float:
         try:
             return self._objective(self._samples.signature(*exprs)).item()
@@ -180,7 +187,10 @@ class Tuner:
         return self._ranked()[0]
 
     def _may_win(self, exprs: tuple[sympy.Expr, ...], budget: Budget) -> bool:
-        """No formula is expected to do more than halve the least loss so far, or the model's."""
+        """Whether a new form is worth tuning. None is expected to do more than halve the least loss, or the model's."""
+        if (forms := tuple(map(_form, exprs))) in self._forms:
+            return False
+        self._forms.add(forms)
         if not self._tried:
             return True
         best = self._best()

@@ -76,13 +76,13 @@ def read_net(model: Any, samples: Samples) -> list[Node]:
     if not isinstance(model, Net) or model.functions or model.domain != "real":
         return []
     with contextlib.suppress(SymnetError):
-        nets = [read_formula(expr, samples.signature.leaves.values()) for expr in _entries(model.to_sympy())]
+        nets = [_read_formula(expr, samples.signature.leaves.values()) for expr in _entries(model.to_sympy())]
         if all(nets) and len(nets) == len(samples.targets):
             return list(filter(None, nets))
     return []
 
 
-def read_formula(expr: sympy.Expr, inputs: Collection[sympy.Expr]) -> Node | None:
+def _read_formula(expr: sympy.Expr, inputs: Collection[sympy.Expr]) -> Node | None:
     """With its floats set free. None if it has a part that the engine could only take as a further column."""
     columns = list(inputs)
     net = _trainable(from_expression(expr, columns, exact=True))
