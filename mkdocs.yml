@@ -66,6 +66,7 @@ nav:
           - guides/discovery.md
           - guides/dynamics.md
           - guides/repair.md
+          - guides/distill.md
       - Data and the command line:
           - guides/labelled-data.md
           - guides/data-files.md
@@ -103,4 +104,5 @@ nav:
       - evidence/discovery.md
       - evidence/real-tables.md
       - evidence/repair.md
+      - evidence/distill.md
       - evidence/paper.md

@@ -9,7 +9,6 @@ import sympy
 import torch
 
 from symnet.errors import SymnetValueError, UnsupportedError
-from symnet.regression.api import discover_formula
 from symnet.regression.conclusion import conclude
 from symnet.regression.dataset import Dataset, read_data
 from symnet.regression.design import Design, prepare
@@ -33,6 +32,7 @@ from symnet.regression.selection import Choice
 from symnet.regression.smooth_error import SmoothError
 from symnet.regression.stages import Options, Outcome
 from symnet.regression.table import Array, Table, sample
+from symnet.regression.table_discovery import discover_formula
 from symnet.regression.table_search import Findings, TableSearch
 
 # Any other option shapes the formula, which then cannot be read from the weights alone.

@@ -123,7 +123,7 @@ def with_choice(result: DiscoveryResult, chosen: FoundFormula, rivals: list[Foun
     rivals = _other_functions(result, chosen, rivals)
     if chosen.expr == result.expr:
         return replace(result, rivals=rivals)
-    own: dict[str, Any] = {name: getattr(chosen, name) for name in _OF_A_FORMULA if hasattr(chosen, name)}
+    own = {name: getattr(chosen, name) for name in _OF_A_FORMULA if hasattr(chosen, name) and hasattr(result, name)}
     others, loss = [each for each in result.front if each.complexity != chosen.complexity], _loss(result, chosen)
     return replace(
         result,
