@@ -10,7 +10,7 @@ from typing import Any
 
 import symnet
 from symnet.cli.exit_codes import ExitCode
-from symnet.cli.formula import assigned, listed
+from symnet.cli.formula import assigned, interval, listed
 from symnet.cli.options import REPEATED, Commands, add_command, add_data, integer, restored
 from symnet.cli.printing import note, print_json
 from symnet.errors import FileAccessError, SymnetTypeError, SymnetValueError, import_extra
@@ -28,6 +28,7 @@ def declare(commands: Commands) -> None:
         "symnet discover period --data planets.csv --plot law.png",
         "symnet discover rate --data runs.csv --inputs T,c --sigma error --functions exp,log",
         "symnet discover cases --data visits.csv --loss poisson --predict next.csv --out predicted.csv",
+        "symnet discover rate --data runs.csv --form 'exp(-E/T)*f(c)' --constraint 'f(0) = 0'",
         "symnet discover --time t --data populations.csv",
     )
     parser.set_defaults(assignments=[])
@@ -42,8 +43,13 @@ def declare(commands: Commands) -> None:
     parser.add_argument("--no-outliers", action="store_true", help="let every row count")
     parser.add_argument("--unit", **REPEATED, metavar="NAME=UNIT", help="for every column in use, such as v=m/s")
 
+    group = parser.add_argument_group("what is known")
+    group.add_argument("--form", **REPEATED, metavar="FORMULA", help="such as 'f(x)*g(z) + c'; one for each target")
+    group.add_argument("--constraint", **REPEATED, metavar="RELATION", help="such as 'diff(y, x) >= 0' or 'f(0) = 0'")
+    group.add_argument("--range", **REPEATED, metavar="NAME=LOW:HIGH", help="where the constraints hold")
+
     group = parser.add_argument_group("search")
-    group.add_argument("--start", **REPEATED, metavar="FORMULA", help="a formula to go on from")
+    group.add_argument("--start", **REPEATED, metavar="FORMULA", help="to go on from; with --form, c=2 or f=x^2")
     group.add_argument(
         "--resume", **REPEATED, dest="start_files", metavar="FILE", help="go on from an earlier output of --json"
     )
@@ -69,7 +75,9 @@ def _names(words: list[str]) -> list[str]:
 
 def _check(options: Namespace, targets: list[str]) -> None:
     """Before the search, so that none is lost to a slip in the options."""
-    if len(targets) != 1 and not options.time:
+    if len(options.form) > 1 and options.out:
+        raise SymnetValueError("--out is for one target. Leave it out, or give one --form")
+    if len(targets) != max(len(options.form), 1) and not options.time:
         raise SymnetTypeError("name the one column to explain, as in: symnet discover y --data table.csv")
     if options.time and (options.plot or options.front or options.latex or options.out):
         raise SymnetValueError("--plot, --front, --latex and --out are for one formula. Leave them out with --time")
@@ -91,6 +99,15 @@ def _earlier_result(path: str) -> Any:
     return result
 
 
+def _named_start(word: str) -> dict[str, Any]:
+    name, _, text = (part.strip() for part in word.partition("="))
+    if not text:
+        raise SymnetValueError(f"with --form, a start says what it is for, as in c=2 or f=x^2, unlike {word!r}")
+    with contextlib.suppress(ValueError):
+        return {name: float(text)}
+    return {name: text}
+
+
 def _write_predictions(result: Any, columns: dict[str, Any], path: str) -> None:
     """There is no prediction band for a yes/no target, or where the rows had different weights."""
     from symnet.cli.fit_output import write_columns
@@ -109,7 +126,8 @@ def run(options: Namespace) -> ExitCode:
     targets = [*options.targets, *options.target]
     targets, inputs = _names(targets) if options.time else targets, _names(options.inputs)
     _check(options, targets)
-    start = [*options.start, *map(_earlier_result, options.start_files)]
+    start = [*(map(_named_start, options.start) if options.form else options.start)]
+    start += map(_earlier_result, options.start_files)
     sigma: Any = options.sigma
     with contextlib.suppress(TypeError, ValueError):
         sigma = float(sigma)
@@ -126,7 +144,8 @@ def run(options: Namespace) -> ExitCode:
         of_inputs = [word for word in options.column if word.partition("=")[0].strip() not in roles]
         source = Namespace(**vars(options) | {"data": options.predict, "column": of_inputs})
         new = read(source, [name for name in (*inputs, *renamed) if name not in roles])
-    if reads_all and (found := [name for name in table.columns if name not in (*roles, *inputs)]):
+    ranges = (word.partition("=")[::2] for word in options.range)
+    if reads_all and not options.form and (found := [name for name in table.columns if name not in (*roles, *inputs)]):
         note(f"the {'states' if options.time else 'inputs'} are {listed(found)}")
     functions = options.functions and [name for name in _names([options.functions]) if name != "none"]
     with table.naming_lines(), warnings.catch_warnings(record=True) as remarks:
@@ -134,6 +153,9 @@ def run(options: Namespace) -> ExitCode:
         result: Any = symnet.discover(
             table.columns,
             targets or None,
+            form=options.form or None,
+            constraints=options.constraint or None,
+            ranges={name.strip(): interval(name, text) for name, text in ranges} or None,
             time=options.time,
             inputs=inputs or None,
             functions=functions,

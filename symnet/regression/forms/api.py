@@ -79,8 +79,6 @@ def _run(search: FormSearch, options: Options, progress: Progress, until: float)
             if used >= until and search.best:
                 return "budget"
     except KeyboardInterrupt:
-        if not search.best:
-            raise
         return "interrupted"
     return "settled"
 

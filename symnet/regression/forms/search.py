@@ -279,6 +279,9 @@ class FormSearch:
 
     def finish(self) -> None:
         """Complete the best model, and while time is left, take what the searches that were cut short have found."""
+        for _ in () if self.best else self._start(_POLISHED):
+            if self.best:
+                break
         for unknown, track in self._tracks.items():
             track.search.collect()
             for _ in self._try_new(track, unknown):
