@@ -29,6 +29,7 @@ class Problem(NamedTuple):
     formulas may come in pieces. `indicators` are the columns that hold only 0 and 1. `outliers` says whether rows
     may be set apart, and `robust` whether the test for a pattern may clip large residuals. `stepwise` lets stepwise
     regression take turns with the mutations. `smooth` is given if the target is a model's output, and has no noise.
+    `is_feasible` tests a network for the user's constraints. One that fails may be a parent, but is no result.
     """
 
     table: Table
@@ -44,6 +45,7 @@ class Problem(NamedTuple):
     robust: bool = True
     stepwise: bool = False
     smooth: SmoothError | None = None
+    is_feasible: Callable[[Node], bool] | None = None
 
     def allows(self, net: Node) -> bool:
         """An indicator may shift or scale other terms, but has no power and is the argument of no function."""
@@ -115,6 +117,8 @@ class Archive:
     def judge(self, net: Node, asinh_scale: float | None = None) -> Entry | None:
         """The network as it stands, under the noise model that suits it or under the given one."""
         if not (description := self.problem.describe(net)):
+            return None
+        if self.problem.is_feasible and columns_of(net) and not self.problem.is_feasible(net):
             return None
         values, count = Evaluation(net, self.table).value, description.parameters
         noise = self.models.under(asinh_scale, values, count) if asinh_scale else self.models.best(values, count)

@@ -62,3 +62,10 @@ def test_differential_equations(run):
 def test_bad_input(run, words, table, message):
     result = run("discover", *words, data=table)
     assert result.code == 2 and message in result.err
+
+
+def test_a_form_with_a_constraint_and_a_start(run):
+    words = "--form", "f(Mass)*speed^p", "--constraint", "f(u) >= 0", "--range", "u=0:20", "--start", "p=1.5"
+    found = json.loads(run("discover", "E", *words, "--start", "f=Mass", "--json", data=TABLE).out)
+    assert (found["functions"]["f"]["expr"], found["params"], found["status"]) == ("Mass/2", {"p": 2.0}, "exact")
+    assert "as in c=2" in run("discover", "E", "--form", "f(Mass)", "--start", "Mass", data=TABLE).err

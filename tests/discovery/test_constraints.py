@@ -39,7 +39,7 @@ def test_a_sign_holds_between_the_rows():
 
 def test_a_slope_holds_over_a_wider_range():
     data = {"x": x, "y": (x - x**2 / 9) * noise}
-    result = discover(data, sp.Derivative(Y, X) >= 0, ranges={"x": (0.1, 20)})
+    result = discover(data, sp.Derivative(Y, X) >= 0, 4000, ranges={"x": (0.1, 20)})
     assert np.diff(along(result, 0.1, 20)).min() > -1e-9 and result.loss < 0.003
 
 
@@ -77,7 +77,7 @@ def test_a_probability():
 def test_the_data_can_contradict_a_constraint():
     result = discover(RISING, ["y >= 0", "diff(y, x) <= 0"], form="f(x)*z^2")
     assert result.status == "approximate" and "the data contradict the constraint 'diff(y, x) <= 0':" in result.message
-    assert np.diff(result.predict({"x": np.linspace(x.min(), x.max(), 999), "z": 1})).max() < 1e-9
+    assert np.diff(result.predict({"x": np.linspace(x.min(), x.max(), 999), "z": np.ones(999)})).max() < 1e-9
 
 
 @pytest.mark.parametrize(

@@ -3,14 +3,14 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from symnet.regression.description_length import REAL, Description, describe
-from symnet.regression.model import FREE, Evaluation, Factor, Node, Parameter, Term, columns_of, nodes
+from symnet.regression.model import FREE, Evaluation, Factor, Node, Parameter, Term, columns_of, nodes, total
 from symnet.regression.simplify import simplify
 from symnet.regression.table import Array, Table
 from symnet.regression.trainer import NetworkFit
@@ -37,6 +37,8 @@ class Body(Protocol):
     def moved(self, numbers: Array) -> "Body":
         """The same function with other numbers."""
         ...
+
+    def negated(self) -> "Body": ...
 
 
 def table_of(arguments: Array) -> Table:
@@ -97,6 +99,9 @@ class Network(NetworkFit):
         fit = NetworkFit(self.net, self.table)
         fit.free = [place for position, place in enumerate(self.free) if position != fixed]
         return Network(fit.built(dict(zip(self.free, numbers.tolist(), strict=True)))[-1], self.table)
+
+    def negated(self) -> "Network":
+        return Network(total(*(term._replace(weight=-term.weight) for term in self.net.terms)), self.table)
 
     def tidied(self, arguments: Array) -> "Network | None":
         """In its normal form for these arguments. None if a weight has left the floats' range."""
@@ -190,6 +195,9 @@ class Polynomial:
     def moved(self, numbers: Array) -> Self:
         return replace(self, start=numbers)
 
+    def negated(self) -> Self:
+        return replace(self, size=-self.size)
+
     def through(self, arguments: Array, values: Array, weights: Array) -> Self | None:
         """The polynomial of this kind that is nearest to the values. None for an exponential of both signs."""
         if self.is_exponential:
@@ -234,6 +242,9 @@ class Corrected:
     def moved(self, numbers: Array) -> Self:
         return replace(self, start=numbers)
 
+    def negated(self) -> Self:
+        return replace(self, body=self.body.negated(), correction=self.correction.negated())
+
 
 def values_at(body: Body, arguments: Array) -> Array:
     """For arguments of the shape (arguments, points)."""
@@ -267,6 +278,12 @@ class Model(NamedTuple):
 
     def having(self, unknown: int, body: Body) -> Self:
         return self._replace(bodies=(*self.bodies[:unknown], body, *self.bodies[unknown + 1 :]))
+
+    def negated(self, owners: Collection[int]) -> Self:
+        """With the opposite sign for some of the unknowns and the parameters, which are counted in that order."""
+        bodies = tuple(body.negated() if k in owners else body for k, body in enumerate(self.bodies))
+        signs = [-1 if k + len(bodies) in owners else 1 for k in range(len(self.parameters))]
+        return self._replace(bodies=bodies, parameters=self.parameters * signs)
 
     @property
     def networks(self) -> dict[int, Network]:

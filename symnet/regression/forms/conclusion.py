@@ -19,7 +19,7 @@ from symnet.regression.design import Design
 from symnet.regression.expression import to_expression
 from symnet.regression.forms.bodies import Model, Network, values_at
 from symnet.regression.forms.form import Demand, Form
-from symnet.regression.forms.identifiability import open_choices, with_usual_signs
+from symnet.regression.forms.identifiability import open_choices
 from symnet.regression.forms.judge import Judge, Judged
 from symnet.regression.forms.measurements import Measurements
 from symnet.regression.forms.odes.ambiguity import ambiguous
@@ -200,21 +200,18 @@ def _against_constraints(search: FormSearch) -> Iterator[str]:
     rivals = (each for each in (judge.unconstrained, flexible) if each and each.misfit < best.misfit - _CONTRADICTED)
     if not (judge.constraints and (free := min(rivals, key=lambda each: each.length, default=None))):
         return
-    texts = []
-    for constraint in judge.constraints:
-        if constraint.margin.has(sympy.Limit):
-            # A polynomial says nothing about a limit.
-            is_against = free.model.is_complete and not judge.pattern(free) and bool(judge.pattern(best))
-        else:
-            is_against = not flexible or judge.cost_of(constraint, flexible) > _CONTRADICTED
-        texts += [repr(constraint.text)] * (is_against and not constraint.at(free.model).holds())
-    if texts:
-        values = search.form.measurements.values
-        kept, left = (math.sqrt(np.nanmean((each.predicted - values) ** 2)) for each in (best, free))
-        yield (
-            f"the data contradict the constraint {listing(list(dict.fromkeys(texts)))}: the formula keeps it and "
-            f"misses by {kept:.2g}, while one that breaks it misses by {left:.2g}"
-        )
+    broken = [each for each in judge.constraints if not each.at(free.model).holds()]
+    # A polynomial says nothing about a limit.
+    tested = [each for each in broken if not each.margin.has(sympy.Limit)]
+    refuted = [each for each in tested if flexible and judge.cost_of(each, flexible) > _CONTRADICTED]
+    values = search.form.measurements.values
+    kept, left = (math.sqrt(np.nanmean((each.predicted - values) ** 2)) for each in (best, free))
+    texts = listing(list(dict.fromkeys(repr(each.text) for each in refuted or broken)))
+    misses = f"the formula keeps it and misses by {kept:.2g}, while one that breaks it misses by {left:.2g}"
+    if refuted:
+        yield f"the data contradict the constraint {texts}: {misses}"
+    elif broken and free.model.is_complete and free.length < best.length - _CONTRADICTED:
+        yield f"the constraint {texts} may not suit the data: {misses}"
 
 
 def _rivals(form: Form, ranked: Sequence[Judged]) -> list[Judged]:
@@ -266,7 +263,7 @@ def conclude(
         )
     if not ranked:
         raise SymnetValueError("no formula that was found has a value on every row. Search for longer")
-    found, targets = with_usual_signs(judge, ranked[0]), range(len(data.sets))
+    found, targets = judge.with_usual_signs(ranked[0]), range(len(data.sets))
     outliers = [_as_a_column(form, k, found.predicted[k], options)[1].outliers for k in targets]
     kept = form.having(_without(form.measurements, outliers))
     judge, found = _last_fit(Judge(kept, judge.constraints), found)

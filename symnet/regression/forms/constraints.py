@@ -32,6 +32,8 @@ from symnet.statistics.levenberg_marquardt import levenberg_marquardt
 
 # As shares of the size of a relation's sides: what counts as kept, and how far inside an inequality a fit aims.
 TOLERANCE, _AIM = 1e-7, 1e-5
+# A slight breach of an inequality, and of an equation.
+_SLIGHT = (0.01, 0.1)
 # An equation outweighs the aim of an inequality that touches it.
 _WEIGHT_OF_AN_EQUATION = 30.0
 _FITTED_POINTS, _CHECKED_POINTS, _MOST_POINTS = 64, 2048, 256
@@ -258,6 +260,10 @@ class Check(NamedTuple):
         margins = self.margins(self.model.numbers[None], self.placed(points)).reshape(-1, points.shape[1])
         breaches = abs(margins) if self.constraint.kind is sympy.Eq else -margins
         return np.asarray(np.where(np.isnan(breaches), math.inf, breaches).max(0))
+
+    def nearly_holds(self) -> bool:
+        """Whether a small change of the numbers is likely to mend any breach."""
+        return bool(self.breaches(self.constraint.points).max() < _SLIGHT[self.constraint.kind is sympy.Eq])
 
     def holds(self) -> bool:
         """Throughout the box. The worst points that it finds elsewhere than at the fitted ones join those."""

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from symnet.compiler.frontend.leaves import listing
-from symnet.regression.forms.bodies import Model, Network, values_at
+from symnet.regression.forms.bodies import Model, values_at
 from symnet.regression.forms.form import Form
 from symnet.regression.forms.judge import Judge, Judged
-from symnet.regression.model import columns_of, total
+from symnet.regression.model import columns_of
 from symnet.regression.table import Array
 from symnet.statistics.least_squares import decompose
 
@@ -90,33 +90,3 @@ def other_offsets(form: Form, found: Judged, unknown: int) -> list[tuple[float, 
     shifts += [-values[abs(arguments).sum(0).argmin()], -values[abs(arguments).sum(0).argmax()]]
     # A weight is trained relative to its start, so a constant term must not come too near 0.
     return [(shift, model.moved(model.numbers - 0.999 * shift * following)) for shift in map(float, shifts)]
-
-
-def _negated(model: Model, owner: int) -> Model:
-    """`owner` counts the unknowns and then the parameters."""
-    if owner >= len(model.bodies):
-        is_own = np.arange(len(model.parameters)) == owner - len(model.bodies)
-        return model._replace(parameters=np.where(is_own, -model.parameters, model.parameters))
-    body = model.networks[owner]
-    return model.having(owner, Network(total(*(t._replace(weight=-t.weight) for t in body.net.terms)), body.table))
-
-
-def with_usual_signs(judge: Judge, found: Judged) -> Judged:
-    """Where the form leaves signs open, as in a product of two unknowns, as few as possible are negative."""
-    form, model = judge.form, found.model
-
-    def negatives(model: Model) -> float:
-        means = [np.mean(np.sign(values_at(body, body.table.columns))) for body in model.networks.values()]
-        leading = [body.net.terms[0].weight for body in model.networks.values()]
-        return float(-np.sum(means) + 0.9 * 2 * np.sum(model.parameters < 0) + 0.5 * np.sum(np.less(leading, 0)))
-
-    owners = range(len(model.bodies) + len(model.parameters))
-    for flipped in itertools.islice(itertools.combinations_with_replacement(owners, 2), 100):
-        other = model
-        for owner in set(flipped):
-            other = _negated(other, owner)
-        low, high = form.bounds(other)
-        if negatives(other) < negatives(model) and ((low <= other.numbers) & (other.numbers <= high)).all():
-            is_same = np.allclose(form.predict(other)[0], found.predicted, rtol=1e-9, atol=0, equal_nan=True)
-            model = other if is_same and not judge.broken(other) else model
-    return found if model is found.model else judge.refit(model, found.noises) or found

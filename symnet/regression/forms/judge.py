@@ -1,5 +1,6 @@
 """Fits a model inside its form, rounds its numbers, and gives its description length on the measurements."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -8,7 +9,7 @@ import numpy as np
 import sympy
 
 from symnet.regression.description_length import Description
-from symnet.regression.forms.bodies import Model
+from symnet.regression.forms.bodies import Model, values_at
 from symnet.regression.forms.constraints import Constraint, penalty
 from symnet.regression.forms.form import Fitted, Form, differences, pseudo_inverse
 from symnet.regression.forms.measurements import Noises
@@ -20,7 +21,7 @@ from symnet.statistics.residuals import Pattern, find_pattern
 STEPS = 25
 # The weights of the penalties, in turn, until the constraints hold. A residual of the data has a weight of about 1.
 _PENALTIES = (10.0, 1e3, 1e5, 1e5, 1e5, 1e7)
-_MOST_REFUSALS = 3
+_MOST_REFUSALS, _MOST_FLIPS = 3, 60
 _FALSE_ALARMS = 0.002
 
 
@@ -96,10 +97,36 @@ class Judge:
                 break
         return found and self._constrained(found)
 
+    def _applicable(self, model: Model) -> list[Constraint]:
+        """The constraints whose unknowns all have a formula."""
+        return [each for each in self.constraints if each.unknowns <= model.networks.keys()]
+
     def broken(self, model: Model) -> list[Constraint]:
-        """Of the constraints on unknowns that have a formula."""
-        applicable = (each for each in self.constraints if each.unknowns <= model.networks.keys())
-        return [constraint for constraint in applicable if not constraint.at(model).holds()]
+        return [constraint for constraint in self._applicable(model) if not constraint.at(model).holds()]
+
+    def with_usual_signs(self, found: Judged) -> Judged:
+        """Where the form leaves signs open, as in a product: those that the constraints ask for, or else positive."""
+        form, model = self.form, found.model
+        arguments, owners = form.arguments(model), range(len(model.bodies) + len(model.parameters))
+
+        def oddness(model: Model) -> float:
+            signs = [np.mean(np.sign(values_at(*pair))) for pair in zip(model.bodies, arguments, strict=True)]
+            leading = [body.net.terms[0].weight for body in model.networks.values()]
+            return float(-np.sum(signs) + 1.8 * np.sum(model.parameters < 0) + 0.5 * np.sum(np.less(leading, 0)))
+
+        def breach(model: Model) -> float:
+            worst = [each.at(model).breaches(each.points).max() for each in self._applicable(model)]
+            return round(float(np.clip(worst, 0, 10).sum()), 3)
+
+        for flipped in itertools.islice(itertools.combinations_with_replacement(owners, 2), _MOST_FLIPS):
+            low, high = form.bounds(other := model.negated(flipped))
+            is_better = (breach(other), oddness(other)) < (breach(model), oddness(model))
+            if is_better and ((low <= other.numbers) & (other.numbers <= high)).all():
+                is_same = np.allclose(form.predict(other)[0], found.predicted, rtol=1e-9, atol=0, equal_nan=True)
+                model = other if is_same else model
+        if model is found.model:
+            return found
+        return self._measured(form.fit(self.tidied(model) or model, found.noises, 1)) or found
 
     def equation_slopes(self, model: Model, like: Model, weight: float) -> Array:
         """The Jacobian (numbers, points) of the constraints that are equations, with the sizes that `like` has."""
@@ -111,15 +138,19 @@ class Judge:
         return np.nan_to_num(slopes, posinf=0, neginf=0)
 
     def _constrained(self, free: Judged) -> Judged | None:
-        found: Judged | None = free
-        applicable = [each for each in self.constraints if each.unknowns <= free.model.networks.keys()]
-        if applicable and self.is_useless(free):
+        if not (applicable := self._applicable(free.model)):
+            return free
+        if self.is_useless(free):
             return None
-        for weight in _PENALTIES if applicable else ():
+        found: Judged | None = free
+        for attempt, weight in enumerate(_PENALTIES):
             if not found or not self.broken(found.model):
                 return found
-            if found is free and free.length < (self.unconstrained.length if self.unconstrained else math.inf):
-                self.unconstrained = free
+            if not attempt:
+                found = self.with_usual_signs(free)
+                if found is not free and not self.broken(found.model):
+                    return found
+                self.unconstrained = min(found, self.unconstrained or found, key=lambda each: each.length)
             checks = [constraint.at(found.model) for constraint in applicable]
             before, found = (
                 found,
@@ -130,10 +161,11 @@ class Judge:
         return None if found and self.broken(found.model) else found
 
     def cost_of(self, constraint: Constraint, free: Judged) -> float:
-        """The nats by which a model's residuals grow if it is made to keep a constraint, at least nearly."""
-        fitted = self.form.fit(free.model, free.noises, STEPS, penalty([constraint.at(free.model)], _PENALTIES[0]))
-        held = self._measured(fitted)
-        return held.misfit - free.misfit if held else math.inf
+        """The nats by which a flexible model's residuals grow if it nearly keeps a constraint where the data are."""
+        check = constraint.at(free.model)
+        check = check._replace(box={**check.box, **self.form.box})
+        held = self._measured(self.form.fit(free.model, free.noises, STEPS, penalty([check], _PENALTIES[0])))
+        return held.misfit - free.misfit if held else 0.0
 
     def _roundings(self, found: Judged) -> Iterator[tuple[float, tuple[int, int, float], Array]]:
         """Simple values that the data should allow (Wald's test): a rank, the choice, and how the numbers follow."""

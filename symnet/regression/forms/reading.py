@@ -103,7 +103,9 @@ def _check_spelling(name: str) -> None:
     pattern = re.compile("|".join(_slips(name.lower())))
     close = [each for each in known if each.lower() == name.lower()] or list(filter(pattern.fullmatch, _COMMON))
     if close:
-        guesses = " or ".join(next((each for each in known if each.lower() == one), one) for one in close[:3])
+        guesses = " or ".join(
+            one if one in known else next((each for each in known if each.lower() == one), one) for one in close[:3]
+        )
         raise SymnetValueError(
             f"the form calls {name!r}, which is no function. Did you mean {guesses}? If it is an unknown function, "
             "give it another name, such as f"

@@ -5,9 +5,10 @@ of it, and the ordinary search runs on that table. What it finds is fitted insid
 numbers, and is judged on the measurements.
 """
 
+import functools
 import math
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -89,6 +90,7 @@ class FormSearch:
         # The length at which each shape was last rounded.
         self._polished: dict[object, float] = {}
         self._tracks: dict[int, _Track] = {}
+        self._feasible_tracks: dict[int, _Track] = {}
         # For each unknown, the length of the last model for which other offsets were tried.
         self._offsets_tried: dict[int, float] = {}
         self._searched, self._work_on_starts = start.evaluations, 0.0
@@ -138,9 +140,8 @@ class FormSearch:
                 yield from self._turn(unknown)
             yield from self._completed(self.models[0])
             if self._is_held_back():
-                # The best model breaks the constraints, so its tables do not lead to the best that keeps them.
                 for unknown in unknowns:
-                    yield from self._search(self._track(self.complete[0], unknown, self._tracks[unknown]), unknown)
+                    yield from self._feasible_turn(unknown)
             if self.explains() and all(track.is_settled and self._is_current(track) for track in self._tracks.values()):
                 return
             is_long = any(body.description.nats > _LONG for body in self.models[0].model.bodies)
@@ -149,7 +150,28 @@ class FormSearch:
 
     def _is_held_back(self) -> bool:
         free = self.judge.unconstrained
-        return bool(free and self.complete and free.length < self.complete[0].length - _PROMISING)
+        return bool(free and free.length < (self.complete[0].length if self.complete else math.inf) - _GAIN)
+
+    def _feasible_turn(self, unknown: int) -> Iterator[None]:
+        """The best formulas break the constraints, so a second search keeps only those that all but meet them."""
+        base, track = next(iter(self.complete), self.judge.unconstrained), self._feasible_tracks.get(unknown)
+        assert base
+        if not track or base.misfit < track.base.misfit - _PROMISING:
+            track = self._feasible_tracks[unknown] = self._track(base, unknown, track, is_constrained=True)
+        yield from self._search(track, unknown)
+
+    def _feasibility(self, base: Judged, unknown: int, columns: Sequence[int]) -> Callable[[Node], bool]:
+        table = table_of(self.form.arguments(base.model)[unknown])
+        known = {*base.model.networks, unknown}
+        checks = [each.at(base.model) for each in self.judge.constraints if unknown in each.unknowns <= known]
+
+        @functools.lru_cache(256)
+        def is_feasible(net: Node) -> bool:
+            self._searched += 1
+            model = base.model.having(unknown, Network(_renumbered(net, columns), table))
+            return all(check._replace(model=model).nearly_holds() for check in checks)
+
+        return is_feasible
 
     def _start(self, draws: int) -> Generator[None, None, Judged | None]:
         """A flexible model from the best of some random starts."""
@@ -162,8 +184,13 @@ class FormSearch:
                 for found in made_flexible(first, self.judge):
                     self.add(found)
                     yield
-                return found
+                return self._with_usual_signs(found)
         return None
+
+    def _with_usual_signs(self, found: Judged) -> Judged:
+        usual = self.judge.with_usual_signs(found)._replace(length=found.length - 1e-6)
+        self.add(usual)
+        return usual
 
     def _start_afresh(self) -> Iterator[None]:
         """Other functions may fit as well and be far simpler, as where an outer function folds them over."""
@@ -180,7 +207,13 @@ class FormSearch:
         )
 
     def _track(
-        self, base: Judged, unknown: int, earlier: _Track | None, offset: tuple[float, Model] | None = None
+        self,
+        base: Judged,
+        unknown: int,
+        earlier: _Track | None,
+        offset: tuple[float, Model] | None = None,
+        *,
+        is_constrained: bool = False,
     ) -> _Track:
         """A search that knows the formulas of an `earlier` one. `offset` is one of `other_offsets`."""
         demand = self.form.demand(base.model, base.noises, unknown, self._generator)
@@ -192,6 +225,7 @@ class FormSearch:
         columns = [k for k, column in enumerate(demand.arguments) if np.ptp(column)]
         table = demand._replace(arguments=demand.arguments[columns]).table
         problem = self._options.problem(table, weighted=True)
+        problem = problem._replace(is_feasible=self._feasibility(base, unknown, columns) if is_constrained else None)
         search = TableSearch(problem, int(self._generator.integers(2**62)), Loss(), Findings())
         known = [each.model.networks[unknown].net for each in self.models[:12] if unknown in each.model.networks]
         known += self._given.get(self.form.names[unknown], [])
@@ -200,7 +234,7 @@ class FormSearch:
         for net in {shape(net): net for net in known if columns_of(net) <= set(columns)}.values():
             search.archive.submit(_renumbered(net, places))
             self._searched += 5
-        steps = steps_of(search, self._options.budget, self._options.n_jobs)
+        steps = steps_of(search, self._options.budget, 1 if is_constrained else self._options.n_jobs)
         return _Track(base, search, columns, steps, earlier.turn if earlier else _FIRST_TURN)
 
     def _candidates(self, track: _Track) -> list[Node]:
@@ -282,7 +316,7 @@ class FormSearch:
         for _ in () if self.best else self._start(_POLISHED):
             if self.best:
                 break
-        for unknown, track in self._tracks.items():
+        for unknown, track in (*self._tracks.items(), *self._feasible_tracks.items()):
             track.search.collect()
             for _ in self._try_new(track, unknown):
                 if self.judge.is_out_of_time() and self.complete:
