@@ -40,8 +40,8 @@ class System(Protocol):
 class Path:
     """A system with values for its numbers, and for its states at the points of a mesh.
 
-    A state's errors count relative to its value, down to its `floor`. Only the `free` numbers are fitted, and `sizes`
-    says what a large change of each number is.
+    A state's errors count relative to its value, between its floor and its ceiling. Only the `free` numbers are
+    fitted, and `sizes` says what a large change of each number is.
     """
 
     system: System
@@ -51,15 +51,20 @@ class Path:
     numbers: Array
     free: Array
     sizes: Array
+    ceilings: Array | float = math.inf
+    # For each state, whether a step must leave it positive.
+    is_positive: Array | bool = False
 
     def moved(self, states: Array, numbers: Array | float = 0.0) -> Self:
         changed = self.numbers.copy()
         changed[self.free] += numbers
-        return replace(self, states=self.states + states, numbers=changed)
+        least = np.where(self.is_positive, abs(self.states) / 10, -math.inf)
+        return replace(self, states=np.maximum(self.states + states, least), numbers=changed)
 
     @cached_property
     def scales(self) -> Array:
-        return np.hypot(abs(self.mesh.at_nodes(self.states)).max(1), self.floors).repeat(STAGES, 0)
+        scales = np.hypot(abs(self.mesh.at_nodes(self.states)).max(1), self.floors)
+        return np.asarray(np.minimum(scales, self.ceilings).repeat(STAGES, 0))
 
     @cached_property
     def rates(self) -> Array:
@@ -180,6 +185,11 @@ class Linearised:
         if failure:
             self._factor *= math.nan
         vars(self).pop("_by_numbers", None)
+
+    def log_volume(self) -> float:
+        """What integrating the states out adds to half the cost, in the negative logarithm of the likelihood."""
+        own = self._defects.blocks[:, :, len(self.path.floors) :]
+        return float(np.log(self._factor[0]).sum() - np.linalg.slogdet(own)[1].sum())
 
     def of_defects(self, defects: Array, residuals: Array | None = None) -> Array:
         """The errors for a stack of defects."""

@@ -126,7 +126,7 @@ class CollocationForm(OdeForm):
             if not (fit := self.begin(model)).has_values:
                 return drawn
             if not model.state and generator.random() < _SCATTERED:
-                fit.scatter(generator)
+                fit.scatter(generator, keeps_signs=generator.random() < 0.6)
             for stage in stages[-1:] if model.state else stages:
                 fit.loosely(stage)
             net, model = next(self._proposed(fit, unknown), None), fit.model

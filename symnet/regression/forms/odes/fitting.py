@@ -28,7 +28,7 @@ class Stage(NamedTuple):
 _FROM_A_GUESS, LOOSE, _FIRM, _TIGHT = (Stage(0.01, 0.01), Stage(0.1, 0.01)), Stage(1, 0.03), 2.0, 20.0
 _STEPS_PER_STAGE, _ROUGH_TOLERANCE = 10, 0.02
 # In a loose fit, errors are absolute below this share of the largest value.
-_LOOSE_FLOOR = 0.05
+_LOOSE_FLOOR, _LEAST_VARIATION = 0.05, 1e-3
 # The error of a step as a share of the noise, and the most that a mesh grows: by a factor, and by steps besides.
 _STEP_ERROR, _MOST_GROWTH, _REFINEMENTS = 1e-3, (4, 2000), 4
 # An exact solution may cost this much more in χ² than a tight fit before the numbers are fitted to it.
@@ -42,6 +42,7 @@ class Trajectory(NamedTuple):
     mesh: Mesh
     states: Array
     noises: Noises
+    is_positive: Array | bool
 
 
 def _linear(measurements: Measurements, noises: Noises, floor: float) -> Callable[[Array, Array], Array]:
@@ -68,7 +69,7 @@ def _loosened(objective: Objective, mesh: Mesh, calls: list[Call], factor: float
         along = weights @ mesh.increments(call.effects)[..., None]
         squares = (along**2).sum(1, keepdims=True)
         if squares.any():
-            shrinking = 1 - (1 + factor**2 * squares / np.median(squares[squares > 0])) ** -0.5
+            shrinking = 1 - (1 + factor**2 * np.minimum(squares / np.median(squares[squares > 0]), 1)) ** -0.5
             weights = weights - shrinking / np.where(squares, squares, 1) * along * (along.transpose(0, 2, 1) @ weights)
     return objective._replace(defects=weights)
 
@@ -110,6 +111,7 @@ class Fit:
     def __init__(self, system: System, noises: Noises, *, held: bool = False) -> None:
         self.system, self._noises, self._measurements = system, noises, system.form.measurements
         (mesh, states), numbers = _first_states(system), system.model.numbers
+        self._is_positive = system.model.state.is_positive if system.model.state else False
         free, sizes = np.arange(0 if held else len(numbers)), system.form.sizes(system.model)
         self.path = Path(system, mesh, states, _floors(states, _LOOSE_FLOOR), numbers, free, sizes)
 
@@ -117,13 +119,17 @@ class Fit:
     def has_values(self) -> bool:
         return bool(np.isfinite(self.path.defects).all())
 
-    def _compare(self, compare: Callable[[Array, Array], Array], floor: float) -> None:
+    def _compare(self, compare: Callable[[Array, Array], Array], floor: float, *, is_loose: bool = False) -> None:
         """Penalties count as measurements that read no state."""
         path, count = self.path, self._measurements.values.size
         self.system.compare = compare
         further = len(self.system.residuals(path.measured_states[:count], path.numbers)) - count
         mesh = replace(path.mesh, measured=np.pad(path.mesh.measured[:count], (0, further)))
-        self.path = replace(path, mesh=mesh, floors=_floors(path.states, floor))
+        # For a state that varies little, such as a temperature in kelvin, errors count relative to that variation.
+        ceilings = math.inf if is_loose else np.ptp(path.states, axis=0) + _floors(path.states, _LEAST_VARIATION)
+        self.path = replace(
+            path, mesh=mesh, floors=_floors(path.states, floor), ceilings=ceilings, is_positive=self._is_positive
+        )
 
     def _is_near(self, tightness: float) -> bool:
         """Whether the defects would cost little more than the residuals do."""
@@ -135,16 +141,20 @@ class Fit:
     ) -> None:
         self.objective, self.path = objective, descend(self.path, objective, steps, tolerance)[0]
 
-    def scatter(self, generator: np.random.Generator) -> None:
-        """Hidden states leave their initial values by a random share of their size, and mostly upwards."""
+    def scatter(self, generator: np.random.Generator, *, keeps_signs: bool) -> None:
+        """Hidden states leave their initial values by a random share of their size.
+
+        With `keeps_signs`, those that start at 0 or above stay there in all but the last stage, as amounts do.
+        """
         path, equations = self.path, self.system.equations
         is_hidden = np.array([state not in equations.targets for state in equations.states])
-        shares = 10 ** -generator.exponential(2, len(is_hidden)) * generator.choice((1, 1, 1, -1), len(is_hidden))
-        has_left = path.mesh.goes_on.repeat(STAGES)[:, None]
-        self.path = replace(path, states=path.states + has_left * is_hidden * shares * _floors(path.states, 1.0))
+        self._is_positive = (path.states >= 0).all(0) & is_hidden & keeps_signs
+        signs = np.where(self._is_positive, 1, generator.choice((1, -1), len(is_hidden)))
+        changes = is_hidden * signs * 10 ** -generator.exponential(2, len(is_hidden)) * _floors(path.states, 1.0)
+        self.path = replace(path, states=path.states + path.mesh.goes_on.repeat(STAGES)[:, None] * changes)
 
     def loosely(self, stage: Stage) -> None:
-        self._compare(_linear(self._measurements, self._noises, _LOOSE_FLOOR), _LOOSE_FLOOR)
+        self._compare(_linear(self._measurements, self._noises, _LOOSE_FLOOR), _LOOSE_FLOOR, is_loose=True)
         objective, calls = Objective.at(self.path, stage.known), self.system.calls(self.path)
         self._descend(_loosened(objective, self.path.mesh, calls, stage.known / stage.unknown))
 
@@ -180,6 +190,7 @@ class Fit:
             self._descend(Objective.at(self.path, _FIRM))
         if not linear:
             self._compare(residuals, floor)
+        self.path = replace(self.path, is_positive=False)
         self._refine()
         for left in reversed(range(_REFINEMENTS)):
             self._descend(Objective.at(self.path, _TIGHT), steps, 0.05 / measurements.count)
@@ -205,13 +216,17 @@ class Fit:
         path, noises = self.path, tuple(noise._replace(outliers=()) for noise in self._noises)
         mesh = replace(path.mesh, measured=path.mesh.measured[: self._measurements.values.size])
         moved = self.system.model.moved(self.system.within_bounds(path.numbers))
-        return moved._replace(state=Trajectory(self.system.experiments, mesh, path.states, noises))
+        return moved._replace(state=Trajectory(self.system.experiments, mesh, path.states, noises, self._is_positive))
 
     def predicted(self) -> Array:
-        """The misses are magnified by what the defects cost, which is next to nothing for a model that fits."""
+        """The misses are magnified by the cost of the defects, and by Occam's factor for them.
+
+        Both are slight, unless the model is wrong or tiny defects can steer the measured states.
+        """
         path, values = self.path, self._measurements.values
         predicted = self.system.predicted(path.measured_states, path.numbers)[0]
         factor = math.sqrt(self.objective.cost(path) / (path.residuals @ path.residuals + 1e-300))
+        factor *= np.exp(np.maximum(Linearised(path, self.objective).log_volume(), 0) / self._measurements.count)
         return np.where(np.isnan(values), predicted, predicted + (predicted - values) * (factor - 1))
 
     def jacobian(self) -> Array:
