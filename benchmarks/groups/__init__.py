@@ -1,0 +1,1 @@
+"""One law for many groups."""
