@@ -25,7 +25,7 @@ def together(case: Case, seconds: float, seed: int) -> list[Any]:
     table, start = case.table(seed), cpu_time()
     result = symnet.discover(table, "target", by="group", form=case.form, max_time=seconds, seed=seed, progress=False)
     spent, verdict = cpu_time() - start, case.verdict(seed, result.expr, result.params)
-    print(f"{case.name}, {spent:.1f} s, {verdict}:\n{result.report(0 if all(verdict) else 4)}\n", file=sys.stderr)
+    print(f"{case.name}, {spent:.1f} s, {verdict}:\n{result}\n", file=sys.stderr)
     return [case.name, seed, *("yes" if each else "no" for each in verdict), result.status, f"{spent:.1f}"]
 
 

@@ -16,7 +16,7 @@ from symnet.fitting.problems import Problems
 from symnet.fitting.samples import Array
 
 
-def _factorised(columns: Columns, name: Any, rows: int) -> tuple[Array, Any]:
+def _factorised(columns: Columns, name: Any, rows: int, has_gaps: bool) -> tuple[Array, Any]:
     """Each row's number among the distinct labels of a column, and those labels in order."""
     what = f"column {name_of(name)!r}"
     if is_pandas(columns.data):
@@ -28,24 +28,29 @@ def _factorised(columns: Columns, name: Any, rows: int) -> tuple[Array, Any]:
         labels = labels.astype(f"{labels.dtype.kind}8[us]") if labels.dtype.kind in "Mm" else labels
     if len(codes := codes.ravel()) != rows:
         raise SymnetValueError(f"{what} has {len(codes)} rows, but the target has {rows}. Give columns of equal length")
-    if codes.min() < 0:
+    if codes.min() < 0 and not has_gaps:
         raise SymnetValueError(f"{what} has no value in row {codes.argmin()}. Drop that row or fill it in")
     return codes, labels
 
 
-def read_groups(columns: Columns, by: Any, rows: int) -> tuple[Array, dict[str, Any]]:
-    """Each row's group, and for each column that `by` names, every group's label."""
+def read_groups(columns: Columns, by: Any, rows: int, *, has_gaps: bool = False) -> tuple[Array, dict[str, Any]]:
+    """Each row's group, and for each column that `by` names, every group's label.
+
+    A missing label is an error, unless the table `has_gaps`. Its row is then in the group -1.
+    """
     names = list(by) if isinstance(by, list | tuple) else [by]
     for name in names or [None]:
         if np.ndim(name) or name not in columns:
             known = listing(columns.names) or "none"
             shown = "an array" if np.ndim(name) else repr(name_of(name))
             raise SymnetValueError(f"by names {shown}, which is not a column of the data. Choose from: {known}")
-    found = {name_of(name): _factorised(columns, name, rows) for name in names}
+    found = {name_of(name): _factorised(columns, name, rows, has_gaps) for name in names}
     if len(found) == 1:
         return next(iter(found.values()))[0], {name: labels for name, (_, labels) in found.items()}
-    distinct, codes = np.unique([codes for codes, _ in found.values()], axis=1, return_inverse=True)
-    return codes.ravel(), {name: labels[own] for (name, (_, labels)), own in zip(found.items(), distinct, strict=True)}
+    table = np.array([codes for codes, _ in found.values()])
+    codes, is_labelled = np.full(rows, -1), (table >= 0).all(0)
+    distinct, codes[is_labelled] = np.unique(table[:, is_labelled], axis=1, return_inverse=True)
+    return codes, {name: labels[own] for (name, (_, labels)), own in zip(found.items(), distinct, strict=True)}
 
 
 class Groups:

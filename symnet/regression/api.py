@@ -29,6 +29,7 @@ def discover(
     target: Any = None,
     *,
     form: Any = None,
+    by: Any = None,
     constraints: Any = None,
     ranges: Mapping[Any, tuple[float, float]] | None = None,
     time: Any = None,
@@ -59,6 +60,8 @@ def discover(
         form: The formula as far as it is known, as text or SymPy, such as `"f(x)*g(z) + c*w^2"`. A call of an undefined
             function is an unknown to be found, and other names that are not columns are parameters. Several targets
             that share unknowns take a list of forms.
+        by: A column of labels, or a list of them, to find one formula for all groups of rows. Each of its numbers is
+            common or differs by group, whichever describes the data more briefly.
         constraints: Relations that the formula must keep, in the name of the target, an unknown or a parameter:
             `"y >= 0"`, `"diff(y, x) >= 0"`, `"diff(y, x, 2) <= 0"`, `"f(0) = 0"` or `"limit(y, x, oo) = 1"`.
         ranges: `(low, high)` by variable, over which the constraints hold. By default it is the range of the data.
@@ -87,8 +90,8 @@ def discover(
         progress: Whether to show the best formula so far, once the search has taken a second.
 
     Returns:
-        A `DiscoveryResult`. With a form or constraints it is a `FormResult`, with several forms a `JointResult`, and
-        with `time` a `SystemResult`.
+        A `DiscoveryResult`. With a form or constraints it is a `FormResult`, with several forms a `JointResult`,
+        with `by` a `GroupedDiscovery`, and with `time` a `SystemResult`.
 
     >>> import numpy as np, symnet
     >>> m, v = np.random.default_rng(0).uniform(1, 9, (2, 100))
@@ -106,10 +109,10 @@ def discover(
         n_jobs=n_jobs,
         progress=progress,
     )
-    if any(option is not None for option in (form, constraints, ranges)):
+    if any(option is not None for option in (form, by, constraints, ranges)):
         if time is not None:
-            raise SymnetValueError("time takes no form and no constraints. Write the equations as form=symnet.ode(...)")
-        request = Request(form, constraints, ranges, inputs, weights, sigma, checked_loss(loss), units, start)
+            raise SymnetValueError("time takes no form, by or constraints. Write the equations as form=symnet.ode(...)")
+        request = Request(form, constraints, ranges, inputs, weights, sigma, checked_loss(loss), units, start, by)
         return discover_form(data, target, request, options)
     if time is not None:
         if any(option is not None for option in (weights, sigma, units, loss, start)):

@@ -300,15 +300,26 @@ def _complete_rows(columns: Sequence[Column], shape: tuple[int, ...]) -> tuple[A
 
 
 def read_data(
-    data: Any, target: Any, inputs: Any = None, weights: Any = None, sigma: Any = None, *, like: Schema | None = None
+    data: Any,
+    target: Any,
+    inputs: Any = None,
+    weights: Any = None,
+    sigma: Any = None,
+    *,
+    like: Schema | None = None,
+    by: Any = None,
 ) -> Dataset:
-    """Read a table. With `like`, the schema of an earlier search, dates and physical units keep their meaning."""
+    """Read a table. With `like`, the schema of an earlier search, dates and physical units keep their meaning.
+
+    The columns in `by` are no inputs, unless `inputs` names them.
+    """
     if isinstance(target, list | tuple) and target and all(map(is_name, target)) and len(set(target)) == len(target):
         if len(target) > 1:
             raise SymnetValueError("discover finds one formula at a time. Call it once for each target")
         target = target[0]
     table, target_name = Columns(data, units=like.units if like else None), name_of(target) if is_name(target) else ""
-    keys = _names(table, inputs, [target_name, *(name_of(given) for given in (weights, sigma) if is_name(given))])
+    others = (weights, sigma, *(by if isinstance(by, list | tuple) else [by]))
+    keys = _names(table, inputs, [target_name, *(name_of(given) for given in others if is_name(given))])
     if table.named:
         columns = {key: table[key] for key in keys or ()}
     else:

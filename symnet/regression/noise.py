@@ -95,8 +95,9 @@ class NoiseModels:
         """The model under which the residuals of these values of a network are cheapest to state."""
         return min(self.under(asinh_scale, values, parameters) for asinh_scale in self.tables)
 
-    def under(self, asinh_scale: float, values: Array, parameters: int) -> Noise:
-        sizes = abs(self.tables[asinh_scale].residuals(values))
+    def under(self, asinh_scale: float, values: Array, parameters: int, factors: Array | float = 1.0) -> Noise:
+        """`factors` multiply the residuals."""
+        sizes = abs(self.tables[asinh_scale].residuals(values)) * factors
         rows, spread = len(sizes), self.spreads[asinh_scale]
         precision = self.tables[asinh_scale].precision
         if not sizes.max() < 1e100:

@@ -1,4 +1,4 @@
-"""`discover` with a `form` or with `constraints`."""
+"""`discover` with a `form`, with `constraints` or with `by`."""
 
 import contextlib
 from collections import ChainMap
@@ -19,6 +19,8 @@ from symnet.regression.forms.checks import check_constraints, check_form, no_for
 from symnet.regression.forms.conclusion import conclude
 from symnet.regression.forms.constraints import Constraint, Relation, read_relations
 from symnet.regression.forms.form import Form
+from symnet.regression.forms.groups.api import discover_groups
+from symnet.regression.forms.groups.labels import with_labels
 from symnet.regression.forms.judge import Judged
 from symnet.regression.forms.measurements import Measurements
 from symnet.regression.forms.odes.collocation_form import CollocationForm
@@ -132,6 +134,8 @@ def discover_form(data: Any, target: Any, request: Request, options: Options) ->
     data = Stacked(data) if request.form is not None and is_several(data) else data
     written, sets = read_tables(data, target, request, options)
     names = [each.schema.target_name for each in sets]
+    if request.by is not None:
+        sets, codes, labels = with_labels(sets, data, request.by)
     measurements, rows = measurements_of(written, sets, request, options)
     start = read_start(request.start, written, request.units is not None, operators_in(options.functions))
     if request.units is not None:
@@ -145,6 +149,8 @@ def discover_form(data: Any, target: Any, request: Request, options: Options) ->
     budget.start = budget.clock()
     budget.seconds = (1 - _RESERVE) * max(budget.seconds - len(measurements) * _SECONDS_PER_ROW, budget.seconds / 2)
     check_form(form, rows, start)
+    if request.by is not None:
+        return discover_groups(form, relations, start, rows, codes, labels, options)
     if request.form is None:
         # The ordinary search is the better one on a table with no law, and its formula may well keep the constraints.
         shorter = options._replace(budget=budget.share(_UNCONSTRAINED_SHARE))

@@ -1,5 +1,6 @@
 """The causes for which a form or its constraints can have no answer, each with its message."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,9 @@ from sympy.core.function import AppliedUndef
 
 from symnet.compiler.frontend.leaves import listing
 from symnet.errors import SymnetValueError
+from symnet.regression.forms.bodies import Model
 from symnet.regression.forms.conclusion import Data
-from symnet.regression.forms.constraints import contradiction
+from symnet.regression.forms.constraints import Constraint, contradiction
 from symnet.regression.forms.form import Form
 from symnet.regression.forms.program import Program
 from symnet.regression.forms.search import FormSearch, Start
@@ -65,8 +67,12 @@ def check_form(form: Form, data: Data, start: Start) -> None:
 
 def check_constraints(search: FormSearch) -> None:
     """For a search that has found no formula that keeps them."""
-    constraints = search.judge.constraints
-    if search.best and constraints and (clashing := contradiction(constraints, search.form, search.best.model)):
+    if search.best:
+        check_contradiction(search.judge.constraints, search.form, search.best.model)
+
+
+def check_contradiction(constraints: Sequence[Constraint], form: Form, model: Model) -> None:
+    if constraints and (clashing := contradiction(constraints, form, model)):
         *others, last = dict.fromkeys(repr(each.text) for each in clashing)
         fault = f"the constraints {listing(others)} and {last} contradict each other"
         fault = fault if others else f"no function keeps the constraint {last} in this form"

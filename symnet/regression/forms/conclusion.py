@@ -15,13 +15,14 @@ from symnet.regression.archive import Problem
 from symnet.regression.conclusion import Assessment, assess, closing_remarks, message_of
 from symnet.regression.constants import recognised
 from symnet.regression.dataset import Dataset
+from symnet.regression.description_length import Description
 from symnet.regression.design import Design
 from symnet.regression.expression import to_expression
 from symnet.regression.forms.bodies import Model, Network, values_at
 from symnet.regression.forms.form import Demand, Form
 from symnet.regression.forms.identifiability import open_choices
 from symnet.regression.forms.judge import Judge, Judged
-from symnet.regression.forms.measurements import Measurements
+from symnet.regression.forms.measurements import Measurements, Noises
 from symnet.regression.forms.odes.ambiguity import ambiguous
 from symnet.regression.forms.reading import with_functions
 from symnet.regression.forms.results import FormResult, FoundForm, JointResult
@@ -38,7 +39,7 @@ from symnet.statistics.least_squares import decompose
 
 _MOST_RIVALS, _REFITTED, _REWEIGHTINGS = 3, 4, 3
 # In nats: how much worse the residuals may be for the constraints before the data count as against them.
-_CONTRADICTED = 12.0
+CONTRADICTED = 12.0
 # The chance below which a polynomial that is added to an unknown shows that its formula is wrong.
 _FALSE_ALARMS = 0.002
 _ROWS_FOR_CHECKS = 2000
@@ -88,7 +89,7 @@ def _found(form: Form, judged: Judged, data: Data, above: float, target: int | N
     )
 
 
-def _as_a_column(form: Form, target: int, predicted: Array, options: Options) -> tuple[Problem, Fit]:
+def as_a_column(form: Form, target: int, predicted: Array, options: Options) -> tuple[Problem, Fit]:
     """A target's predictions as one more column of its table, so that the rules for any formula apply to them."""
     rows, table, _, loss = form.measurements.targets[target]
     values = special.logit(predicted[rows].clip(1e-12, 1 - 1e-12)) if loss == "binomial" else predicted[rows]
@@ -102,7 +103,7 @@ def _as_a_column(form: Form, target: int, predicted: Array, options: Options) ->
     return problem, fit
 
 
-def _without(measurements: Measurements, outliers: Sequence[Sequence[int]], weights: Any = None) -> Measurements:
+def without(measurements: Measurements, outliers: Sequence[Any], weights: Any = None) -> Measurements:
     values = measurements.values.copy()
     for own, target, rows in zip(values, measurements.targets, outliers, strict=True):
         own[target.rows[list(rows)]] = math.nan
@@ -134,7 +135,7 @@ def _last_fit(judge: Judge, found: Judged) -> tuple[Judge, Judged]:
     for _ in range(_REWEIGHTINGS * is_biased):
         pairs = zip(measurements.weights, found.predicted, scales, strict=True)
         weights = [own if scale == math.inf else (scale / np.hypot(values, scale)) ** 2 for own, values, scale in pairs]
-        weighted = Judge(judge.form.having(_without(measurements, [()] * len(scales), weights)), judge.constraints)
+        weighted = Judge(judge.form.having(without(measurements, [()] * len(scales), weights)), judge.constraints)
         if unbiased := _refitted(weighted, found):
             judge, found = weighted, unbiased
     return judge, found
@@ -152,18 +153,24 @@ def _ordinary(noises: Any) -> Any:
     return tuple(noise._replace(outliers=()) for noise in noises)
 
 
-def _errors(judge: Judge, found: Judged, data: Data) -> tuple[Array, Array]:
-    """The parameters' standard errors, and the leverages (targets, rows)."""
-    measurements, noises = judge.form.measurements, list(found.noises)
+def given_noises(measurements: Measurements, found: Noises, data: Data) -> Noises:
+    """With the user's sigma in the place of the estimate."""
+    noises = list(found)
     for position, (target, given) in enumerate(zip(measurements.targets, measurements.weights, strict=True)):
         if data.sets[position].has_sigma and given is not None and target.loss == "linear":
             known = float(target.table.weights[0] / math.sqrt(given[target.rows[0]]) / target.table.unit)
             # Residuals that are far larger than sigma says must not give errors that are too small.
             is_too_small = noises[position].sigma > known * (1 + 3 / math.sqrt(len(target.rows)))
             noises[position] = noises[position] if is_too_small else noises[position]._replace(sigma=known)
-    jacobian, level = judge.form.jacobian(found.model, tuple(noises)), measurements.level(tuple(noises))
+    return tuple(noises)
+
+
+def _errors(judge: Judge, found: Judged, data: Data) -> tuple[Array, Array]:
+    """The parameters' standard errors, and the leverages (targets, rows)."""
+    measurements, noises = judge.form.measurements, given_noises(judge.form.measurements, found.noises, data)
+    jacobian, level = judge.form.jacobian(found.model, noises), measurements.level(noises)
     if any(target.loss != "linear" for target in measurements.targets):
-        residuals = measurements.residuals(found.predicted, tuple(noises))
+        residuals = measurements.residuals(found.predicted, noises)
         level = math.sqrt((residuals**2).sum() / max(measurements.count - len(jacobian), 1))
         level = {"binomial": 1.0, "poisson": max(level, 1.0)}.get(measurements.targets[0].loss, level)
     factors = decompose(
@@ -197,20 +204,20 @@ def _against_constraints(search: FormSearch) -> Iterator[str]:
     """A search may just have missed a formula, so a flexible function must be held back by a constraint too."""
     best, judge = search.complete[0], search.judge
     flexible = next((each for each in search.models if not each.model.networks), None)
-    rivals = (each for each in (judge.unconstrained, flexible) if each and each.misfit < best.misfit - _CONTRADICTED)
+    rivals = (each for each in (judge.unconstrained, flexible) if each and each.misfit < best.misfit - CONTRADICTED)
     if not (judge.constraints and (free := min(rivals, key=lambda each: each.length, default=None))):
         return
     broken = [each for each in judge.constraints if not each.at(free.model).holds()]
     # A polynomial says nothing about a limit.
     tested = [each for each in broken if not each.margin.has(sympy.Limit)]
-    refuted = [each for each in tested if flexible and judge.cost_of(each, flexible) > _CONTRADICTED]
+    refuted = [each for each in tested if flexible and judge.cost_of(each, flexible) > CONTRADICTED]
     values = search.form.measurements.values
     kept, left = (math.sqrt(np.nanmean((each.predicted - values) ** 2)) for each in (best, free))
     texts = listing(list(dict.fromkeys(repr(each.text) for each in refuted or broken)))
     misses = f"the formula keeps it and misses by {kept:.2g}, while one that breaks it misses by {left:.2g}"
     if refuted:
         yield f"the data contradict the constraint {texts}: {misses}"
-    elif broken and free.model.is_complete and free.length < best.length - _CONTRADICTED:
+    elif broken and free.model.is_complete and free.length < best.length - CONTRADICTED:
         yield f"the constraint {texts} may not suit the data: {misses}"
 
 
@@ -231,23 +238,22 @@ def _tested_ranges(form: Form, name: str, demand: Demand, values: Array) -> dict
     return {each: own for each, own in ends.items() if each.free_symbols}
 
 
-def _assessed(
-    whole: Form, kept: Form, found: Judged, data: Data, target: int, predicted: Array, options: Options
+def assessed(
+    whole: Form, kept: Form, model: Model, data: Data, target: int, predicted: Array, options: Options
 ) -> Assessment:
     """`kept` is the form without the outliers."""
     dataset, own = data.sets[target], whole.measurements.targets[target]
-    problem, fit = _as_a_column(kept, target, predicted, options)
+    problem, fit = as_a_column(kept, target, predicted, options)
     share = len(own.rows) / whole.measurements.count
-    description = found.description._replace(
-        nats=share * found.description.nats, parameters=round(share * found.description.parameters)
-    )
+    nats, size, parameters = model.description
+    description = Description(share * nats, size, round(share * parameters))
     noise = fit.archive.models.best(problem.table.columns[-1], description.parameters)
     outliers = tuple(np.flatnonzero(~np.isin(own.rows, kept.measurements.targets[target].rows)).tolist())
     fit = fit._replace(entry=fit.entry._replace(description=description, noise=noise), outliers=outliers)
     positions, values = np.full(len(dataset.target), -1), np.full(len(dataset.target), math.nan)
     positions[data.rows[own.rows]], values[data.rows] = np.arange(len(own.rows)), predicted
     design = Design(dataset, Loss(own.loss), own.table, positions, [], 0.0, None)
-    parts = [body.net for body in found.model.networks.values()]
+    parts = [body.net for body in model.networks.values()]
     return assess(design, problem._replace(outliers=options.outliers), fit, values, parts)
 
 
@@ -264,8 +270,8 @@ def conclude(
     if not ranked:
         raise SymnetValueError("no formula that was found has a value on every row. Search for longer")
     found, targets = judge.with_usual_signs(ranked[0]), range(len(data.sets))
-    outliers = [_as_a_column(form, k, found.predicted[k], options)[1].outliers for k in targets]
-    kept = form.having(_without(form.measurements, outliers))
+    outliers = [as_a_column(form, k, found.predicted[k], options)[1].outliers for k in targets]
+    kept = form.having(without(form.measurements, outliers))
     judge, found = _last_fit(Judge(kept, judge.constraints), found)
     errors, leverages = _errors(judge, found, data)
     if not judge.broken(finished := judge.form.finished(found.model, found.noises)):
@@ -274,7 +280,7 @@ def conclude(
     predicted = form.solved(found.model, chosen.expr if isinstance(chosen.expr, list) else [chosen.expr])
     if not np.isfinite(predicted[~np.isnan(kept.measurements.values)]).all():
         return conclude(search, form, data, options, stopped, 2 * skipped + 1)
-    assessments = [_assessed(form, kept, found, data, k, predicted[k], options) for k in targets]
+    assessments = [assessed(form, kept, found.model, data, k, predicted[k], options) for k in targets]
 
     doubts = list(_against_constraints(search))
     if not doubts and all(each.status != "approximate" for each in assessments):

@@ -20,7 +20,7 @@ from symnet.statistics.residuals import Pattern, find_pattern
 
 STEPS = 25
 # The weights of the penalties, in turn, until the constraints hold. A residual of the data has a weight of about 1.
-_PENALTIES = (10.0, 1e3, 1e5, 1e5, 1e5, 1e7)
+PENALTIES = (10.0, 1e3, 1e5, 1e5, 1e5, 1e7)
 _MOST_REFUSALS, _MOST_FLIPS = 3, 60
 _FALSE_ALARMS = 0.002
 
@@ -143,7 +143,7 @@ class Judge:
         if self.is_useless(free):
             return None
         found: Judged | None = free
-        for attempt, weight in enumerate(_PENALTIES):
+        for attempt, weight in enumerate(PENALTIES):
             if not found or not self.broken(found.model):
                 return found
             if not attempt:
@@ -156,7 +156,7 @@ class Judge:
                 found,
                 self._measured(self.form.fit(found.model, free.noises, STEPS, penalty(checks, weight))),
             )
-            if found and weight > _PENALTIES[0] and np.array_equal(found.predicted, before.predicted):
+            if found and weight > PENALTIES[0] and np.array_equal(found.predicted, before.predicted):
                 return None
         return None if found and self.broken(found.model) else found
 
@@ -164,7 +164,7 @@ class Judge:
         """The nats by which a flexible model's residuals grow if it nearly keeps a constraint where the data are."""
         check = constraint.at(free.model)
         check = check._replace(box={**check.box, **self.form.box})
-        held = self._measured(self.form.fit(free.model, free.noises, STEPS, penalty([check], _PENALTIES[0])))
+        held = self._measured(self.form.fit(free.model, free.noises, STEPS, penalty([check], PENALTIES[0])))
         return held.misfit - free.misfit if held else 0.0
 
     def _roundings(self, found: Judged) -> Iterator[tuple[float, tuple[int, int, float], Array]]:

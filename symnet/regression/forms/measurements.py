@@ -88,6 +88,11 @@ class Measurements:
     def __len__(self) -> int:
         return self.columns.shape[1]
 
+    def having(self, values: Array, columns: Array | None = None) -> "Measurements":
+        """Other values on as many rows."""
+        columns, losses = self.columns if columns is None else columns, [target.loss for target in self.targets]
+        return Measurements(columns, values, self.weights, losses, outliers=self.outliers, precision=self.precision)
+
     def take(self, rows: Array) -> "Measurements":
         weights = [None if each is None else each[rows] for each in self.weights]
         losses = [target.loss for target in self.targets]

@@ -41,6 +41,11 @@ class Written(NamedTuple):
     unknowns: dict[str, sympy.Lambda]
 
     @property
+    def is_whole(self) -> bool:
+        """Whether nothing is known: the form is one unknown of all the columns."""
+        return len(self.exprs) == 1 and isinstance(self.exprs[0], AppliedUndef) and self.exprs[0].args == self.columns
+
+    @property
     def has_equations(self) -> bool:
         """Whether an unknown stands inside differential equations."""
         return any(calls_in(each.args[0]) for expr in self.exprs for each in expr.atoms(ODESolution))

@@ -39,6 +39,7 @@ class Request(NamedTuple):
     loss: str | None = None
     units: Any = None
     start: Any = None
+    by: Any = None
 
 
 def _paired(form: Any, target: Any) -> tuple[list[Any], list[Any]]:
@@ -75,7 +76,7 @@ def read_tables(data: Any, target: Any, request: Request, options: Options) -> t
         raise SymnetValueError("a target is named twice. Give each once")
     noise = list(zip(_for_each(request.weights, names), _for_each(request.sigma, names), strict=True))
     if request.form is None:
-        dataset = read_data(data, targets[0], request.inputs, *noise[0])
+        dataset = read_data(data, targets[0], request.inputs, *noise[0], by=request.by)
         loss = loss_for(dataset, np.flatnonzero(dataset.complete), request.loss, request.units)
         schema = dataset.schema
         return whole_formula_unknown(schema.symbols, schema.target_name, is_probability=loss == "binomial"), [dataset]
@@ -85,7 +86,7 @@ def read_tables(data: Any, target: Any, request: Request, options: Options) -> t
     else:
         offered = list(read_data(data, targets[0], inputs).schema.positions)
     written = read_form(forms, names, offered, options.operators)
-    if not written.unknowns:
+    if not written.unknowns and (request.by is None or not written.parameters):
         raise SymnetValueError(
             "the form calls no unknown function, such as f(x). To fit its parameters, use symnet.fit"
         )
@@ -125,12 +126,27 @@ def measurements_of(
     return measurements, Data(list(sets), rows)
 
 
+def _of_one_group(result: Any) -> Any:
+    """A result for groups with the constants of its first. Anything else stays as it is."""
+    params = result.get("params") if isinstance(result, Mapping) else None
+    if not isinstance(params, Mapping) or not any(isinstance(value, list) for value in params.values()):
+        return result
+    first = {name: value[0] if isinstance(value, list) else value for name, value in params.items()}
+
+    def filled(text: str) -> Any:
+        expr = as_sympy(text)
+        return expr.xreplace({each: sympy.Float(first[each.name]) for each in expr.free_symbols if each.name in first})
+
+    functions = {name: own | {"expr": filled(own["expr"])} for name, own in result["functions"].items()}
+    return {"params": first, "functions": functions} | ({} if functions else {"expr": filled(result["expr"])})
+
+
 def read_start(given: Any, written: Written, has_units: bool, operators: Sequence[Operator]) -> Start:
     """A dict by name, an earlier result or its `to_dict()`, or a list of those. With no form, formulas too."""
     start, parameters = Start({}, {name: [] for name in written.unknowns}), set(map(str, written.parameters))
     whole = next((name for name in written.unknowns if name.endswith("()")), None)
     for each in [] if given is None else given if isinstance(given, list | tuple) else [given]:
-        each = each.to_dict() if isinstance(each, FoundFormula) else each
+        each = _of_one_group(each.to_dict() if isinstance(each, FoundFormula) else each)
         if whole:
             each = {whole: each["expr"] if isinstance(each, Mapping) and "expr" in each else each}
         elif not isinstance(each, Mapping):

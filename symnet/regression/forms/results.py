@@ -32,7 +32,7 @@ class FoundForm(FoundFormula):
     """
 
     functions: dict[str, sympy.Lambda] = field(kw_only=True)
-    params: dict[str, float] = field(kw_only=True)
+    params: dict[str, Any] = field(kw_only=True)
 
     @cached_property
     def _each(self) -> list[FoundFormula]:
@@ -66,10 +66,15 @@ class FoundForm(FoundFormula):
 
 
 @dataclass(eq=False, repr=False)
-class _Estimates(FoundForm):
-    stderr: dict[str, float] = field(kw_only=True)
+class Estimates(FoundForm):
+    stderr: dict[str, Any] = field(kw_only=True)
     ranges: Ranges = field(kw_only=True)
     undetermined: list[str] = field(kw_only=True, default_factory=list)
+
+    @property
+    def _common(self) -> dict[str, str]:
+        """The parameters that are one number, with their errors."""
+        return {name: with_error(value, self.stderr[name]) for name, value in self.params.items() if not np.ndim(value)}
 
     def _tested(self, name: str) -> str:
         if np.isnan(list(self.ranges[name].values())).any():
@@ -82,17 +87,13 @@ class _Estimates(FoundForm):
             f"{as_text(call)} = {short(body)}, {self._tested(call.name)}" for call, body in self._definitions()
         ]
         rates = [f"{state}' = {short(rate)}" for state, rate in self.rhs.items()]
-        return (
-            rates
-            + functions
-            + [f"{name} = {with_error(value, self.stderr[name])}" for name, value in self.params.items()]
-        )
+        return rates + functions + [f"{name} = {value}" for name, value in self._common.items()]
 
     def _html(self) -> list[str]:
         functions = [
             (html_formula(sympy.Eq(*pair, evaluate=False)), self._tested(pair[0].name)) for pair in self._definitions()
         ]
-        params = [(name, with_error(value, self.stderr[name])) for name, value in self.params.items()]
+        params = list(self._common.items())
         return [
             *(html_formula(rate, name=f"{state}'") for state, rate in self.rhs.items()),
             html_table(("unknown", "range"), functions) if functions else "",
@@ -107,7 +108,7 @@ class _Estimates(FoundForm):
 
 
 @dataclass(eq=False, repr=False)
-class FormResult(_Estimates, DiscoveryResult):
+class FormResult(Estimates, DiscoveryResult):
     """A `DiscoveryResult` for a form or for constraints. The formulas of its front have `functions` and `params` too.
 
     Attributes:
@@ -159,7 +160,7 @@ class FormResult(_Estimates, DiscoveryResult):
 
 
 @dataclass(eq=False, repr=False)
-class JointResult(_Estimates):
+class JointResult(Estimates):
     """The result for several targets that share unknowns. It has `functions`, `params`, `stderr` and `ranges`.
 
     Attributes:

@@ -62,7 +62,7 @@ class _Track:
     seen: set[object] = field(default_factory=set)
 
 
-def _renumbered(net: Node, columns: Sequence[int]) -> Node:
+def renumbered(net: Node, columns: Sequence[int]) -> Node:
     made: dict[int | Node, int | Node] = dict(enumerate(columns))
     for node in nodes(net):
         terms = (t._replace(factors=tuple(Factor(made[f.base], *f[1:]) for f in t.factors)) for t in node.terms)
@@ -168,7 +168,7 @@ class FormSearch:
         @functools.lru_cache(256)
         def is_feasible(net: Node) -> bool:
             self._searched += 1
-            model = base.model.having(unknown, Network(_renumbered(net, columns), table))
+            model = base.model.having(unknown, Network(renumbered(net, columns), table))
             return all(check._replace(model=model).nearly_holds() for check in checks)
 
         return is_feasible
@@ -232,7 +232,7 @@ class FormSearch:
         known += self._candidates(earlier) if earlier else []
         places = [columns.index(k) if k in columns else -1 for k in range(len(demand.arguments))]
         for net in {shape(net): net for net in known if columns_of(net) <= set(columns)}.values():
-            search.archive.submit(_renumbered(net, places))
+            search.archive.submit(renumbered(net, places))
             self._searched += 5
         steps = steps_of(search, self._options.budget, 1 if is_constrained else self._options.n_jobs)
         return _Track(base, search, columns, steps, earlier.turn if earlier else _FIRST_TURN)
@@ -242,7 +242,7 @@ class FormSearch:
         # Where no law is near, long sums from stepwise regression may be the best.
         predictive = () if track.search.is_close(archive.best) else track.search.findings().predictive[::-1][:12:2]
         nets = (entry.net for entry in (*archive.entries[:_RUNNERS_UP], *archive.front()))
-        return [_renumbered(net, track.columns) for net in dict.fromkeys([*nets, *predictive])]
+        return [renumbered(net, track.columns) for net in dict.fromkeys([*nets, *predictive])]
 
     def _turn(self, unknown: int) -> Iterator[None]:
         track = self._tracks.get(unknown)

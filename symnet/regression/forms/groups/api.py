@@ -1,0 +1,88 @@
+"""`discover` with `by`, once the form and the data have been read."""
+
+import contextlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from symnet.compiler.frontend.leaves import listing
+from symnet.errors import SymnetValueError, UnsupportedError
+from symnet.regression.forms.checks import check_contradiction
+from symnet.regression.forms.conclusion import Data
+from symnet.regression.forms.constraints import Constraint, Relation
+from symnet.regression.forms.form import Form
+from symnet.regression.forms.groups.conclusion import conclude
+from symnet.regression.forms.groups.form import GroupedForm
+from symnet.regression.forms.groups.judge import Judged
+from symnet.regression.forms.groups.labels import Labels
+from symnet.regression.forms.groups.results import GroupedDiscovery, GroupedJointResult
+from symnet.regression.forms.groups.search import GroupSearch
+from symnet.regression.forms.groups.writing import write
+from symnet.regression.forms.search import Start
+from symnet.regression.running import Progress
+from symnet.regression.stages import Options
+from symnet.regression.table import Array
+from symnet.reporting.text import short
+
+# The search works on about this many rows of this many groups, and the last fit on all.
+_ROWS, _GROUPS = 800, 16
+# Kept back from the search for that fit.
+_SECONDS_PER_GROUP = 2e-3
+
+
+def _run(search: GroupSearch, options: Options) -> str:
+    """Search, and say why it ended."""
+    written = search.form.form.written
+
+    def show(found: Judged | None) -> str:
+        formulas = found and write(written, found.model, list(map(str, written.columns)), exact=False)
+        return ", ".join(short(formulas.shown(each), 4) for each in formulas.exprs)[:200] if formulas else ""
+
+    with contextlib.closing(Progress(show if options.progress else None)) as progress:
+        try:
+            for _ in search.run():
+                progress.update(used := options.budget.used(search.evaluations), search.best)
+                if used >= 1 and (search.best or search.judge.unconstrained):
+                    search.finish()
+                    return "budget"
+            search.finish()
+        except KeyboardInterrupt:
+            if not search.best:
+                raise
+            return "interrupted"
+    return "settled"
+
+
+def _no_formula(search: GroupSearch) -> SymnetValueError:
+    if not (free := search.judge.unconstrained):
+        return SymnetValueError(
+            "no formula was found that has a value on every row and leaves rows to test it. Check the form, or give "
+            "more rows"
+        )
+    check_contradiction(search.judge.constraints, search.form.probe, free.model.member(0))
+    texts = listing(list(dict.fromkeys(repr(each.text) for each in search.judge.broken(free.model))))
+    return SymnetValueError(
+        f"no formula was found that keeps the constraint {texts} in every group. Check it, or search for longer"
+    )
+
+
+def discover_groups(
+    form: Form, relations: Sequence[Relation], start: Start, data: Data, codes: Array, labels: Labels, options: Options
+) -> GroupedDiscovery | GroupedJointResult:
+    """`codes` has the group of each of the user's rows."""
+    if form.written.has_equations:
+        raise UnsupportedError("by does not take a form with differential equations. Leave by out")
+    present, codes = np.unique(codes[data.rows], return_inverse=True)
+    if len(present) < 2:
+        raise SymnetValueError(f"all rows are in one group, {labels.take(present).groups[0]!r}. Leave by out")
+    whole = GroupedForm(form, codes)
+    if whole.sizes.max() < 2:
+        raise SymnetValueError(f"each of the {len(whole)} groups has one row. Give as by a column whose labels repeat")
+    options.budget.seconds = max(options.budget.seconds - len(whole) * _SECONDS_PER_GROUP, options.budget.seconds / 2)
+    some, searched = whole.sample(_ROWS, _GROUPS, options.seed)
+    names = [each.schema.target_name for each in data.sets]
+    search = GroupSearch(some, [Constraint(relation, whole.probe, names) for relation in relations], options, start)
+    stopped = _run(search, options)
+    if not search.best:
+        raise _no_formula(search)
+    return conclude(search, searched, whole, labels.take(present), data, options, stopped)

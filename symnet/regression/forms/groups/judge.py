@@ -1,0 +1,216 @@
+"""Gives a model's description length on all groups, and shortens it: by common numbers, simple ones and rewritings."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from symnet.regression.constants import POWERS
+from symnet.regression.description_length import Description
+from symnet.regression.forms.bodies import table_of
+from symnet.regression.forms.constraints import Constraint, penalty
+from symnet.regression.forms.groups.form import GroupedForm
+from symnet.regression.forms.groups.mixed_fit import MixedFit, Summary
+from symnet.regression.forms.groups.models import GroupedModel
+from symnet.regression.forms.groups.rewriting import rewritings
+from symnet.regression.forms.groups.scatter import Scatter, best_scatter
+from symnet.regression.forms.judge import PENALTIES
+from symnet.regression.model import Evaluation
+from symnet.regression.plausibility import implausibility
+from symnet.regression.simplify import simplify
+from symnet.regression.table import EXACT, Array
+from symnet.statistics.residuals import Pattern, find_pattern
+
+STEPS = 20
+# In nats: what it costs to state that a number differs by group, and by how much.
+_SPREAD = 4.0
+# The estimate of a gain may be too large by this many nats.
+_DOUBT = 8.0
+# From noisy data, an exponent that costs more than this is simple only by chance.
+_RARE_POWER = 4.5
+_MOST_REFUSALS, _GROUPS_FOR_PLAUSIBILITY = 3, 4
+
+
+class Judged(NamedTuple):
+    """A fitted model. `length` is the nats that it takes to state the formula, each group's numbers and the residuals.
+
+    `errors` (groups, numbers) are standard errors, and `misfit` is `length` without the formula's nats.
+    """
+
+    length: float
+    misfit: float
+    model: GroupedModel
+    description: Description
+    scatter: Scatter
+    predicted: Array
+    summary: Summary
+    errors: Array
+
+    @property
+    def is_exact(self) -> bool:
+        return all(noise.sigma <= EXACT for noise in self.scatter.noises)
+
+    @property
+    def hope(self) -> float:
+        """About the length once the numbers that hardly differ are common."""
+        return self.length - float((_SPREAD - self.summary.gains[self.model.varies]).clip(0, _SPREAD).sum())
+
+
+class GroupJudge:
+    """`work` counts what it has done, in evaluations. `unconstrained` is the best model that broke a constraint."""
+
+    def __init__(self, form: GroupedForm, constraints: Sequence[Constraint], max_size: float) -> None:
+        self.form, self.constraints, self._max_size = form, constraints, max_size
+        self.work = 0.0
+        self.unconstrained: Judged | None = None
+
+    def on(self, form: GroupedForm) -> "GroupJudge":
+        return GroupJudge(form, self.constraints, self._max_size)
+
+    def measured(self, fit: MixedFit) -> Judged | None:
+        form, model, summary, description = self.form, fit.model, fit.summary(), fit.model.template.description
+        self.work, fit.work = self.work + fit.work + 4, 0.0
+        if not form.counts.sum() - summary.used.sum() - (~model.varies).sum() > 1.5:
+            return None
+        shares = 1 - summary.used / np.maximum(form.counts, 1)
+        scatter = best_scatter(
+            form.measurements, form.codes, fit.predicted, shares, len(model.varies), summary.inflation
+        )
+        misfit = summary.nats + sum(noise.nats for noise in scatter.noises)
+        length = description.nats + _SPREAD * int(model.varies.sum()) + misfit
+        errors = abs(fit.units) * np.sqrt(fit.variance * abs(np.einsum("gii->gi", summary.covariance)))
+        found = Judged(length, misfit, model, description, scatter, fit.predicted, summary, errors)
+        return found if length < math.inf else None
+
+    def fit(self, model: GroupedModel | None, scatter: Scatter) -> Judged | None:
+        """Fit the numbers and the noise model in turns. None if the model is too large or has no value on some row."""
+        if not model or model.template.description.size > self._max_size:
+            return None
+        fit, found = MixedFit(self.form, model, scatter), None
+        for _ in range(3):
+            if not (fit.descend(STEPS) and (found := self.measured(fit))):
+                return None
+            if found.scatter.is_like(fit.scatter):
+                break
+            fit.rescatter(found.scatter)
+        return found
+
+    def first_fit(self, model: GroupedModel) -> Judged | None:
+        """For numbers that were fitted under no model of the noise."""
+        form, predicted = self.form, self.form.predict(model)[0]
+        if not np.isfinite(predicted[~np.isnan(form.measurements.values)]).all():
+            return None
+        shares = (1 - model.varies.sum() / form.counts).clip(0.2, 1)
+        scatter = best_scatter(form.measurements, form.codes, predicted, shares, 0, 1.0)
+        return self.fit(model, scatter._replace(noises=tuple(noise._replace(outliers=()) for noise in scatter.noises)))
+
+    def broken(self, model: GroupedModel) -> list[Constraint]:
+        """The constraints that fail in some group."""
+        members = [model.member(group) for group in range(len(self.form) if self.constraints else 0)]
+        self.work += 6 * len(members) * len(self.constraints)
+        return [each for each in self.constraints if not all(each.at(member).holds() for member in members)]
+
+    def enforce(self, fit: MixedFit) -> bool:
+        """Go on with a fit until the constraints hold, and say whether they do."""
+        for weight in PENALTIES:
+            if not self.broken(fit.model):
+                return True
+            before, checks = fit.model.numbers, [constraint.at(fit.model.member(0)) for constraint in self.constraints]
+            if not fit.descend(STEPS, penalty(checks, weight), learns=False):
+                return False
+            if weight > PENALTIES[0] and np.array_equal(before, fit.model.numbers):
+                return False
+        return not self.broken(fit.model)
+
+    def finished(self, found: Judged) -> Judged | None:
+        """With the constraints enforced, and with the cost of what is implausible in a few of the groups."""
+        if self.broken(found.model):
+            self.unconstrained = min(self.unconstrained or found, found, key=lambda each: each.length)
+            fit = MixedFit(self.form, found.model, found.scatter)
+            if not (fit.descend(3) and self.enforce(fit) and (kept := self.measured(fit))):
+                return None
+            found = kept
+        groups, nats = np.argsort(-self.form.sizes, kind="stable")[:_GROUPS_FOR_PLAUSIBILITY].tolist(), 0.0
+        for group in () if found.is_exact else groups:
+            member = found.model.member(group)
+            for body, arguments in zip(
+                member.networks.values(), self.form.member(group).arguments(member), strict=True
+            ):
+                nats += implausibility(Evaluation(body.net, table_of(arguments))) / len(groups)
+        return found._replace(length=found.length + nats)
+
+    def tied(self, found: Judged) -> Judged:
+        """Make numbers common, one at a time, while that shortens the description."""
+        refused = np.zeros(len(found.model.varies), bool)
+        while (gains := np.where(found.model.varies & ~refused, found.summary.gains, math.inf)).min(
+            initial=math.inf
+        ) < _SPREAD + _DOUBT:
+            position = int(gains.argmin())
+            other = self.fit(found.model.tied(position, found.summary.means[position]), found.scatter)
+            refused[position] = True
+            found = other if other and other.length < found.length else found
+        return found
+
+    def _roundings(self, found: Judged) -> Iterator[tuple[float, tuple[int, int, float]]]:
+        """Simple values that the data should allow for a common number (Wald's test), each with a rank."""
+        model = found.model
+        positions, member = model.template.split(np.arange(len(model.varies))), model.member(0)
+        for unknown, body in member.networks.items():
+            for position, ratio, saving in body.simple_values():
+                number, error = (each[0, k := positions[unknown][position]] for each in (model.numbers, found.errors))
+                value = ratio if model.is_exponent[k] else round(ratio * number, 12)
+                is_simple = (
+                    found.is_exact or POWERS[value] < _RARE_POWER if model.is_exponent[k] else abs(value) in (0, 1)
+                )
+                loss = ((value - number) / (error + 1e-9 * abs(number))) ** 2 / 2
+                if is_simple and not model.varies[k] and loss < saving + 2:
+                    yield loss - saving + 4 * min(abs(value - number) / model.sizes[k], 1), (unknown, position, value)
+
+    def rounded(self, found: Judged) -> Judged:
+        """Fix common numbers to simple ones, or drop their terms, while that shortens the description."""
+        refused: set[tuple[int, int]] = set()
+        while len(refused) < _MOST_REFUSALS:
+            if not (options := [option for option in self._roundings(found) if option[1][:2] not in refused]):
+                break
+            unknown, position, value = min(options)[1]
+            model = found.model
+            model = model.tied(model.template.split(np.arange(len(model.varies)))[unknown][position], value)
+            signs, nets = model.template.networks[unknown].table.column_signs, model.nets(unknown, position)
+            # An exponent of 1 or a weight of 0 may leave a number that no longer has an effect of its own.
+            simpler = self.fit(model.having(unknown, [simplify(net, signs) for net in nets]), found.scatter)
+            if not (simpler and simpler.length < found.length) and value:
+                simpler = self.fit(model.having(unknown, nets), found.scatter)
+            if simpler and simpler.length < found.length:
+                found, refused = simpler, set()
+            else:
+                refused.add((unknown, position))
+        return found
+
+    def rewritten(self, found: Judged, seen: set[object]) -> Iterator[Judged]:
+        """The best way so far to write a model in which all numbers differ, after each way that is tried."""
+        for _ in range(2 if found.model.varies.sum() > 1 else 0):
+            base = found
+            for unknown in base.model.template.networks:
+                for nets in zip(*map(rewritings, base.model.nets(unknown)), strict=False):
+                    if (model := base.model.having(unknown, nets)) and model.key not in seen:
+                        seen.add(model.key)
+                        other = self.fit(model, base.scatter)
+                        found = other if other and other.hope < found.hope - 0.5 else found
+                        yield found
+            if found is base:
+                return
+
+    def pattern(self, found: Judged, false_alarms: float) -> Pattern | None:
+        """In the residuals of all groups together, or along a column within the groups."""
+        if found.is_exact and not any(noise.outliers for noise in found.scatter.noises):
+            return None
+        form = self.form
+        residuals = form.residuals(found.predicted, found.scatter)
+        for target, values, own in zip(form.measurements.targets, found.predicted, residuals, strict=True):
+            columns, codes = target.table.columns, form.codes[target.rows]
+            within = [codes + column.argsort().argsort() / len(codes) for column in columns[~form.is_fixed]]
+            chance = false_alarms / len(residuals)
+            if pattern := find_pattern(own[target.rows], columns, [values[target.rows], *within], false_alarms=chance):
+                return pattern
+        return None

@@ -1,0 +1,81 @@
+"""Other ways to write a network, in which fewer numbers may differ by group.
+
+V·S/(K + S) is also (V/K)·S/(1 + S/K). If only K differs, the first has one number per group and the second has two.
+Which rewritings there are depends only on a network's shape, so they can be applied to each group's network in turn.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from symnet.regression.model import FREE, ONE, PIVOT, Factor, Node, Term, is_call, nodes, substituted, total
+
+
+def _divided(terms: Sequence[Term], pivot: int, scale: float) -> tuple[Term, ...]:
+    scaled = [Term(term.weight / scale, term.factors) for term in terms]
+    scaled[pivot] = scaled[pivot]._replace(mode=PIVOT)
+    return tuple(scaled)
+
+
+def _power(size: float, exponent: float) -> float:
+    return float(np.power(abs(size), exponent))
+
+
+def _of_term(term: Term) -> Iterator[Term]:
+    """A bracket takes another pivot, or a factor takes in the weight."""
+    sign = math.copysign(1, term.weight)
+    for position, factor in enumerate(term.factors):
+
+        def having(weight: float, mode: int, base: Node, position: int = position) -> Term:
+            factors = (f._replace(base=base) if k == position else f for k, f in enumerate(term.factors))
+            return Term(weight, tuple(factors), mode)
+
+        base, may_move = factor.base, bool(term.mode & FREE and factor.power)
+        if isinstance(base, int):
+            if may_move and factor.free and not factor.odd:
+                yield having(
+                    sign, 0, total(Term(_power(term.weight, 1 / factor.power), (Factor(base),)))._replace(sign=1)
+                )
+        elif base.function == "sum" and len(base.terms) > 1:
+            for pivot, own in enumerate(base.terms):
+                if own.mode & FREE and not term.mode & PIVOT:
+                    inner = base._replace(terms=_divided(base.terms, pivot, abs(own.weight)))
+                    yield having(term.weight * _power(own.weight, factor.power), FREE, inner)
+            if may_move:
+                scale = _power(term.weight, 1 / factor.power)
+                yield having(sign, 0, base._replace(terms=tuple(Term(t.weight * scale, t.factors) for t in base.terms)))
+        elif base.function == "exp" and may_move and len(base.terms) == 1 and base.terms[0].mode & FREE:
+            # w·exp(a·x) is exp(a·(x + c)).
+            rate, factors, _ = base.terms[0]
+            origin = Term(float(np.log(abs(term.weight)) / np.float64(factor.power * rate)))
+            shifted = Term(rate, (Factor(total(Term(1.0, factors, PIVOT), origin)),))
+            yield having(sign, 0, base._replace(terms=(shifted,)))
+
+
+def _of_sum(node: Node, *, is_bracket: bool) -> Iterator[tuple[Term, ...]]:
+    """A weight is taken out of all terms, or the constant becomes the value where a factor is 1."""
+    terms = node.terms
+    for pivot, own in enumerate(terms if len(terms) > 1 and not is_bracket else ()):
+        if own.mode & FREE:
+            yield (Term(own.weight, (Factor(total(*_divided(terms, pivot, own.weight))),)),)
+    constant = next((term for term in terms if not term.factors and term.mode & FREE), None)
+    for term in terms if constant else ():
+        if constant and term.mode & FREE and len(term.factors) == 1 and isinstance(term.factors[0].base, Node):
+            rise = Term(-term.weight, (Factor(total(ONE, Term(-1.0, term.factors, PIVOT))),))
+            yield (
+                Term(constant.weight + term.weight),
+                rise,
+                *(t for t in terms if t is not term and t is not constant),
+            )
+
+
+def rewritings(net: Node) -> Iterator[Node]:
+    for node in nodes(net):
+        if is_call(node):
+            continue
+        changed = [
+            (*node.terms[:k], new, *node.terms[k + 1 :]) for k, t in enumerate(node.terms) for new in _of_term(t)
+        ]
+        for terms in (*changed, *_of_sum(node, is_bracket=node is not net and node.function == "sum")):
+            yield substituted(net, node, node._replace(terms=terms))

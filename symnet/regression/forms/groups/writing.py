@@ -1,0 +1,78 @@
+"""A model for groups in SymPy, with a symbol for each number that differs by group."""
+
+import itertools
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy
+
+from symnet.regression.constants import recognised
+from symnet.regression.expression import to_expression
+from symnet.regression.forms.groups.models import GroupedModel, filled
+from symnet.regression.forms.reading import Written, with_functions
+from symnet.regression.model import Exact
+from symnet.regression.table import Array
+
+
+class Formulas(NamedTuple):
+    """`exprs` and `functions` have a symbol for every number. `values` has the common ones, to be put in their places.
+
+    The `symbols` stand for the model's numbers times `signs`, so that a rate of decay, say, is positive.
+    """
+
+    exprs: list[sympy.Expr]
+    functions: dict[str, sympy.Lambda]
+    symbols: list[sympy.Symbol]
+    signs: Array
+    values: dict[sympy.Symbol, sympy.Expr]
+
+    def shown(self, expr: Any) -> Any:
+        return expr.xreplace(self.values)
+
+
+def _names(taken: Collection[str]) -> Iterator[str]:
+    names = itertools.chain("abcdghkmnpqrs", (f"a{k}" for k in itertools.count(1)))
+    return (name for name in names if name not in taken)
+
+
+def _marked(value: float, expr: sympy.Expr) -> Exact:
+    number = Exact(value)
+    number.expr = expr
+    return number
+
+
+def _without_double_fractions(expr: sympy.Expr, variables: Collection[sympy.Symbol]) -> Any:
+    """1/(K/x + 1 + x/L) as x/(K + x + x²/L), which is how it is written, and has a value at 0."""
+
+    def cleared(part: Any) -> Any:
+        factors = (factor.as_base_exp() for term in part.base.args for factor in sympy.Mul.make_args(term))
+        below = [base**-power for base, power in factors if base in variables and power.could_extract_minus_sign()]
+        return below[0] / sympy.Add(*(term * below[0] for term in part.base.args)) if len(below) == 1 else part
+
+    return expr.replace(lambda part: part.is_Pow and part.exp == -1 and part.base.is_Add, cleared)
+
+
+def write(written: Written, model: GroupedModel, taken: Collection[str], *, exact: bool) -> Formulas:
+    """`taken` are the names of the user's columns."""
+    names = _names({*taken, *written.unknowns, *map(str, written.parameters)})
+    count = len(model.varies) - len(written.parameters)
+    symbols = [sympy.Symbol(next(names) if own else f"number({k})") for k, own in enumerate(model.varies[:count])]
+    symbols += written.parameters
+    signs = np.where((model.numbers < 0).all(0) & (np.arange(len(symbols)) < count), -1, 1)
+    positions, bodies = model.template.split(np.arange(len(symbols))), {}
+    for name, body, own in zip(written.unknowns, model.template.networks.values(), positions, strict=False):
+        variables = [sympy.Dummy() for _ in written.arguments(name)]
+        net = filled(body.net, [_marked(model.numbers[0, k], int(signs[k]) * symbols[k]) for k in own])
+        expr = to_expression(net, variables, body.table.column_signs, exact=exact, numbers={})
+        bodies[name] = sympy.Lambda(tuple(variables), _without_double_fractions(expr, variables))
+
+    def written_out(expr: sympy.Expr) -> sympy.Expr:
+        expr = with_functions(expr, bodies)
+        return expr.replace(lambda part: isinstance(part, sympy.Derivative | sympy.Subs), lambda part: part.doit())
+
+    shown = {name: each for name, each in written.unknowns.items() if not name.endswith("()")}
+    functions = {name: sympy.Lambda(each.variables, written_out(each.expr)) for name, each in shown.items()}
+    number: Any = recognised if exact else sympy.Float
+    values = {symbols[k]: number(float(signs[k] * model.numbers[0, k])) for k in np.flatnonzero(~model.varies)}
+    return Formulas(list(map(written_out, written.exprs)), functions, symbols, signs, values)
