@@ -64,6 +64,7 @@ nav:
           - guides/uncertainty.md
       - Discover:
           - guides/discovery.md
+          - guides/forms.md
           - guides/dynamics.md
           - guides/repair.md
           - guides/distill.md
@@ -103,6 +104,7 @@ nav:
       - evidence/fitting.md
       - evidence/discovery.md
       - evidence/real-tables.md
+      - evidence/forms.md
       - evidence/repair.md
       - evidence/distill.md
       - evidence/paper.md
