@@ -17,7 +17,7 @@ from symnet.regression.expression import from_expression, to_expression
 from symnet.regression.forms.bodies import Model, Network, table_of
 from symnet.regression.forms.checks import check_constraints, check_form, no_formula
 from symnet.regression.forms.conclusion import conclude
-from symnet.regression.forms.constraints import Constraint, Relation, read_relations
+from symnet.regression.forms.constraints import Constraint
 from symnet.regression.forms.form import Form
 from symnet.regression.forms.groups.api import discover_groups
 from symnet.regression.forms.groups.labels import with_labels
@@ -28,6 +28,7 @@ from symnet.regression.forms.odes.equations import Equations
 from symnet.regression.forms.odes.form import OdeForm
 from symnet.regression.forms.physical_units import with_units
 from symnet.regression.forms.reading import Written, whole_formula_unknown
+from symnet.regression.forms.relations import Relation, read_relations
 from symnet.regression.forms.request import Request, measurements_of, read_start, read_tables
 from symnet.regression.forms.results import JointResult
 from symnet.regression.forms.search import FormSearch, Start

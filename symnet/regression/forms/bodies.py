@@ -168,7 +168,7 @@ class Polynomial:
     @classmethod
     def zero(cls, arguments: Array, degree: int, *, logarithms: bool = False, is_exponential: bool = False) -> Self:
         """All its coefficients are 0. It takes `logarithms` only of the arguments that are positive."""
-        is_logarithmic = (arguments > 0).all(1) & logarithms
+        is_logarithmic: Array = (arguments.min(1) > 0) & logarithms
         axes = np.where(is_logarithmic[:, None], np.log(abs(arguments)), arguments)
         centres, widths = (axes.max(1) + axes.min(1)) / 2, np.ptp(axes, axis=1) / 2
         widths = np.where(widths > 0, widths, abs(centres) + 1)

@@ -10,9 +10,9 @@ from sympy.core.function import AppliedUndef
 from symnet.compiler.frontend.leaves import listing
 from symnet.errors import SymnetValueError
 from symnet.regression.forms.bodies import Model
-from symnet.regression.forms.conclusion import Data
 from symnet.regression.forms.constraints import Constraint, contradiction
 from symnet.regression.forms.form import Form
+from symnet.regression.forms.measurements import Data
 from symnet.regression.forms.program import Program
 from symnet.regression.forms.search import FormSearch, Start
 from symnet.regression.forms.starts import Starts

@@ -161,7 +161,8 @@ class Form:
     def jacobian(self, model: Model, noises: Noises) -> Array:
         """Of the residuals by the model's numbers, as (numbers, residuals)."""
         residuals = functools.partial(self.residuals, model, noises)
-        return np.nan_to_num(differences(residuals, model.numbers, self.sizes(model), central=True), posinf=0, neginf=0)
+        slopes = differences(residuals, model.numbers, self.sizes(model), central=True)
+        return np.where(np.isfinite(slopes), slopes, 0)
 
     def bounds(self, model: Model) -> Array:
         """The lower and the upper ones. A parameter keeps the sign that its symbol declares."""

@@ -52,14 +52,14 @@ def open_choices(judge: Judge, found: Judged) -> Iterator[str]:
             between = f"{listing([name, *partners[:-1]])} and {partners[-1]}"
             yield f"the form leaves open how {what} is shared between {between}, so the shortest formulas were taken"
     for symbol, change in zip(form.written.parameters, by_parameters, strict=True):
-        others = np.array([row for row in by_parameters if not np.array_equal(row, change)]).reshape(-1, len(change))
+        rest = np.array([row for row in by_parameters if not np.array_equal(row, change)]).reshape(-1, len(change))
         if any(symbol.name in each for each in told):
             continue
-        if _can_imitate(others, change, _NONE):
+        if _can_imitate(rest, change, _NONE):
             yield f"the data do not fix {symbol} apart from the other parameters"
             continue
         for name, own, more in zip(form.names, flexible, inner, strict=True):
-            if _can_imitate(np.vstack([own, more, others]), change, _LITTLE):
+            if _can_imitate(np.vstack([own, more, rest]), change, _LITTLE):
                 yield f"another {name} could make up for another {symbol}, so its value rests on the formula for {name}"
                 break
 
@@ -67,7 +67,7 @@ def open_choices(judge: Judge, found: Judged) -> Iterator[str]:
 def other_offsets(form: Form, found: Judged, unknown: int) -> list[tuple[float, Model]]:
     """If the rest of the model can make up for a constant in an unknown: constants to try, with the model for each.
 
-    A formula is easiest to find where it needs no constant. That is where the others have none, or often where the
+    A formula is easiest to find where it needs no constant. That is where the rest have none, or often where the
     unknown is 0 at one end.
     """
     model, arguments = found.model, form.arguments(found.model)[unknown]

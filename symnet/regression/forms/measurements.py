@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from symnet.regression.dataset import Dataset
 from symnet.regression.noise import Noise, NoiseModels, asinh_scales
 from symnet.regression.smooth_error import SmoothError
 from symnet.regression.table import PRECISION, Array, Table
@@ -27,6 +28,13 @@ def _student(squares: Array) -> tuple[float, float]:
         variance = np.mean((_FREEDOM + 1) * squares / (_FREEDOM + squares / variance))
     nats = float(((_FREEDOM + 1) * np.log1p(squares / (_FREEDOM * variance)) + np.log(variance)).sum()) / 2
     return (math.sqrt(variance), nats) if nats < math.inf else (1.0, math.inf)
+
+
+class Data(NamedTuple):
+    """The user's table, read once for each target, and the positions in it of the form's `rows`."""
+
+    sets: list[Dataset]
+    rows: Array
 
 
 class Target(NamedTuple):
@@ -86,7 +94,7 @@ class Measurements:
         self.count = sum(len(target.rows) for target in self.targets)
 
     def __len__(self) -> int:
-        return self.columns.shape[1]
+        return int(self.columns.shape[1])
 
     def having(self, values: Array, columns: Array | None = None) -> "Measurements":
         """Other values on as many rows."""
@@ -155,3 +163,19 @@ class Measurements:
             own = target.residuals(predicted[..., position, rows], noise)
             residuals[..., position, rows] = own * (level / max(noise.sigma, level))
         return residuals
+
+
+def without(measurements: Measurements, outliers: Sequence[Any], weights: Any = None) -> Measurements:
+    values = measurements.values.copy()
+    for own, target, rows in zip(values, measurements.targets, outliers, strict=True):
+        own[target.rows[list(rows)]] = math.nan
+    losses = [target.loss for target in measurements.targets]
+    weights, precision = weights or measurements.weights, measurements.precision
+    return Measurements(
+        measurements.columns, values, weights, losses, outliers=False, precision=precision, smooth=measurements.smooth
+    )
+
+
+def for_other_rows(noises: Noises) -> Noises:
+    """Without the outliers, which are known by their positions."""
+    return tuple(noise._replace(outliers=()) for noise in noises)

@@ -41,6 +41,11 @@ class Written(NamedTuple):
     unknowns: dict[str, sympy.Lambda]
 
     @property
+    def named(self) -> dict[str, sympy.Lambda]:
+        """The unknowns that the user has written. A search with no form has none."""
+        return {name: unknown for name, unknown in self.unknowns.items() if not name.endswith("()")}
+
+    @property
     def is_whole(self) -> bool:
         """Whether nothing is known: the form is one unknown of all the columns."""
         return len(self.exprs) == 1 and isinstance(self.exprs[0], AppliedUndef) and self.exprs[0].args == self.columns

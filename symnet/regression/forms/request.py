@@ -16,8 +16,7 @@ from symnet.fitting.formula import as_sympy
 from symnet.regression.dataset import Dataset, read_data
 from symnet.regression.design import loss_for
 from symnet.regression.expression import from_expression
-from symnet.regression.forms.conclusion import Data
-from symnet.regression.forms.measurements import Measurements
+from symnet.regression.forms.measurements import Data, Measurements
 from symnet.regression.forms.odes.form import SOLVER_PRECISION
 from symnet.regression.forms.reading import Written, read_form, undefined, whole_formula_unknown
 from symnet.regression.forms.search import Start
@@ -144,7 +143,7 @@ def _of_one_group(result: Any) -> Any:
 def read_start(given: Any, written: Written, has_units: bool, operators: Sequence[Operator]) -> Start:
     """A dict by name, an earlier result or its `to_dict()`, or a list of those. With no form, formulas too."""
     start, parameters = Start({}, {name: [] for name in written.unknowns}), set(map(str, written.parameters))
-    whole = next((name for name in written.unknowns if name.endswith("()")), None)
+    whole = next((name for name in written.unknowns if name not in written.named), None)
     for each in [] if given is None else given if isinstance(given, list | tuple) else [given]:
         each = _of_one_group(each.to_dict() if isinstance(each, FoundFormula) else each)
         if whole:

@@ -1,6 +1,7 @@
 """What `discover` gives back for a form."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -119,6 +120,7 @@ class FormResult(Estimates, DiscoveryResult):
         undetermined: The unknowns in differential equations for which quite other functions would fit as well.
     """
 
+    rivals: list[FoundForm]  # type: ignore[assignment]
     _demands: dict[str, tuple[Demand, Array]] = field(kw_only=True, default_factory=dict)
 
     def _panels(self) -> list[LabelledPanel]:
@@ -157,6 +159,11 @@ class FormResult(Estimates, DiscoveryResult):
             *self._remarks(),
             html_table(["as good"], rivals) if rivals else "",
         )
+
+
+def joint_status(statuses: Iterable[str]) -> str:
+    distinct = set(statuses)
+    return "approximate" if "approximate" in distinct else "exact" if distinct == {"exact"} else "consistent"
 
 
 @dataclass(eq=False, repr=False)

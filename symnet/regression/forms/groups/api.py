@@ -8,8 +8,7 @@ import numpy as np
 from symnet.compiler.frontend.leaves import listing
 from symnet.errors import SymnetValueError, UnsupportedError
 from symnet.regression.forms.checks import check_contradiction
-from symnet.regression.forms.conclusion import Data
-from symnet.regression.forms.constraints import Constraint, Relation
+from symnet.regression.forms.constraints import Constraint
 from symnet.regression.forms.form import Form
 from symnet.regression.forms.groups.conclusion import conclude
 from symnet.regression.forms.groups.form import GroupedForm
@@ -18,6 +17,8 @@ from symnet.regression.forms.groups.labels import Labels
 from symnet.regression.forms.groups.results import GroupedDiscovery, GroupedJointResult
 from symnet.regression.forms.groups.search import GroupSearch
 from symnet.regression.forms.groups.writing import write
+from symnet.regression.forms.measurements import Data
+from symnet.regression.forms.relations import Relation
 from symnet.regression.forms.search import Start
 from symnet.regression.running import Progress
 from symnet.regression.stages import Options

@@ -13,7 +13,7 @@ from symnet.compiler.frontend.leaves import listing
 from symnet.errors import SymnetValueError
 from symnet.fitting.plots import label_text
 from symnet.regression.conclusion import Assessment, closing_remarks, message_of
-from symnet.regression.forms.conclusion import CONTRADICTED, Data, as_a_column, assessed, given_noises, without
+from symnet.regression.forms.assessment import CONTRADICTED, as_a_column, assessed
 from symnet.regression.forms.groups.form import GroupedForm
 from symnet.regression.forms.groups.judge import STEPS, GroupJudge, Judged
 from symnet.regression.forms.groups.labels import GroupSchema, Labels
@@ -22,7 +22,8 @@ from symnet.regression.forms.groups.results import GroupedDiscovery, GroupedJoin
 from symnet.regression.forms.groups.search import GroupSearch
 from symnet.regression.forms.groups.separate_fits import SeparateFits
 from symnet.regression.forms.groups.writing import Formulas, write
-from symnet.regression.forms.measurements import Measurements
+from symnet.regression.forms.last_fit import given_noises
+from symnet.regression.forms.measurements import Data, Measurements, without
 from symnet.regression.forms.results import FoundForm
 from symnet.regression.forms.search import front
 from symnet.regression.losses import Loss
