@@ -158,6 +158,28 @@ def test_inputs_may_be_arrays_integers_or_frames_and_may_have_names():
     assert str(named.expr) == "-2*b + c0" and named.net(torch.tensor([5.0, 1])).tolist() == [3]
 
 
+def test_one_array_serves_a_model_of_several_tensors_and_a_vector_one_of_a_column():
+    x, line = uniform(60, 2), nn.Linear(1, 1)
+    assert symnet.distill(lambda a, b: a / b, x, **QUICK).net(x[:, 0], x[:, 1]).shape == (60,)
+    torch.testing.assert_close(
+        symnet.distill(lambda x: line(x), x[:, 0].double().numpy(), **QUICK).net(x[:, :1]), line(x[:, :1])
+    )
+
+
+def test_the_inputs_of_an_inner_module_are_recorded():
+    class Square(nn.Module):
+        def forward(self, u):
+            return u * abs(u)
+
+    square, u = Square(), uniform(60, low=-2, high=2)
+    whole = symnet.compile("x + f(2*x)", functions={"f": square})
+    found = symnet.distill(square, lambda: whole(u), **QUICK)
+    assert found.residuals.shape == (60,) and torch.allclose(found.net(5 * u), square(5 * u))
+    measured = u + 6 * square(u)
+    tuned = symnet.distill(square, loss=lambda: (whole(u) - measured).square().mean(), **QUICK)
+    assert torch.allclose(tuned.net(u), 1.5 * square(u), rtol=1e-3)
+
+
 def test_the_model_is_left_unchanged():
     torch.manual_seed(0)
     model, x = nn.Sequential(nn.Linear(2, 4), nn.BatchNorm1d(4), nn.Dropout(), nn.Linear(4, 1)), uniform(80, 2)

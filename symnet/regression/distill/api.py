@@ -1,7 +1,6 @@
 """`symnet.distill`."""
 
 import inspect
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -13,7 +12,14 @@ from symnet.compiler.frontend.naming import head
 from symnet.errors import SymnetTypeError
 from symnet.regression.api import discover, read_options
 from symnet.regression.distill.discoveries import Discoveries
-from symnet.regression.distill.results import Distillation, for_the_model, found_formula, reworded, with_choice
+from symnet.regression.distill.results import (
+    Distillation,
+    as_tuned,
+    for_the_model,
+    found_formula,
+    reworded,
+    with_choice,
+)
 from symnet.regression.distill.samples import Model, Samples, evaluating, given_samples, recorded_samples
 from symnet.regression.distill.tuning import Objective, Tuner, candidates, takes_no_arguments
 from symnet.regression.results import DiscoveryResult
@@ -67,7 +73,7 @@ def distill(model: Model, inputs: Any = None, *, loss: Any = None, names: Any = 
         budget.seconds *= _SEARCH_SHARE if tuner else 1
         results = discoveries.within(budget)
         if discoveries.is_read:
-            results = [reworded(each, "with its weights rounded and pruned") for each in results]
+            results = [reworded(each, "approximate: with its weights rounded and pruned") for each in results]
         if tuner and results[-1].stopped != "interrupted":
             results = _tuned(results, tuner, discoveries, shared.budget)
         signature = samples.signature if len(results) == 1 else samples.signature.of_one_output()
@@ -97,10 +103,9 @@ def _tuned(
             with_choice(each, found_formula(each, exprs[k]), [found_formula(each, *rival) for rival in tuner.rivals(k)])
             for k, each in enumerate(results)
         ]
-    remarks = [f"the loss is {loss:.3g}, and was {tuner.model_loss:.3g} with the model"] * math.isfinite(loss)
     if is_interrupted or tuner.is_interrupted:
         results = [replace(each, stopped="interrupted") for each in results]
-    return [reworded(each, "as tuned by the loss", *remarks) for each in results]
+    return [as_tuned(each, discoveries.errors[0], loss, tuner.model_loss) for each in results]
 
 
 def _read_options(given: Mapping[str, Any]) -> Options:

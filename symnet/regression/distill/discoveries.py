@@ -106,7 +106,11 @@ class Discoveries:
             else:
                 # On exact values the search would find that formula again, and stop.
                 values += _DITHER * np.nanstd(values) * np.random.default_rng(options.seed).normal(size=len(values))
-            results.append(self._search(k, values, options, [result, *result.rivals, *result.front]))
+            # The search writes these two in a formula, but cannot start from them.
+            start = [
+                each for each in (result, *result.rivals, *result.front) if not each.expr.has(sympy.sign, sympy.Eq)
+            ]
+            results.append(self._search(k, values, options, start))
         return results
 
     def _table(self, output: int, values: Array) -> tuple[dict[Any, Array], str]:

@@ -14,6 +14,7 @@ from symnet.regression.conclusion import closing_remarks, message_of
 from symnet.regression.description_length import Description, describe
 from symnet.regression.distill.replacement import Signature
 from symnet.regression.expression import from_expression
+from symnet.regression.forms.results import FormResult
 from symnet.regression.results import DiscoveryResult, FoundFormula, Front
 from symnet.regression.smooth_error import SmoothError, distance
 from symnet.regression.table import Array, signs_of
@@ -140,32 +141,35 @@ def with_choice(result: DiscoveryResult, chosen: FoundFormula, rivals: list[Foun
     )
 
 
-def reworded(result: DiscoveryResult, done: str, *remarks: str) -> DiscoveryResult:
-    """With a message that begins by saying what was `done` to the formula."""
-    rows, closing = (
-        result._kept_rows(),
-        [*closing_remarks("approximate", "budget", True), *closing_remarks("", "interrupted", False)],
-    )
+def reworded(result: DiscoveryResult, opening: str, *remarks: str) -> DiscoveryResult:
+    """With a new verdict, unless it is exact. The other sentences of its message stay."""
+    rows = result._kept_rows()
+    closing = {*closing_remarks("approximate", "budget", True), *closing_remarks("approximate", "interrupted", True)}
     sentences = [each for each in result.message.split(". ") if each.lower() not in closing]
     # Each verdict on a formula speaks of the model, and no other sentence does.
     verdicts, others = sympy.sift(sentences, lambda sentence: "the model" in sentence, binary=True)
     if result.status == "approximate":
-        verdicts = [f"approximate: {done}, {distance(rows.residuals[rows.fitted], rows.target[rows.fitted])}"]
-    closing = list(closing_remarks(result.status, result.stopped, bool(result.rivals)))
-    return replace(result, message=message_of([*verdicts, *remarks, *others, *closing]))
+        verdicts = [f"{opening}, {distance(rows.residuals[rows.fitted], rows.target[rows.fitted])}"]
+    last = closing_remarks(result.status, result.stopped, bool(result.rivals))
+    return replace(result, message=message_of([*verdicts, *remarks, *others, *last]))
+
+
+def as_tuned(result: DiscoveryResult, smooth: SmoothError, loss: float, model_loss: float) -> DiscoveryResult:
+    """The model is no longer what the formula should match, so only its length says whether it may be a law."""
+    nats = description_of(result.expr, result._schema.symbols, result._kept_rows().columns).nats
+    kind = "approximate" if smooth.may_be_law(nats, 0) else "only an approximation, and no short law"
+    remarks = [f"the loss is {loss:.3g}, and was {model_loss:.3g} with the model"] * math.isfinite(loss)
+    return reworded(result, f"{kind}: as tuned by the loss", *remarks)
 
 
 def for_the_model(result: DiscoveryResult, signature: Signature, smooth: SmoothError) -> DiscoveryResult:
     """Each formula's module gets the model's call, and the numbers are known only as well as from a few rows."""
     rows = result._kept_rows()
-    scale = np.linalg.norm(rows.residuals[rows.fitted] * rows.weights) / math.sqrt(
-        min(smooth.evidence, len(rows.fitted))
-    )
-    result = replace(result, _rows=rows._replace(scale=float(scale)))
-    if stderr := getattr(result, "stderr", None):
-        stderr.update(
-            {name: error * math.sqrt(max(len(rows.fitted) / smooth.evidence, 1)) for name, error in stderr.items()}
-        )
+    widening = math.sqrt(max(len(rows.fitted) / smooth.evidence, 1))
+    noise = math.sqrt(np.mean((rows.residuals[rows.fitted] * rows.weights) ** 2))
+    result = replace(result, _rows=rows._replace(scale=widening * noise))
+    if isinstance(result, FormResult):
+        result.stderr = {name: widening * error for name, error in result.stderr.items()}
     for formula in (result, *result.front, *result.rivals):
         formula._module_of = signature
     return result

@@ -206,43 +206,51 @@ def _samples(model: Model, calls: Sequence[Call], shapes: Shapes, names: Any) ->
 
 
 def _agrees_in_part(model: Model, call: Call, axis: int, count: int) -> bool | None:
-    """Whether the first entries along an axis give the same outputs by themselves. None if the model refuses them."""
-    most = max(arg.ndim for arg in call.args)
-    axis %= most
+    """Whether the first entries along axis 0 or -1 give the same outputs by themselves. None if they are refused."""
 
-    def part(tensor: Tensor) -> Tensor:
-        return tensor.narrow(axis, 0, min(count, tensor.shape[axis]))
+    def part(tensor: Tensor, axis: int) -> Tensor:
+        return tensor.narrow(axis, 0, min(count, tensor.shape[axis])) if tensor.ndim else tensor
 
+    def agree(new: Tensor, old: Tensor) -> bool:
+        tolerance = max(_REPEATABLE, 8 * torch.finfo(old.dtype).eps if old.is_floating_point() else 0)
+        new, old = (each.double().nan_to_num(0, 0, 0) for each in (new.reshape(old.shape), old))
+        return bool((new - old).abs().max() <= tolerance * old.abs().max())
+
+    # An output may have further axes after those of the batch.
+    of_outputs = axis % max(arg.ndim for arg in call.args)
     try:
-        # Rows are on the first axis of every argument, and broadcasting lines up the last axes.
-        args = [arg if not arg.ndim else arg[:count] if not axis else arg[..., :count] for arg in call.args]
-        pairs = zip(_tensors(_called(model, args)), map(part, _tensors(call.result)), strict=True)
-        values = [
-            (new.double().reshape(old.shape).nan_to_num(0, 0, 0), old.double().nan_to_num(0, 0, 0), old)
-            for new, old in pairs
-        ]
+        results = _tensors(_called(model, [part(arg, axis) for arg in call.args]))
+        return all(agree(new, part(old, of_outputs)) for new, old in zip(results, _tensors(call.result), strict=True))
     except (*_MISFITS, AssertionError):
         return None
-    return all((new - old).abs().max() <= _tolerance(given) * old.abs().max() for new, old, given in values)
 
 
-def _tolerance(tensor: Tensor) -> float:
-    return max(_REPEATABLE, 8 * torch.finfo(tensor.dtype).eps if tensor.is_floating_point() else 0)
+def _first_call(model: Model, args: list[Tensor]) -> Call:
+    """With the inputs as given, or else with a tensor for each column, with a last axis of 1, or in float32."""
+    ways = [args]
+    if len(args) == 1 and args[0].ndim > 1:
+        ways.append(list(args[0].unbind(-1)))
+    ways += [[arg[:, None] for arg in way] for way in ways if all(arg.ndim == 1 for arg in way)]
+    ways += [[arg.float() for arg in way] for way in ways if way[0].dtype == torch.float64]
+    errors = []
+    for way in ways:
+        try:
+            return Call(way, _called(model, way))
+        except _MISFITS as error:
+            errors.append(error)
+    if isinstance(errors[0], SymnetError):
+        raise errors[0]
+    given = " and ".join(f"{str(arg.dtype).removeprefix('torch.')} of shape {tuple(arg.shape)}" for arg in args)
+    raise SymnetValueError(
+        f"the model failed on inputs of {given} ({errors[0]}). Give a tensor of shape (rows, n), or a tuple with a "
+        "tensor for each argument. They must be quantities: a formula cannot read integer labels or indices"
+    ) from errors[0]
 
 
 def given_samples(model: Model, inputs: Any, names: Any) -> Samples:
     """The model's outputs for the user's inputs."""
     args, own_names = _arguments(model, inputs)
-    try:
-        call = Call(args, _called(model, args))
-    except SymnetError:
-        raise
-    except _MISFITS as error:
-        given = " and ".join(f"{str(arg.dtype).removeprefix('torch.')} of shape {tuple(arg.shape)}" for arg in args)
-        raise SymnetValueError(
-            f"the model failed on inputs of {given} ({error}). Give a tensor of shape (rows, n), or a tuple with a "
-            "tensor for each argument. They must be quantities: a formula cannot read integer labels or indices"
-        ) from error
+    args, _ = call = _first_call(model, args)
     shapes = _shapes(model, args, is_entrywise=max(arg.ndim for arg in args) < 2)
     samples = _samples(model, [call], shapes, own_names if names is None else names)
     rows = max(len(arg) for arg in args if arg.ndim)
@@ -264,11 +272,10 @@ def recorded_samples(model: Model, run: Callable[[Model], Any], names: Any) -> S
             raise SymnetValueError("only arguments that are given by position can be recorded. Give sample inputs")
         tensors = [as_tensor(arg, "the model's argument")[0].detach().clone() for arg in args]
         result = forward(*args)
-        kept = [each.clone() for each in _tensors(result)]
-        is_dict, is_sequence = isinstance(result, Mapping), isinstance(result, tuple | list)
-        calls.append(
-            Call(tensors, dict(zip(result, kept, strict=True)) if is_dict else kept if is_sequence else kept[0])
-        )
+        kept: Any = [each.clone() for each in _tensors(result)]
+        if isinstance(result, Mapping):
+            kept = dict(zip(result, kept, strict=True))
+        calls.append(Call(tensors, kept if isinstance(result, Mapping | tuple | list) else kept[0]))
         return result
 
     if isinstance(model, nn.Module):

@@ -238,9 +238,8 @@ class Tuner:
             if not np.isfinite([loss, *gradient]).all():
                 return math.inf, np.zeros(len(free))
             gradient = gradient[[symbol not in held for symbol in start]] * steps
-            return self._nats_per_log * math.asinh(loss / scale), self._nats_per_log * gradient / math.hypot(
-                loss, scale
-            )
+            slope = self._nats_per_log / math.hypot(loss, scale)
+            return self._nats_per_log * math.asinh(loss / scale), slope * gradient
 
         def stop_when_done(intermediate_result: Any) -> None:
             history.append(intermediate_result.fun)
