@@ -42,14 +42,14 @@ _FAILED = 1e6
 
 
 @functools.cache
-def _formula(text: str) -> Any:
+def parsed(text: str) -> Any:
     names = set(re.findall(r"\b[A-Za-z_]\w*", text)) - {"exp", "log", "sqrt"}
     return sympy.sympify(text, locals={name: sympy.Symbol(name) for name in names})
 
 
-def _equations(row: Row) -> tuple[list[Any], list[Any], list[Any]]:
+def equations(row: Row) -> tuple[list[Any], list[Any], list[Any]]:
     """The states, their derivatives and their initial values."""
-    rhs, initial = ([_formula(row[key][state]) for state in row["rhs"]] for key in ("rhs", "initial"))
+    rhs, initial = ([parsed(row[key][state]) for state in row["rhs"]] for key in ("rhs", "initial"))
     return sympy.symbols(list(row["rhs"])), rhs, initial
 
 
@@ -58,15 +58,15 @@ def _column(row: Row, key: str) -> Any:
 
 
 def by_symnet(row: Row, start: Params, **options: Any) -> Params:
-    states, rhs, initial = _equations(row)
+    states, rhs, initial = equations(row)
     solution = symnet.ode(dict(zip(states, rhs, strict=True)), TIME, initial=initial)
     experiments = []
     for experiment in row["experiments"]:
         curves = dict(enumerate(experiment["curves"]))
         table = {key: [value for curve in curves.values() for value in curve[key]] for key in ("t", "y", "sigma")}
         table["curve"] = [f"c{number}" for number, curve in curves.items() for _ in curve["t"]]
-        formulas = {f"c{number}": _formula(curve["formula"]).xreplace(solution) for number, curve in curves.items()}
-        conditions = {name: _formula(value) for name, value in experiment["set"].items()}
+        formulas = {f"c{number}": parsed(curve["formula"]).xreplace(solution) for number, curve in curves.items()}
+        conditions = {name: parsed(value) for name, value in experiment["set"].items()}
         experiments.append(
             symnet.Experiment(formulas, table, "y", output="curve", sigma="sigma", conditions=conditions)
         )
@@ -88,15 +88,15 @@ def _by_odeint(slopes: Any, first: Any, times: Any) -> Any:
 
 def residuals_of(row: Row, solve: Callable[..., Any]) -> Callable[[Any], Any]:
     """The weighted residuals as a function of the parameters, by `lambdify` and one of SciPy's solvers."""
-    (states, rhs, initial), parameters = _equations(row), sympy.symbols(list(row["parameters"]))
+    (states, rhs, initial), parameters = equations(row), sympy.symbols(list(row["parameters"]))
     conditions = sympy.symbols(list(row["experiments"][0]["set"]))
     slopes = sympy.lambdify((TIME, states, parameters, conditions), rhs, "math", cse=True)
     first = sympy.lambdify((parameters, conditions), initial, "math", cse=True)
     experiments = []
     for experiment in row["experiments"]:
-        values = sympy.lambdify([parameters], [_formula(experiment["set"][name.name]) for name in conditions])
+        values = sympy.lambdify([parameters], [parsed(experiment["set"][name.name]) for name in conditions])
         formulas = [
-            sympy.lambdify((states, parameters, conditions), _formula(c["formula"])) for c in experiment["curves"]
+            sympy.lambdify((states, parameters, conditions), parsed(c["formula"])) for c in experiment["curves"]
         ]
         times = np.unique([time for curve in experiment["curves"] for time in curve["t"]])
         experiments.append((values, times, list(zip(formulas, experiment["curves"], strict=True))))
@@ -183,7 +183,7 @@ def by_casadi(row: Row, starts: list[Params], seconds: float) -> Params | None:
     """CVODES with forward sensitivities."""
     import casadi
 
-    (states, rhs, initial), parameters = _equations(row), sympy.symbols(list(row["parameters"]))
+    (states, rhs, initial), parameters = equations(row), sympy.symbols(list(row["parameters"]))
     conditions = sympy.symbols(list(row["experiments"][0]["set"]))
     t, y, p, c = (casadi.SX.sym("v", len(own)) for own in ([TIME], states, parameters, conditions))
 
@@ -200,13 +200,13 @@ def by_casadi(row: Row, starts: list[Params], seconds: float) -> Params | None:
     )
     options = {"reltol": _RTOL, "abstol": _ATOL, "disable_internal_warnings": True, "show_eval_warnings": False}
     for experiment in row["experiments"]:
-        values = converted([_formula(experiment["set"][name.name]) for name in conditions])
+        values = converted([parsed(experiment["set"][name.name]) for name in conditions])
         given = casadi.Function("conditions", [p], [values])(point)
         times = np.unique([time for curve in experiment["curves"] for time in curve["t"]])
         solver = casadi.integrator("solver", "cvodes", system, 0, times, options)
         solution = solver(x0=first(point, given), p=casadi.vertcat(point, given))["xf"]
         for curve in experiment["curves"]:
-            formula = casadi.Function("curve", [y, p, c], [converted([_formula(curve["formula"])])])
+            formula = casadi.Function("curve", [y, p, c], [converted([parsed(curve["formula"])])])
             found = (formula(solution[:, int(place)], point, given) for place in times.searchsorted(curve["t"]))
             parts.append((casadi.vertcat(*found) - np.array(curve["y"])) / np.array(curve["sigma"]))
     whole = casadi.vertcat(*parts)
@@ -261,9 +261,9 @@ def _rows(options: argparse.Namespace) -> list[Row]:
     rows = [*map(json.loads, (options.corpus / "kinetics.jsonl").read_text().splitlines())]
     # The text is parsed before the clock starts, as a script would hold the formulas already.
     for row in rows:
-        _equations(row)
+        equations(row)
         for experiment in row["experiments"]:
-            _ = [*map(_formula, (*experiment["set"].values(), *(curve["formula"] for curve in experiment["curves"])))]
+            _ = [*map(parsed, (*experiment["set"].values(), *(curve["formula"] for curve in experiment["curves"])))]
     return [row for row in rows if not options.models or row["name"].split("_")[0] in options.models]
 
 

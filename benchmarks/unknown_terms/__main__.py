@@ -20,12 +20,7 @@ import symnet
 from benchmarks.corpus import read_rows
 from benchmarks.timing import print_table
 from benchmarks.unknown_terms import peer
-from benchmarks.unknown_terms.cases import TIME, Case, cases
-from symnet.regression.forms.api import discover_form
-from symnet.regression.forms.request import Request
-from symnet.regression.model import DEFAULT_FUNCTIONS
-from symnet.regression.running import Budget
-from symnet.regression.stages import Options
+from benchmarks.unknown_terms.cases import TIME, Case, cases, discover
 
 
 def by_symnet(case: Case, measured: list[int], seconds: float) -> Any:
@@ -35,12 +30,11 @@ def by_symnet(case: Case, measured: list[int], seconds: float) -> Any:
     solution, states = symnet.ode(rates, TIME, initial=starts), [case.states[k] for k in measured]
     tables = [
         {"t": case.times}
-        | {start.name: np.full(len(run), float(value)) for start, value in zip(starts, first, strict=True)}
+        | {start.name: value for start, value in zip(starts, first, strict=True)}
         | {state.name: run[:, k] for state, k in zip(states, measured, strict=True)}
         for first, run in zip(case.row["inits"], case.noisy, strict=True)
     ]
-    options = Options(frozenset(DEFAULT_FUNCTIONS), 60, Budget(seconds, clock=time.process_time), 0)
-    return discover_form(tables, list(map(str, states)), Request([solution[state] for state in states]), options)
+    return discover(tables, {state.name: solution[state] for state in states}, seconds)
 
 
 def main() -> None:

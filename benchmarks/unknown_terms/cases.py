@@ -1,5 +1,6 @@
 """Systems of ODEBench with one nonlinear term deleted. Every choice follows from a system's number."""
 
+import time
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,9 +10,20 @@ import sympy as sp
 from scipy.integrate import solve_ivp
 
 from benchmarks.dynamics import Equation
+from symnet.regression.forms.api import discover_form
+from symnet.regression.forms.request import Request
+from symnet.regression.model import DEFAULT_FUNCTIONS
+from symnet.regression.running import Budget
+from symnet.regression.stages import Options
 
 COUNT, NOISE = 30, 0.01
 TIME = sp.Symbol("t")
+
+
+def discover(tables: list[Any], forms: dict[str, sp.Expr], seconds: float, **request: Any) -> Any:
+    """`symnet.discover`, on the clock of the CPU."""
+    options = Options(frozenset(DEFAULT_FUNCTIONS), 60, Budget(seconds, clock=time.process_time), 0)
+    return discover_form(tables, None, Request(forms, **request), options)
 
 
 def _terms(expr: sp.Expr) -> list[sp.Expr]:
