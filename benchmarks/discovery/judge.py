@@ -28,11 +28,11 @@ def size(expr: sp.Expr) -> int:
     return 1 + sum(map(size, varying)) + (len(varying) < len(expr.args))
 
 
-def _with_parameters(expr: sp.Expr, found: dict[sp.Symbol, float]) -> sp.Expr:
+def with_parameters(expr: sp.Expr, found: dict[sp.Symbol, float]) -> sp.Expr:
     if expr.is_Float:
         found[symbol := sp.Symbol(f"_c{len(found)}", real=True)] = float(expr)
         return symbol
-    return expr.func(*(_with_parameters(arg, found) for arg in expr.args)) if expr.has(sp.Float) else expr
+    return expr.func(*(with_parameters(arg, found) for arg in expr.args)) if expr.has(sp.Float) else expr
 
 
 def is_recovered(law: Law, expr: sp.Expr, tolerance: float = NOISY) -> bool:
@@ -40,7 +40,7 @@ def is_recovered(law: Law, expr: sp.Expr, tolerance: float = NOISY) -> bool:
         return False
     data, target = law.table(seed=1, rows=300)
     start: dict[sp.Symbol, float] = {}
-    template = _with_parameters(expr, start)
+    template = with_parameters(expr, start)
     function = lambdified([*law.symbols, *start], template)
     values, scale = np.array(list(start.values())), abs(target) + 1e-3 * np.median(abs(target))
 

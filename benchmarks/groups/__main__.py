@@ -2,11 +2,14 @@
 
     python -m benchmarks.groups [--corpus groups.jsonl] [--part developed apart corpus] [--singly NAME ...]
 
-A law is found if the formula of each of the first ten groups passes the judge of `benchmarks.discovery`. Its constants
-are right if those that differ by group are as few as the law's, and are enough to fit each group. The time is CPU time.
+A law is found if each group's formula has its form, by the judge of `benchmarks.discovery`. Its constants are right if
+those that differ by group are as few as the law's, and are enough to fit each group. That judge also asks for an error
+within 1%, which a group's few rows may not allow. So the groups that pass it are counted, beside those that pass when
+the law itself is fitted. The time is CPU time.
 """
 
 import argparse
+import math
 import sys
 import warnings
 from functools import partial
@@ -14,30 +17,37 @@ from typing import Any
 from unittest.mock import patch
 
 import symnet
+from benchmarks.discovery.judge import NOISY, is_recovered
 from benchmarks.forms.__main__ import cpu_time
-from benchmarks.groups.cases import CASES, Case, is_kept_apart, read_cases
+from benchmarks.groups.cases import CASES, JUDGED, Case, is_kept_apart, read_cases
 from benchmarks.timing import print_table
 from symnet.regression import api
 from symnet.regression.running import Budget, available_trainer
+from symnet.reporting.text import short
 
 
 def together(case: Case, seconds: float, seed: int) -> list[Any]:
     table, start = case.table(seed), cpu_time()
     result = symnet.discover(table, "target", by="group", form=case.form, max_time=seconds, seed=seed, progress=False)
-    spent, verdict = cpu_time() - start, case.verdict(seed, result.expr, result.params)
-    print(f"{case.name}, {spent:.1f} s, {verdict}:\n{result}\n", file=sys.stderr)
-    return [case.name, seed, *("yes" if each else "no" for each in verdict), result.status, f"{spent:.1f}"]
+    spent, exprs = cpu_time() - start, [result[label].expr for label in result.groups[:JUDGED]]
+    has_law = case.count_right(seed, exprs) == len(exprs)
+    verdict = has_law, has_law and case.has_the_constants(seed, result.expr, result.params)
+    accurate = [f"{case.count_right(seed, each, NOISY)} of {len(exprs)}" for each in (exprs, case.fitted_laws(seed))]
+    print(f"{case.name}, seed {seed}: {short(result.expr) if all(verdict) else result}", file=sys.stderr, flush=True)
+    return [case.name, seed, *("yes" if each else "no" for each in verdict), *accurate, result.status, f"{spent:.1f}"]
 
 
 def singly(case: Case, seconds: float, seed: int) -> list[Any]:
     """Each group has `seconds` to itself."""
-    table, start, right, confident = case.table(seed), cpu_time(), 0, 0
-    for group in range(case.groups):
+    table, spent, right, confident = case.table(seed), 0.0, 0, 0
+    for group, law in enumerate(case.laws(seed)):
         own = {name: column[table["group"] == group] for name, column in table.items() if name != "group"}
+        start = cpu_time()
         result = symnet.discover(own, "target", max_time=seconds, seed=seed, progress=False)
-        right += (has_law := case.has_the_law(seed, group, result.expr))
+        spent += cpu_time() - start
+        right += (has_law := is_recovered(law, law.parse(str(result.expr)), math.inf))
         confident += not has_law and result.status != "approximate"
-    return [case.name, seed, f"{right} of {case.groups}", confident, f"{cpu_time() - start:.1f}"]
+    return [case.name, seed, f"{right} of {case.groups}", confident, f"{spent:.1f}"]
 
 
 def main() -> None:
@@ -62,7 +72,8 @@ def main() -> None:
         for part in options.part:
             chosen = [case for case in cases[part] if any(word in case.name for word in options.only or [""])]
             if rows := [together(case, options.seconds, seed) for case in chosen for seed in options.seeds]:
-                print_table(part, ["case", "seed", "law", "constants", "status", "seconds"], rows)
+                headings = ["case", "seed", "law", "constants", "within 1%", "the law itself", "status", "seconds"]
+                print_table(part, headings, rows)
         chosen = [case for own in cases.values() for case in own if case.name in options.singly]
         if rows := [singly(case, options.seconds_per_group, seed) for case in chosen for seed in options.seeds]:
             print_table("One group at a time", ["case", "seed", "law", "wrong, yet consistent", "seconds"], rows)

@@ -1,7 +1,10 @@
 """Laws whose constants differ by group, and their judge. Every third case was kept apart from development."""
 
+import math
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +13,11 @@ import sympy as sp
 from scipy.optimize import least_squares
 
 from benchmarks.corpus import read_rows
-from benchmarks.discovery.judge import NOISY, _with_parameters, is_recovered
+from benchmarks.discovery.judge import is_recovered, with_parameters
 from benchmarks.discovery.laws import Array, Law, Range, lambdified
 
+# Of a case with more groups, only so many are judged.
+JUDGED = 12
 _EQUAL, _ROWS_TO_JUDGE = 1e-6, 40
 
 
@@ -34,18 +39,42 @@ class Case:
     disparity: float = 1.0
     form: str | None = None
 
+    def _drawn(self, seed: int) -> list[dict[str, float]]:
+        generator, names = np.random.default_rng([seed, zlib.crc32(self.name.encode())]), (*self.own, *self.given)
+        return [
+            {name: float(Range(*self.ranges[name]).draw(1, generator)[0]) for name in names} for _ in range(self.groups)
+        ]
+
+    @cached_property
+    def _whole(self) -> Law:
+        return Law(self.name, self.text, {name: Range(*ends) for name, ends in self.ranges.items()})
+
+    def _law(self, group: int, drawn: dict[str, float]) -> Law:
+        expr = self._whole.expr.xreplace(
+            {each: drawn[each.name] for each in self._whole.symbols if each.name in self.own}
+        )
+        read = {name: each for name, each in self._whole.ranges.items() if name not in self.own}
+        return Law(
+            f"{self.name} {group}", str(expr), read | {name: Range(drawn[name], drawn[name]) for name in self.given}
+        )
+
     def laws(self, seed: int) -> list[Law]:
         """One for each group."""
-        generator, laws = np.random.default_rng([seed, zlib.crc32(self.name.encode())]), []
-        ranges = {name: Range(*ends) for name, ends in self.ranges.items()}
-        whole = Law(self.name, self.text, ranges)
-        for group in range(self.groups):
-            drawn = {name: float(ranges[name].draw(1, generator)[0]) for name in (*self.own, *self.given)}
-            expr = whole.expr.xreplace({each: drawn[each.name] for each in whole.symbols if each.name in self.own})
-            read = {name: each for name, each in ranges.items() if name not in self.own}
-            read |= {name: Range(drawn[name], drawn[name]) for name in self.given}
-            laws.append(Law(f"{self.name} {group}", str(expr), read))
-        return laws
+        return [self._law(*each) for each in enumerate(self._drawn(seed))]
+
+    def fitted_laws(self, seed: int) -> list[sp.Expr]:
+        """The best that a search could give: the law itself, with each judged group's constants fitted to its rows."""
+        table, function, exprs = self.table(seed), lambdified(self._whole.symbols, self._whole.expr), []
+        for group, drawn in enumerate(self._drawn(seed)[:JUDGED]):
+            rows = {name: column[table["group"] == group] for name, column in table.items()}
+
+            def errors(constants: Array, rows: dict[str, Array] = rows) -> Array:
+                values = rows | dict(zip(self.own, constants, strict=True))
+                return function(*(values[name] for name in self.ranges)) / rows["target"] - 1
+
+            found = least_squares(errors, [drawn[name] for name in self.own]).x.tolist()
+            exprs.append(self._law(group, drawn | dict(zip(self.own, found, strict=True))).expr)
+        return exprs
 
     def table(self, seed: int) -> dict[str, Array]:
         """With the columns `group` and `target`."""
@@ -57,21 +86,22 @@ class Case:
             parts.append(columns | {"group": np.full(len(target), group), "target": target})
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-    def has_the_law(self, seed: int, group: int, expr: sp.Expr) -> bool:
-        """By the judge of any discovery. The tolerance is 1%, or the noise if that is more."""
-        law = self.laws(seed)[group]
-        return is_recovered(law, law.parse(str(expr)), max(NOISY, self.noise * self.disparity))
+    def count_right(self, seed: int, exprs: Sequence[sp.Expr], tolerance: float = math.inf) -> int:
+        """How many groups' formulas pass the judge of any discovery. With no tolerance, it judges only their form."""
+        pairs = zip(self.laws(seed), exprs, strict=False)
+        return sum(is_recovered(law, law.parse(str(expr)), tolerance) for law, expr in pairs)
 
-    def has_the_constants(self, seed: int, expr: sp.Expr, own: dict[str, Array]) -> bool:
+    def has_the_constants(self, seed: int, expr: sp.Expr, params: dict[str, Any]) -> bool:
         """Whether as many constants differ as in the law, and they alone take the formula through every group.
 
         The formula's floats are refitted to rows without noise, as numbers that the groups share.
         """
+        own = {name: values for name, values in params.items() if np.ndim(values)}
         if len(own) != len(self.own):
             return False
-        laws, floats = self.laws(seed)[:10], {}
+        laws, floats = self.laws(seed)[:JUDGED], {}
         tables = [law.table(seed=1, rows=_ROWS_TO_JUDGE) for law in laws]
-        template = _with_parameters(expr, floats)
+        template = with_parameters(expr, floats)
         symbols = [*map(sp.Symbol, (*laws[0].ranges, *own)), *floats]
         function = lambdified(symbols, template)
         start = np.concatenate([list(floats.values()), *(values[: len(laws)] for values in own.values())])
@@ -86,13 +116,6 @@ class Case:
             return np.nan_to_num(np.concatenate(misses), nan=1e3).clip(-1e6, 1e6)
 
         return bool(abs(least_squares(errors, np.ones(len(start)), method="lm", max_nfev=2000).fun).max() < _EQUAL)
-
-    def verdict(self, seed: int, expr: sp.Expr, params: dict[str, Any]) -> tuple[bool, bool]:
-        """Whether the first ten groups all have the law, and whether the right constants differ as well."""
-        own = {name: values for name, values in params.items() if np.ndim(values)}
-        members = (expr.xreplace({sp.Symbol(name): own[name][k] for name in own}) for k in range(min(self.groups, 10)))
-        has_law = all(self.has_the_law(seed, group, member) for group, member in enumerate(members))
-        return has_law, has_law and self.has_the_constants(seed, expr, own)
 
 
 def read_cases(path: str | Path) -> list[Case]:

@@ -42,6 +42,8 @@ _RELEASED = 0.01
 _MOST_LEVERAGE = 0.95
 # A group is an exception if it scatters this many times as much as a typical one, by this many deviations among them.
 _MORE_SCATTER, _DEVIATIONS = 2.5, 3.5
+# For each number of a formula, so many rows must be left over to confirm it.
+_SPARE_ROWS = 5
 _FALSE_ALARMS, _GROUPS_TESTED = 0.002, 20
 
 
@@ -99,7 +101,7 @@ def _last_fit(judge: GroupJudge, found: Judged, data: Data, options: Options) ->
     places = [
         np.searchsorted(target.rows, own) for target, own in zip(form.measurements.targets, outliers, strict=True)
     ]
-    judge = judge.on(GroupedForm(form.form.having(without(form.measurements, places, weights)), form.codes))
+    judge = judge.on(type(form)(form.form.having(without(form.measurements, places, weights)), form.codes))
     last = judge.first_fit(found.model)
     return _released(judge, last) if last else fit, outliers
 
@@ -127,7 +129,7 @@ def _exceptions(form: GroupedForm, fit: MixedFit, outliers: Sequence[Array]) -> 
     known = freedoms >= min(2, freedoms.max())
     ratios = sizes / np.sort(sizes[known])[(known.sum() - 1) // 2]
     spread = np.sort(abs(np.log(ratios[known])))[(known.sum() - 1) // 2] / MEDIAN_DEVIATION
-    is_apart = (ratios > _MORE_SCATTER) & (np.log(ratios) > _DEVIATIONS * spread)
+    is_apart = known & (freedoms > 0.9) & (ratios > _MORE_SCATTER) & (np.log(ratios) > _DEVIATIONS * spread)
     is_apart &= special.chdtrc(freedoms, freedoms * ratios**2 / 2) < _FALSE_ALARMS / len(form)
     counts = np.bincount(form.codes[np.concatenate(outliers)], minlength=len(form))
     is_apart |= (counts > 2) & (counts > form.counts / 5)
@@ -139,7 +141,9 @@ def _exceptions(form: GroupedForm, fit: MixedFit, outliers: Sequence[Array]) -> 
     return {group: float(ratios[group]) for group in np.flatnonzero(is_apart).tolist()}
 
 
-def _doubts(search: GroupSearch, exceptions: dict[int, float], labels: Labels) -> Iterator[str]:
+def _doubts(
+    search: GroupSearch, form: GroupedForm, found: Judged, exceptions: dict[int, float], labels: Labels
+) -> Iterator[str]:
     free, best = search.judge.unconstrained, search.models[0]
     if (
         free
@@ -149,7 +153,11 @@ def _doubts(search: GroupSearch, exceptions: dict[int, float], labels: Labels) -
     ):
         texts = listing(list(dict.fromkeys(repr(each.text) for each in search.judge.broken(free.model))))
         yield f"the data contradict the constraint {texts}: a formula that breaks it fits far better"
-    if exceptions:
+    varies = found.model.varies
+    spare = int(np.maximum(form.counts - varies.sum(), 0).sum() - (~varies).sum())
+    if spare < (3 if found.is_exact else _SPARE_ROWS * len(varies)):
+        yield f"not confirmed: the groups' constants leave {max(spare, 0)} rows to test the formula, which is too few"
+    elif exceptions:
         names, is_one = listing([label_text(labels.groups[group]) for group in exceptions]), len(exceptions) == 1
         subject = f"group {names}" if is_one else f"groups {names}"
         ratio = f"{'' if is_one else 'up to '}{max(exceptions.values()):.2g}"
@@ -183,7 +191,7 @@ class _Writer:
         named = (
             (each, varies, own) for each, varies, own in columns if varies or each in self._form.form.written.parameters
         )
-        return {each.name: own if varies else float(own[0]) for each, varies, own in named}
+        return dict(sorted((each.name, own if varies else float(own[0])) for each, varies, own in named))
 
     def found(self, found: Judged, above: float, target: int | None) -> FoundForm:
         """For one target, or with None for all."""
@@ -192,6 +200,7 @@ class _Writer:
         constants = {
             each: own for each, own in zip(formulas.symbols, numbers.T, strict=True) if each not in formulas.values
         }
+        constants = dict(sorted(constants.items(), key=lambda item: item[0].name))
         exprs, losses = (
             list(map(formulas.shown, formulas.exprs)),
             np.nanmean((found.predicted - measurements.values) ** 2, axis=1),
@@ -281,7 +290,7 @@ def conclude(
     units = fit.units * formulas.signs
     covariances = variance * fit.summary().covariance * units[:, None] * units[..., None]
     exceptions = _exceptions(form, fit, outliers)
-    doubts, remarks = list(_doubts(search, exceptions, labels)), list(_remarks(form, found))
+    doubts, remarks = list(_doubts(search, form, found, exceptions, labels)), list(_remarks(form, found))
     squares = (fit.predicted - form.measurements.values) ** 2
     shared = {
         "stderr": writer.by_name(found, np.sqrt(abs(np.einsum("gii->gi", covariances)))),
@@ -312,6 +321,8 @@ def conclude(
     for k, assessment in enumerate(_assessments(form, found, fit, outliers, data, options)):
         name, status = data.sets[k].schema.target_name, "approximate" if doubts else assessment.status
         verdict = [assessment.verdict] * (not doubts or assessment.status == "approximate")
+        if status == "consistent" and not formulas.exprs[k].has(*form.form.written.columns):
+            status, verdict = "noise", ["no formula explains the target better than its mean in each group"]
         ratios = 1 / fit.scatter.factors[k]
         verdict += [f"the noise is {ratios.max() / ratios.min():.2g} times as large in one group as in another"] * bool(
             np.ptp(ratios) and not exceptions

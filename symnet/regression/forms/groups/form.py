@@ -68,7 +68,7 @@ class GroupedForm:
         generator = np.random.default_rng(seed)
         shares = np.minimum(self.sizes / (rows / groups / 2), 1)
         order = np.argsort(-shares * generator.uniform(0.5, 1, len(self)), kind="stable")
-        chosen = np.sort(order[np.cumsum(np.maximum(shares[order], 1 / 4)) <= groups])
+        chosen = np.sort(order[np.cumsum(np.maximum(shares[order], 1 / 8)) <= groups])
         most = max(k for k in range(rows + 1) if np.minimum(self.sizes[chosen], k).sum() <= rows)
         kept = np.sort(np.concatenate([generator.permutation(self.rows(group))[:most] for group in chosen]))
         if len(kept) == len(self.codes):

@@ -13,7 +13,7 @@ from symnet.regression.forms.constraints import Constraint, penalty
 from symnet.regression.forms.groups.form import GroupedForm
 from symnet.regression.forms.groups.mixed_fit import MixedFit, Summary
 from symnet.regression.forms.groups.models import GroupedModel
-from symnet.regression.forms.groups.rewriting import rewritings
+from symnet.regression.forms.groups.rewriting import rewritings, unfamiliarity
 from symnet.regression.forms.groups.scatter import Scatter, best_scatter
 from symnet.regression.forms.judge import PENALTIES
 from symnet.regression.model import Evaluation
@@ -29,6 +29,8 @@ _SPREAD = 4.0
 _DOUBT = 8.0
 # From noisy data, an exponent that costs more than this is simple only by chance.
 _RARE_POWER = 4.5
+# A model that leaves a smaller share of the degrees of freedom cannot be told from one that interpolates.
+_LEAST_FREEDOM = 0.15
 _MOST_REFUSALS, _GROUPS_FOR_PLAUSIBILITY = 3, 4
 
 
@@ -57,6 +59,12 @@ class Judged(NamedTuple):
         return self.length - float((_SPREAD - self.summary.gains[self.model.varies]).clip(0, _SPREAD).sum())
 
 
+def _nats(model: GroupedModel) -> float:
+    """Of the formula, and of saying which of its numbers differ."""
+    unfamiliar = sum(unfamiliarity(body.net) for body in model.template.networks.values())
+    return model.template.description.nats + unfamiliar + _SPREAD * int(model.varies.sum())
+
+
 class GroupJudge:
     """`work` counts what it has done, in evaluations. `unconstrained` is the best model that broke a constraint."""
 
@@ -71,14 +79,18 @@ class GroupJudge:
     def measured(self, fit: MixedFit) -> Judged | None:
         form, model, summary, description = self.form, fit.model, fit.summary(), fit.model.template.description
         self.work, fit.work = self.work + fit.work + 4, 0.0
-        if not form.counts.sum() - summary.used.sum() - (~model.varies).sum() > 1.5:
+        freedom = form.counts.sum() - summary.used.sum() - (~model.varies).sum()
+        if not freedom > max(1.5, _LEAST_FREEDOM * form.counts.sum()):
+            return None
+        # A weight has left the floats' range.
+        if not model.numbers[:, : len(model.varies) - len(model.template.parameters)].all():
             return None
         shares = 1 - summary.used / np.maximum(form.counts, 1)
         scatter = best_scatter(
             form.measurements, form.codes, fit.predicted, shares, len(model.varies), summary.inflation
         )
         misfit = summary.nats + sum(noise.nats for noise in scatter.noises)
-        length = description.nats + _SPREAD * int(model.varies.sum()) + misfit
+        length = _nats(model) + misfit
         errors = abs(fit.units) * np.sqrt(fit.variance * abs(np.einsum("gii->gi", summary.covariance)))
         found = Judged(length, misfit, model, description, scatter, fit.predicted, summary, errors)
         return found if length < math.inf else None
@@ -92,9 +104,10 @@ class GroupJudge:
             if not (fit.descend(STEPS) and (found := self.measured(fit))):
                 return None
             if found.scatter.is_like(fit.scatter):
-                break
+                return found
             fit.rescatter(found.scatter)
-        return found
+        # The cost of the groups' numbers is that under the fit's noise model, which matters if they are many.
+        return found if found and found.summary.inflation < 1.3 else None
 
     def first_fit(self, model: GroupedModel) -> Judged | None:
         """For numbers that were fitted under no model of the noise."""
@@ -200,6 +213,20 @@ class GroupJudge:
                         yield found
             if found is base:
                 return
+
+    def familiar(self, found: Judged) -> Judged:
+        """The usual way to write a model, of those in which no more numbers differ."""
+        model = found.model
+        for unknown in model.template.networks:
+            for nets in zip(*map(rewritings, model.nets(unknown)), strict=False):
+                other = model.having(unknown, nets)
+                is_plainer = other and _nats(other) < _nats(model) - 0.5 and other.varies.sum() <= model.varies.sum()
+                if is_plainer and (fitted := self.fit(other, found.scatter)) and fitted.length < found.length + 1:
+                    return fitted._replace(length=min(fitted.length, found.length - 0.01))
+        return found
+
+    def simplified(self, found: Judged) -> Judged:
+        return self.familiar(self.rounded(self.tied(found)))
 
     def pattern(self, found: Judged, false_alarms: float) -> Pattern | None:
         """In the residuals of all groups together, or along a column within the groups."""

@@ -88,8 +88,9 @@ class GroupSchema(Schema):
         if getattr(data, "ndim", None) == 1 and hasattr(data, "items"):
             # One row of a DataFrame.
             data = {name: [cell] for name, cell in data.items()}
-        own, read = self.looked_up(self.labels.codes(data)), [each for each in symbols if each in super().symbols]
-        own |= dict(zip(read, super().encode(data, read), strict=True))
+        own = self.looked_up(self.labels.codes(data))
+        read = [each for each in symbols if each not in own]
+        own |= dict(zip(read, self.plain.encode(data, read), strict=True))
         if len({len(own[each]) for each in symbols} - {1}) > 1:
             raise SymnetValueError("the labels and the inputs have differing numbers of rows. Give a label to each row")
         return np.array(np.broadcast_arrays(own[GROUP], *(own[each] for each in symbols)))[1:]

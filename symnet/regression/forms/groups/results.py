@@ -24,6 +24,8 @@ from symnet.reporting.notebook import html_table
 from symnet.reporting.text import aligned, plain, with_error
 
 _MOST_PRINTED, _MOST_POINTS, _STEP = 20, 1000, 1e-3
+# A smaller relative error is that of the floats.
+_ROUNDING = 1e-9
 
 
 class Uncertainty(NamedTuple):
@@ -108,8 +110,10 @@ class _ByGroup(Estimates):
         """The rows from the headings on, and a line for those that are left out."""
         rows = [(", ".join(self.by), *self.constants, "rows", "")]
         for group, label in enumerate(self.groups[:most] if self.constants else ()):
+            pairs = ((float(self.params[name][group]), float(self.stderr[name][group])) for name in self.constants)
             cells = [
-                with_error(float(self.params[name][group]), float(self.stderr[name][group])) for name in self.constants
+                f"{value:.10g}" if error < _ROUNDING * abs(value) else with_error(value, error)
+                for value, error in pairs
             ]
             count = int(self._statistics["rows"][group])
             flag = "too few rows" * (count <= len(self.constants) and not isinstance(self.expr, list))

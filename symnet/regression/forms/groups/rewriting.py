@@ -70,6 +70,30 @@ def _of_sum(node: Node, *, is_bracket: bool) -> Iterator[tuple[Term, ...]]:
             )
 
 
+def _with_other_wave(node: Node) -> Iterator[Node]:
+    turn = {"sin": -math.pi / 2, "cos": math.pi / 2}.get(node.function)
+    if turn and any(not term.factors for term in node.terms):
+        terms = tuple(term if term.factors else Term(term.weight + turn) for term in node.terms)
+        yield node._replace(function="cos" if turn < 0 else "sin", terms=terms)
+
+
+def _is_column(term: Term) -> bool:
+    return len(term.factors) == 1 and isinstance(term.factors[0].base, int)
+
+
+def unfamiliarity(net: Node) -> float:
+    """A nat or two, to choose among rewritings that are as short: K + x is usual, and so is a small phase."""
+    nats = 0.0
+    for node in nodes(net):
+        if node.function in ("sin", "cos"):
+            nats += sum(min(abs(term.weight), math.pi) for term in node.terms if not term.factors)
+        elif node.function == "sum" and node is not net:
+            # K/x + 1 is written as K + x in the end.
+            lone = [(term.factors[0].power, term.mode & FREE) for term in node.terms if _is_column(term)]
+            nats += 1.5 * ((1, FREE) in lone or (-1, 0) in lone)
+    return nats
+
+
 def rewritings(net: Node) -> Iterator[Node]:
     for node in nodes(net):
         if is_call(node):
@@ -79,3 +103,4 @@ def rewritings(net: Node) -> Iterator[Node]:
         ]
         for terms in (*changed, *_of_sum(node, is_bracket=node is not net and node.function == "sum")):
             yield substituted(net, node, node._replace(terms=terms))
+        yield from (substituted(net, node, other) for other in _with_other_wave(node))

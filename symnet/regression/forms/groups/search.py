@@ -187,13 +187,13 @@ class GroupSearch:
         del self._waiting[key := found.model.key]
         self._polished[key] = found.hope
         judge = self.judge
-        self._add(judge.finished(simplest := judge.rounded(judge.tied(found))))
+        self._add(judge.finished(simplest := judge.simplified(found)))
         yield
         rewritten = found
         for rewritten in judge.rewritten(found, {key}):  # noqa: B007
             yield
         if rewritten is not found:
-            self._add(judge.finished(other := judge.rounded(judge.tied(rewritten))))
+            self._add(judge.finished(other := judge.simplified(rewritten)))
             simplest = min(simplest, other, key=lambda each: each.length)
         if not self.best or simplest.length < self.best.length + _PROMISING:
             yield from self._explain(simplest)
@@ -204,7 +204,7 @@ class GroupSearch:
         for model, work in with_covariates(self.form, found, self._options):
             self._searched += work
             if (other := judge.fit(model, found.scatter)) and other.hope < found.length + _PROMISING / 2:
-                self._add(judge.finished(other := judge.rounded(judge.tied(other))))
+                self._add(judge.finished(other := judge.simplified(other)))
                 best = min(best, other, key=lambda each: each.length)
             yield
         if best.length < found.length - 1:

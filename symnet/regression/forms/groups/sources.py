@@ -45,9 +45,8 @@ class Source:
     def models(self) -> list[Model]:
         self._search.finish()
         complete = self._search.complete
-        return [
-            each.model for each in {id(each): each for each in (*complete[:_RUNNERS_UP], *front(complete))}.values()
-        ]
+        distinct = {id(each): each.model for each in (*complete[:_RUNNERS_UP], *front(complete))}
+        return list(filter(None, map(self._search.judge.tidied, distinct.values())))
 
 
 class _TableSource(Source):

@@ -57,10 +57,13 @@ def write(written: Written, model: GroupedModel, taken: Collection[str], *, exac
     """`taken` are the names of the user's columns."""
     names = _names({*taken, *written.unknowns, *map(str, written.parameters)})
     count = len(model.varies) - len(written.parameters)
-    symbols = [sympy.Symbol(next(names) if own else f"number({k})") for k, own in enumerate(model.varies[:count])]
-    symbols += written.parameters
-    signs = np.where((model.numbers < 0).all(0) & (np.arange(len(symbols)) < count), -1, 1)
+    symbols = [*(sympy.Symbol(f"number({k})") for k in range(count)), *written.parameters]
     positions, bodies = model.template.split(np.arange(len(symbols))), {}
+    for body, own in zip(model.template.networks.values(), positions, strict=False):
+        # The outermost numbers get the first letters.
+        for _, k in sorted(zip(body.free, own.tolist(), strict=True), key=lambda pair: -pair[0][0]):
+            symbols[k] = sympy.Symbol(next(names)) if model.varies[k] else symbols[k]
+    signs = np.where((model.numbers < 0).all(0) & (np.arange(len(symbols)) < count), -1, 1)
     for name, body, own in zip(written.unknowns, model.template.networks.values(), positions, strict=False):
         variables = [sympy.Dummy() for _ in written.arguments(name)]
         net = filled(body.net, [_marked(model.numbers[0, k], int(signs[k]) * symbols[k]) for k in own])
