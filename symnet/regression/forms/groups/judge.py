@@ -22,7 +22,7 @@ from symnet.regression.simplify import simplify
 from symnet.regression.table import EXACT, Array
 from symnet.statistics.residuals import Pattern, find_pattern
 
-STEPS = 20
+STEPS, _ROUNDS = 20, 4
 # In nats: what it costs to state that a number differs by group, and by how much.
 _SPREAD = 4.0
 # The estimate of a gain may be too large by this many nats.
@@ -100,14 +100,15 @@ class GroupJudge:
         if not model or model.template.description.size > self._max_size:
             return None
         fit, found = MixedFit(self.form, model, scatter), None
-        for _ in range(3):
+        for _ in range(_ROUNDS):
             if not (fit.descend(STEPS) and (found := self.measured(fit))):
                 return None
             if found.scatter.is_like(fit.scatter):
                 return found
+            scatter = fit.scatter
             fit.rescatter(found.scatter)
         # The cost of the groups' numbers is that under the fit's noise model, which matters if they are many.
-        return found if found and found.summary.inflation < 1.3 else None
+        return found if found and (found.summary.inflation < 1.3 or found.scatter.scales == scatter.scales) else None
 
     def first_fit(self, model: GroupedModel) -> Judged | None:
         """For numbers that were fitted under no model of the noise."""
@@ -116,7 +117,9 @@ class GroupJudge:
             return None
         shares = (1 - model.varies.sum() / form.counts).clip(0.2, 1)
         scatter = best_scatter(form.measurements, form.codes, predicted, shares, 0, 1.0)
-        return self.fit(model, scatter._replace(noises=tuple(noise._replace(outliers=()) for noise in scatter.noises)))
+        # A group that is still far off must not pass for a noisy one.
+        noises = tuple(noise._replace(outliers=()) for noise in scatter.noises)
+        return self.fit(model, Scatter(noises, np.ones_like(scatter.factors)))
 
     def broken(self, model: GroupedModel) -> list[Constraint]:
         """The constraints that fail in some group."""

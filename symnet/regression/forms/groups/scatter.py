@@ -25,6 +25,10 @@ class Scatter(NamedTuple):
     noises: Noises
     factors: Array
 
+    @property
+    def scales(self) -> list[float]:
+        return [noise.asinh_scale for noise in self.noises]
+
     def is_like(self, other: "Scatter") -> bool:
         """Whether a fit under the one would end about where a fit under the other did."""
         pairs = list(zip(self.noises, other.noises, strict=True))

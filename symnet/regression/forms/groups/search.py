@@ -99,7 +99,9 @@ class GroupSearch:
         if self.form.form.written.is_whole:
             table = table_of(self.form.measurements.columns)
             mean = float(np.nanmean(self.form.measurements.values)) or 1.0
-            yield from self._try([Model((Network(total(Term(mean)), table),), np.zeros(0))])
+            nets = [total(Term(mean)), *self._start.functions[self.form.form.names[0]]]
+            bodies = filter(None, (Network(net, table).tidied(table.columns) for net in nets))
+            yield from self._try([Model((body,), np.zeros(0)) for body in bodies])
         turn, quota, record, since, counted = 0, float(_FIRST_TURN), math.inf, 0, 0
         while self.best or self._waiting or turn < _TURNS_TO_GIVE_UP:
             source = self._present = self._next_source(turn)
