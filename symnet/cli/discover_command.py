@@ -29,7 +29,7 @@ def declare(commands: Commands) -> None:
         "symnet discover rate --data runs.csv --inputs T,c --sigma error --functions exp,log",
         "symnet discover cases --data visits.csv --loss poisson --predict next.csv --out predicted.csv",
         "symnet discover rate --data runs.csv --form 'exp(-E/T)*f(c)' --constraint 'f(0) = 0'",
-        "symnet discover --time t --data populations.csv",
+        "symnet discover --time t --data populations.csv --plot simulation.png",
     )
     parser.set_defaults(assignments=[])
     parser.add_argument("targets", nargs="*", metavar="TARGET", help="the column to explain; with --time, the states")
@@ -37,6 +37,7 @@ def declare(commands: Commands) -> None:
     parser.add_argument("--inputs", **REPEATED, metavar="NAMES", help="such as x,y; default: all other columns")
     parser.add_argument("--category", **REPEATED, metavar="NAMES", help="columns whose numbers are only labels")
     parser.add_argument("--time", metavar="HEADING", help="find differential equations in this column")
+    parser.add_argument("--order", type=integer, metavar="N", help="with --time: 1 or 2; default: 2 where 1 fails")
     parser.add_argument("--sigma", metavar="HEADING", help="the target's standard deviations: a column or a number")
     parser.add_argument("--weights", metavar="HEADING", help="relative weights, one over each row's variance")
     parser.add_argument("--loss", metavar="NAME", help="linear, binomial, poisson, huber, soft_l1 or cauchy")
@@ -79,8 +80,6 @@ def _check(options: Namespace, targets: list[str]) -> None:
         raise SymnetValueError("--out is for one target. Leave it out, or give one --form")
     if len(targets) != max(len(options.form), 1) and not options.time:
         raise SymnetTypeError("name the one column to explain, as in: symnet discover y --data table.csv")
-    if options.time and (options.plot or options.front or options.latex or options.out):
-        raise SymnetValueError("--plot, --front, --latex and --out are for one formula. Leave them out with --time")
     if options.predict and not options.out:
         raise SymnetValueError("--predict needs a place for its predictions. Give --out FILE")
     if options.plot:
@@ -112,10 +111,13 @@ def _write_predictions(result: Any, columns: dict[str, Any], path: str) -> None:
     """There is no prediction band for a yes/no target, or where the rows had different weights."""
     from symnet.cli.fit_output import write_columns
 
-    added = {"predicted": result.predict(columns)}
-    added["confidence_low"], added["confidence_high"] = result.band(columns)
-    with contextlib.suppress(SymnetValueError):
-        added["prediction_low"], added["prediction_high"] = result.band(columns, kind="prediction")
+    if hasattr(result, "simulate"):
+        added = {f"{state}_simulated": values for state, values in result.simulate(columns).items()}
+    else:
+        added = {"predicted": result.predict(columns)}
+        added["confidence_low"], added["confidence_high"] = result.band(columns)
+        with contextlib.suppress(SymnetValueError):
+            added["prediction_low"], added["prediction_high"] = result.band(columns, kind="prediction")
     given = {name: ["" if cell is None else cell for cell in column] for name, column in columns.items()}
     write_columns(given | {name + "_" * (name in given): values for name, values in added.items()}, path)
 
@@ -137,15 +139,23 @@ def run(options: Namespace) -> ExitCode:
 
     def read(source: Namespace, names: list[str]) -> Any:
         needed = [name for name in dict.fromkeys(names) if name not in labels]
-        return read_table(source, needed, (), labels, other_numbers=reads_all, as_it_is=not options.time)
+        return read_table(source, needed, (), labels, other_numbers=reads_all, as_it_is=True)
 
     table = new = read(options, [*roles, *inputs, *renamed])
     if options.predict:
-        of_inputs = [word for word in options.column if word.partition("=")[0].strip() not in roles]
+        of_inputs = [
+            word for word in options.column if word.partition("=")[0].strip() not in set(roles) - {options.time}
+        ]
         source = Namespace(**vars(options) | {"data": options.predict, "column": of_inputs})
-        new = read(source, [name for name in (*inputs, *renamed) if name not in roles])
+        new = read(
+            source, [name for name in (*inputs, *renamed) if name not in roles] + [options.time] * bool(options.time)
+        )
     ranges = (word.partition("=")[::2] for word in options.range)
-    if reads_all and not options.form and (found := [name for name in table.columns if name not in (*roles, *inputs)]):
+    found = [name for name in table.columns if name not in (*roles, *inputs)] if reads_all and not options.form else []
+    if options.time and reads_all:
+        # Columns of text, such as the name of a site, are no states.
+        targets = found = [name for name in found if name in labels or table.columns[name].dtype.kind != "O"]
+    if found:
         note(f"the {'states' if options.time else 'inputs'} are {listed(found)}")
     functions = options.functions and [name for name in _names([options.functions]) if name != "none"]
     with table.naming_lines(), warnings.catch_warnings(record=True) as remarks:
@@ -157,6 +167,7 @@ def run(options: Namespace) -> ExitCode:
             constraints=options.constraint or None,
             ranges={name.strip(): interval(name, text) for name, text in ranges} or None,
             time=options.time,
+            order=options.order,
             inputs=inputs or None,
             functions=functions,
             weights=options.weights,

@@ -33,6 +33,7 @@ def discover(
     constraints: Any = None,
     ranges: Mapping[Any, tuple[float, float]] | None = None,
     time: Any = None,
+    order: Any = None,
     inputs: Any = None,
     functions: Iterable[Any] | None = None,
     max_size: int = 60,
@@ -67,6 +68,8 @@ def discover(
         ranges: `(low, high)` by variable, over which the constraints hold. By default it is the range of the data.
         time: The column of times, to find differential equations. The data are then one trajectory or a list of them,
             the targets are the states (by default, all other columns), and the result's `rhs` is what `ode` takes.
+        order: With `time`, the order of the equations: 1, 2, or a dict of those by state. By default 2 is tried for
+            the states that no equation of order 1 explains.
         inputs: The columns that the formula may read, or names for an array's. By default, all others.
         functions: Which of exp, log, sin, cos, tan, tanh, sinh, cosh, asin, acos, atan, erf, max, min and piecewise it
             may use. By default, all. Sums, products, powers and roots are always allowed. The list may also hold
@@ -119,7 +122,9 @@ def discover(
             raise SymnetValueError(
                 "with time, the noise is estimated, and there are no weights, sigma, loss, start or units"
             )
-        return discover_system(data, target, time, inputs, options)
+        return discover_system(data, target, time, inputs, options, order)
+    if order is not None:
+        raise SymnetValueError("order is for differential equations. Name the column of times with time")
     if target is None:
         raise SymnetTypeError("discover needs a target: a column's name or an array. For trajectories, give time")
     earlier = next((each._schema for each in listed(start) if isinstance(each, FoundFormula)), None)

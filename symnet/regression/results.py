@@ -6,7 +6,7 @@ import pickle
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import sympy
@@ -22,7 +22,7 @@ from symnet.regression.operators import Calls
 from symnet.regression.standard_errors import Covariance, Number, Rows, Spread, Template, band_edges, covariance
 from symnet.regression.table import Array
 from symnet.regression.validation import Validation
-from symnet.reporting.notebook import html_formula, html_page, html_table, latex
+from symnet.reporting.notebook import Html, html_formula, html_page, html_table, latex
 from symnet.reporting.text import as_text, plain, short, with_error
 
 _ROWS_FOR_ERRORS = 20_000
@@ -100,12 +100,21 @@ class FoundFormula:
     def __repr__(self) -> str:
         return f"{short(self.expr)}  (complexity {self.complexity}, loss {self.loss:.4g})"
 
+    def _short(self) -> str:
+        return short(self.expr)
+
+    def _typeset(self) -> Html:
+        return html_formula(self.expr)
+
     def _repr_latex_(self) -> str:
         return f"${latex(self.expr, name=self._schema.target_name)}$"
 
 
-class Front(list[FoundFormula]):
-    """The best formula of each complexity, simplest first. It prints as a table."""
+Found = TypeVar("Found", bound=Any)
+
+
+class AnyFront(list[Found]):
+    """Formulas or systems of equations, simplest first."""
 
     def to_frame(self) -> Any:
         """A pandas DataFrame with a row for each formula."""
@@ -114,12 +123,16 @@ class Front(list[FoundFormula]):
         return import_extra("pandas", "pandas").DataFrame(rows, columns=names)
 
     def __repr__(self) -> str:
-        rows = [f"{f.complexity:10}  {f.loss:10.4g}  {f.description_length:8.1f}  {short(f.expr)}" for f in self]
+        rows = [f"{f.complexity:10}  {f.loss:10.4g}  {f.description_length:8.1f}  {f._short()}" for f in self]
         return "\n".join(["complexity        loss      nats  formula", *rows])
 
     def _repr_html_(self) -> str:
-        rows = [(f.complexity, f"{f.loss:.4g}", f"{f.description_length:.1f}", html_formula(f.expr)) for f in self]
+        rows = [(f.complexity, f"{f.loss:.4g}", f"{f.description_length:.1f}", f._typeset()) for f in self]
         return html_table(("complexity", "loss", "nats", "formula"), rows)
+
+
+class Front(AnyFront[FoundFormula]):
+    """The best formula of each complexity, simplest first. It prints as a table."""
 
 
 @dataclass(eq=False, repr=False)

@@ -99,11 +99,11 @@ class Subset(NamedTuple):
 
 
 def best_subsets(
-    design: Array, target: Array, prices: Array, nats: Callable[[Array], Array], most_terms: int
+    design: Array, target: Array, prices: Array, nats: Callable[[Array], Array], most_terms: int, patience: int = 100
 ) -> list[list[Subset]]:
     """For each number of terms from 1 up, the best subsets of the design's columns, shortest first.
 
-    `nats` prices sums of squared residuals.
+    `nats` prices sums of squared residuals. It stops early once `patience` more terms have brought nothing shorter.
     """
     norms = np.linalg.norm(design, axis=0)
     is_usable = np.isfinite(norms) & (norms > 0)
@@ -123,4 +123,6 @@ def best_subsets(
         beam = sorted(grown, key=grown.__getitem__)[:_BEAM]
         weights = (np.linalg.lstsq(design[:, list(subset)], target)[0] / norms[list(subset)] for subset in beam)
         found.append([Subset(grown[subset], subset, own) for subset, own in zip(beam, weights, strict=True)])
+        if not beam or np.argmin([subsets[0].length for subsets in found]) + patience < len(found):
+            break
     return found

@@ -124,6 +124,19 @@ class NetworkFit:
         """The Jacobian of `residuals`, from that of the table's rows."""
         return slopes
 
+    def slopes(self, x: Array, built: list[Node], found: Evaluation) -> Array:
+        """The derivatives of the rows' residuals by the free numbers, whose values `x` gave `built` and `found`."""
+        slopes = np.empty((len(found.table), len(self.free)))
+        for k, (n, t, f) in enumerate(self.free):
+            slope = found.adjoints[built[n]] * found.terms[built[n]][t]
+            if f is None:
+                slopes[:, k] = slope / x[k]
+            else:
+                old = self._nodes[n].terms[t]
+                centre = self._centres[old.factors[f].base] * (old.mode & FREE)
+                slopes[:, k] = slope * (found.log(built[n].terms[t].factors[f].base) - centre)
+        return slopes
+
     def descend(self, steps: int, tolerance: float) -> None:
         built: list[Node] = []
         found: Evaluation
@@ -135,16 +148,7 @@ class NetworkFit:
             return self.residuals(found)[None]
 
         def jacobian(x: Array, _: Array) -> Array:
-            slopes = np.empty((1, len(self._table), len(self.free)))
-            for k, (n, t, f) in enumerate(self.free):
-                slope = found.adjoints[built[n]] * found.terms[built[n]][t]
-                if f is None:
-                    slopes[0, :, k] = slope / x[0, k]
-                else:
-                    old = self._nodes[n].terms[t]
-                    centre = self._centres[old.factors[f].base] * (old.mode & FREE)
-                    slopes[0, :, k] = slope * (found.log(built[n].terms[t].factors[f].base) - centre)
-            return self.mixed(slopes[0])[None]
+            return self.mixed(self.slopes(x[0], built, found))[None]
 
         start, enough = [[self.numbers[place] for place in self.free]], 1e-7 * self._table.floor
         solution = levenberg_marquardt(residuals, jacobian, start, max_steps=steps, tolerance=tolerance, enough=enough)

@@ -49,6 +49,18 @@ def test_differential_equations(run):
     assert result.lines[0] == "n' = -n"
 
 
+def test_an_oscillation_with_dates_and_a_gap_is_simulated_and_plotted(run, tmp_path):
+    rows = [f"2024-01-{day + 1:02},north,{'' if day == 7 else 3 * math.cos(day / 2)}\n" for day in range(31)]
+    (tmp_path / "later.csv").write_text("day\n2024-02-10\n")
+    files = ("--plot", tmp_path / "x.png", "--predict", tmp_path / "later.csv", "--out", tmp_path / "out.csv")
+    options = ("--time", "day", "--order", "2", "--max-evaluations", "200", "--latex", "--front", *map(str, files))
+    result = run("discover", *options, data="day,site,x\n" + "".join(rows))
+    assert result.lines[0] == "x'' = -0.25*x" and "x'' = - 0.25 x" in result.lines and "complexity" in result.out
+    heading, row = (line.split(",") for line in (tmp_path / "out.csv").read_text().splitlines())
+    assert heading == ["day", "x_simulated", "x'_simulated"] and (tmp_path / "x.png").exists()
+    assert float(row[1]) == pytest.approx(3 * math.cos(20), rel=1e-3)
+
+
 @pytest.mark.parametrize(
     ("words", "table", "message"),
     [

@@ -1,251 +1,203 @@
-"""`discover` with `time`: a right-hand side for each state."""
+"""`discover` with `time`: decides which kinds of system to search, and shares the budget among them."""
 
 import contextlib
-import itertools
-import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+import numbers
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
-import sympy
 
-from symnet.regression.archive import Entry, Problem
-from symnet.regression.description_length import Description, describe
-from symnet.regression.dynamics.integral_form import IntegralFit, IntegralForm
-from symnet.regression.dynamics.trajectories import Smoothed, Trajectories, read_trajectories, smooth
-from symnet.regression.expression import to_expression
-from symnet.regression.losses import Loss
-from symnet.regression.model import Evaluation, Factor, Factors, Node, Term, power, product, shape, total
-from symnet.regression.running import Progress, available_trainer, run
-from symnet.regression.selection import RIVAL_NATS
-from symnet.regression.simplify import simplify
+from symnet.compiler.frontend.naming import name_of
+from symnet.errors import SymnetValueError
+from symnet.regression.dynamics.conclusion import conclude, rates
+from symnet.regression.dynamics.reading import Reading, read_trajectories
+from symnet.regression.dynamics.results import SystemResult, equation_text
+from symnet.regression.dynamics.state_space import StateSpace
+from symnet.regression.dynamics.system_search import SystemSearch
+from symnet.regression.model import columns_of
+from symnet.regression.running import Progress, available_trainer
 from symnet.regression.stages import Options
-from symnet.regression.table import Array, Table, sample
-from symnet.regression.table_search import Findings, TableSearch
-from symnet.reporting.notebook import html_formula, html_page
-from symnet.reporting.text import as_text, short
 
-# The rest of the time goes to choosing among what the search has found.
+# The evaluations for each equation in the first round of the search by mutation. Each round doubles them.
+_FIRST_ROUND = 2500
+# A round's search takes at most this share of the time that is left, so that there is time to fit what it finds.
 _SEARCH_SHARE = 0.7
-_ROWS_TO_SEARCH = 300
-# A formula of more nats, about eight terms, can follow a few curves without being their law.
-_LONGEST_LAW = 100
-_BEAM, _MOST_TERMS, _MOST_MONOMIALS = 30, 10, 300
-_FINALISTS = 8
+# Kept back for the conclusion.
+_RESERVE = 0.1
+# What it costs to say that a state has order 2, or that the equations read the time.
+_NATS_OF_ORDER, _NATS_OF_TIME = 5.0, 6.0
+# An equation is far off if its error is above this share of its rate.
+_FAR = 0.25
+# With less roughness the estimated slopes are precise, so the search by mutation goes first and gets more.
+_PRECISE = 1e-4
+# Rows are coarse or noisy if their roughness is above this share of their spread, unless there are many.
+_ROUGH, _FEW_ROWS = 0.04, 250
 
 
-class Judged(NamedTuple):
-    """`length` is the nats that it takes to state the network and then its whitened `residuals`."""
-
-    length: float
-    net: Node
-    description: Description
-    residuals: Array
-
-
-class Judge:
-    """`share` is the share of the residuals that count as independent."""
-
-    def __init__(self, form: IntegralForm, problem: Problem, share: float) -> None:
-        self._form, self._problem, self._rows = form, problem, share * len(form.target)
-
-    def _nats(self, mean_square: Array) -> Array:
-        """Of the residuals. The noise may be greater than was estimated, but not less."""
-        nats: Array = self._rows / 2 * (np.log(np.maximum(mean_square, 1)) + np.minimum(mean_square, 1))
-        return nats
-
-    def judged(self, net: Node | None, *, rounding: bool = False) -> Judged | None:
-        if net is None:
-            return None
-        fit = IntegralFit(net, self._form)
-        fit.descend(30 if rounding else 8, 1e-5)
-        if rounding and fit.cost < math.inf:
-            fit.round(self._rows * min(1.0, fit.cost / len(self._form.target)) + 1e-9)
-        if fit.cost == math.inf or not (net := simplify(fit.trained().net, self._form.table.column_signs)):
-            return None
-        residuals = fit.residuals(Evaluation(net, self._form.table))
-        if not (description := self._problem.describe(net)) or not np.isfinite(residuals).all():
-            return None
-        return Judged(description.nats + float(self._nats(np.mean(residuals**2))), net, description, residuals)
-
-    def ranked(self, nets: Iterable[Node | None], *, rounding: bool = False) -> list[Judged]:
-        found = {shape(net): self.judged(net, rounding=rounding) for net in nets if net}
-        return sorted(filter(None, found.values()), key=lambda each: each.length)
-
-    def choose(self, nets: Iterable[Node]) -> list[Judged]:
-        """The networks and the best sums of terms, trained and shortest first."""
-        found = self.ranked(nets)
-        terms = [term.factors for each in found[: 2 * _FINALISTS] for term in each.net.terms]
-        found += self.ranked(self._sums(list(dict.fromkeys([*self._simple_terms(), *terms]))))
-        found.sort(key=lambda each: each.length)
-        found += self.ranked((each.net for each in found[:_FINALISTS]), rounding=True)
-        by_shape = {shape(each.net): each for each in sorted(found, key=lambda each: -each.length)}
-        return sorted(by_shape.values(), key=lambda each: each.length)
-
-    def _simple_terms(self) -> Iterator[Factors]:
-        """Low monomials, and each column's exponentials, sine and cosine, with the products of two of the last."""
-        columns = range(len(self._form.table.columns))
-        mixed = (chosen for degree in range(4) for chosen in itertools.combinations_with_replacement(columns, degree))
-        yield from (product(map(power, chosen)) for chosen in itertools.islice(mixed, _MOST_MONOMIALS))
-        yield from ((power(column, degree),) for column in columns for degree in (4.0, 5.0))
-
-        def calls(names: set[str], weight: float = 1.0) -> list[Factor]:
-            allowed = sorted(self._problem.functions & names)
-            return [power(Node(name, (Term(weight, (power(column),), 0),))) for name in allowed for column in columns]
-
-        waves = calls({"sin", "cos"})
-        yield from ((call,) for call in (*waves, *calls({"exp"}), *calls({"exp"}, -1.0)))
-        yield from map(product, itertools.islice(itertools.combinations_with_replacement(waves, 2), _MOST_MONOMIALS))
-
-    def _sums(self, terms: list[Factors]) -> list[Node | None]:
-        """Beam search for the subsets of terms whose best linear combinations are shortest."""
-        form, signs = self._form, self._form.table.column_signs
-        design = form.of(np.array([Evaluation(total(Term(1.0, term)), form.table).value for term in terms]).T)
-        norms = np.linalg.norm(design, axis=0)
-        usable = np.flatnonzero(np.isfinite(norms) & (norms > 0))
-        design, norms, terms = design[:, usable] / norms[usable], norms[usable], [terms[k] for k in usable]
-        prices = np.array([describe(total(Term(1.0, term)), signs).nats for term in terms])
-        # Their triangular factor has the same least squares in fewer rows.
-        reduced = np.asarray(np.linalg.qr(np.column_stack([design, form.target]), mode="r"))
-        lengths: dict[tuple[int, ...], float] = {}
-        beam: list[tuple[int, ...]] = [()]
-        for _ in range(_MOST_TERMS):
-            grown: dict[tuple[int, ...], float] = {}
-            for subset in beam:
-                basis = np.linalg.qr(reduced[:, list(subset)])[0]
-                rest = reduced - basis @ (basis.T @ reduced)
-                left, sizes = rest[:, -1:], (rest[:, :-1] ** 2).sum(axis=0)
-                costs = ((left - rest[:, :-1] * (left.T @ rest[:, :-1]) / sizes) ** 2).sum(axis=0)
-                nats = self._nats(costs / len(form.target)) + prices + prices[list(subset)].sum()
-                grown |= {tuple(sorted((*subset, k))): nats[k] for k in np.flatnonzero(sizes > 1e-20).tolist()}
-            beam = sorted(grown, key=grown.__getitem__)[:_BEAM]
-            lengths |= {subset: grown[subset] for subset in beam}
-        sums = []
-        for subset in sorted(lengths, key=lengths.__getitem__)[:_FINALISTS]:
-            weights = np.linalg.lstsq(reduced[:, list(subset)], reduced[:, -1], rcond=None)[0] / norms[list(subset)]
-            sums.append(simplify(total(*map(Term, weights.tolist(), [terms[k] for k in subset])), signs))
-        return sums
+def _read_orders(order: Any, reading: Reading) -> list[int | None]:
+    """None leaves a state's order open."""
+    names = [symbol.name for symbol in reading.data.symbols[: reading.data.states]]
+    given = (
+        {name_of(key): own for key, own in order.items()} if isinstance(order, Mapping) else dict.fromkeys(names, order)
+    )
+    if unknown := sorted(given.keys() - names):
+        raise SymnetValueError(f"order names {unknown[0]!r}, which is no state. The states are {', '.join(names)}")
+    for own in given.values():
+        if own is not None and (
+            not isinstance(own, numbers.Integral) or isinstance(own, bool) or int(own) not in (1, 2)
+        ):
+            raise SymnetValueError(f"order must be 1 or 2, or a dict of those by state, not {own!r:.40}")
+    # A column that has a velocity's name may well be that velocity.
+    taken = [name for name in names if f"{name}'" in reading.schema.positions]
+    if clash := [name for name in taken if given.get(name) == 2]:
+        raise SymnetValueError(f"the velocity of {clash[0]} is called {clash[0]}', as a column is. Rename that column")
+    return [1 if name in taken else given.get(name) for name in names]
 
 
-@dataclass(repr=False)
-class SystemResult:
-    """`rhs` is `{state: derivative}`, as `symnet.ode` takes it.
+class _Discovery:
+    """The first search is of the simplest kind that the user allows. Others join it if it does not explain the data."""
 
-    `misfit` is each state's root-mean-square residual over what its estimated noise would leave. `status` is
-    `"consistent"` if all residuals look like that noise and no equation is very long, and otherwise `"approximate"`.
-    `rivals` has, for each state, other right-hand sides that explain the trajectories about as well.
-    """
+    def __init__(self, reading: Reading, orders: list[int | None], options: Options) -> None:
+        self._reading, self._orders, self._budget = reading, orders, options.budget
+        self._options = options
+        self._progress = _SystemProgress(self, options)
+        self.searches: list[SystemSearch] = []
+        self._has_widened = False
+        self._add([order or 1 for order in orders], reading.reads_time)
 
-    rhs: dict[sympy.Symbol, sympy.Expr]
-    status: str
-    message: str
-    misfit: dict[sympy.Symbol, float]
-    rivals: dict[sympy.Symbol, list[sympy.Expr]]
+    def _add(self, orders: list[int], reads_time: bool, *, lightly: bool = False) -> SystemSearch:
+        times = self._reading.data.times
+        # Counted from a distant origin, such as the year 0, a wave's phase would hang on its frequency's last digits.
+        is_distant = abs(times.min()) > np.ptp(times) and not self._reading.reads_time
+        origin = (float(times.min()) if is_distant else 0.0) if reads_time else None
+        space = StateSpace(self._reading.data, orders, origin, lightly=lightly)
+        self.searches.append(SystemSearch(space, self._options, self._is_over))
+        return self.searches[-1]
+
+    def _begin(self, search: SystemSearch) -> None:
+        """Improve the latest search. On coarse or noisy rows, start it again from lighter smoothing."""
+        search.improve()
+        space = search.space
+        if space.roughness > _ROUGH and len(space.gaps) < _FEW_ROWS and not self._is_over():
+            self._add(list(space.orders), space.origin is not None, lightly=True).improve()
+            self.searches[-2:] = [min(self.searches[-2:], key=self._length)]
 
     @property
-    def expr(self) -> dict[sympy.Symbol, sympy.Expr]:
-        return self.rhs
+    def evaluations(self) -> int:
+        return sum(search.evaluations for search in self.searches)
 
-    def to_dict(self) -> dict[str, Any]:
-        """In the types of JSON."""
-        return {
-            "rhs": {str(state): as_text(expr) for state, expr in self.rhs.items()},
-            "status": self.status,
-            "message": self.message,
-            "misfit": {str(state): misfit for state, misfit in self.misfit.items()},
-            "rivals": {str(state): list(map(as_text, exprs)) for state, exprs in self.rivals.items()},
-        }
+    def _is_over(self) -> bool:
+        self._progress.update()
+        return self._budget.used(0) >= 1 - _RESERVE
 
-    def __repr__(self) -> str:
-        lines = [f"{state}' = {short(expr)}" for state, expr in self.rhs.items()]
-        rivals = [f"as good: {state}' = {short(expr)}" for state, exprs in self.rivals.items() for expr in exprs]
-        return "\n".join([*lines, self.message, *rivals])
+    def _length(self, search: SystemSearch) -> float:
+        space = search.space
+        kind = _NATS_OF_ORDER * len(space.positions) + _NATS_OF_TIME * any(
+            space.clock in columns_of(net) for net in search.fitted.path.nets
+        )
+        return kind + search.price(search.fitted) + search.fitted.nats
 
-    def _repr_html_(self) -> str:
-        def equation(state: sympy.Symbol, expr: sympy.Expr) -> str:
-            return html_formula(sympy.Eq(sympy.Derivative(state, sympy.Symbol("t")), expr, evaluate=False))
+    def _is_far(self, search: SystemSearch) -> bool:
+        return any(search.error_share(state) > _FAR for state in search.doubtful)
 
-        rivals = [equation(state, expr) for state, exprs in self.rivals.items() for expr in exprs]
-        equations = [equation(state, expr) for state, expr in self.rhs.items()]
-        return html_page(*equations, self.message, "As good:" * bool(rivals), *rivals)
+    def ranked(self) -> list[SystemSearch]:
+        """Best first. The error of an equation that is close is smooth, which alone would favour a higher order."""
+        first = self.searches[0]
+        is_far = self._is_far(first)
+        fair = [
+            search
+            for search in self.searches[1:]
+            if is_far or not search.doubtful or search.space.orders == first.space.orders
+        ]
+        return sorted([first, *fair], key=self._length)
+
+    def _widen(self) -> None:
+        """Try order 2 for the states that are not explained, then a forcing, and then both."""
+        first, self._has_widened = self.searches[0], True
+        low, is_forced = list(first.space.orders), self._reading.reads_time
+        high = [order or 1 + (state in first.doubtful) for state, order in enumerate(self._orders)]
+        kinds = [(high, is_forced), (low, True), (high, True)]
+        for orders, reads_time in kinds:
+            best = self.ranked()[0]
+            if best.is_plain() or ((orders, reads_time) == kinds[-1] and not best.doubtful):
+                return
+            tried = [(list(search.space.orders), search.space.origin is not None) for search in self.searches]
+            if (orders, reads_time) not in tried and not self._is_over():
+                self._begin(self._add(orders, reads_time))
+
+    def _round(self, evaluations: float) -> bool:
+        """Search on for the best system, and for the best of a simpler kind. Says whether there was work to do."""
+        best, *others = self.ranked()
+        simpler = [search for search in others if self.searches.index(search) < self.searches.index(best)]
+        # A simpler kind that is far off is no rival of one that explains the data.
+        simpler = [search for search in simpler if best.doubtful or not self._is_far(search)]
+        jobs = [(search, state) for search in (best, *simpler[:1]) for state in search.unsettled()]
+        budget = self._budget
+        evaluations = min(evaluations, (budget.evaluations - self.evaluations) / max(len(jobs), 1))
+        if not jobs or evaluations <= 0 or self._is_over():
+            return False
+        seconds = _SEARCH_SHARE * budget.seconds * (1 - _RESERVE - budget.used(0)) / len(jobs)
+        for search, state in jobs:
+            if search.search(state, max(seconds, 1e-3), evaluations, self._progress) == "interrupted":
+                raise KeyboardInterrupt
+        for search in (best, *simpler[:1]):
+            search.improve()
+        return True
+
+    def run(self) -> str:
+        """Says why it ended."""
+        with contextlib.closing(self._progress):
+            if is_precise := self.searches[0].space.roughness < _PRECISE:
+                self.searches[0].improve(sweeps=0)
+            if not (is_precise and self.searches[0].doubtful):
+                self._begin(self.searches[0])
+            first, rounds, is_working = self.searches[0], 0, True
+            evaluations = _FIRST_ROUND * (4 if first.doubtful and is_precise else 1)
+            while is_working:
+                # An equation that is close may only need a term that the search by mutation will find.
+                if first.doubtful and not self._has_widened and rounds > (0 if self._is_far(first) else 1):
+                    self._widen()
+                is_working = self._round(evaluations * 2**rounds)
+                rounds += 1
+                if not is_working and first.doubtful and not self._has_widened:
+                    self._widen()
+                    is_working = True
+        return "budget" if self.ranked()[0].unsettled() or self._is_over() else "settled"
+
+    def text(self) -> str:
+        search, symbols = self.ranked()[0], self._reading.schema.symbols
+        space = search.space
+        found, orders = (
+            rates(space, symbols[0], search.fitted.path.nets),
+            dict(zip(symbols[1:], space.orders, strict=False)),
+        )
+        tops = [space.symbols(symbols[0])[top] for top in space.tops]
+        return ", ".join(equation_text(top, found[top], orders, 3) for top in tops)[:200]
 
 
-def _correlation(residuals: Any) -> float:
-    """Between neighbouring residuals."""
-    return float(residuals[1:] @ residuals[:-1] / (residuals @ residuals + 1e-300))
+class _SystemProgress(Progress):
+    """Shows the whole budget and the best system, whichever equation is being searched."""
+
+    def __init__(self, discovery: _Discovery, options: Options) -> None:
+        super().__init__((lambda _: discovery.text()) if options.progress else None)
+        self._discovery, self._budget = discovery, options.budget
+
+    def update(self, used: float = 0.0, best: Any = None) -> None:
+        super().update(self._budget.used(self._discovery.evaluations), best)
 
 
-def _right_hand_sides(data: Trajectories, smoothed: Smoothed, state: int, options: Options) -> tuple[list[Judged], str]:
-    """Candidates for one state, best first, and why the search stopped."""
-    slopes = smoothed.slopes[state]
-    errors = smoothed.slope_errors[state] + 1e-7 * math.sqrt(np.mean(slopes**2)) + 1e-300
-    table = Table.of(smoothed.values, slopes, (errors.min() / np.maximum(errors, np.quantile(errors, 0.25))) ** 2)
-    rows = sample(table, _ROWS_TO_SEARCH, options.seed)
-    problem = Problem(rows, available_trainer(), options.functions, options.max_size, weighted=True)
-
-    def show(entry: Entry) -> str:
-        expr = to_expression(entry.net, data.symbols, table.column_signs, exact=False)
-        return f"{data.symbols[state]}' = {short(expr, 4)}"[:200]
-
-    search = TableSearch(problem, options.seed, Loss(), Findings())
-    with contextlib.closing(Progress(show if options.progress else None)) as progress:
-        stopped = run(search, options.budget, options.n_jobs, progress)
-    nets = [entry.net for entry in (*search.archive.entries[:12], *search.archive.front())]
-    # The covariance needs the right-hand side's slopes, so the choice is made again with those of the first choice.
-    guess, share, problem = total(Term(1.0)), 1.0, problem._replace(table=table)
-    for attempt in range(3):
-        found = Judge(IntegralForm(data, smoothed, state, guess), problem, share).choose(nets)
-        if not found:
-            break
-        correlation = min(max(_correlation(found[0].residuals) - 0.2, 0.0), 0.8)
-        nets = [*(each.net for each in found[:12]), *(() if attempt else nets)]
-        guess, share = found[0].net, (1 - correlation) / (1 + correlation)
-    return found, stopped
-
-
-def _rivals(found: list[Judged], smoothed: Smoothed) -> list[Judged]:
-    """Those nearly as short as the best that differ from it away from the trajectories."""
-    columns = np.random.default_rng(0).permuted(smoothed.values, axis=1) * np.linspace(0.5, 2, smoothed.values.shape[1])
-    table = Table.of(columns, columns[0])
-    kept: list[tuple[Judged, Any]] = []
-    for each in found:
-        values = Evaluation(each.net, table).value
-        is_new = all(np.mean(abs(values - known) > 0.05 * np.nanmedian(abs(known))) > 0.05 for _, known in kept)
-        if each.length < found[0].length + RIVAL_NATS and is_new:
-            kept.append((each, values))
-    return [each for each, _ in kept[1:4]]
-
-
-def discover_system(data: Any, target: Any, time: Any, inputs: Any, options: Options) -> SystemResult:
-    trajectories = read_trajectories(data, target, time, inputs)
-    symbols, whole = trajectories.symbols, options.budget
-    result, doubtful, stopped = SystemResult({}, "consistent", "", {}, {}), [], ""
-    with np.errstate(all="ignore"):
-        smoothed = smooth(trajectories)
-        signs = Table.of(smoothed.values, smoothed.values[0]).column_signs
-        for state, symbol in enumerate(symbols[: trajectories.states]):
-            left = max(whole.seconds - (whole.clock() - whole.start), 1e-3) / (trajectories.states - state)
-            seconds = 1e-3 if stopped == "interrupted" else _SEARCH_SHARE * left
-            budget = replace(whole, seconds=seconds, evaluations=whole.evaluations / trajectories.states)
-            found, reason = _right_hand_sides(trajectories, smoothed, state, options._replace(budget=budget))
-            stopped = reason if stopped != "interrupted" else stopped
-            if not found:
-                result.rhs[symbol], result.misfit[symbol], result.rivals[symbol] = sympy.S.Zero, 0.0, []
-                doubtful += [symbol.name] * bool(np.ptp(trajectories.columns[state]))
-                continue
-            result.rhs[symbol], *result.rivals[symbol] = (
-                to_expression(each.net, symbols, signs, exact=False) for each in (found[0], *_rivals(found, smoothed))
-            )
-            residuals = found[0].residuals
-            result.misfit[symbol] = misfit = math.sqrt(np.mean(residuals**2))
-            chance = 3 / math.sqrt(len(residuals))
-            is_long = found[0].description.nats > _LONGEST_LAW
-            if is_long or misfit > 1.2 + chance or (misfit > 0.7 and _correlation(residuals) > 0.1 + chance):
-                doubtful.append(symbol.name)
-    result.message = "consistent with the trajectories, within their noise and sampling"
-    if doubtful:
-        result.status, result.message = "approximate", f"only approximate for {', '.join(doubtful)}"
-    result.message += ". Other equations explain them as well" * any(result.rivals.values())
-    result.message += ". The search was interrupted" * (stopped == "interrupted")
-    return result
+@np.errstate(all="ignore")
+def discover_system(
+    data: Any, target: Any, time: Any, inputs: Any, options: Options, order: Any = None
+) -> SystemResult:
+    reading = read_trajectories(data, target, time, inputs)
+    orders = _read_orders(order, reading)
+    # The first call builds the trainer, which is no part of the search's time.
+    available_trainer()
+    options.budget.start = options.budget.clock()
+    discovery = _Discovery(reading, orders, options)
+    try:
+        stopped = discovery.run()
+    except KeyboardInterrupt:
+        stopped = "interrupted"
+    return conclude(discovery.ranked()[0], reading, discovery.evaluations, stopped)

@@ -1,21 +1,16 @@
-"""A user's trajectories: read, checked, and smoothed by local polynomials."""
+"""Measured trajectories, and their smoothing by local polynomials."""
 
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
+import scipy.interpolate
 import sympy
 
-from symnet.compiler.frontend.naming import name_of
-from symnet.data.columns import Columns
-from symnet.errors import SymnetValueError
-from symnet.regression.dataset import read_data
 from symnet.regression.table import Array
 
 # The points of a stencil, and the fewest that a trajectory may have.
 STENCIL = 8
-_MOST_ROWS = 5000
 _WINDOWS = (11, 15, 21, 31, 45, 67, 101, 151)
 _DEGREE = 4
 # A wider window is taken while its slope agrees with all narrower ones' to this many standard errors.
@@ -23,7 +18,7 @@ _AGREEMENT = 1.5
 
 
 class Trajectories(NamedTuple):
-    """`columns` has a row for each of `symbols`, of which the first `states` are the states."""
+    """`columns` has a row for each of `symbols`, of which the first `states` are the states. A gap is NaN."""
 
     symbols: list[sympy.Symbol]
     states: int
@@ -32,6 +27,22 @@ class Trajectories(NamedTuple):
     # For each row, where its trajectory starts and ends.
     first: Array
     end: Array
+
+    @property
+    def runs(self) -> list[slice]:
+        """The rows of each trajectory."""
+        return [slice(*pair) for pair in zip(np.unique(self.first).tolist(), np.unique(self.end).tolist(), strict=True)]
+
+    def take(self, columns: list[int], is_kept: Array) -> Self:
+        before = np.append(0, is_kept.cumsum())
+        return self._replace(
+            symbols=[self.symbols[column] for column in columns],
+            states=sum(column < self.states for column in columns),
+            columns=self.columns[columns][:, is_kept],
+            times=self.times[is_kept],
+            first=before[self.first[is_kept]],
+            end=before[self.end[is_kept]],
+        )
 
     def windows(self, size: int) -> Array:
         """For each row, the `size` nearest rows of its trajectory. A shorter trajectory repeats its last."""
@@ -45,44 +56,11 @@ class Trajectories(NamedTuple):
         offsets = self.times[rows] - self.times[:, None]
         widths = abs(offsets).max(axis=1)
         is_new = np.diff(rows, prepend=-1) > 0
-        powers = (offsets / widths[:, None])[..., None] ** np.arange(degree + 1) * is_new[..., None]
-        return rows, np.linalg.pinv(powers), widths
-
-
-def read_trajectories(data: Any, target: Any, time: Any, inputs: Any) -> Trajectories:
-    """`data` is a table or a list of them. A new trajectory also starts wherever the time goes back."""
-    is_several = isinstance(data, list | tuple) and all(isinstance(x, Mapping) or hasattr(x, "columns") for x in data)
-    states, others = (
-        [] if x is None else [x] if isinstance(x, str | sympy.Symbol) else list(x) for x in (target, inputs)
-    )
-    if not isinstance(time, str | sympy.Symbol) or not all(isinstance(x, str | sympy.Symbol) for x in states):
-        raise SymnetValueError("with time, the data are named columns, and time and the targets are their names")
-    pieces, symbols = [], []
-    for table in data if is_several and data else [data]:
-        if not states:
-            states = [key for key in Columns(table).keys if name_of(key) not in map(name_of, (*others, time))]
-        read = read_data(table, time, [x for x in (*states, *others) if name_of(x) != name_of(time)])
-        if labelled := [each.name for each in read.schema.inputs if each.kind != "number"]:
-            raise SymnetValueError(f"column {labelled[0]!r} does not hold numbers. Name the states, and leave it out")
-        if not read.complete.all():
-            raise SymnetValueError(f"row {read.complete.argmin()} has a missing cell. Drop that row or fill it in")
-        symbols, columns = read.schema.symbols, read.columns
-        if name_of(time) in map(name_of, others):
-            symbols = [*symbols, time if isinstance(time, sympy.Symbol) else sympy.Symbol(time)]
-            columns = np.vstack([columns, read.target])
-        pieces += np.split(np.vstack([columns, read.target]), np.flatnonzero(np.diff(read.target) <= 0) + 1, axis=1)
-    if name_of(time) in map(name_of, states):
-        raise SymnetValueError(f"{name_of(time)!r} is the time, so it is no state. List it in inputs if it drives them")
-    if (shortest := min(piece.shape[1] for piece in pieces)) < STENCIL + 1:
-        raise SymnetValueError(
-            f"a trajectory has {shortest} rows, and needs {STENCIL + 1}. A new one starts wherever {name_of(time)!r} "
-            "does not increase, so sort each by time, and give each time once"
-        )
-    stride = math.ceil(sum(piece.shape[1] for piece in pieces) / _MOST_ROWS)
-    pieces = [piece[:, :: min(stride, piece.shape[1] // (STENCIL + 1))] for piece in pieces]
-    lengths, whole = [piece.shape[1] for piece in pieces], np.hstack(pieces)
-    end = np.repeat(np.cumsum(lengths), lengths)
-    return Trajectories(symbols, len(states), whole[:-1], whole[-1], end - np.repeat(lengths, lengths), end)
+        # Evenly spaced rows have the same few windows again and again.
+        mixture = (offsets / widths[:, None]).round(11) @ np.sqrt(np.arange(2, size + 2))
+        _, distinct, places = np.unique(mixture, return_index=True, return_inverse=True)
+        powers = (offsets / widths[:, None])[distinct, :, None] ** np.arange(degree + 1) * is_new[distinct, :, None]
+        return rows, np.linalg.pinv(powers)[places], widths
 
 
 class Smoothed(NamedTuple):
@@ -96,12 +74,19 @@ class Smoothed(NamedTuple):
     truncation: Array
 
 
-def _noise(values: Array, rows: Array, contrast: Array) -> Array:
-    """Each value's standard deviation, constant or in proportion to it, from differences that cancel a polynomial."""
-    differences = abs((contrast * values[rows]).sum(axis=1))
+def noise_shapes(values: Array) -> list[Array]:
+    """How noise may vary along a column: not at all, or in proportion to the values, down to some small one."""
     size = math.sqrt(np.mean(values**2)) or 1.0
+    # Only values of one sign are known well enough near 0 to say how small their noise is there.
+    scales = (0.1, 1e-3, 1e-6) if min(values.max(), -values.min()) < 1e-6 * size else (0.1, 1e-3)
+    return [np.full_like(values, size), *(np.hypot(values, asinh_scale * size) for asinh_scale in scales)]
+
+
+def _noise(values: Array, rows: Array, contrast: Array) -> Array:
+    """Each value's standard deviation, from differences that cancel a polynomial."""
+    differences = abs((contrast * values[rows]).sum(axis=1))
     found = []
-    for shape in (np.full_like(values, size), *(np.hypot(values, asinh_scale * size) for asinh_scale in (0.1, 1e-3))):
+    for shape in noise_shapes(values):
         spread = np.sqrt(((contrast * shape[rows]) ** 2).sum(axis=1))
         scale = max(1.4826 * float(np.median(differences / spread)), 1e-15)
         # Student's t, since fast stretches leave differences that are no noise.
@@ -111,7 +96,27 @@ def _noise(values: Array, rows: Array, contrast: Array) -> Array:
     return best
 
 
-def smooth(data: Trajectories) -> Smoothed:
+def smooth(data: Trajectories, order: int = 1, *, lightly: bool = False) -> Smoothed:
+    """The `slopes` are the derivatives of this order. Gaps are filled in from the rows on either side.
+
+    A curve with few rows to each swing can pass for noise, and be smoothed away. Smoothed `lightly`, it stays.
+    """
+    is_present, by_gaps = ~np.isnan(data.columns), dict[bytes, list[int]]()
+    for column, row in enumerate(is_present):
+        by_gaps.setdefault(row.tobytes(), []).append(column)
+    found = np.empty((len(Smoothed._fields), *data.columns.shape))
+    for columns in by_gaps.values():
+        part = data.take(columns, is_present[columns[0]])
+        estimates = np.array(_smooth_without_gaps(part, order, lightly))
+        for run, own in zip(data.runs, part.runs, strict=True):
+            line = scipy.interpolate.make_interp_spline(part.times[own], estimates[..., own], 1, axis=-1)
+            found[:, columns, run] = line(data.times[run].clip(*part.times[own][[0, -1]]))
+    smoothed = Smoothed(*found)
+    spreads = smoothed.slopes.std(axis=1, keepdims=True)
+    return smoothed._replace(slope_errors=smoothed.slope_errors + spreads * ~is_present)
+
+
+def _smooth_without_gaps(data: Trajectories, order: int, lightly: bool) -> Smoothed:
     """Each row takes the widest window whose slope agrees with the narrower ones' (Lepski's method)."""
     rows, maps, _ = data.polynomials(STENCIL + 1, STENCIL)
     contrast = maps[:, -1] / np.linalg.norm(maps[:, -1], axis=1, keepdims=True)
@@ -119,9 +124,11 @@ def smooth(data: Trajectories) -> Smoothed:
 
     def estimates(size: int, degree: int) -> tuple[Array, Array, Array]:
         rows, maps, widths = data.polynomials(size, degree)
-        values, slope = data.columns[:, rows], maps[:, 1] / widths[:, None]
+        values, slope = data.columns[:, rows], math.factorial(order) * maps[:, order] / widths[:, None] ** order
         return (maps[:, 0] * values).sum(-1), (slope * values).sum(-1), np.linalg.norm(slope * noise[:, rows], axis=-1)
 
+    if lightly:
+        return Smoothed(noise, *estimates(5, 3), np.zeros_like(noise))
     values, slopes, errors = estimates(STENCIL + 1, STENCIL)
     _, rougher, _ = estimates(STENCIL - 1, STENCIL - 2)
     truncation = np.sqrt(np.maximum((slopes - rougher) ** 2 - 4 * errors**2, 0))
