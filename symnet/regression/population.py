@@ -125,12 +125,12 @@ class Round:
             if not steps_left:
                 return
 
-    def finalists(self) -> dict[Node, History]:
+    def finalists(self, best: int = 2) -> dict[Node, History]:
         """The best formulas by the round's objective, and by objectives that weigh the error more and less."""
         members = list(self._members.values())
         if is_feasible := self._problem.is_feasible:
             members = [member for member in members if is_feasible(self.plan.undone(member.net))]
-        found = heapq.nsmallest(2, members, key=lambda member: member.score)
+        found = heapq.nsmallest(best, members, key=lambda member: member.score)
         for evidence in (3, 10, 30, 100, 400):
             found += heapq.nsmallest(1, members, key=lambda member: member.nats + evidence * math.log(member.error))
         return {self.plan.undone(member.net): member.history for member in dict.fromkeys(found)}

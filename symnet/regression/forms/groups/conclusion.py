@@ -279,9 +279,7 @@ def conclude(
     best, rivals = ranked[0], []
     for other in ranked[1:]:
         is_near = other.length < best.length + RIVAL_NATS and len(rivals) < _MOST_RIVALS
-        if is_near and all(
-            form.member(0).differ(other.model.member(0), each.model.member(0)) for each in (best, *rivals)
-        ):
+        if is_near and all(form.differ(other.model, each.model) for each in (best, *rivals)):
             rivals.append(other)
 
     fit, outliers = _last_fit(judge, best, data, options)

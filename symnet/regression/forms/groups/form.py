@@ -81,6 +81,11 @@ class GroupedForm:
         pairs = zip(model.networks.values(), self.probe.arguments(model), strict=True)
         return model._replace(bodies=tuple(Network(body.net, table_of(np.nan_to_num(each))) for body, each in pairs))
 
+    def differ(self, first: GroupedModel, second: GroupedModel) -> bool:
+        """As for any form, in the largest group."""
+        group = int(self.sizes.argmax())
+        return self.member(group).differ(first.member(group), second.member(group))
+
     def predict(self, model: GroupedModel, numbers: Array | None = None) -> Array:
         """(batch, targets, rows), for `numbers` of the shape (batch, groups, numbers)."""
         numbers = model.numbers[None] if numbers is None else numbers

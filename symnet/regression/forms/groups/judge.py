@@ -121,6 +121,17 @@ class GroupJudge:
         noises = tuple(noise._replace(outliers=()) for noise in scatter.noises)
         return self.fit(model, Scatter(noises, np.ones_like(scatter.factors)))
 
+    def under_other_noise(self, found: Judged) -> Judged:
+        """A fit under one noise model makes the others look bad, so relative and absolute noise each get a start."""
+        targets, scatter = self.form.measurements.targets, found.scatter
+        for end in (min, max) if not found.is_exact else ():
+            pairs = zip(targets, scatter.noises, strict=True)
+            noises = tuple(noise._replace(asinh_scale=end(each.models.tables), outliers=()) for each, noise in pairs)
+            if (start := Scatter(noises, np.ones_like(scatter.factors))).scales != scatter.scales:
+                other = self.fit(found.model, start)
+                found = other if other and other.length < found.length else found
+        return found
+
     def broken(self, model: GroupedModel) -> list[Constraint]:
         """The constraints that fail in some group."""
         members = [model.member(group) for group in range(len(self.form) if self.constraints else 0)]

@@ -90,7 +90,8 @@ def unfamiliarity(net: Node) -> float:
         elif node.function == "sum" and node is not net:
             # K/x + 1 is written as K + x in the end.
             lone = [(term.factors[0].power, term.mode & FREE) for term in node.terms if _is_column(term)]
-            nats += 1.5 * ((1, FREE) in lone or (-1, 0) in lone)
+            has_free_constant = any(term.mode & FREE and not term.factors for term in node.terms)
+            nats += 1.5 * (has_free_constant if any(power == -1 for power, _ in lone) else (1, FREE) in lone)
     return nats
 
 

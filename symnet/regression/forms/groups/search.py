@@ -5,6 +5,7 @@ those most like it laid on its curve. On the last kind, a term that no group can
 that a turn finds is fitted to every group, and judged on all measurements.
 """
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -21,7 +22,7 @@ from symnet.regression.forms.groups.models import GroupedModel, filled, numbers_
 from symnet.regression.forms.groups.separate_fits import SeparateFits
 from symnet.regression.forms.groups.sources import Source, aligned, source_for
 from symnet.regression.forms.search import Start, front
-from symnet.regression.model import Term, total
+from symnet.regression.model import Term, shape, total
 from symnet.regression.stages import Options
 from symnet.regression.table import Array
 from symnet.statistics.least_squares import decompose
@@ -30,9 +31,12 @@ from symnet.statistics.least_squares import decompose
 _FIRST_TURN, _LONGEST_TURN = 600, 3000
 # In nats: how far behind the best a model is still worth polishing, and how much more for each group.
 _PROMISING, _PER_GROUP = 20.0, 2.0
-_POLISHED_PER_TURN, _TURNS_TO_CONFIRM, _TURNS_TO_GIVE_UP = 2, 4, 12
+_FITTED_PER_TURN, _POLISHED_PER_TURN = 24, 3
+_TURNS_TO_CONFIRM, _TURNS_TO_GIVE_UP = 4, 12
 # A smaller group is not searched alone.
 _FEWEST_ROWS = 8
+# In nats.
+_CLOSE = 10.0
 _FALSE_ALARMS = 0.002
 
 
@@ -120,7 +124,11 @@ class GroupSearch:
         """After so many turns and evaluations with no gain. The longer a formula is, the more shorter rivals it has."""
         if not self.form.form.names:
             return turns >= _TURNS_TO_CONFIRM or (turns > 0 and not self.judge.pattern(best, _FALSE_ALARMS))
-        nats = min(best.description.nats, 200)
+        # Close competitors are a sign that all are approximations.
+        is_close = any(
+            each.length < best.length + _CLOSE and self.form.differ(best.model, each.model) for each in self.models[1:6]
+        )
+        nats = min(best.description.nats, 200) + _CLOSE * is_close
         is_confirmed = turns >= (1 if best.is_exact else _TURNS_TO_CONFIRM) and evaluations > 40 * math.exp(nats / 8)
         return is_confirmed and not self.judge.pattern(best, _FALSE_ALARMS)
 
@@ -150,15 +158,19 @@ class GroupSearch:
         """In nats."""
         return float(np.nansum(self.form.counts * np.log(misfits))) / 2
 
+    def _fresh(self, candidates: Sequence[Model]) -> Iterator[Model]:
+        """A formula that was fitted before seldom ends elsewhere, so it is tried ever more rarely."""
+        by_shape: dict[tuple[object, ...], Model] = {}
+        for candidate in candidates:
+            by_shape.setdefault(tuple(shape(body.net) for body in candidate.networks.values()), candidate)
+        for key, candidate in by_shape.items():
+            self._tries[key] += 1
+            if self._tries[key] in (1, 3, 9) or not key:
+                yield candidate
+
     def _lifted(self, candidate: Model) -> Judged | None:
         """A model of one table, fitted to all groups. None if its separate fits show it to be of no use."""
         model = GroupedModel.of(_loosened(self.form.adopted(candidate), self.form.probe), len(self.form))
-        self._tries[model.key] += 1
-        # Another table may give a better start.
-        if self._tries[model.key] not in (1, 3, 9) or (
-            self.best and model.key in self._polished and self._tries[model.key] > 3
-        ):
-            return None
         model, misfits = self._fits.fitted(model, 3 * float(np.median(self._misfits)))
         size = model.template.description.size
         if not np.isnan(misfits).any():
@@ -170,7 +182,7 @@ class GroupSearch:
         return self.judge.first_fit(model)
 
     def _try(self, candidates: Sequence[Model]) -> Iterator[None]:
-        for candidate in candidates:
+        for candidate in itertools.islice(self._fresh(candidates), _FITTED_PER_TURN):
             if found := self._lifted(candidate):
                 key = found.model.key
                 if found.hope < min(
@@ -189,6 +201,7 @@ class GroupSearch:
         del self._waiting[key := found.model.key]
         self._polished[key] = found.hope
         judge = self.judge
+        found = judge.under_other_noise(found)
         self._add(judge.finished(simplest := judge.simplified(found)))
         yield
         rewritten = found
@@ -206,10 +219,10 @@ class GroupSearch:
         for model, work in with_covariates(self.form, found, self._options):
             self._searched += work
             if (other := judge.fit(model, found.scatter)) and other.hope < found.length + _PROMISING / 2:
-                self._add(judge.finished(other := judge.simplified(other)))
-                best = min(best, other, key=lambda each: each.length)
+                best = min(best, judge.simplified(other), key=lambda each: each.length)
             yield
         if best.length < found.length - 1:
+            self._add(judge.finished(best))
             yield from self._explain(best)
 
     def finish(self) -> None:

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
+from symnet.regression.archive import Entry
 from symnet.regression.forms.bodies import Model, Network, table_of
 from symnet.regression.forms.form import Form
 from symnet.regression.forms.groups.form import GroupedForm
@@ -12,11 +14,14 @@ from symnet.regression.forms.groups.judge import Judged
 from symnet.regression.forms.search import FormSearch, Start, front, renumbered
 from symnet.regression.losses import Loss
 from symnet.regression.model import columns_of
+from symnet.regression.population import Round
 from symnet.regression.running import steps_of
 from symnet.regression.stages import Options
 from symnet.regression.table_search import Findings, TableSearch
 
-_RUNNERS_UP = 6
+_RUNNERS_UP, _OF_A_ROUND = 6, 10
+# In nats: how far behind the best of a table a formula is still handed on.
+_NEAR = 25.0
 # A group of fewer rows says little about the range over which its formula holds.
 _ROWS_FOR_A_RANGE = 8
 
@@ -49,6 +54,19 @@ class Source:
         return list(filter(None, map(self._search.judge.tidied, distinct.values())))
 
 
+class _WideSearch(TableSearch):
+    """It keeps more of what each round has found, since all groups together rank formulas otherwise than one table."""
+
+    @cached_property
+    def others(self) -> list[Entry]:
+        return []
+
+    def collect(self) -> None:
+        if isinstance(self._round, Round):
+            self.others.extend(filter(None, map(self.archive.judge, self._round.finalists(_OF_A_ROUND))))
+        super().collect()
+
+
 class _TableSource(Source):
     """With no form, the table itself can be searched."""
 
@@ -63,7 +81,7 @@ class _TableSource(Source):
         nets = [*(model.networks[0].net for model in known), *start.functions.get(form.names[0], ())]
         nets = [renumbered(net, places) for net in nets if columns_of(net) <= set(self._columns)]
         is_resumed = any(map(columns_of, nets)) and options.seed % 3 > 0
-        self._table_search = search = TableSearch(problem, options.seed, Loss(), Findings(nets * is_resumed))
+        self._table_search = search = _WideSearch(problem, options.seed, Loss(), Findings(nets * is_resumed))
         for net in nets:
             search.archive.submit(net)
         self._steps = steps_of(search, options.budget, options.n_jobs)
@@ -75,7 +93,10 @@ class _TableSource(Source):
     def models(self) -> list[Model]:
         self._table_search.collect()
         archive = self._table_search.archive
-        nets = dict.fromkeys(entry.net for entry in (*archive.entries[:_RUNNERS_UP], *archive.front()))
+        others = sorted((*archive.entries, *self._table_search.others), key=lambda entry: entry.length)
+        others = [entry for entry in others if entry.length < archive.best.length + _NEAR]
+        self._table_search.others.clear()
+        nets = dict.fromkeys(entry.net for entry in (*archive.entries[:_RUNNERS_UP], *archive.front(), *others))
         return [Model((Network(renumbered(net, self._columns), self._table),), np.zeros(0)) for net in nets]
 
 
