@@ -45,6 +45,8 @@ class FoundFormula:
     description_length: float
     _schema: Schema = field(kw_only=True)
     _calls: Calls | None = field(default=None, kw_only=True)
+    # The floats that the user wrote, and that were not fitted.
+    _given: frozenset[Any] = field(kw_only=True, default=frozenset())
     # From `distill`: it makes a module with the call of the user's model.
     _module_of: Callable[[sympy.Expr], Net] | None = field(default=None, kw_only=True)
 
@@ -187,9 +189,9 @@ class DiscoveryResult(FoundFormula):
     @cached_property
     def _template(self) -> Template:
         return (
-            Template(self._calls.expr, self._read, self._calls.definitions)
+            Template(self._calls.expr, self._read, self._calls.definitions, self._given)
             if self._calls
-            else Template(self.expr, self._read)
+            else Template(self.expr, self._read, given=self._given)
         )
 
     def _own_columns(self) -> Array:

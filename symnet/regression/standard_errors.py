@@ -5,6 +5,7 @@ any loss but squares, it is the sandwich estimator HC3 (MacKinnon and White, 198
 """
 
 import math
+from collections.abc import Collection
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -62,18 +63,30 @@ class Template:
     """A formula with a symbol in the place of each float, which gives the derivatives by those floats."""
 
     def __init__(
-        self, expr: sympy.Expr, symbols: list[sympy.Symbol], definitions: dict[str, sympy.Lambda] | None = None
+        self,
+        expr: sympy.Expr,
+        symbols: list[sympy.Symbol],
+        definitions: dict[str, sympy.Lambda] | None = None,
+        given: Collection[Any] = (),
     ) -> None:
-        """The formula may call the operators in `definitions`, whose own floats are not fitted."""
+        """The formula may call the operators in `definitions`, whose floats are not fitted, nor are those `given`.
+
+        A float and its negative are one number, as where one flow leaves a state and enters another.
+        """
         self._expr, self._symbols, self._definitions = expr, symbols, definitions or {}
-        self.floats = list(dict.fromkeys(part for part in sympy.preorder_traversal(expr) if part.is_Float and part))
+        by_size: dict[Any, Any] = {}
+        for part in sympy.preorder_traversal(expr):
+            if part.is_Float and part and part not in given and -part not in given:
+                by_size.setdefault(abs(part), part)
+        self.floats = list(by_size.values())
 
     @cached_property
     def _net(self) -> Net:
         # Each float is scaled, since some, such as a rate that stands as a base, have more digits than a double.
         factors = [sympy.Dummy(positive=True) for _ in self.floats]
+        pairs = [(number, -number) for number in self.floats]
         with sympy.evaluate(False):
-            scaled = {number: number * factor for number, factor in zip(self.floats, factors, strict=True)}
+            scaled = {number: number * factor for pair, factor in zip(pairs, factors, strict=True) for number in pair}
             template = self._expr.xreplace(scaled)
         return compile(Calls(template, self._definitions).written_out(), [*self._symbols, *factors])
 

@@ -80,7 +80,8 @@ class Network(NetworkFit):
             made[node] = template = Node(node.function, tuple(terms))
         return template, slots
 
-    def values(self, arguments: Sequence[Array], numbers: Array) -> Array:
+    def filled(self, numbers: Array) -> tuple[Node, list[int], dict[Parameter, Any]]:
+        """The template, the arguments that are its columns, and the value of each of its parameters."""
         template, slots = self._template
         given = dict(zip(self.free, numbers, strict=True))
         values = {slots[place]: value for place, value in given.items()}
@@ -90,7 +91,11 @@ class Network(NetworkFit):
                     if free and mode & FREE:
                         weight = weight * np.exp((power - given[n, t, f]) * self._centres[base])
                 values[slots[n, t, None]] = weight * given.get((n, t, None), 1.0)
-        columns = np.array(np.broadcast_arrays(*(arguments[column] for column in self._read)))
+        return template, self._read, values
+
+    def values(self, arguments: Sequence[Array], numbers: Array) -> Array:
+        template, read, values = self.filled(numbers)
+        columns = np.array(np.broadcast_arrays(*(arguments[column] for column in read)))
         rows = np.zeros(columns.shape[-1])
         return Evaluation(template, Table(columns, rows, rows, rows, (), 1.0), values).value
 

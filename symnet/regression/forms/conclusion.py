@@ -66,6 +66,7 @@ def _formula(form: Form, judged: Judged, data: Data, above: float, target: int |
         above,
         _schema=data.sets[target or 0].schema,
         _calls=calls,
+        _given=frozenset(expr.atoms(sympy.Float)),
         functions={name: sympy.Lambda(each.variables, written_out(each.expr)) for name, each in written.named.items()},
         params={symbol.name: float(value) for symbol, value in values.items()},
     )
@@ -109,11 +110,11 @@ def _about_unknowns(fit: LastFit) -> tuple[dict[str, tuple[Demand, Array]], Rang
     return demands, {name: _tested_ranges(form, name, *pair) for name, pair in demands.items()}
 
 
-def _left_open(fit: LastFit) -> tuple[list[str], list[str], list[Judged]]:
+def _left_open(fit: LastFit, *, fits: bool) -> tuple[list[str], list[str], list[Judged]]:
     """Sentences on what the data cannot settle, the unknowns that they do not determine, and models that show it."""
     few = Judge(fit.judge.form.sample(ROWS_FOR_CHECKS, 0), fit.judge.constraints)
     remarks = list(open_choices(few, fit.found._replace(noises=for_other_rows(fit.found.noises))))
-    undetermined, others = ambiguous(few, refitted(few, fit.found) if few.form.written.has_equations else None)
+    undetermined, others = ambiguous(few, refitted(few, fit.found) if fits and few.form.written.has_equations else None)
     if undetermined:
         remarks.append(
             f"the data do not determine {listing(undetermined)}: quite other functions fit as well, and this formula "
@@ -135,7 +136,9 @@ def conclude(
     doubts = list(against_constraints(search))
     if not doubts and all(each.status != "approximate" for each in assessments):
         doubts = list(misfit_unknowns(fit.judge.form, found))
-    remarks, undetermined, others = _left_open(fit)
+    remarks, undetermined, others = _left_open(
+        fit, fits=not doubts and all(each.status != "approximate" for each in assessments)
+    )
     rivals, (demands, ranges) = _rivals(search.form, ranked) + others, _about_unknowns(fit)
     sizes = ranked[0].description.size, found.description.size
     points = [each for each in front(search.complete) if each.description.size not in sizes]

@@ -82,6 +82,8 @@ class Form:
 
     # The random starts at first, and in each later attempt.
     draws = 12, 16
+    # So many evaluations with no gain confirm short formulas, even if the searches of their tables have not settled.
+    patience = math.inf
 
     def __init__(self, written: Written, measurements: Measurements) -> None:
         self.written, self.measurements, self.names = written, measurements, list(written.unknowns)

@@ -56,6 +56,9 @@ def _margin(difference: Any, text: str, written: Written, targets: Sequence[str]
     # A bare name stands for the function of its own variables.
     known |= {name: sympy.Function(name)(*own) for name, own in variables.items()}
     known = {each.name: each for own in variables.values() for each in own} | known
+    # A target may be named after a state that is the argument of an unknown.
+    called = (written.named[call.name] for call in calls_in(difference) if call.name in written.named)
+    known |= {each.name: each for own in called for each in own.variables if each.name in targets}
     if isinstance(difference, sympy.Basic):
         # SymPy would take a derivative of a bare name to be 0 once it was rebuilt.
         difference = difference.replace(sympy.Derivative, lambda *args: sympy.Function("diff")(*args))

@@ -85,6 +85,7 @@ class FormSearch:
         self._generator = np.random.default_rng(options.seed)
         self._given, self._starts = start.functions, Starts(form, start.parameters, self._generator)
         self.best: Judged | None = None
+        self._improved_at = 0
         self._found: dict[object, Judged] = {}
         self._tries: Counter[object] = Counter()
         # The length at which each shape was last rounded.
@@ -112,6 +113,8 @@ class FormSearch:
     def add(self, found: Judged | None) -> None:
         if found and found.length < getattr(self._found.get(key := _key(found.model)), "length", math.inf):
             self._found[key] = found
+            if not self.best or found.length < self.best.length - _GAIN:
+                self._improved_at = self.evaluations
             self.best = self.best if self.best and self.best.length <= found.length else found
 
     def _is_outdone(self, found: Judged) -> bool:
@@ -142,11 +145,16 @@ class FormSearch:
             if self._is_held_back():
                 for unknown in unknowns:
                     yield from self._feasible_turn(unknown)
-            if self.explains() and all(track.is_settled and self._is_current(track) for track in self._tracks.values()):
+            if self.explains() and self._is_confirmed():
                 return
             is_long = any(body.description.nats > _LONG for body in self.models[0].model.bodies)
             if (is_long or not self.explains()) and self._work_on_starts < _SHARE_OF_STARTS * self.evaluations:
                 yield from self._start_afresh()
+
+    def _is_confirmed(self) -> bool:
+        nats = min(max((body.description.nats for body in self.models[0].model.bodies), default=0), 200)
+        has_waited = self.evaluations - self._improved_at > self.form.patience * (1 + math.exp((nats - 35) / 6.5))
+        return has_waited or all(track.is_settled and self._is_current(track) for track in self._tracks.values())
 
     def _is_held_back(self) -> bool:
         free = self.judge.unconstrained

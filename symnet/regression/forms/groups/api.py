@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from symnet.compiler.frontend.leaves import listing
-from symnet.errors import SymnetValueError, UnsupportedError
+from symnet.errors import SymnetValueError
 from symnet.regression.forms.checks import check_contradiction
 from symnet.regression.forms.constraints import Constraint
 from symnet.regression.forms.form import Form
@@ -71,8 +71,6 @@ def discover_groups(
     form: Form, relations: Sequence[Relation], start: Start, data: Data, codes: Array, labels: Labels, options: Options
 ) -> GroupedDiscovery | GroupedJointResult:
     """`codes` has the group of each of the user's rows."""
-    if form.written.has_equations:
-        raise UnsupportedError("by does not take a form with differential equations. Leave by out")
     present, codes = np.unique(codes[data.rows], return_inverse=True)
     if len(present) < 2:
         raise SymnetValueError(f"all rows are in one group, {labels.take(present).groups[0]!r}. Leave by out")

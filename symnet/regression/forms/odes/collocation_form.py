@@ -3,10 +3,13 @@
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from symnet.errors import SymnetValueError
+from symnet.fitting.formula import warn
 from symnet.regression.forms.bodies import Corrected, Model, Network, Polynomial, table_of, values_at
 from symnet.regression.forms.form import Fitted, Penalty
 from symnet.regression.forms.measurements import Measurements, Noises
@@ -38,7 +41,22 @@ class CollocationForm(OdeForm):
     def __init__(self, written: Written, measurements: Measurements, functions: Collection[str]) -> None:
         super().__init__(written, measurements)
         self._equations, self._functions = Equations(written), functions
-        self._experiments = Experiments(self._equations, written, measurements)
+        if idle := sorted(set(self.names) - self._equations.felt()):
+            raise SymnetValueError(
+                f"the unknown {idle[0]} has no effect on the target, since no measured state depends on the states "
+                "that it drives. Measure one of those, or take it out of the form"
+            )
+        times, varying = self._experiments.times, self._equations.conditions
+        if len(self._experiments.keys) == len(np.unique(times)) == len(times):
+            name = max(varying, key=lambda symbol: len(np.unique(self._experiments.conditions[symbol])))
+            warn(
+                f"{str(name)!r} differs from row to row, so each row counts as an experiment in which it is constant. "
+                f"If it varies during one experiment, write symnet.interpolant(times, {name})(t) in its place"
+            )
+
+    @cached_property
+    def _experiments(self) -> Experiments:
+        return Experiments(self._equations, self.written, self.measurements)
 
     def sample(self, rows: int, seed: int) -> Self:
         """A few rows would save little, since the mesh has to follow the solution between them."""
@@ -47,7 +65,7 @@ class CollocationForm(OdeForm):
     def having(self, measurements: Measurements) -> Self:
         other = super().having(measurements)
         if measurements.columns is not self.measurements.columns:
-            other._experiments = Experiments(self._equations, self.written, measurements)
+            vars(other).pop("_experiments", None)
         return other
 
     def begin(self, model: Model, noises: Noises | None = None, *, held: bool = False) -> Fit:
@@ -66,6 +84,9 @@ class CollocationForm(OdeForm):
         return Fitted(fit.model, fit.predicted(), jacobian @ jacobian.T, fit.system.work)
 
     def predict(self, model: Model, numbers: Array | None = None) -> Array:
+        if numbers is not None and numbers.ndim > 2:
+            # Numbers that differ by group are fitted by differences, which takes the solver's precision.
+            return super().predict(model, numbers)
         predicted = []
         for each in [model] if numbers is None else map(model.moved, numbers):
             if (fit := self.begin(each, held=True)).has_values:

@@ -47,6 +47,17 @@ class Equations:
         self.observed = list(map(Program, self.targets))
         self.conditions = [column for column in written.columns if column in problem.free_symbols]
         self.knots = list(_knots(sympy.Tuple(*rates), self.time, set(self.conditions)))
+        self._inside = {
+            state: sympy.Tuple(*parts)
+            for state, *parts in zip(self.states, rates, initial, *(dose.amounts for dose in self.doses), strict=True)
+        }
+
+    def felt(self) -> set[str]:
+        """The unknowns on which the targets depend, through any chain of states."""
+        read = sympy.Tuple(*self.targets)
+        for _ in self.states:
+            read = sympy.Tuple(*self.targets, *(parts for state, parts in self._inside.items() if read.has(state)))
+        return {call.name for call in calls_in(read)}
 
     @staticmethod
     def suit(written: Written) -> bool:

@@ -47,7 +47,7 @@ def _calls_at_rows(exprs: Sequence[Any], known: set[sympy.Symbol]) -> Iterator[A
 class OdeForm(Form):
     """A solver is prepared for each structure of the bodies, and takes their numbers as inputs."""
 
-    draws = 6, 6
+    draws, patience = (6, 6), 8000
 
     def __init__(self, written: Written, measurements: Measurements) -> None:
         super().__init__(written._replace(exprs=()), measurements)
@@ -59,37 +59,26 @@ class OdeForm(Form):
         written = self.written
         return list(dict.fromkeys(_calls_at_rows(written.exprs, {*written.columns, *written.parameters})))
 
-    def _numbers_of(self, model: Model) -> list[float]:
-        """In the order of the solver's inputs."""
-        numbers: list[float] = []
-        for name, body in zip(self.names, model.bodies, strict=True):
-            written_out(
-                body,
-                _variables(len(self.written.arguments(name))),
-                lambda value: numbers.append(value) or _slot(len(numbers)),
-            )  # type: ignore[func-returns-value]
-        return [*model.parameters, *numbers]
-
     def _solve(self, model: Model, numbers: Array) -> Array:
-        """(batch, outputs, rows): the targets, and then the arguments of each call."""
-        slots: list[sympy.Symbol] = []
+        """(batch, outputs, rows): the targets, and then the arguments of each call. `numbers` are as for `scope`."""
+        *parts, parameters = model.split(np.moveaxis(np.atleast_3d(numbers), 1, 0))
+        written = self.written
+        inputs = dict(zip(written.columns, self.measurements.columns[:, None], strict=True))
+        inputs |= dict(zip(written.parameters, parameters, strict=True))
 
-        def slot(_: float) -> sympy.Symbol:
-            slots.append(_slot(len(slots) + 1))
-            return slots[-1]
+        def slot(value: Any) -> sympy.Symbol:
+            inputs[symbol := _symbol(f"number{len(inputs)}")] = np.zeros((len(numbers), 1)) + value
+            return symbol
 
-        variables = [_variables(len(self.written.arguments(name))) for name in self.names]
-        key = tuple(
-            sympy.Lambda(own, written_out(body, own, slot)) for own, body in zip(variables, model.bodies, strict=True)
-        )
-        if key not in self._solvers:
-            outputs = [*self.written.exprs, *(argument for call in self._calls for argument in call.args)]
-            exprs = [with_functions(expr, dict(zip(self.names, key, strict=True))) for expr in outputs]
-            self._solvers[key] = Solver(
-                exprs, [*self.written.columns, *self.written.parameters, *slots], for_search=True
-            )
-        table = np.array([self._numbers_of(model.moved(point)) for point in numbers])
-        return self._solvers[key]([*self.measurements.columns[:, None], *table.T[..., None]])
+        functions = {}
+        for name, body, part in zip(self.names, model.bodies, parts, strict=True):
+            variables = tuple(_symbol(f"argument{k}") for k in range(len(written.arguments(name))))
+            functions[name] = sympy.Lambda(variables, written_out(body, variables, part, slot))
+        if (key := (len(inputs), *functions.values())) not in self._solvers:
+            outputs = [*written.exprs, *(argument for call in self._calls for argument in call.args)]
+            exprs = [with_functions(expr, functions) for expr in outputs]
+            self._solvers[key] = Solver(exprs, list(inputs), for_search=True)
+        return self._solvers[key](list(inputs.values()))
 
     def predict(self, model: Model, numbers: Array | None = None) -> Array:
         if numbers is not None and not len(numbers):
@@ -126,10 +115,6 @@ class OdeForm(Form):
 
 
 @functools.cache
-def _slot(position: int) -> sympy.Symbol:
-    return sympy.Dummy(f"number{position}", real=True)
-
-
-@functools.cache
-def _variables(count: int) -> tuple[sympy.Symbol, ...]:
-    return tuple(sympy.symbols(f"u:{count}", cls=sympy.Dummy, real=True))
+def _symbol(name: str) -> sympy.Symbol:
+    """The same in every call, so that bodies of one structure give one formula."""
+    return sympy.Dummy(name, real=True)

@@ -1,7 +1,7 @@
 """A model written out in SymPy, and solved by `symnet.ode`'s own solver on the bytecode interpreter."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,45 +44,36 @@ class Solver:
         return found.reshape(batch, -1, rows)
 
 
-def written_out(body: Body, arguments: Sequence[Any], number: Callable[[float], Any]) -> Any:
-    """A body as a formula. Each number that a fit may change passes through `number`, always in the same order."""
+def written_out(body: Body, arguments: Sequence[Any], numbers: Array, slot: Callable[[Any], sympy.Symbol]) -> Any:
+    """A body with these numbers as a formula. `slot` gives the symbol that is to stand for a value."""
     if isinstance(body, Corrected):
-        correction = written_out(body.correction.moved(body.start[1:]), arguments, number)
-        return number(1 + body.start[0]) * written_out(body.body, arguments, number) + correction
+        held = written_out(body.body, arguments, body.body.start, slot)
+        return slot(1 + numbers[0]) * held + written_out(body.correction, arguments, numbers[1:], slot)
     if isinstance(body, Network):
-        return _network(body.net, arguments, body.table.column_signs, number)
+        template, read, values = body.filled(numbers)
+        return _network(template, [arguments[k] for k in read], {key: slot(value) for key, value in values.items()})
     assert isinstance(body, Polynomial)
     axes = []
-    for argument, takes_log, centre, width in zip(
-        arguments, body.is_logarithmic, body.centres, body.widths, strict=True
-    ):
-        axis = sympy.log(sympy.Max(argument, 1e-300)) if takes_log else argument
-        axes.append(
-            sympy.Max(-REACH, sympy.Min(REACH, (axis - number(centre)) / number(width), evaluate=False), evaluate=False)
-        )
+    for k, argument in enumerate(arguments):
+        axis = sympy.log(sympy.Max(argument, 1e-300, evaluate=False)) if body.is_logarithmic[k] else argument
+        scaled = (axis - slot(body.centres[k])) / slot(body.widths[k])
+        axes.append(sympy.Max(-REACH, sympy.Min(REACH, scaled, evaluate=False), evaluate=False))
     terms = (math.prod(map(sympy.chebyshevt, degrees.tolist(), axes)) for degrees in degrees_of(len(axes), body.degree))
-    series = sum(number(weight) * term for weight, term in zip(body.start, terms, strict=True))
-    return number(body.size) * (sympy.exp(series) if body.is_exponential else series)
+    series = sum(slot(weight) * term for weight, term in zip(numbers, terms, strict=True))
+    return slot(body.size) * (sympy.exp(series) if body.is_exponential else series)
 
 
-def _network(node: Node, arguments: Sequence[Any], signs: Sequence[int], number: Callable[[float], Any]) -> Any:
+def _network(node: Node, columns: Sequence[Any], symbols: Mapping[Any, sympy.Symbol]) -> Any:
+    """The template of a `Network`, in which a free factor takes the absolute value of its base."""
     terms = []
     for weight, factors, _ in node.terms:
-        term = number(weight)
-        for factor in factors:
-            base, power, odd, free = factor
-            value, sign = (
-                (arguments[base], signs[base])
-                if isinstance(base, int)
-                else (_network(base, arguments, signs, number), base.sign)
-            )
-            exponent = number(power) if free else sympy.Rational(power).limit_denominator(1000)
-            if sign == 1 or (factor.is_plain and not free):
-                term *= value**exponent
-            else:
-                term *= abs(value) ** exponent * sympy.sign(value) ** odd
+        term = symbols[weight]
+        for base, power, odd, free in factors:
+            value = columns[base] if isinstance(base, int) else _network(base, columns, symbols)
+            exponent = symbols[power] if power in symbols else sympy.Rational(power).limit_denominator(1000)
+            term *= abs(value) ** exponent * sympy.sign(value) ** int(odd) if free else value**exponent
         terms.append(term)
     function = node.function
-    return (
-        function.symbolic(*terms) if isinstance(function, FixedFunction) else FUNCTIONS[function].symbolic(sum(terms))
-    )
+    if isinstance(function, FixedFunction):
+        return function.symbolic(*terms)
+    return FUNCTIONS[function].symbolic(sum(terms))

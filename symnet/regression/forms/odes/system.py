@@ -1,5 +1,6 @@
 """A model inside its differential equations, as the system that collocation fits."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from symnet.regression.table import Array
 
 # One evaluation of the rates, and so many values in it, take about as long as the search takes to train a network.
 _VALUES_PER_WORK = 4000
+_TRACE = 1e-4
 
 
 class Call(NamedTuple):
@@ -41,7 +43,8 @@ class System:
 
     def _scope(self, numbers: Array, values: Mapping[sympy.Symbol, Any]) -> Scope:
         scope = self.form.scope(self.model, self.within_bounds(np.atleast_2d(numbers)))
-        return scope._replace(values={**scope.values, **values})
+        functions = {name: functools.partial(_call, function) for name, function in scope.functions.items()}
+        return scope._replace(values={**scope.values, **values}, functions=functions)
 
     def within_bounds(self, numbers: Array) -> Array:
         """A parameter that has a sign is reflected at 0."""
@@ -96,20 +99,31 @@ class System:
         ):
             for program in programs:
                 program(scope)
-            yield from ((call.name, np.vstack(np.broadcast_arrays(*own))) for call, own in scope.calls.items())
+            yield from (
+                (call.name, np.vstack(np.broadcast_arrays(*map(_cleaned, own)))) for call, own in scope.calls.items()
+            )
 
     def calls(self, path: Path) -> list[Call]:
         """Those in the rates."""
         scope, found = self._along(path.mesh, path.states, path.numbers), []
         self.equations.rates(scope)
         for call, given in list(scope.calls.items()):
-            arguments = np.vstack(np.broadcast_arrays(*given, path.mesh.times[None])[:-1])
+            arguments = np.vstack(np.broadcast_arrays(*map(_cleaned, given), path.mesh.times[None])[:-1])
             values = np.broadcast_to(scope.functions[call.name](list(arguments[:, None])), (1, len(path.states)))[0]
             step = 1e-6 * (float(np.median(abs(values))) or float(abs(values).max()) or 1.0)
             shifted = scope.where(self.equations.shifts[call], np.full((1, 1), step))
             changes = _stacked(self.equations.rates(shifted), path.states.shape) - path.rates
             found.append(Call(call.name, arguments, values, np.nan_to_num(changes / step, posinf=0, neginf=0)))
         return found
+
+
+def _cleaned(argument: Array) -> Array:
+    """An amount that is 0 may be a trace below it in a fit. Roots of it must have a value, as in the solution."""
+    return np.maximum(argument, 0) if 0 < -argument.min() < _TRACE * argument.max() else argument
+
+
+def _call(function: Callable[[list[Array]], Array], arguments: list[Array]) -> Array:
+    return function(list(map(_cleaned, arguments)))
 
 
 def _stacked(values: Array, shape: tuple[int, ...]) -> Array:
