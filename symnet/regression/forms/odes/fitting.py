@@ -14,7 +14,7 @@ from symnet.regression.forms.measurements import Measurements, Noises
 from symnet.regression.forms.odes.equations import Experiments
 from symnet.regression.forms.odes.system import Call, System
 from symnet.regression.radau import STAGES, Mesh
-from symnet.regression.table import Array
+from symnet.regression.table import PRECISION, Array
 
 
 class Stage(NamedTuple):
@@ -225,7 +225,9 @@ class Fit:
         """
         path, values = self.path, self._measurements.values
         predicted = self.system.predicted(path.measured_states, path.numbers)[0]
-        factor = math.sqrt(self.objective.cost(path) / (path.residuals @ path.residuals + 1e-300))
+        factor = math.sqrt(
+            (self.objective.cost(path) + PRECISION**2) / (path.residuals @ path.residuals + PRECISION**2)
+        )
         factor *= np.exp(np.maximum(Linearised(path, self.objective).log_volume(), 0) / self._measurements.count)
         return np.where(np.isnan(values), predicted, predicted + (predicted - values) * (factor - 1))
 
