@@ -128,3 +128,15 @@ def run(search: TableSearch, budget: Budget, n_jobs: int | None, progress: Progr
         reason = "interrupted"
     search.collect()
     return reason
+
+
+def run_steps(steps: Iterator[None], search: Any, budget: Budget, progress: Progress, until: float = 1.0) -> str:
+    """As `run`, for the steps of a search that has `evaluations`, and goes on until it has a `best`."""
+    try:
+        for _ in steps:
+            progress.update(used := budget.used(search.evaluations), search.best)
+            if used >= until and search.best:
+                return "budget"
+    except KeyboardInterrupt:
+        return "interrupted"
+    return "settled"

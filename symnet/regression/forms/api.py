@@ -1,8 +1,9 @@
 """`discover` with a `form`, with `constraints` or with `by`."""
 
 import contextlib
+import math
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -35,7 +36,7 @@ from symnet.regression.forms.search import FormSearch, Start
 from symnet.regression.model import Node
 from symnet.regression.operators import operators_in
 from symnet.regression.results import DiscoveryResult, FoundFormula, Front
-from symnet.regression.running import Progress, available_trainer
+from symnet.regression.running import Progress, available_trainer, run_steps
 from symnet.regression.stages import Options
 from symnet.regression.table_discovery import discover_formula, log_odds
 from symnet.reporting.text import short
@@ -67,23 +68,14 @@ def _shown(form: Form, found: Judged | None) -> str:
     return ", ".join(parts)[:200]
 
 
-def _run(search: FormSearch, options: Options, progress: Progress, until: float) -> str:
-    """Search until this share of the budget has gone, and say why it ended."""
-    is_checked, before = False, search.evaluations
-    try:
-        for _ in search.run():
-            if not is_checked and search.evaluations - before > _EVALUATIONS_TO_KEEP_CONSTRAINTS * len(
-                search.form.names
-            ):
-                is_checked = True
-                if not search.complete:
-                    check_constraints(search)
-            progress.update(used := options.budget.used(search.evaluations), search.best)
-            if used >= until and search.best:
-                return "budget"
-    except KeyboardInterrupt:
-        return "interrupted"
-    return "settled"
+def _steps(search: FormSearch) -> Iterator[None]:
+    """A search that finds no formula that keeps the constraints stops once, to test them for a contradiction."""
+    limit: float = search.evaluations + _EVALUATIONS_TO_KEEP_CONSTRAINTS * len(search.form.names)
+    for _ in search.run():
+        if search.evaluations > limit and not search.complete:
+            limit = math.inf
+            check_constraints(search)
+        yield
 
 
 def _searched(
@@ -93,12 +85,12 @@ def _searched(
     first = form.sample(_FIRST_ROWS, options.seed) if len(form.measurements) > 2 * _FIRST_ROWS else form
     search = FormSearch(first, [Constraint(relation, first, names) for relation in relations], options, start)
     with contextlib.closing(Progress((lambda found: _shown(form, found)) if options.progress else None)) as progress:
-        stopped = _run(search, options, progress, 1.0 if first is form else _FIRST_SHARE)
+        stopped = run_steps(_steps(search), search, options.budget, progress, 1.0 if first is form else _FIRST_SHARE)
         search.finish()
         if first is not form and stopped != "interrupted" and search.complete:
             search = search.on(form.sample(_MOST_ROWS, options.seed))
             if stopped == "budget" or not search.explains():
-                stopped = _run(search, options, progress, 1.0)
+                stopped = run_steps(_steps(search), search, options.budget, progress, 1.0)
                 search.finish()
     if not search.complete:
         check_constraints(search)

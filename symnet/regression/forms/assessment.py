@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import sympy
@@ -11,7 +12,7 @@ from scipy import special
 from symnet.compiler.frontend.leaves import listing
 from symnet.errors import SymnetValueError
 from symnet.regression.archive import Problem
-from symnet.regression.conclusion import Assessment, assess
+from symnet.regression.conclusion import Assessment, assess, closing_remarks, message_of
 from symnet.regression.description_length import Description
 from symnet.regression.design import Design
 from symnet.regression.forms.bodies import Model
@@ -108,3 +109,33 @@ def against_constraints(search: FormSearch) -> Iterator[str]:
         yield f"the data contradict the constraint {texts}: {misses}"
     elif broken and free.model.is_complete and free.length < best.length - CONTRADICTED:
         yield f"the constraint {texts} may not suit the data: {misses}"
+
+
+class Verdict(NamedTuple):
+    status: str
+    message: str
+
+
+def verdicts_of(
+    assessments: Sequence[Assessment],
+    data: Data,
+    doubts: Sequence[str],
+    remarks: Sequence[str],
+    stopped: str,
+    *,
+    has_rivals: bool,
+) -> list[Verdict]:
+    """For each target, and then for all together. Any of the `doubts` makes them all approximate."""
+
+    def verdict(status: str, *sentences: str) -> Verdict:
+        return Verdict(status, message_of([*sentences, *remarks, *closing_remarks(status, stopped, has_rivals)]))
+
+    verdicts, by_target = [], []
+    for assessment, dataset in zip(assessments, data.sets, strict=True):
+        status = "approximate" if doubts else assessment.status
+        own = [assessment.verdict] * (status == assessment.status)
+        by_target += [f"for {dataset.schema.target_name}, {sentence}" for sentence in (*assessment.set_apart, *own)]
+        verdicts.append(verdict(status, *assessment.set_apart, *doubts, *own))
+    statuses = {each.status for each in verdicts}
+    status = "approximate" if "approximate" in statuses else "exact" if statuses == {"exact"} else "consistent"
+    return [*verdicts, verdict(status, *doubts, *by_target)]

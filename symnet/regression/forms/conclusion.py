@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,15 @@ import sympy
 
 from symnet.compiler.frontend.leaves import listing
 from symnet.errors import SymnetValueError
-from symnet.regression.conclusion import closing_remarks, message_of
 from symnet.regression.constants import recognised
 from symnet.regression.expression import to_expression
-from symnet.regression.forms.assessment import ROWS_FOR_CHECKS, against_constraints, assessed, misfit_unknowns
+from symnet.regression.forms.assessment import (
+    ROWS_FOR_CHECKS,
+    against_constraints,
+    assessed,
+    misfit_unknowns,
+    verdicts_of,
+)
 from symnet.regression.forms.bodies import values_at
 from symnet.regression.forms.form import Demand, Form
 from symnet.regression.forms.identifiability import open_choices
@@ -22,18 +26,17 @@ from symnet.regression.forms.judge import Judge, Judged
 from symnet.regression.forms.last_fit import LastFit, last_fit, refitted
 from symnet.regression.forms.measurements import Data, for_other_rows
 from symnet.regression.forms.odes.ambiguity import ambiguous
-from symnet.regression.forms.reading import with_functions
-from symnet.regression.forms.results import FormResult, FoundForm, JointResult, Ranges, joint_status
-from symnet.regression.forms.search import FormSearch, front
+from symnet.regression.forms.ranking import front, rivals_of
+from symnet.regression.forms.results import FormResult, FoundForm, JointResult, Ranges
+from symnet.regression.forms.search import FormSearch
 from symnet.regression.losses import Loss
 from symnet.regression.operators import Calls, by_name, definitions_in
 from symnet.regression.results import Front
-from symnet.regression.selection import RIVAL_NATS
 from symnet.regression.stages import Options
 from symnet.regression.table import Array
 from symnet.regression.validation import by_leverages
 
-_MOST_RIVALS, _REFITTED = 3, 4
+_REFITTED = 4
 
 
 def _formula(form: Form, judged: Judged, data: Data, above: float, target: int | None) -> FoundForm:
@@ -43,15 +46,14 @@ def _formula(form: Form, judged: Judged, data: Data, above: float, target: int |
     values = dict(zip(written.parameters, map(number, model.parameters.tolist()), strict=True))
 
     def written_out(expr: sympy.Expr, *, names_operators: bool = False) -> sympy.Expr:
-        bodies = {}
+        bodies = []
         for name, body in zip(form.names, model.networks.values(), strict=True):
             variables = tuple(sympy.Dummy() for _ in written.arguments(name))
             net = by_name(body.net) if names_operators else body.net
-            bodies[name] = sympy.Lambda(
-                variables, to_expression(net, variables, body.table.column_signs, exact=is_exact)
+            bodies.append(
+                sympy.Lambda(variables, to_expression(net, variables, body.table.column_signs, exact=is_exact))
             )
-        expr = with_functions(expr, bodies).xreplace(values)
-        return expr.replace(lambda part: isinstance(part, sympy.Derivative | sympy.Subs), lambda part: part.doit())
+        return written.written_out(expr.xreplace(values), bodies)
 
     errors = (form.predict(model)[0] - form.measurements.values) ** 2
     losses = [float(np.mean(own[each.rows])) for own, each in zip(errors, form.measurements.targets, strict=True)]
@@ -81,14 +83,6 @@ def _ranked(search: FormSearch, judge: Judge, skipped: int) -> list[Judged]:
     if not ranked:
         raise SymnetValueError("no formula that was found has a value on every row. Search for longer")
     return ranked
-
-
-def _rivals(form: Form, ranked: Sequence[Judged]) -> list[Judged]:
-    found = [ranked[0]]
-    for other in ranked[1:]:
-        if other.length < ranked[0].length + RIVAL_NATS and all(form.differ(other.model, each.model) for each in found):
-            found.append(other)
-    return found[1 : _MOST_RIVALS + 1]
 
 
 def _tested_ranges(form: Form, name: str, demand: Demand, values: Array) -> dict[sympy.Expr, tuple[float, float]]:
@@ -139,7 +133,7 @@ def conclude(
     remarks, undetermined, others = _left_open(
         fit, fits=not doubts and all(each.status != "approximate" for each in assessments)
     )
-    rivals, (demands, ranges) = _rivals(search.form, ranked) + others, _about_unknowns(fit)
+    rivals, (demands, ranges) = rivals_of(ranked, search.form.differ) + others, _about_unknowns(fit)
     sizes = ranked[0].description.size, found.description.size
     points = [each for each in front(search.complete) if each.description.size not in sizes]
     points = [each for each in points if each.description.size < sizes[0] or not found.is_exact]
@@ -158,22 +152,14 @@ def conclude(
             "stopped": stopped,
         }
 
-    def message(status: str, *sentences: str) -> str:
-        return message_of([*sentences, *remarks, *closing_remarks(status, stopped, bool(rivals))])
-
-    results, verdicts = {}, []
+    *verdicts, joint = verdicts_of(assessments, data, doubts, remarks, stopped, has_rivals=bool(rivals))
+    results = {}
     for k, (assessment, target) in enumerate(zip(assessments, kept.measurements.targets, strict=True)):
-        name, status = data.sets[k].schema.target_name, "approximate" if doubts else assessment.status
-        verdict = [assessment.verdict] * (status == assessment.status)
-        verdicts += [f"for {name}, {sentence}" for sentence in (*assessment.set_apart, *verdict)]
         values, leverages = predicted[k, target.rows], fit.leverages[k, target.rows]
-        results[name] = FormResult(
-            **fields(k) | assessment.fields(status),
-            message=message(status, *assessment.set_apart, *doubts, *verdict),
+        results[name := data.sets[k].schema.target_name] = FormResult(
+            **fields(k) | assessment.fields(verdicts[k].status),
+            message=verdicts[k].message,
             validation=by_leverages(target.table, Loss(target.loss), values, leverages),
             _demands=demands,
         )
-    if len(results) == 1:
-        return results[name]
-    status = joint_status(each.status for each in results.values())
-    return JointResult(**fields(None), results=results, status=status, message=message(status, *doubts, *verdicts))
+    return results[name] if len(results) == 1 else JointResult(**fields(None), results=results, **joint._asdict())

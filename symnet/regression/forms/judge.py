@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from symnet.regression.forms.bodies import Model, values_at
 from symnet.regression.forms.constraints import Constraint, penalty
 from symnet.regression.forms.form import Fitted, Form, differences, pseudo_inverse
 from symnet.regression.forms.measurements import Noises
+from symnet.regression.forms.ranking import Change, shortened
 from symnet.regression.model import Evaluation
 from symnet.regression.plausibility import implausibility
 from symnet.regression.table import EXACT, Array
@@ -21,7 +23,7 @@ from symnet.statistics.residuals import Pattern, find_pattern
 STEPS = 25
 # The weights of the penalties, in turn, until the constraints hold. A residual of the data has a weight of about 1.
 PENALTIES = (10.0, 1e3, 1e5, 1e5, 1e5, 1e7)
-_MOST_REFUSALS, _MOST_FLIPS = 3, 60
+_MOST_FLIPS = 60
 _FALSE_ALARMS = 0.002
 
 
@@ -167,8 +169,8 @@ class Judge:
         held = self._measured(self.form.fit(free.model, free.noises, STEPS, penalty([check], PENALTIES[0])))
         return held.misfit - free.misfit if held else 0.0
 
-    def _roundings(self, found: Judged) -> Iterator[tuple[float, tuple[int, int, float], Array]]:
-        """Simple values that the data should allow (Wald's test): a rank, the choice, and how the numbers follow."""
+    def _roundings(self, found: Judged) -> Iterator[Change[Judged]]:
+        """Simple values that the data should allow (Wald's test)."""
         model, measurements = found.model, self.form.measurements
         # Differences leave a trace of information even in a direction that is open.
         variance = max(measurements.level(found.noises), 1e-3) ** 2
@@ -176,15 +178,16 @@ class Judge:
             variance *= max(measurements.count / smooth.evidence, 1)
         covariance, numbers = pseudo_inverse(found.normal, ridge=1e-12), model.numbers
         positions = model.split(np.arange(len(numbers)))
-        for unknown, body in model.networks.items():
+        for unknown, body in () if self.is_out_of_time() else model.networks.items():
             for position, value, saving in body.simple_values():
                 k = positions[unknown][position]
                 move = value - numbers[k] if body.is_exponent[position] or not value else math.log(value / numbers[k])
                 if (loss := move**2 / (2 * variance * abs(covariance[k, k]))) < saving:
                     rank = loss - saving + 8 * min(abs(move), 1.5 if body.is_exponent[position] else 0.3)
-                    yield rank, (unknown, position, value), covariance[k] / covariance[k, k]
+                    following = covariance[k] / covariance[k, k]
+                    yield rank, k, partial(self._with_value, found, unknown, position, value, following)
 
-    def _with_value(self, found: Judged, unknown: int, position: int, value: float, following: Array) -> Model:
+    def _with_value(self, found: Judged, unknown: int, position: int, value: float, following: Array) -> Judged | None:
         """The other numbers follow along a straight line, or along one in their logarithms if that fits better.
 
         Where the form leaves a scale open, the second is exact, however far it goes.
@@ -201,7 +204,7 @@ class Judge:
         best = ways[int(costs.argmin())]
         best[k] = value
         body = model.networks[unknown].moved(model.split(best)[unknown], fixed=position)
-        return model.moved(best).having(unknown, body)
+        return self.refit(model.moved(best).having(unknown, body), found.noises, 10)
 
     def refit(self, model: Model | None, noises: Noises, steps: int = STEPS) -> Judged | None:
         """`fit`, from the normal form."""
@@ -210,17 +213,7 @@ class Judge:
 
     def rounded(self, found: Judged) -> Judged:
         """Fix numbers of a complete model to simple ones, or drop their terms, while that shortens the description."""
-        refused: set[tuple[int, int]] = set()
-        while len(refused) < _MOST_REFUSALS and not self.is_out_of_time():
-            if not (options := [option for option in self._roundings(found) if option[1][:2] not in refused]):
-                break
-            _, choice, following = min(options, key=lambda option: option[0])
-            simpler = self.refit(self._with_value(found, *choice, following), found.noises, 10)
-            if simpler and simpler.length < found.length - 1e-3:
-                found, refused = simpler, set()
-            else:
-                refused.add(choice[:2])
-        return found
+        return shortened(found, self._roundings)
 
     def polished(self, found: Judged) -> Judged:
         """Numbers that were rounded while the rest of the model was held are set free, and all are rounded together."""

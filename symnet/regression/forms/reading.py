@@ -55,6 +55,11 @@ class Written(NamedTuple):
         """Whether an unknown stands inside differential equations."""
         return any(calls_in(each.args[0]) for expr in self.exprs for each in expr.atoms(ODESolution))
 
+    def written_out(self, expr: sympy.Expr, bodies: Sequence[sympy.Lambda]) -> sympy.Expr:
+        """With a formula for each function that is searched for, and with its derivatives worked out."""
+        expr = with_functions(expr, dict(zip(self.unknowns, bodies, strict=True)))
+        return expr.replace(lambda part: isinstance(part, sympy.Derivative | sympy.Subs), lambda part: part.doit())
+
     def arguments(self, name: str) -> tuple[sympy.Expr, ...]:
         """Of the function that is searched for, in the variables of the unknown."""
         (call,) = self.unknowns[name].expr.atoms(AppliedUndef)

@@ -1,7 +1,6 @@
 """What `discover` gives back for a form."""
 
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -159,11 +158,6 @@ class FormResult(Estimates, DiscoveryResult):
             *self._remarks(),
             html_table(["as good"], rivals) if rivals else "",
         )
-
-
-def joint_status(statuses: Iterable[str]) -> str:
-    distinct = set(statuses)
-    return "approximate" if "approximate" in distinct else "exact" if distinct == {"exact"} else "consistent"
 
 
 @dataclass(eq=False, repr=False)

@@ -19,6 +19,7 @@ from symnet.regression.forms.constraints import Constraint
 from symnet.regression.forms.form import Demand, Form
 from symnet.regression.forms.identifiability import other_offsets
 from symnet.regression.forms.judge import Judge, Judged
+from symnet.regression.forms.ranking import front
 from symnet.regression.forms.starts import Starts, made_flexible
 from symnet.regression.losses import Loss
 from symnet.regression.model import Factor, Node, Term, columns_of, nodes, shape, total
@@ -341,12 +342,3 @@ class FormSearch:
             noises = form.measurements.noise(form.predict(found.model)[0], found.description.parameters)
             other.add(other.judge.refit(found.model, noises))
         return other
-
-
-def front(models: Iterable[Judged]) -> list[Judged]:
-    """By size, each model that leaves less unexplained than all smaller ones."""
-    found: list[Judged] = []
-    for each in sorted(models, key=lambda each: (each.description.size, each.length)):
-        if not found or (each.description.size > found[-1].description.size and each.misfit < found[-1].misfit - 1):
-            found.append(each)
-    return found

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -12,15 +13,16 @@ from symnet.regression.forms.constraints import Constraint
 from symnet.regression.forms.form import Form
 from symnet.regression.forms.groups.conclusion import conclude
 from symnet.regression.forms.groups.form import GroupedForm
-from symnet.regression.forms.groups.judge import Judged
+from symnet.regression.forms.groups.judge import JudgedGroups
 from symnet.regression.forms.groups.labels import Labels
 from symnet.regression.forms.groups.results import GroupedDiscovery, GroupedJointResult
 from symnet.regression.forms.groups.search import GroupSearch
 from symnet.regression.forms.groups.writing import write
 from symnet.regression.forms.measurements import Data
+from symnet.regression.forms.reading import Written
 from symnet.regression.forms.relations import Relation
 from symnet.regression.forms.search import Start
-from symnet.regression.running import Progress
+from symnet.regression.running import Progress, run_steps
 from symnet.regression.stages import Options
 from symnet.regression.table import Array
 from symnet.reporting.text import short
@@ -31,27 +33,10 @@ _ROWS, _GROUPS = 800, 16
 _SECONDS_PER_GROUP = 2e-3
 
 
-def _run(search: GroupSearch, options: Options) -> str:
-    """Search, and say why it ended."""
-    written = search.form.form.written
-
-    def show(found: Judged | None) -> str:
-        formulas = found and write(written, found.model, list(map(str, written.columns)), exact=False)
-        return ", ".join(short(formulas.shown(each), 4) for each in formulas.exprs)[:200] if formulas else ""
-
-    with contextlib.closing(Progress(show if options.progress else None)) as progress:
-        try:
-            for _ in search.run():
-                progress.update(used := options.budget.used(search.evaluations), search.best)
-                if used >= 1 and (search.best or search.judge.unconstrained):
-                    search.finish()
-                    return "budget"
-            search.finish()
-        except KeyboardInterrupt:
-            if not search.best:
-                raise
-            return "interrupted"
-    return "settled"
+def _shown(written: Written, found: JudgedGroups | None) -> str:
+    """For the progress bar."""
+    formulas = found and write(written, found.model, list(map(str, written.columns)), exact=False)
+    return ", ".join(short(formulas.shown(each), 4) for each in formulas.exprs)[:200] if formulas else ""
 
 
 def _no_formula(search: GroupSearch) -> SymnetValueError:
@@ -81,7 +66,10 @@ def discover_groups(
     some, searched = whole.sample(_ROWS, _GROUPS, options.seed)
     names = [each.schema.target_name for each in data.sets]
     search = GroupSearch(some, [Constraint(relation, whole.probe, names) for relation in relations], options, start)
-    stopped = _run(search, options)
+    with contextlib.closing(Progress(partial(_shown, form.written) if options.progress else None)) as progress:
+        stopped = run_steps(search.run(), search, options.budget, progress)
+    if stopped != "interrupted":
+        search.finish()
     if not search.best:
-        raise _no_formula(search)
+        raise KeyboardInterrupt if stopped == "interrupted" else _no_formula(search)
     return conclude(search, searched, whole, labels.take(present), data, options, stopped)

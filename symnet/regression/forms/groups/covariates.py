@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from symnet.regression.forms.groups.form import GroupedForm
-from symnet.regression.forms.groups.judge import Judged
+from symnet.regression.forms.groups.judge import JudgedGroups
 from symnet.regression.forms.groups.models import GroupedModel
 from symnet.regression.forms.search import renumbered
 from symnet.regression.losses import Loss
@@ -51,7 +51,9 @@ def _times(net: Node, place: tuple[int, int], formula: Node, value: float) -> No
     return substituted(net, node, node._replace(terms=tuple(terms)))
 
 
-def with_covariates(form: GroupedForm, found: Judged, options: Options) -> Iterator[tuple[GroupedModel | None, int]]:
+def with_covariates(
+    form: GroupedForm, found: JudgedGroups, options: Options
+) -> Iterator[tuple[GroupedModel | None, int]]:
     """Models in which a weight that differs is multiplied by a formula of such columns, each with the work it took."""
     model = found.model
     if len(form) < _FEWEST_GROUPS or not form.is_fixed.any() or not model.template.bodies:

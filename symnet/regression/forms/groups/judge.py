@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from symnet.regression.forms.groups.models import GroupedModel
 from symnet.regression.forms.groups.rewriting import rewritings, unfamiliarity
 from symnet.regression.forms.groups.scatter import Scatter, best_scatter
 from symnet.regression.forms.judge import PENALTIES
+from symnet.regression.forms.ranking import Change, shortened
 from symnet.regression.model import Evaluation
 from symnet.regression.plausibility import implausibility
 from symnet.regression.simplify import simplify
@@ -31,10 +33,10 @@ _DOUBT = 8.0
 _RARE_POWER = 4.5
 # A model that leaves a smaller share of the degrees of freedom cannot be told from one that interpolates.
 _LEAST_FREEDOM = 0.15
-_MOST_REFUSALS, _GROUPS_FOR_PLAUSIBILITY = 3, 4
+_GROUPS_FOR_PLAUSIBILITY, _FALSE_ALARMS = 4, 0.002
 
 
-class Judged(NamedTuple):
+class JudgedGroups(NamedTuple):
     """A fitted model. `length` is the nats that it takes to state the formula, each group's numbers and the residuals.
 
     `errors` (groups, numbers) are standard errors, and `misfit` is `length` without the formula's nats.
@@ -71,12 +73,12 @@ class GroupJudge:
     def __init__(self, form: GroupedForm, constraints: Sequence[Constraint], max_size: float) -> None:
         self.form, self.constraints, self._max_size = form, constraints, max_size
         self.work = 0.0
-        self.unconstrained: Judged | None = None
+        self.unconstrained: JudgedGroups | None = None
 
     def on(self, form: GroupedForm) -> "GroupJudge":
         return GroupJudge(form, self.constraints, self._max_size)
 
-    def measured(self, fit: MixedFit) -> Judged | None:
+    def measured(self, fit: MixedFit) -> JudgedGroups | None:
         form, model, summary, description = self.form, fit.model, fit.summary(), fit.model.template.description
         self.work, fit.work = self.work + fit.work + 4, 0.0
         freedom = form.counts.sum() - summary.used.sum() - (~model.varies).sum()
@@ -92,10 +94,10 @@ class GroupJudge:
         misfit = summary.nats + sum(noise.nats for noise in scatter.noises)
         length = _nats(model) + misfit
         errors = abs(fit.units) * np.sqrt(fit.variance * abs(np.einsum("gii->gi", summary.covariance)))
-        found = Judged(length, misfit, model, description, scatter, fit.predicted, summary, errors)
+        found = JudgedGroups(length, misfit, model, description, scatter, fit.predicted, summary, errors)
         return found if length < math.inf else None
 
-    def fit(self, model: GroupedModel | None, scatter: Scatter) -> Judged | None:
+    def fit(self, model: GroupedModel | None, scatter: Scatter) -> JudgedGroups | None:
         """Fit the numbers and the noise model in turns. None if the model is too large or has no value on some row."""
         if not model or model.template.description.size > self._max_size:
             return None
@@ -110,7 +112,7 @@ class GroupJudge:
         # The cost of the groups' numbers is that under the fit's noise model, which matters if they are many.
         return found if found and (found.summary.inflation < 1.3 or found.scatter.scales == scatter.scales) else None
 
-    def first_fit(self, model: GroupedModel) -> Judged | None:
+    def first_fit(self, model: GroupedModel) -> JudgedGroups | None:
         """For numbers that were fitted under no model of the noise."""
         form, predicted = self.form, self.form.predict(model)[0]
         if not np.isfinite(predicted[~np.isnan(form.measurements.values)]).all():
@@ -121,7 +123,7 @@ class GroupJudge:
         noises = tuple(noise._replace(outliers=()) for noise in scatter.noises)
         return self.fit(model, Scatter(noises, np.ones_like(scatter.factors)))
 
-    def under_other_noise(self, found: Judged) -> Judged:
+    def under_other_noise(self, found: JudgedGroups) -> JudgedGroups:
         """A fit under one noise model makes the others look bad, so relative and absolute noise each get a start."""
         targets, scatter = self.form.measurements.targets, found.scatter
         for end in (min, max) if not found.is_exact else ():
@@ -150,7 +152,7 @@ class GroupJudge:
                 return False
         return not self.broken(fit.model)
 
-    def finished(self, found: Judged) -> Judged | None:
+    def finished(self, found: JudgedGroups) -> JudgedGroups | None:
         """With the constraints enforced, and with the cost of what is implausible in a few of the groups."""
         if self.broken(found.model):
             self.unconstrained = min(self.unconstrained or found, found, key=lambda each: each.length)
@@ -167,54 +169,40 @@ class GroupJudge:
                 nats += implausibility(Evaluation(body.net, table_of(arguments))) / len(groups)
         return found._replace(length=found.length + nats)
 
-    def tied(self, found: Judged) -> Judged:
-        """Make numbers common, one at a time, while that shortens the description."""
-        refused = np.zeros(len(found.model.varies), bool)
-        while (gains := np.where(found.model.varies & ~refused, found.summary.gains, math.inf)).min(
-            initial=math.inf
-        ) < _SPREAD + _DOUBT:
-            position = int(gains.argmin())
-            other = self.fit(found.model.tied(position, found.summary.means[position]), found.scatter)
-            refused[position] = True
-            found = other if other and other.length < found.length else found
-        return found
+    def _ties(self, found: JudgedGroups) -> Iterator[Change[JudgedGroups]]:
+        model, summary = found.model, found.summary
+        for k in np.flatnonzero(model.varies & (summary.gains < _SPREAD + _DOUBT)).tolist():
+            yield summary.gains[k], k, partial(self.fit, model.tied(k, summary.means[k]), found.scatter)
 
-    def _roundings(self, found: Judged) -> Iterator[tuple[float, tuple[int, int, float]]]:
-        """Simple values that the data should allow for a common number (Wald's test), each with a rank."""
+    def tied(self, found: JudgedGroups) -> JudgedGroups:
+        """Make numbers common while that shortens the description."""
+        return shortened(found, self._ties)
+
+    def _roundings(self, found: JudgedGroups) -> Iterator[Change[JudgedGroups]]:
+        """Simple values that the data should allow for a common number (Wald's test)."""
         model = found.model
-        positions, member = model.template.split(np.arange(len(model.varies))), model.member(0)
-        for unknown, body in member.networks.items():
-            for position, ratio, saving in body.simple_values():
-                number, error = (each[0, k := positions[unknown][position]] for each in (model.numbers, found.errors))
-                value = ratio if model.is_exponent[k] else round(ratio * number, 12)
-                is_simple = (
-                    found.is_exact or POWERS[value] < _RARE_POWER if model.is_exponent[k] else abs(value) in (0, 1)
-                )
+        positions = model.template.split(np.arange(len(model.varies)))
+        for unknown, body in model.member(0).networks.items():
+            for position, value, saving in body.simple_values():
+                k = positions[unknown][position]
+                number, error = model.numbers[0, k], found.errors[0, k]
+                if model.is_exponent[k]:
+                    is_simple = found.is_exact or POWERS[value] < _RARE_POWER
+                else:
+                    is_simple = abs(value := round(value * number, 12)) in (0, 1)
                 loss = ((value - number) / (error + 1e-9 * abs(number))) ** 2 / 2
                 if is_simple and not model.varies[k] and loss < saving + 2:
-                    yield loss - saving + 4 * min(abs(value - number) / model.sizes[k], 1), (unknown, position, value)
+                    rank = loss - saving + 4 * min(abs(value - number) / model.sizes[k], 1)
+                    yield rank, k, partial(self._fixed, found, model.tied(k, value), unknown, position)
 
-    def rounded(self, found: Judged) -> Judged:
-        """Fix common numbers to simple ones, or drop their terms, while that shortens the description."""
-        refused: set[tuple[int, int]] = set()
-        while len(refused) < _MOST_REFUSALS:
-            if not (options := [option for option in self._roundings(found) if option[1][:2] not in refused]):
-                break
-            unknown, position, value = min(options)[1]
-            model = found.model
-            model = model.tied(model.template.split(np.arange(len(model.varies)))[unknown][position], value)
-            signs, nets = model.template.networks[unknown].table.column_signs, model.nets(unknown, position)
-            # An exponent of 1 or a weight of 0 may leave a number that no longer has an effect of its own.
-            simpler = self.fit(model.having(unknown, [simplify(net, signs) for net in nets]), found.scatter)
-            if not (simpler and simpler.length < found.length) and value:
-                simpler = self.fit(model.having(unknown, nets), found.scatter)
-            if simpler and simpler.length < found.length:
-                found, refused = simpler, set()
-            else:
-                refused.add((unknown, position))
-        return found
+    def _fixed(self, found: JudgedGroups, model: GroupedModel, unknown: int, position: int) -> JudgedGroups | None:
+        """The normal form may have fewer numbers, but more that differ. So the formula is tried as it stands too."""
+        signs, nets = model.template.networks[unknown].table.column_signs, model.nets(unknown, position)
+        simpler = self.fit(model.having(unknown, [simplify(net, signs) for net in nets]), found.scatter)
+        is_done = (simpler and simpler.length < found.length) or not model.numbers.all()
+        return simpler if is_done else self.fit(model.having(unknown, nets), found.scatter)
 
-    def rewritten(self, found: Judged, seen: set[object]) -> Iterator[Judged]:
+    def rewritten(self, found: JudgedGroups, seen: set[object]) -> Iterator[JudgedGroups]:
         """The best way so far to write a model in which all numbers differ, after each way that is tried."""
         for _ in range(2 if found.model.varies.sum() > 1 else 0):
             base = found
@@ -228,7 +216,7 @@ class GroupJudge:
             if found is base:
                 return
 
-    def familiar(self, found: Judged) -> Judged:
+    def familiar(self, found: JudgedGroups) -> JudgedGroups:
         """The usual way to write a model, of those in which no more numbers differ."""
         model = found.model
         for unknown in model.template.networks:
@@ -239,10 +227,10 @@ class GroupJudge:
                     return fitted._replace(length=min(fitted.length, found.length - 0.01))
         return found
 
-    def simplified(self, found: Judged) -> Judged:
-        return self.familiar(self.rounded(self.tied(found)))
+    def simplified(self, found: JudgedGroups) -> JudgedGroups:
+        return self.familiar(shortened(self.tied(found), self._roundings))
 
-    def pattern(self, found: Judged, false_alarms: float) -> Pattern | None:
+    def pattern(self, found: JudgedGroups) -> Pattern | None:
         """In the residuals of all groups together, or along a column within the groups."""
         if found.is_exact and not any(noise.outliers for noise in found.scatter.noises):
             return None
@@ -251,7 +239,7 @@ class GroupJudge:
         for target, values, own in zip(form.measurements.targets, found.predicted, residuals, strict=True):
             columns, codes = target.table.columns, form.codes[target.rows]
             within = [codes + column.argsort().argsort() / len(codes) for column in columns[~form.is_fixed]]
-            chance = false_alarms / len(residuals)
+            chance = _FALSE_ALARMS / len(residuals)
             if pattern := find_pattern(own[target.rows], columns, [values[target.rows], *within], false_alarms=chance):
                 return pattern
         return None

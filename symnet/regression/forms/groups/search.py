@@ -17,11 +17,12 @@ from symnet.regression.forms.constraints import Constraint
 from symnet.regression.forms.form import Form
 from symnet.regression.forms.groups.covariates import with_covariates
 from symnet.regression.forms.groups.form import GroupedForm
-from symnet.regression.forms.groups.judge import GroupJudge, Judged
+from symnet.regression.forms.groups.judge import GroupJudge, JudgedGroups
 from symnet.regression.forms.groups.models import GroupedModel, filled, numbers_in
 from symnet.regression.forms.groups.separate_fits import SeparateFits
 from symnet.regression.forms.groups.sources import Source, aligned, source_for
-from symnet.regression.forms.search import Start, front
+from symnet.regression.forms.ranking import front
+from symnet.regression.forms.search import Start
 from symnet.regression.model import Term, shape, total
 from symnet.regression.stages import Options
 from symnet.regression.table import Array
@@ -37,7 +38,6 @@ _TURNS_TO_CONFIRM, _TURNS_TO_GIVE_UP = 4, 12
 _FEWEST_ROWS = 8
 # In nats.
 _CLOSE = 10.0
-_FALSE_ALARMS = 0.002
 
 
 def _loosened(model: Model, probe: Form) -> Model:
@@ -68,10 +68,10 @@ class GroupSearch:
         self._options, self._start = options, start
         self._generator = np.random.default_rng(options.seed)
         self._fits = SeparateFits(form, self._generator)
-        self.best: Judged | None = None
+        self.best: JudgedGroups | None = None
         # The models in which all numbers differ that are not yet polished, and the polished ones.
-        self._waiting: dict[object, Judged] = {}
-        self._found: dict[object, Judged] = {}
+        self._waiting: dict[object, JudgedGroups] = {}
+        self._found: dict[object, JudgedGroups] = {}
         # By size, the least misfit of the groups' separate fits; and those misfits for the best model.
         self._least: dict[int, float] = {}
         self._misfits = np.full(len(form), math.inf)
@@ -87,11 +87,11 @@ class GroupSearch:
         return int(self._searched + self.judge.work + self._fits.work)
 
     @property
-    def models(self) -> list[Judged]:
+    def models(self) -> list[JudgedGroups]:
         """Shortest first."""
         return sorted(self._found.values(), key=lambda each: each.length)
 
-    def _add(self, found: Judged | None) -> None:
+    def _add(self, found: JudgedGroups | None) -> None:
         if found and found.length < getattr(self._found.get(found.model.key), "length", math.inf):
             self._found[found.model.key] = found
             if not self.best or found.length < self.best.length:
@@ -107,7 +107,7 @@ class GroupSearch:
             bodies = filter(None, (Network(net, table).tidied(table.columns) for net in nets))
             yield from self._try([Model((body,), np.zeros(0)) for body in bodies])
         turn, quota, record, since, counted = 0, float(_FIRST_TURN), math.inf, 0, 0
-        while self.best or self._waiting or turn < _TURNS_TO_GIVE_UP:
+        while self.best or not turn or (turn < _TURNS_TO_GIVE_UP and self._options.budget.used(self.evaluations) < 1):
             source = self._present = self._next_source(turn)
             for work in source.run(quota):
                 self._searched += work
@@ -120,17 +120,17 @@ class GroupSearch:
             if self.best and self._is_settled(self.best, turn - since, self.evaluations - counted):
                 return
 
-    def _is_settled(self, best: Judged, turns: int, evaluations: int) -> bool:
+    def _is_settled(self, best: JudgedGroups, turns: int, evaluations: int) -> bool:
         """After so many turns and evaluations with no gain. The longer a formula is, the more shorter rivals it has."""
         if not self.form.form.names:
-            return turns >= _TURNS_TO_CONFIRM or (turns > 0 and not self.judge.pattern(best, _FALSE_ALARMS))
+            return turns >= _TURNS_TO_CONFIRM or (turns > 0 and not self.judge.pattern(best))
         # Close competitors are a sign that all are approximations.
         is_close = any(
             each.length < best.length + _CLOSE and self.form.differ(best.model, each.model) for each in self.models[1:6]
         )
         nats = min(best.description.nats, 200) + _CLOSE * is_close
         is_confirmed = turns >= (1 if best.is_exact else _TURNS_TO_CONFIRM) and evaluations > 40 * math.exp(nats / 8)
-        return is_confirmed and not self.judge.pattern(best, _FALSE_ALARMS)
+        return is_confirmed and not self.judge.pattern(best)
 
     def _next_source(self, turn: int) -> Source:
         form, generator, best = self.form, self._generator, self.best
@@ -168,7 +168,7 @@ class GroupSearch:
             if self._tries[key] in (1, 3, 9) or not key:
                 yield candidate
 
-    def _lifted(self, candidate: Model) -> Judged | None:
+    def _lifted(self, candidate: Model) -> JudgedGroups | None:
         """A model of one table, fitted to all groups. None if its separate fits show it to be of no use."""
         model = GroupedModel.of(_loosened(self.form.adopted(candidate), self.form.probe), len(self.form))
         model, misfits = self._fits.fitted(model, 3 * float(np.median(self._misfits)))
@@ -213,7 +213,7 @@ class GroupSearch:
         if not self.best or simplest.length < self.best.length + _PROMISING:
             yield from self._explain(simplest)
 
-    def _explain(self, found: Judged) -> Iterator[None]:
+    def _explain(self, found: JudgedGroups) -> Iterator[None]:
         """Try to put a formula of the columns that are constant within groups in the place of a number that differs."""
         judge, best = self.judge, found
         for model, work in with_covariates(self.form, found, self._options):

@@ -10,8 +10,9 @@ from symnet.regression.archive import Entry
 from symnet.regression.forms.bodies import Model, Network, table_of
 from symnet.regression.forms.form import Form
 from symnet.regression.forms.groups.form import GroupedForm
-from symnet.regression.forms.groups.judge import Judged
-from symnet.regression.forms.search import FormSearch, Start, front, renumbered
+from symnet.regression.forms.groups.judge import JudgedGroups
+from symnet.regression.forms.ranking import front
+from symnet.regression.forms.search import FormSearch, Start, renumbered
 from symnet.regression.losses import Loss
 from symnet.regression.model import columns_of
 from symnet.regression.population import Round
@@ -105,7 +106,7 @@ def source_for(form: Form, options: Options, start: Start, known: Sequence[Model
     return (_TableSource if is_table else Source)(form, options, start, known)
 
 
-def aligned(form: GroupedForm, found: Judged, reference: int, count: int) -> Form:
+def aligned(form: GroupedForm, found: JudgedGroups, reference: int, count: int) -> Form:
     """The rows of the `count` groups whose curves are most like one, as that group would have measured them."""
     model, measurements, own = found.model, form.measurements, form.rows(reference)
     curves = form.predict_rows(model, model.numbers[:, None], own[None, :40])[:, 0].reshape(len(form), -1)

@@ -10,7 +10,7 @@ import sympy
 from symnet.regression.constants import recognised
 from symnet.regression.expression import to_expression
 from symnet.regression.forms.groups.models import GroupedModel, filled
-from symnet.regression.forms.reading import Written, with_functions
+from symnet.regression.forms.reading import Written
 from symnet.regression.model import Exact
 from symnet.regression.table import Array
 
@@ -29,6 +29,14 @@ class Formulas(NamedTuple):
 
     def shown(self, expr: Any) -> Any:
         return expr.xreplace(self.values)
+
+    def by_name(self, table: Array) -> dict[str, Any]:
+        """From a table (groups, numbers): an array for each number that differs, and one for a common parameter."""
+        named = {
+            each.name: float(own[0]) if each in self.values else own
+            for each, own in zip(self.symbols, table.T, strict=True)
+        }
+        return {name: named[name] for name in sorted(named) if not name.endswith("()")}
 
 
 def _names(taken: Collection[str]) -> Iterator[str]:
@@ -57,8 +65,8 @@ def write(written: Written, model: GroupedModel, taken: Collection[str], *, exac
     """`taken` are the names of the user's columns."""
     names = _names({*taken, *written.unknowns, *map(str, written.parameters)})
     count = len(model.varies) - len(written.parameters)
-    symbols = [*(sympy.Symbol(f"number({k})") for k in range(count)), *written.parameters]
-    positions, bodies = model.template.split(np.arange(len(symbols))), {}
+    symbols = [*(sympy.Symbol(f"number{k}()") for k in range(count)), *written.parameters]
+    positions, bodies = model.template.split(np.arange(len(symbols))), []
     for body, own in zip(model.template.networks.values(), positions, strict=False):
         # The outermost numbers get the first letters.
         for _, k in sorted(zip(body.free, own.tolist(), strict=True), key=lambda pair: -pair[0][0]):
@@ -68,14 +76,11 @@ def write(written: Written, model: GroupedModel, taken: Collection[str], *, exac
         variables = [sympy.Dummy() for _ in written.arguments(name)]
         net = filled(body.net, [_marked(model.numbers[0, k], int(signs[k]) * symbols[k]) for k in own])
         expr = to_expression(net, variables, body.table.column_signs, exact=exact, numbers={})
-        bodies[name] = sympy.Lambda(tuple(variables), _without_double_fractions(expr, variables))
-
-    def written_out(expr: sympy.Expr) -> sympy.Expr:
-        expr = with_functions(expr, bodies)
-        return expr.replace(lambda part: isinstance(part, sympy.Derivative | sympy.Subs), lambda part: part.doit())
-
-    shown = {name: each for name, each in written.unknowns.items() if not name.endswith("()")}
-    functions = {name: sympy.Lambda(each.variables, written_out(each.expr)) for name, each in shown.items()}
+        bodies.append(sympy.Lambda(tuple(variables), _without_double_fractions(expr, variables)))
+    functions = {
+        name: sympy.Lambda(each.variables, written.written_out(each.expr, bodies))
+        for name, each in written.named.items()
+    }
     number: Any = recognised if exact else sympy.Float
     values = {symbols[k]: number(float(signs[k] * model.numbers[0, k])) for k in np.flatnonzero(~model.varies)}
-    return Formulas(list(map(written_out, written.exprs)), functions, symbols, signs, values)
+    return Formulas([written.written_out(each, bodies) for each in written.exprs], functions, symbols, signs, values)
