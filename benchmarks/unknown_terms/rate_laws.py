@@ -48,7 +48,11 @@ def run(row: dict[str, Any], seconds: float, *, is_real: bool) -> list[Any]:
     best = {sp.Symbol(name): sp.Float(entry["best"]) for name, entry in row["parameters"].items()}
     states, rates, initial = equations(row)
     whole, holed = (
-        symnet.ode({x: rate.xreplace(best) for x, rate in zip(states, own, strict=True)}, TIME, initial=[x.xreplace(best) for x in initial])
+        symnet.ode(
+            {x: rate.xreplace(best) for x, rate in zip(states, own, strict=True)},
+            TIME,
+            initial=[x.xreplace(best) for x in initial],
+        )
         for own in (rates, without_law(rates, states, law, arguments, factor and sp.Symbol(factor)))
     )
     targets: dict[sp.Expr, str] = {}
@@ -57,7 +61,10 @@ def run(row: dict[str, Any], seconds: float, *, is_real: bool) -> list[Any]:
         conditions = {name: float(parsed(value).xreplace(best)) for name, value in experiment["set"].items()}
         for curve in experiment["curves"]:
             observed = parsed(curve["formula"]).xreplace(best)
-            name, table = targets.setdefault(observed, f"y{len(targets)}"), {"t": np.array(curve["t"], float)} | conditions
+            name, table = (
+                targets.setdefault(observed, f"y{len(targets)}"),
+                {"t": np.array(curve["t"], float)} | conditions,
+            )
             solved = symnet.compile([each.xreplace(whole) for each in (observed, *arguments)], list(table))
             clean, *points = solved.numpy()(*table.values()).T
             sigma = np.array(curve["sigma"]) if is_real else NOISE * np.hypot(clean, NOISE * abs(clean).max() + 1e-9)
@@ -69,11 +76,22 @@ def run(row: dict[str, Any], seconds: float, *, is_real: bool) -> list[Any]:
     result = discover(tables, {name: expr.xreplace(holed) for expr, name in targets.items()}, seconds, sigma=sigmas)
     spent, found = time.process_time() - began, result.functions["f"](*arguments)
     each = getattr(result, "results", {"y0": result})
-    scales = {name: np.concatenate([table.get(sigma, np.nan * table["t"]) for table in tables]) for name, sigma in sigmas.items()}
+    scales = {
+        name: np.concatenate([table.get(sigma, np.nan * table["t"]) for table in tables])
+        for name, sigma in sigmas.items()
+    }
     misfit = sum(np.nansum((each[name].residuals / scale) ** 2) for name, scale in scales.items())
     is_found = Equation(law.xreplace(best), list(arguments), np.vstack(visited)).is_found(found)
     print(result, file=sys.stderr)
-    return [sp.N(law.xreplace(best), 3), sp.N(found, 3), is_found, f"{misfit:.0f}", f"{published:.0f}", result.status, f"{spent:.0f}"]
+    return [
+        sp.N(law.xreplace(best), 3),
+        sp.N(found, 3),
+        is_found,
+        f"{misfit:.0f}",
+        f"{published:.0f}",
+        result.status,
+        f"{spent:.0f}",
+    ]
 
 
 def main() -> None:

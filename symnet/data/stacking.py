@@ -49,7 +49,8 @@ class Stacked(Mapping[str, Any]):
             if [column.cells.shape for column in columns.values()] != [(rows,) for rows in self._rows]:
                 raise SymnetValueError(f"column {name!r} has a physical unit. Give it in every row of every table")
             return np.concatenate([table.as_given(name) for table in self._tables])
-        parts = [np.ma.masked_all(rows, next(iter(columns.values())).cells.dtype) for rows in self._rows]
+        cells = [np.zeros(rows, next(iter(columns.values())).cells.dtype) for rows in self._rows]
+        missing = [np.ones(rows, bool) for rows in self._rows]
         for number, column in columns.items():
             rows = column.cells.shape or self._rows[number]
             if rows not in (self._rows[number], (self._rows[number],)):
@@ -57,5 +58,5 @@ class Stacked(Mapping[str, Any]):
                     f"in table {number}, {column.what} has the shape {rows}, but another has "
                     f"{self._rows[number]} rows. Give each a value for each row, or a single one"
                 )
-            parts[number] = np.ma.array(np.broadcast_to(column.cells, rows), mask=np.broadcast_to(column.missing, rows))
-        return np.ma.concatenate(parts)
+            cells[number], missing[number] = (np.broadcast_to(part, rows) for part in (column.cells, column.missing))
+        return np.ma.MaskedArray(np.concatenate(cells), np.concatenate(missing))

@@ -208,7 +208,7 @@ class Linearised:
         left, size = errors.copy(), self.path.states.size
         defects, residuals = left[:, :size], left[:, size : size + len(points)]
         right = self._defects.transposed_times(defects.reshape(shape))
-        np.add.at(right, (slice(None), points), residuals[..., None] * self._residuals)
+        np.add.at(right.swapaxes(0, 1), points, residuals.T[..., None] * self._residuals[:, None])
         changes = -lapack.dpbtrs(self._factor, right.reshape(len(errors), -1).T, lower=1)[0].T.reshape(shape)
         defects += self._defects.times(changes).reshape(len(errors), -1)
         residuals += np.einsum("kmi,mi->km", changes[:, points], self._residuals)

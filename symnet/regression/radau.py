@@ -50,7 +50,7 @@ class Mesh:
     @cached_property
     def goes_on(self) -> Array:
         """For each step, whether it is not the first of its run."""
-        return np.diff(self.runs, prepend=-1) == 0
+        return np.asarray(np.diff(self.runs, prepend=-1) == 0)
 
     @cached_property
     def times(self) -> Array:
@@ -61,7 +61,7 @@ class Mesh:
 
     @cached_property
     def measured_points(self) -> Array:
-        return STAGES * self.measured + STAGES - 1
+        return np.asarray(STAGES * self.measured + STAGES - 1)
 
     def at_nodes(self, values: Array) -> Array:
         """Values at the points as (steps, 4, ...): at the end of the step before, and at the step's own points."""
@@ -91,7 +91,7 @@ class Mesh:
     def errors(self, rates: Array) -> Array:
         """For each step and state, about h⁴ times the fourth derivative."""
         errors = 6 * self.lengths[:, None] * (_COEFFICIENTS[-1] @ self.at_nodes(rates))
-        return np.nan_to_num(errors * self.goes_on[:, None], posinf=0, neginf=0)
+        return np.asarray(np.nan_to_num(errors * self.goes_on[:, None], posinf=0, neginf=0))
 
     def refined(self, parts: Array, states: Array) -> tuple[Self, Array]:
         """The mesh with each step cut into equal parts, and the same states on it."""

@@ -257,7 +257,10 @@ class DiscoveryResult(FoundFormula):
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
         """A matplotlib figure of the fit, of each input's effect and of the front. It is saved to `path` if given."""
         front = [(formula.complexity, formula.loss) for formula in (self, *self.front)]
-        return plot_discovery(self._panels(), front, f"{self._schema.target_name} = {short(self.expr, 4)}", path)
+        return plot_discovery(self._panels(), front, self._title(), path)
+
+    def _title(self) -> str:
+        return f"{self._schema.target_name} = {short(self.expr, 4)}"
 
     def _panels(self) -> list[LabelledPanel]:
         rows = self._kept_rows()._replace(columns=self._own_columns()) if self._read else self._kept_rows()

@@ -153,7 +153,7 @@ class Measurements:
     def level(self, noises: Noises) -> float:
         """The standard deviation of `residuals`, if the noise is as given."""
         sigmas = [noise.sigma for noise in noises]
-        return max(min(sigmas), max(sigmas) / _MOST_DISPARITY)
+        return max(min(sigmas), max(sigmas) / _MOST_DISPARITY, self.precision)
 
     def residuals(self, predicted: Array, noises: Noises) -> Array:
         """From (..., targets, rows), in the same shape. They are 0 for outliers and for what was not measured."""

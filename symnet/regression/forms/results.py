@@ -10,7 +10,7 @@ import sympy
 
 from symnet.regression.effects import LabelledPanel, plot_discovery
 from symnet.regression.forms.form import Demand
-from symnet.regression.forms.odes.printing import by_state, rates_of
+from symnet.regression.forms.odes.display import by_state, rates_of, time_course
 from symnet.regression.results import DiscoveryResult, FoundFormula, Front
 from symnet.regression.table import Array
 from symnet.reporting.figures import Panel, Series
@@ -123,7 +123,15 @@ class FormResult(Estimates, DiscoveryResult):
     _demands: dict[str, tuple[Demand, Array]] = field(kw_only=True, default_factory=dict)
 
     def _panels(self) -> list[LabelledPanel]:
-        return [*super()._panels(), *self._panels_of_unknowns()]
+        return [*self._panels_of_the_fit(), *self._panels_of_unknowns()]
+
+    def _panels_of_the_fit(self) -> list[LabelledPanel]:
+        rows = self._kept_rows()._replace(columns=self._own_columns())
+        course = time_course(self.expr, self._schema.target_name, self._read, rows, self._values)
+        return [(course, None)] if course else super()._panels()
+
+    def _title(self) -> str:
+        return self._short() if self.rhs else super()._title()
 
     def _panels_of_unknowns(self) -> list[LabelledPanel]:
         """Each unknown's formula, beside the values that the data ask of it."""
@@ -184,7 +192,7 @@ class JointResult(Estimates):
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
         """A matplotlib figure of each target's fit, each unknown and the front. It is saved to `path` if given."""
-        fits = [DiscoveryResult._panels(each)[0] for each in self.results.values()]
+        fits = [each._panels_of_the_fit()[0] for each in self.results.values()]
         unknowns = next(iter(self.results.values()))._panels_of_unknowns()
         front = [(formula.complexity, formula.loss) for formula in (self, *self.front)]
         return plot_discovery([*fits, *unknowns], front, self._short(), path)

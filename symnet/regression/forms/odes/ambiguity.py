@@ -22,6 +22,8 @@ _DEGREES = 0, 1, 2, 3
 # adds less than this to χ².
 _LARGE, _UNSEEN = 0.3, 4.0
 _ROWS_PER_NUMBER = 4
+# A polynomial only approximates another function, so cleaner data count as having this much noise.
+_LEAST_NOISE = 1e-4
 
 
 def _unseen_change(form: CollocationForm, found: Judged, degree: int) -> Model | None:
@@ -40,11 +42,11 @@ def _unseen_change(form: CollocationForm, found: Judged, degree: int) -> Model |
         return None
     # Each point counts by the time that it stands for, and each state by its own size.
     weights = np.sqrt(abs(path.mesh.increments(np.ones((len(path.states), 1))))) / (abs(path.states).max(0) + 1e-300)
-    size = np.linalg.norm(weights * sum(call.effects * call.values[:, None] for call in calls))
+    added = np.linalg.norm(weights * sum(call.effects * call.values[:, None] for call in calls))
     steps = 1e-6 * path.sizes
     rates = fit.system.rates(path.mesh, path.states, path.numbers + np.diag(steps)) - path.rates
-    changes = (weights * rates).reshape(len(steps), -1) / (steps[:, None] * _LARGE * size)
-    seen = fit.jacobian() / max(form.measurements.level(found.noises), 1e-4) / math.sqrt(_UNSEEN)
+    changes = (weights * rates).reshape(len(steps), -1) / (steps[:, None] * _LARGE * added)
+    seen = fit.jacobian() / max(form.measurements.level(found.noises), _LEAST_NOISE) / math.sqrt(_UNSEEN)
     if not (np.isfinite(changes).all() and np.isfinite(seen).all()):
         return None
     # The largest change of the rates for which the misfit is at most 1. No number moves by much more than its size.
@@ -82,7 +84,8 @@ def ambiguous(judge: Judge, found: Judged | None) -> tuple[list[str], list[Judge
             shares.append(np.linalg.norm(values_at(body, arguments) - before) / (np.linalg.norm(before) + 1e-300))
             model = model.having(unknown, _as_network(body, arguments))
         names = [name for name, share in zip(form.names, shares, strict=True) if share > max(shares) / 4]
-        rival = judge.refit(model, found.noises)
-        fits = rival and rival.misfit < found.misfit + 2 * _UNSEEN and form.differ(rival.model, found.model)
-        return names, [rival] if rival and fits else []
+        if not (rival := judge.refit(model, found.noises)):
+            return names, []
+        fits = rival.misfit < found.misfit + 2 * _UNSEEN or all(noise.sigma < _LEAST_NOISE for noise in rival.noises)
+        return names, [rival] * (fits and form.differ(rival.model, found.model))
     return [], []

@@ -1,5 +1,6 @@
 """A form with one system of differential equations, fitted by collocation. No candidate is compiled or solved."""
 
+import itertools
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -16,13 +17,13 @@ from symnet.regression.forms.measurements import Measurements, Noises
 from symnet.regression.forms.odes.equations import Equations, Experiments
 from symnet.regression.forms.odes.fitting import LOOSE, Fit, Stage
 from symnet.regression.forms.odes.form import OdeForm
-from symnet.regression.forms.odes.proposals import proposals
+from symnet.regression.forms.odes.proposals import grown, proposals
 from symnet.regression.forms.odes.system import System
 from symnet.regression.forms.reading import Written
 from symnet.regression.model import Node
 from symnet.regression.table import Array
 
-_FEWEST_ROWS = 600
+_FEWEST_ROWS, _MOST_GROWN = 600, 8
 # The steps in which the states follow a change of the numbers.
 _STEPS_TO_FOLLOW = 4
 # A loose fit forgives more of a model's errors, and a firm one tells more terms apart.
@@ -108,8 +109,7 @@ class CollocationForm(OdeForm):
 
     def arguments(self, model: Model) -> list[Array]:
         fit = self.begin(model)
-        calls = list(fit.system.arguments(fit.path))
-        return [np.hstack([arguments for own, arguments in calls if own == name]) for name in self.names]
+        return self._spread(list(fit.system.arguments(fit.path)))
 
     def finished(self, model: Model, noises: Noises) -> Model:
         fit = self.begin(model, noises, held=True)
@@ -127,9 +127,14 @@ class CollocationForm(OdeForm):
 
     def proposals(self, model: Model, noises: Noises, unknown: int) -> Iterator[Node]:
         fit = self.begin(model, noises)
+        parents = [model.networks[unknown].net] if unknown in model.networks else []
         for stage in _STAGES_TO_PROPOSE:
             fit.loosely(stage)
-            yield from self._proposed(fit, unknown)
+            yield from (nets := list(self._proposed(fit, unknown)))
+            parents += nets[:1]
+        table = table_of(self.arguments(model)[unknown])
+        for parent in parents:
+            yield from itertools.islice(grown(parent, table), _MOST_GROWN)
 
     def started(self, drawn: Model, generator: np.random.Generator) -> Model:
         """Each unknown is first a free function of time, which gives the hidden states a course to start from.

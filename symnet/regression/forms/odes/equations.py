@@ -133,7 +133,8 @@ class Experiments:
     def interpolated(self, run: int, times: Array, values: Array) -> Array:
         """At the points of one run of the mesh."""
         order = times.argsort(stable=True)
-        return np.interp(self.mesh.times[self.mesh.runs.repeat(STAGES) == run], times[order], values[order])
+        points = self.mesh.times[self.mesh.runs.repeat(STAGES) == run]
+        return np.asarray(np.interp(points, times[order], values[order]))
 
 
 def _ends(start: float, times: Array, others: Array) -> list[float]:

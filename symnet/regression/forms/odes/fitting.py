@@ -229,7 +229,7 @@ class Fit:
             (self.objective.cost(path) + PRECISION**2) / (path.residuals @ path.residuals + PRECISION**2)
         )
         factor *= np.exp(np.maximum(Linearised(path, self.objective).log_volume(), 0) / self._measurements.count)
-        return np.where(np.isnan(values), predicted, predicted + (predicted - values) * (factor - 1))
+        return np.asarray(predicted + np.where(np.isnan(values), 0, (predicted - values) * (factor - 1)))
 
     def jacobian(self) -> Array:
         """Of the defects and then the residuals, by each number."""

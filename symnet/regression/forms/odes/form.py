@@ -22,12 +22,25 @@ SOLVER_PRECISION = 1e-6
 _WORK_OF_A_SOLVER, _WORK_OF_A_STEP = 1000, 0.002
 # Two unknowns differ if they are this share of their size apart at this share of the points.
 _APART = 0.05
+_CELLS = 150
 
 
 def _refuse(_: Any) -> NoReturn:
     raise UnsupportedError(
         "a constraint cannot read a target that solves differential equations. Constrain the unknown, as in 'f >= 0'"
     )
+
+
+def _evenly(arguments: Array) -> Array:
+    """One point from each cell of a grid. A solution that comes to rest would otherwise put most of them in one place."""
+    if not np.isfinite(arguments).all():
+        return arguments
+    sizes = np.ptp(arguments, axis=1, keepdims=True) + 1e-300
+    # The cells are finer near 0, since a decay may span decades.
+    places = arguments / sizes + np.arcsinh(1e3 * arguments / sizes) / 20
+    firsts = np.unique(np.floor(_CELLS * places).T, axis=0, return_index=True)[1]
+    chosen = np.union1d(firsts, [*arguments.argmin(1), *arguments.argmax(1)])
+    return np.asarray(arguments[:, np.resize(chosen, max(len(chosen), _CELLS))])
 
 
 def _calls_at_rows(exprs: Sequence[Any], known: set[sympy.Symbol]) -> Iterator[Any]:
@@ -47,7 +60,7 @@ def _calls_at_rows(exprs: Sequence[Any], known: set[sympy.Symbol]) -> Iterator[A
 class OdeForm(Form):
     """A solver is prepared for each structure of the bodies, and takes their numbers as inputs."""
 
-    draws, patience = (6, 6), 8000
+    draws, patience = (6, 6), 10_000
 
     def __init__(self, written: Written, measurements: Measurements) -> None:
         super().__init__(written._replace(exprs=()), measurements)
@@ -88,7 +101,11 @@ class OdeForm(Form):
     def arguments(self, model: Model) -> list[Array]:
         outputs = iter(self._solve(model, model.numbers[None])[0, len(self.written.exprs) :])
         points = [(call.name, [next(outputs) for _ in call.args]) for call in self._calls]
-        return [np.hstack([arguments for own, arguments in points if own == name]) for name in self.names]
+        return self._spread(points)
+
+    def _spread(self, calls: Sequence[tuple[str, Any]]) -> list[Array]:
+        """For each unknown, from the name and the arguments of each call."""
+        return [_evenly(np.hstack([arguments for own, arguments in calls if own == name])) for name in self.names]
 
     def _work(self) -> float:
         return sum(_WORK_OF_A_SOLVER + _WORK_OF_A_STEP * solver.steps for solver in self._solvers.values())

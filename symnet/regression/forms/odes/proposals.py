@@ -4,6 +4,7 @@ Near the fit, the errors are linear in the unknown's values at the points of the
 numbers are left to follow. Thousands of terms then cost one matrix product, where one true fit takes many solves.
 """
 
+import itertools
 from collections.abc import Collection, Iterator
 
 import numpy as np
@@ -11,10 +12,10 @@ import numpy as np
 from symnet.regression.collocation import Linearised, Objective, Path
 from symnet.regression.forms.bodies import table_of
 from symnet.regression.forms.odes.system import Call
-from symnet.regression.model import Factors, Node, Term, total
+from symnet.regression.model import Evaluation, Factors, Node, Term, power, substituted, total
 from symnet.regression.simplify import simplify
 from symnet.regression.sparse_sums import Library, best_subsets
-from symnet.regression.table import Array
+from symnet.regression.table import Array, Table
 
 # Along a few curves, the terms of the library span about this many dimensions.
 _DIMENSIONS = 80
@@ -23,6 +24,8 @@ _TERMS_AT_ONCE = 200
 _PROPOSED = (5, 3, 2, 1, 1)
 # In nats. A sum of several terms is proposed only if it is not this much longer than one of fewer.
 _BEHIND = 15
+# The share of a sum that a new term begins with.
+_SMALL = 0.1
 
 
 def proposals(
@@ -72,3 +75,18 @@ def proposals(
             if net := simplify(total(*terms), table.column_signs):
                 yield net
         shortest = min([shortest, *(subset.length for subset in subsets)])
+
+
+def grown(net: Node, table: Table) -> Iterator[Node]:
+    """With one more small term in a denominator or an exponent, as inhibition adds to a rate law.
+
+    The library cannot hold all of those, and the linearised problem would see only the first order of each.
+    """
+    found = Evaluation(net, table)
+    inner = [node for node in found.nodes[:-1] if node.function in ("sum", "exp")]
+    for node, exponent, column in itertools.product(inner, (1.0, 2.0), range(len(table.columns))):
+        factors = (power(column, exponent),)
+        size = 1.0 if node.function == "exp" else float(np.median(found.sums[node]))
+        if all(term.factors != factors for term in node.terms) and np.ptp(table.columns[column]):
+            term = Term(_SMALL * size / float(abs(table.columns[column]).max()) ** exponent, factors)
+            yield substituted(net, node, node._replace(terms=(*node.terms, term)))

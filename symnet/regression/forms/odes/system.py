@@ -1,6 +1,7 @@
 """A model inside its differential equations, as the system that collocation fits."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -15,8 +16,9 @@ from symnet.regression.forms.program import Scope
 from symnet.regression.radau import STAGES, Mesh
 from symnet.regression.table import Array
 
-# One evaluation of the rates, and so many values in it, take about as long as the search takes to train a network.
-_VALUES_PER_WORK = 4000
+# In evaluations of the search: the work that goes with each call of the rates, and with their values.
+_WORK_OF_A_CALL, _VALUES_PER_WORK = 2, 4000
+# A negative value is a trace below 0 if it is less than this share of the largest.
 _TRACE = 1e-4
 
 
@@ -65,7 +67,7 @@ class System:
 
     def rates(self, mesh: Mesh, states: Array, numbers: Array) -> Array:
         shape = np.broadcast_shapes(states.shape, (*numbers.shape[:-1], 1, 1))
-        self.work += 1 + np.prod(shape) / _VALUES_PER_WORK
+        self.work += _WORK_OF_A_CALL + math.prod(shape) / _VALUES_PER_WORK
         return _stacked(self.equations.rates(self._along(mesh, states, numbers)), shape)
 
     def jumps(self, numbers: Array) -> Array:
