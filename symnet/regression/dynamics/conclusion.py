@@ -16,9 +16,10 @@ from symnet.regression.dynamics.system_search import SystemSearch
 from symnet.regression.dynamics.terms import multiplied_out
 from symnet.regression.dynamics.trajectory_fit import PRECISION, Fitted, NetworkPath, fit
 from symnet.regression.expression import to_expression
-from symnet.regression.model import Evaluation, Node, nodes, shape
+from symnet.regression.model import FREE, Evaluation, Node, Term, nodes, shape, total
 from symnet.regression.radau import STAGES
 from symnet.regression.selection import RIVAL_NATS
+from symnet.regression.table import Array
 
 _MOST_RIVALS, _MOST_DIGITS = 3, 4
 # A weight with a larger relative error is left as it was estimated.
@@ -45,18 +46,53 @@ def _decimal(value: float, error: float) -> tuple[float, float]:
     return max(options)[::-1]
 
 
+def _with_nets(fitted: Fitted, nets: Sequence[Node]) -> Fitted:
+    return replace(fitted, path=fitted.path.with_nets(nets))
+
+
+def _covariance(fitted: Fitted) -> Array:
+    """Of the numbers. Each weight is a multiple of the one that its path was made with."""
+    normal = np.nan_to_num(fitted.linear.jacobian @ fitted.linear.jacobian.T, posinf=0, neginf=0)
+    return np.asarray(np.linalg.inv(normal + np.diag(1e-12 * normal.diagonal() + 1e-6)))
+
+
+def _terms_of_numbers(path: NetworkPath) -> list[Term]:
+    """For each number, the term that holds it."""
+    return [own.built(own.numbers)[n].terms[t] for own in path.system.fits for n, t, _ in own.free]
+
+
+def _unrounded(fitted: Fitted) -> Fitted:
+    """Multiplied out, and with an estimate in the place of each simple weight that the data fix only roughly.
+
+    A rate of 0.9 ± 0.1 per year must not be shown as exactly 1.
+    """
+    nets = [multiplied_out(net) for net in fitted.path.nets]
+    freed = _with_nets(fitted, [total(*(term._replace(mode=FREE) for term in net.terms)) for net in nets])
+    errors, ends = np.sqrt(abs(_covariance(freed).diagonal())), freed.path.system.ends
+    changed = []
+    for net, own, end in zip(nets, freed.path.system.fits, ends, strict=True):
+        by_place, root = dict(zip(own.free, errors[end - len(own.free) : end], strict=True)), len(nodes(net)) - 1
+        is_rough = [bool(term.weight) and by_place[root, k, None] > 2 * _ROUGH for k, term in enumerate(net.terms)]
+        changed.append(
+            total(
+                *(term._replace(mode=term.mode | FREE * rough) for term, rough in zip(net.terms, is_rough, strict=True))
+            )
+        )
+    found = (
+        None if changed == nets else fit(fitted.path.with_nets(changed), fitted.noise, tight=not fitted.has_model_error)
+    )
+    return found if found and found.has_converged else _with_nets(fitted, nets)
+
+
 def _rounded(fitted: Fitted) -> NetworkPath:
     """The weights without the digits that the data do not support. Each rounding moves the others to make up for it."""
-    fitted = replace(fitted, path=fitted.path.with_nets([*map(multiplied_out, fitted.path.nets)]))
-    path, jacobian = fitted.path, fitted.linear.jacobian
-    normal = jacobian @ jacobian.T
-    if not np.isfinite(normal).all():
-        return path
-    covariance = np.linalg.inv(normal + np.diag(1e-12 * normal.diagonal() + 1e-6))
-    places = [(nodes(own.built(own.numbers)[-1])[n].terms[t], f) for own in path.system.fits for n, t, f in own.free]
-    # A weight is a multiple of its start, unless its term has a trained exponent.
+    fitted = _with_nets(fitted, fitted.path.nets)
+    path, covariance = fitted.path, _covariance(fitted)
+    # A term with a trained exponent has no weight that stays put.
     weights = {
-        k: term.weight for k, (term, f) in enumerate(places) if term.weight and not any(x.free for x in term.factors)
+        k: term.weight
+        for k, term in enumerate(_terms_of_numbers(path))
+        if term.weight and not any(f.free for f in term.factors)
     }
     numbers = path.numbers.copy()
     while weights := {k: weight for k, weight in weights.items() if 0 < covariance[k, k] < (_ROUGH * numbers[k]) ** 2}:
@@ -70,10 +106,15 @@ def _rounded(fitted: Fitted) -> NetworkPath:
     return replace(path, numbers=numbers)
 
 
-def _initial_values(path: NetworkPath, fitted: Fitted) -> np.ndarray:
+def _initial_values(path: NetworkPath, fitted: Fitted) -> Array:
     """Those from which a solution of the equations, as they stand, follows the measurements best."""
-    found = fit(replace(path, free=path.free[:0]), fitted.noise, tight=bool((fitted.freedom > 0.3).any())) or fitted
+    found = fit(replace(path, free=path.free[:0]), fitted.noise, tight=fitted.has_model_error) or fitted
     return np.asarray(found.path.states[STAGES * np.flatnonzero(~path.mesh.goes_on) + STAGES - 1])
+
+
+def _form(net: Node) -> set[object]:
+    """Its terms, whatever their weights."""
+    return {shape(total(Term(1.0, term.factors))) for term in multiplied_out(net).terms}
 
 
 def _rivals(search: SystemSearch, state: int) -> list[Node]:
@@ -85,7 +126,7 @@ def _rivals(search: SystemSearch, state: int) -> list[Node]:
     for length, net in search.runners_up(state):
         values = Evaluation(net, table).value
         is_new = all(np.mean(abs(values - known) > 0.05 * np.nanmedian(abs(known))) > 0.05 for known in kept.values())
-        if length < RIVAL_NATS and is_new:
+        if length < RIVAL_NATS and is_new and _form(net) not in map(_form, kept):
             kept[net] = values
     return list(kept)[1 : 1 + _MOST_RIVALS]
 
@@ -101,7 +142,7 @@ def _front(search: SystemSearch, nets: Sequence[Node]) -> tuple[list[Judged], li
         best, *others = search.front(state, net)
         chosen.append(best)
         # One that seems shorter than the best did not bear this out when it was fitted.
-        options = [best, *(each for each in others if each.length > best.length and shape(each.net) != shape(net))]
+        options = [best, *(each for each in others if each.length > best.length and _form(each.net) != _form(net))]
         grown = [[*system, each] for system in systems for each in options]
         systems, least = [], math.inf
         for nats, system in sorted(
@@ -124,7 +165,7 @@ def _message(search: SystemSearch, reading: Reading, has_rivals: bool, stopped: 
 
 
 def conclude(search: SystemSearch, reading: Reading, evaluations: int, stopped: str) -> SystemResult:
-    space, fitted, time = search.space, search.fitted, reading.schema.symbols[0]
+    space, fitted, time = search.space, _unrounded(search.fitted), reading.schema.symbols[0]
     symbols, measured = space.symbols(time), space.data.symbols[: space.data.states]
     path = _rounded(fitted)
     simulation = Simulation(

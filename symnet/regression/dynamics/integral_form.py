@@ -15,7 +15,7 @@ from symnet.regression.archive import Problem
 from symnet.regression.description_length import REAL, Description, describe
 from symnet.regression.dynamics.subsets import Subsets
 from symnet.regression.dynamics.terms import LONGEST_LAW, degree, loosened, multiplied_out
-from symnet.regression.dynamics.trajectory_fit import Fitted
+from symnet.regression.dynamics.trajectory_fit import NO_CHANGE, Fitted
 from symnet.regression.model import FREE, Evaluation, Factors, Node, Term, nodes, power, shape, total
 from symnet.regression.simplify import simplify
 from symnet.regression.table import Array
@@ -138,6 +138,7 @@ class Judge:
             )
         if fit.cost == math.inf or not (net := simplify(fit.trained().net, self._problem.table.column_signs)):
             return None
+        net = net if any(term.weight for term in net.terms) else NO_CHANGE
         if not (description := self._problem.describe(net)):
             return None
         mean_square, nats = float(self._mean_square(fit.cost)), float(self._nats(fit.cost))
@@ -191,7 +192,11 @@ class Judge:
             found += subsets.with_one_of(base, families, 3)
         # Long sums are slow to train, and gain little by it.
         long = sorted({subset.length for subset in found if prices[list(subset.chosen)].sum() > LONGEST_LAW})
-        distinct = {subset.chosen: subset.weights for subset in found if subset.length not in long[1:]}
+        distinct = {
+            subset.chosen: subset.weights
+            for subset in found
+            if subset.length not in long[1:] and len(subset.chosen) <= max(most_terms, form.rows / 10)
+        }
         return [
             simplify(total(*map(Term, weights.tolist(), [terms[k] for k in chosen])), signs)
             for chosen, weights in distinct.items()

@@ -1,5 +1,6 @@
 """A user's tables as trajectories."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,7 +15,10 @@ from symnet.regression.dataset import Schema, read_data
 from symnet.regression.dynamics.trajectories import STENCIL, Trajectories
 from symnet.regression.table import Array
 
-_MOST_ROWS = 5000
+# Longer tables are thinned: always to the larger number of rows, and to the smaller if they still follow the curves.
+_ENOUGH_ROWS, _MOST_ROWS = 1000, 5000
+# They do if nearly all their steps are below this share of the spread, noise apart.
+_SMALL_STEP = 0.3
 
 
 class Reading(NamedTuple):
@@ -82,6 +86,18 @@ def _checked(run: Array, schema: Schema, states: int) -> Array:
     return run
 
 
+def _stride(runs: Sequence[Array]) -> int:
+    columns = np.hstack(runs)[1:]
+
+    def large_steps(stride: int) -> Array:
+        steps = np.hstack([abs(run[1:, stride:] - run[1:, :-stride]) for run in runs])
+        return np.quantile(np.nan_to_num(steps), 0.98, axis=1) if steps.size else np.full(len(columns), np.inf)
+
+    least, limit = math.ceil(columns.shape[1] / _MOST_ROWS), _SMALL_STEP * np.nanstd(columns, axis=1) + large_steps(1)
+    strides = np.unique(np.geomspace(least, max(columns.shape[1] // _ENOUGH_ROWS, least), 6).round().astype(int))
+    return max([least, *itertools.takewhile(lambda stride: (large_steps(stride) <= limit).all(), strides.tolist())])
+
+
 def _thinned(run: Array, stride: int) -> Array:
     """A column with many gaps keeps enough of its values."""
     present = [np.flatnonzero(~np.isnan(column)) for column in run]
@@ -111,7 +127,7 @@ def read_trajectories(data: Any, target: Any, time: Any, inputs: Any) -> Reading
     schema = _schema(tables[0], [time, *states, *drives])
     whole = [run for table in tables for run in split_runs(schema.encode(table, schema.symbols))]
     runs = [_checked(run, schema, len(states)) for run in whole]
-    stride = math.ceil(sum(run.shape[1] for run in runs) / _MOST_ROWS)
+    stride = _stride(runs)
     runs = [_thinned(run, stride) for run in runs]
     lengths, columns = [run.shape[1] for run in runs], np.hstack(runs)
     end = np.repeat(np.cumsum(lengths), lengths)

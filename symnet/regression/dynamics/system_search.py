@@ -12,7 +12,7 @@ from symnet.regression.dynamics.forcing import WaveScan, likely_frequencies, ter
 from symnet.regression.dynamics.integral_form import IntegralForm, Judge, Judged, saved_nats
 from symnet.regression.dynamics.state_space import StateSpace
 from symnet.regression.dynamics.terms import LONGEST_LAW, Prices, degree, library_terms, multiplied_out
-from symnet.regression.dynamics.trajectory_fit import NO_CHANGE, Fitted, fit
+from symnet.regression.dynamics.trajectory_fit import NO_CHANGE, SOME_FREEDOM, Fitted, fit
 from symnet.regression.losses import Loss
 from symnet.regression.model import Factors, Node, columns_of, nodes, power, shape
 from symnet.regression.radau import STAGES
@@ -32,7 +32,8 @@ _MOST_SWEEPS, _MOST_IN_A_FULL_SUM, _MOST_SIZES = 8, 15, 10
 _FIRST_SUMMANDS, _MOST_SUMMANDS = 4, 8
 # The nats of about three terms.
 _PLAIN = 40
-_FALSE_ALARMS = 2e-4
+# Of the test for a pattern. It is stricter with an equation that puts most of a state's variance down to noise.
+_FALSE_ALARMS, _FALSE_ALARMS_OF_NOISE = 2e-4, 0.02
 # So many rows always count as independent. With fewer, no term could pay for itself.
 _FEWEST_INDEPENDENT = 60
 # A full sum may be larger than the user allows. Any equation that is allowed then replaces it.
@@ -44,7 +45,7 @@ class Rival(NamedTuple):
     net: Node
 
 
-def _has_pattern(residuals: Array) -> bool:
+def _has_pattern(residuals: Array, false_alarms: float) -> bool:
     """The Ljung-Box test. Residuals far below the data's precision are rounding errors, which may be smooth."""
     count, squares = len(residuals), float(residuals @ residuals)
     if squares < 0.3 * count:
@@ -52,7 +53,7 @@ def _has_pattern(residuals: Array) -> bool:
     lags = np.arange(1, min(count // 4, 10) + 1)
     correlations = np.array([residuals[lag:] @ residuals[:-lag] for lag in lags]) / squares
     statistic = count * (count + 2) * (correlations**2 / (count - lags)).sum()
-    return bool(scipy.stats.chi2.sf(statistic, len(lags)) < _FALSE_ALARMS)
+    return bool(scipy.stats.chi2.sf(statistic, len(lags)) < false_alarms)
 
 
 class SystemSearch:
@@ -133,7 +134,8 @@ class SystemSearch:
                 else []
             )
             library += [term for wave in (*map(power, waves), *found) for term in terms_with(wave, space.clock)]
-        return judge.choose(nets, library, _MOST_SUMMANDS if fitted.nats < math.inf else _FIRST_SUMMANDS)
+        most = min(_MOST_SUMMANDS if fitted.nats < math.inf else _FIRST_SUMMANDS, max(form.rows // 5, 3))
+        return judge.choose(nets, library, most)
 
     def _update_ranking(self, state: int) -> list[Judged]:
         ranking = self._rank(state)
@@ -239,18 +241,19 @@ class SystemSearch:
         if (loose := self.fitted) is self._tested or loose.nats == math.inf:
             return
         self.doubtful = list(self._states)
-        if (loose.freedom > 0.3).any():
+        if loose.has_model_error:
             tight = fit(loose.path, loose.noise, bar=loose.nats + 10, tight=True)
             if tight and tight.nats < loose.nats + 2:
                 self.fitted, self.trials = tight, [{} for _ in self._states]
                 self._stale.update(np.flatnonzero(loose.freedom > 1).tolist())
         fitted = self._tested = self.fitted
-        nets = fitted.path.nets
+        nets, measured = fitted.path.nets, self.space.data.columns[: len(self._states)]
+        is_noise = fitted.noise.measurement.mean(axis=1) > np.nanvar(measured, axis=1) / 2
         self.doubtful = [
             state
             for state, residuals in enumerate(fitted.residuals())
-            if fitted.freedom[state] > max(0.3, min(2, fitted.freedom.max() / 2))
-            or _has_pattern(residuals)
+            if fitted.freedom[state] > max(SOME_FREEDOM, min(2, fitted.freedom.max() / 2))
+            or _has_pattern(residuals, _FALSE_ALARMS_OF_NOISE if is_noise[state] else _FALSE_ALARMS)
             or self._nats(nets[state]) > LONGEST_LAW
         ]
 

@@ -35,6 +35,8 @@ _SLACK = 0.05
 _FASTEST_FALL = 0.02
 # A variance that accounts for fewer degrees of freedom is as good as 0.
 _NEGLIGIBLE = 0.05
+# An equation whose model error accounts for more degrees of freedom is not solved by the path.
+SOME_FREEDOM = 0.3
 _NATS_OF_MODEL_ERROR = 3.0
 _PROBES = 6
 _LARGEST_STEP_ERROR = 1e-3
@@ -250,6 +252,10 @@ class Fitted:
             deviations = shapes * np.median(deviations / shapes, axis=1, keepdims=True) / 2
         noise = Noise(deviations**2, model)
         return cls(path, noise, math.inf, np.full(count, math.inf), np.zeros((0, 0)))
+
+    @property
+    def has_model_error(self) -> bool:
+        return bool((self.freedom > SOME_FREEDOM).any())
 
     @cached_property
     def objective(self) -> Objective:
