@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import sympy
 
+from symnet.regression.dynamics.digits import with_rough_weights_freed, with_short_decimals
 from symnet.regression.dynamics.integral_form import Judged
 from symnet.regression.dynamics.reading import Reading
 from symnet.regression.dynamics.results import FoundSystem, Rates, SystemFront, SystemResult
@@ -16,14 +17,12 @@ from symnet.regression.dynamics.system_search import SystemSearch
 from symnet.regression.dynamics.terms import multiplied_out
 from symnet.regression.dynamics.trajectory_fit import PRECISION, Fitted, NetworkPath, fit
 from symnet.regression.expression import to_expression
-from symnet.regression.model import FREE, Evaluation, Node, Term, nodes, shape, total
+from symnet.regression.model import Evaluation, Node, Term, shape, total
 from symnet.regression.radau import STAGES
 from symnet.regression.selection import RIVAL_NATS
 from symnet.regression.table import Array
 
-_MOST_RIVALS, _MOST_DIGITS = 3, 4
-# A weight with a larger relative error is left as it was estimated.
-_ROUGH = 0.02
+_MOST_RIVALS = 3
 
 
 def expression(space: StateSpace, time: sympy.Symbol, net: Node) -> sympy.Expr:
@@ -35,75 +34,6 @@ def rates(space: StateSpace, time: sympy.Symbol, nets: Sequence[Node]) -> Rates:
     for state, (top, net) in enumerate(zip(space.tops, nets, strict=True)):
         found |= {symbols[state]: symbols[top], symbols[top]: expression(space, time, net)}
     return found
-
-
-def _decimal(value: float, error: float) -> tuple[float, float]:
-    """The most probable short decimal near an estimate, and the logarithm of its odds against any other number."""
-    options = []
-    for digits in range(1, _MOST_DIGITS + 1):
-        near, spacing = float(f"{value:.{digits}g}"), 10.0 ** (math.floor(math.log10(abs(value))) + 1 - digits)
-        options.append((math.log(spacing / error / math.sqrt(2 * math.pi)) - ((near - value) / error) ** 2 / 2, near))
-    return max(options)[::-1]
-
-
-def _with_nets(fitted: Fitted, nets: Sequence[Node]) -> Fitted:
-    return replace(fitted, path=fitted.path.with_nets(nets))
-
-
-def _covariance(fitted: Fitted) -> Array:
-    """Of the numbers. Each weight is a multiple of the one that its path was made with."""
-    normal = np.nan_to_num(fitted.linear.jacobian @ fitted.linear.jacobian.T, posinf=0, neginf=0)
-    return np.asarray(np.linalg.inv(normal + np.diag(1e-12 * normal.diagonal() + 1e-6)))
-
-
-def _terms_of_numbers(path: NetworkPath) -> list[Term]:
-    """For each number, the term that holds it."""
-    return [own.built(own.numbers)[n].terms[t] for own in path.system.fits for n, t, _ in own.free]
-
-
-def _unrounded(fitted: Fitted) -> Fitted:
-    """Multiplied out, and with an estimate in the place of each simple weight that the data fix only roughly.
-
-    A rate of 0.9 ± 0.1 per year must not be shown as exactly 1.
-    """
-    nets = [multiplied_out(net) for net in fitted.path.nets]
-    freed = _with_nets(fitted, [total(*(term._replace(mode=FREE) for term in net.terms)) for net in nets])
-    errors, ends = np.sqrt(abs(_covariance(freed).diagonal())), freed.path.system.ends
-    changed = []
-    for net, own, end in zip(nets, freed.path.system.fits, ends, strict=True):
-        by_place, root = dict(zip(own.free, errors[end - len(own.free) : end], strict=True)), len(nodes(net)) - 1
-        is_rough = [bool(term.weight) and by_place[root, k, None] > 2 * _ROUGH for k, term in enumerate(net.terms)]
-        changed.append(
-            total(
-                *(term._replace(mode=term.mode | FREE * rough) for term, rough in zip(net.terms, is_rough, strict=True))
-            )
-        )
-    found = (
-        None if changed == nets else fit(fitted.path.with_nets(changed), fitted.noise, tight=not fitted.has_model_error)
-    )
-    return found if found and found.has_converged else _with_nets(fitted, nets)
-
-
-def _rounded(fitted: Fitted) -> NetworkPath:
-    """The weights without the digits that the data do not support. Each rounding moves the others to make up for it."""
-    fitted = _with_nets(fitted, fitted.path.nets)
-    path, covariance = fitted.path, _covariance(fitted)
-    # A term with a trained exponent has no weight that stays put.
-    weights = {
-        k: term.weight
-        for k, term in enumerate(_terms_of_numbers(path))
-        if term.weight and not any(f.free for f in term.factors)
-    }
-    numbers = path.numbers.copy()
-    while weights := {k: weight for k, weight in weights.items() if 0 < covariance[k, k] < (_ROUGH * numbers[k]) ** 2}:
-        options = {k: _decimal(w * numbers[k], abs(w) * math.sqrt(covariance[k, k])) for k, w in weights.items()}
-        k = max(options, key=lambda k: options[k][1])
-        if options[k][1] < 0:
-            break
-        effect = covariance[k] / covariance[k, k]
-        numbers += effect * (options[k][0] / weights.pop(k) - numbers[k])
-        covariance = covariance - np.outer(effect, covariance[k])
-    return replace(path, numbers=numbers)
 
 
 def _initial_values(path: NetworkPath, fitted: Fitted) -> Array:
@@ -131,8 +61,9 @@ def _rivals(search: SystemSearch, state: int) -> list[Node]:
     return list(kept)[1 : 1 + _MOST_RIVALS]
 
 
-def _size(system: Sequence[Judged]) -> int:
-    return sum(each.description.size for each in system)
+def _size_and_nats(system: Sequence[Judged]) -> tuple[int, float]:
+    """The nats are those of its errors."""
+    return sum(each.description.size for each in system), sum(each.error_nats for each in system)
 
 
 def _front(search: SystemSearch, nets: Sequence[Node]) -> tuple[list[Judged], list[list[Judged]]]:
@@ -143,13 +74,11 @@ def _front(search: SystemSearch, nets: Sequence[Node]) -> tuple[list[Judged], li
         chosen.append(best)
         # One that seems shorter than the best did not bear this out when it was fitted.
         options = [best, *(each for each in others if each.length > best.length and _form(each.net) != _form(net))]
-        grown = [[*system, each] for system in systems for each in options]
+        grown = sorted(([*system, each] for system in systems for each in options), key=_size_and_nats)
         systems, least = [], math.inf
-        for nats, system in sorted(
-            ((sum(each.error_nats for each in system), system) for system in grown),
-            key=lambda pair: (_size(pair[1]), pair[0]),
-        ):
-            if system == chosen or (nats < least and _size(system) != _size(chosen)):
+        for system in grown:
+            size, nats = _size_and_nats(system)
+            if system == chosen or (nats < least and size != _size_and_nats(chosen)[0]):
                 systems.append(system)
                 least = min(least, nats)
     return chosen, systems
@@ -165,9 +94,9 @@ def _message(search: SystemSearch, reading: Reading, has_rivals: bool, stopped: 
 
 
 def conclude(search: SystemSearch, reading: Reading, evaluations: int, stopped: str) -> SystemResult:
-    space, fitted, time = search.space, _unrounded(search.fitted), reading.schema.symbols[0]
+    space, fitted, time = search.space, with_rough_weights_freed(search.fitted), reading.schema.symbols[0]
     symbols, measured = space.symbols(time), space.data.symbols[: space.data.states]
-    path = _rounded(fitted)
+    path = with_short_decimals(fitted)
     simulation = Simulation(
         schema=reading.schema,
         orders=dict(zip(measured, space.orders, strict=True)),
@@ -181,7 +110,7 @@ def conclude(search: SystemSearch, reading: Reading, evaluations: int, stopped: 
     def fields(system: list[Judged]) -> tuple[Rates, int, float, float]:
         loss = float(np.mean([max(each.mean_square, 0) for each in system]))
         nats = sum(each.length - best.length for each, best in zip(system, chosen, strict=True))
-        return rates(space, time, [each.net for each in system]), _size(system), loss, nats
+        return rates(space, time, [each.net for each in system]), _size_and_nats(system)[0], loss, nats
 
     rivals = {
         symbols[top]: [expression(space, time, net) for net in _rivals(search, state)]

@@ -112,15 +112,16 @@ class Judge:
     def __init__(self, form: IntegralForm, problem: Problem, share: float) -> None:
         self._form, self._problem, self._share = form, problem, share
         self._unit = max(form.own_cost / form.rows, 1.0)
+        # Nothing is gained below the data's precision.
+        self._least = 1.0 if form.own_cost < 0.3 * form.rows else _LEAST_MEAN_SQUARE
 
     def _mean_square(self, cost: Array | float) -> Array:
         return np.asarray((cost - self._form.other_cost) / self._form.rows / self._unit)
 
     def _nats(self, cost: Array | float) -> Array:
-        """The size of the errors is estimated anew for each candidate, unless they are below the data's precision."""
+        """The size of the errors is estimated anew for each candidate."""
         mean_square = self._mean_square(cost)
-        least = 1.0 if self._form.own_cost < 0.3 * self._form.rows else _LEAST_MEAN_SQUARE
-        nats = np.log(np.maximum(mean_square, least)) + np.minimum(mean_square / least, 1)
+        nats = np.log(np.maximum(mean_square, self._least)) + np.minimum(mean_square / self._least, 1)
         return np.asarray(self._share * self._form.rows / 2 * nats)
 
     def judged(self, net: Node | None, *, rounding: bool = False) -> Judged | None:
@@ -129,13 +130,8 @@ class Judge:
         fit = IntegralFit(net, self._form)
         fit.descend(20 if rounding else 10, 0.02 / (self._form.rows + self._form.other_cost / self._unit))
         if rounding and fit.cost < math.inf:
-            variance = self._unit * max(float(self._mean_square(fit.cost)), _LEAST_MEAN_SQUARE)
-            fit.round(
-                self._share
-                * fit.cost
-                / (max(variance, 1.0) if self._form.own_cost < 0.3 * self._form.rows else variance)
-                + 1e-9
-            )
+            variance = self._unit * max(float(self._mean_square(fit.cost)), self._least)
+            fit.round(self._share * fit.cost / variance + 1e-9)
         if fit.cost == math.inf or not (net := simplify(fit.trained().net, self._problem.table.column_signs)):
             return None
         net = net if any(term.weight for term in net.terms) else NO_CHANGE

@@ -37,15 +37,13 @@ _ROUGH, _FEW_ROWS = 0.04, 250
 def _read_orders(order: Any, reading: Reading) -> list[int | None]:
     """None leaves a state's order open."""
     names = [symbol.name for symbol in reading.data.symbols[: reading.data.states]]
-    given = (
-        {name_of(key): own for key, own in order.items()} if isinstance(order, Mapping) else dict.fromkeys(names, order)
-    )
+    by_state = order if isinstance(order, Mapping) else dict.fromkeys(names, order)
+    given = {name_of(key): own for key, own in by_state.items()}
     if unknown := sorted(given.keys() - names):
         raise SymnetValueError(f"order names {unknown[0]!r}, which is no state. The states are {', '.join(names)}")
     for own in given.values():
-        if own is not None and (
-            not isinstance(own, numbers.Integral) or isinstance(own, bool) or int(own) not in (1, 2)
-        ):
+        is_whole = isinstance(own, numbers.Integral) and not isinstance(own, bool)
+        if own is not None and not (is_whole and own in (1, 2)):
             raise SymnetValueError(f"order must be 1 or 2, or a dict of those by state, not {own!r:.40}")
     # A column that has a velocity's name may well be that velocity.
     taken = [name for name in names if f"{name}'" in reading.schema.positions]
@@ -58,8 +56,7 @@ class _Discovery:
     """The first search is of the simplest kind that the user allows. Others join it if it does not explain the data."""
 
     def __init__(self, reading: Reading, orders: list[int | None], options: Options) -> None:
-        self._reading, self._orders, self._budget = reading, orders, options.budget
-        self._options = options
+        self._reading, self._orders, self._options, self._budget = reading, orders, options, options.budget
         self._progress = _SystemProgress(self, options)
         self.searches: list[SystemSearch] = []
         self._has_widened = False
@@ -91,11 +88,9 @@ class _Discovery:
         return self._budget.used(0) >= 1 - _RESERVE
 
     def _length(self, search: SystemSearch) -> float:
-        space = search.space
-        kind = _NATS_OF_ORDER * len(space.positions) + _NATS_OF_TIME * any(
-            space.clock in columns_of(net) for net in search.fitted.path.nets
-        )
-        return kind + search.price(search.fitted) + search.fitted.nats
+        space, fitted = search.space, search.fitted
+        reads_time = any(space.clock in columns_of(net) for net in fitted.path.nets)
+        return _NATS_OF_ORDER * len(space.positions) + _NATS_OF_TIME * reads_time + search.price(fitted) + fitted.nats
 
     def _is_far(self, search: SystemSearch) -> bool:
         return any(search.error_share(state) > _FAR for state in search.doubtful)
@@ -155,7 +150,8 @@ class _Discovery:
             evaluations = _FIRST_ROUND * (4 if first.doubtful and is_precise else 1)
             while is_working:
                 # An equation that is close may only need a term that the search by mutation will find.
-                if first.doubtful and not self._has_widened and rounds > (0 if self._is_far(first) else 1):
+                may_wait = rounds == 0 or (rounds == 1 and not self._is_far(first) and self._budget.used(0) < 0.25)
+                if first.doubtful and not self._has_widened and not may_wait:
                     self._widen()
                 is_working = self._round(evaluations * 2**rounds)
                 rounds += 1
@@ -165,14 +161,12 @@ class _Discovery:
         return "budget" if self.ranked()[0].unsettled() or self._is_over() else "settled"
 
     def text(self) -> str:
-        search, symbols = self.ranked()[0], self._reading.schema.symbols
+        """The best system so far."""
+        search, time = self.ranked()[0], self._reading.schema.symbols[0]
         space = search.space
-        found, orders = (
-            rates(space, symbols[0], search.fitted.path.nets),
-            dict(zip(symbols[1:], space.orders, strict=False)),
-        )
-        tops = [space.symbols(symbols[0])[top] for top in space.tops]
-        return ", ".join(equation_text(top, found[top], orders, 3) for top in tops)[:200]
+        symbols, found = space.symbols(time), rates(space, time, search.fitted.path.nets)
+        orders = dict(zip(symbols, space.orders, strict=False))
+        return ", ".join(equation_text(symbols[top], found[symbols[top]], orders, 3) for top in space.tops)[:200]
 
 
 class _SystemProgress(Progress):

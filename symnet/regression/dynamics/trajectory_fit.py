@@ -331,7 +331,7 @@ def fit(path: NetworkPath, noise: Noise, *, bar: float = math.inf, tight: bool =
     for _ in range(20 if tight else 12):
         objective, shares = _weights(path, noise)
         linear = Linearised(path, objective)
-        if not math.isfinite(volume := linear.log_volume() + float(linear.jacobian.sum()) * 0):
+        if not math.isfinite(volume := linear.log_volume()) or not np.isfinite(linear.jacobian).all():
             break
         path, cost, promised = _moved(path, linear, objective)
         if not math.isfinite(cost + promised):
