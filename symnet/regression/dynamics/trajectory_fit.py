@@ -154,6 +154,10 @@ class Noise(NamedTuple):
         gap = space.typical_gap
         return np.asarray(self.model * gap * np.where(np.array(space.orders)[:, None] == 2, gap**2 / 3, 1))
 
+    def is_loose(self, space: StateSpace) -> Array:
+        """For each equation, whether its model error is more than nothing beside the noise."""
+        return np.asarray((self.of_steps(space) > 1e-6 * self.measurement).any(axis=1))
+
 
 def _weights(path: NetworkPath, noise: Noise) -> tuple[Objective, Array]:
     """The objective, and each variance's share in each of its errors."""
@@ -325,9 +329,9 @@ def fit(path: NetworkPath, noise: Noise, *, bar: float = math.inf, tight: bool =
     """Gauss-Newton steps in the states and the numbers, each followed by a step in the sizes of the noise.
 
     It gives up once it is unlikely to get below `bar`. A `tight` fit takes the model error down to 0 on the way.
-    None if the system has no finite values.
+    None if the system has no finite values, or if a tight fit does not get there.
     """
-    found, count, noise = None, len(noise.model), _loosened(path, noise)
+    found, count, space, noise = None, len(noise.model), path.system.space, _loosened(path, noise)
     for _ in range(20 if tight else 12):
         objective, shares = _weights(path, noise)
         linear = Linearised(path, objective)
@@ -343,17 +347,14 @@ def fit(path: NetworkPath, noise: Noise, *, bar: float = math.inf, tight: bool =
         nats += _NATS_OF_MODEL_ERROR * float(np.minimum(freedom[count:], 1).sum())
         gain += (cost - promised) / 2
         before, found = found, Fitted(path, noise, nats, freedom[count:], linear.jacobian, gain < 2)
-        if tight and (is_loose := (noise.of_steps(path.system.space) > 1e-6 * noise.measurement).any(axis=1)).any():
+        if tight and (is_loose := noise.is_loose(space)).any():
             factors[count:], gain = np.where(is_loose, _FASTEST_FALL, 1), gain + 1
         if cost > promised + len(path.residuals) / 4:
             # The step fell short, so the errors that it was to leave say little.
             factors = np.maximum(factors, np.repeat([1, 1 if tight else 3], count))
         progress = abs(before.nats - nats) if before else math.inf
-        if (
-            (gain < 0.2 and progress > 0)
-            or (progress < 0.1 and not tight)
-            or nats - 2 * (gain + progress * (not tight)) > bar
-        ):
+        is_hopeless = nats - 2 * (gain + progress * (not tight)) > bar
+        if gain < 0.2 or (progress < 0.1 and not tight) or is_hopeless:
             break
         noise = noise.scaled(factors)
-    return found
+    return None if tight and found and found.noise.is_loose(space).any() else found
