@@ -30,7 +30,9 @@ _LEAST_MEAN_SQUARE = 0.003
 
 def saved_nats(jacobian: Array) -> float:
     """Numbers that the data fix to fewer than three digits are cheaper to state. `jacobian` has a row for each."""
-    information = np.linalg.eigvalsh(jacobian @ jacobian.T)
+    if not np.isfinite(normal := jacobian @ jacobian.T).all():
+        return 0.0
+    information = np.linalg.eigvalsh(normal)
     return float((REAL - (1.3 + np.log(np.maximum(information, 1)) / 2).clip(_ROUGH_NUMBER, REAL)).sum())
 
 
@@ -55,6 +57,10 @@ class IntegralForm:
         self.own_cost = float(own @ own + defects[:, self._top] @ defects[:, self._top])
         self.other_cost = float(left @ left) - self.own_cost
 
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.target @ self.target))
+
     def _projected(self, errors: Array) -> Array:
         left = self._linear.without_states(errors)[1]
         return np.asarray(left - (left @ self._others) @ self._others.T)
@@ -70,7 +76,8 @@ class IntegralForm:
         """The errors that each term adds, as a column. It is 0 for a term that is not finite."""
         every = total(*(Term(1.0, term) for term in terms))
         values = np.array(Evaluation(every, self.table).terms[every])
-        return self.of(np.where(abs(values).max(axis=1, keepdims=True) < 1e100, values, 0).T)
+        design = self.of(values.T)
+        return np.where(abs(design).max(axis=0) < 1e140, design, 0)
 
     def whole_sum(self, terms: Sequence[Factors]) -> Node:
         """All the terms, with the weights that fit best."""

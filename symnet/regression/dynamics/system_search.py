@@ -120,6 +120,8 @@ class SystemSearch:
     def _rank(self, state: int) -> list[Judged]:
         fitted, space = self.fitted, self.space
         form, present = IntegralForm(fitted, state), fitted.path.nets[state]
+        if not form.is_finite:
+            return []
         judge, related = self._judge(form, state)
         nets = [present, NO_CHANGE, *(each.net for each in self.rankings[state][:_KEPT]), *self._proposed[state]]
         library = [*self._common, *self._rare[: self._terms[state]], *related]
@@ -175,7 +177,7 @@ class SystemSearch:
             nets = [ranking[0].net if ranking else net for ranking, net in zip(rankings, start.path.nets, strict=True)]
         if not (found := fit(start.path.with_nets(nets), start.noise) or fit(start.path, start.noise)):
             return
-        if is_forced:
+        if is_forced and IntegralForm(found, 0).is_finite:
             trials = [fit(found.path.with_nets(nets), found.noise) for nets in self._forced_starts(found)]
             found = min(filter(None, trials), key=lambda each: each.nats + 2 * len(each.jacobian), default=found)
         self._adopt(found)

@@ -215,7 +215,7 @@ def _scoring(linear: Linearised, left: Array, shares: Array) -> tuple[Array, Arr
     projected = linear.without_states(np.vstack([probes, shares * left]))[1]
     freedom, squares = shares @ (projected[:_PROBES] ** 2).mean(axis=0), shares @ left**2
     factors, moves = np.ones(len(shares)), (freedom > _NEGLIGIBLE / 10) | (squares > 2 * freedom)
-    if not moves.any():
+    if not moves.any() or not np.isfinite((projected**2).sum()):
         return factors, freedom, 0.0
     effects = projected[_PROBES:][moves] * np.sqrt(freedom / (squares + 1e-6 * freedom + 1e-300))[moves, None]
     information = effects @ effects.T + np.diag(1e-3 * np.minimum(freedom[moves], 1) ** 2 + 1e-200)
