@@ -29,6 +29,7 @@ def declare(commands: Commands) -> None:
         "symnet discover rate --data runs.csv --inputs T,c --sigma error --functions exp,log",
         "symnet discover cases --data visits.csv --loss poisson --predict next.csv --out predicted.csv",
         "symnet discover rate --data runs.csv --form 'exp(-E/T)*f(c)' --constraint 'f(0) = 0'",
+        "symnet discover rate --data assays.csv --by enzyme",
         "symnet discover --time t --data populations.csv --plot simulation.png",
     )
     parser.set_defaults(assignments=[])
@@ -46,6 +47,7 @@ def declare(commands: Commands) -> None:
 
     group = parser.add_argument_group("what is known")
     group.add_argument("--form", **REPEATED, metavar="FORMULA", help="such as 'f(x)*g(z) + c'; one for each target")
+    group.add_argument("--by", **REPEATED, metavar="NAMES", help="one formula for all groups of rows with these labels")
     group.add_argument("--constraint", **REPEATED, metavar="RELATION", help="such as 'diff(y, x) >= 0' or 'f(0) = 0'")
     group.add_argument("--range", **REPEATED, metavar="NAME=LOW:HIGH", help="where the constraints hold")
 
@@ -134,7 +136,8 @@ def run(options: Namespace) -> ExitCode:
     with contextlib.suppress(TypeError, ValueError):
         sigma = float(sigma)
     roles = [name for name in (*targets, options.time, options.weights, sigma) if isinstance(name, str)]
-    reads_all, labels = not targets if options.time else not inputs, _names(options.category)
+    by = _names(options.by)
+    reads_all, labels = not targets if options.time else not inputs, [*_names(options.category), *by]
     renamed = [word.partition("=")[0].strip() for word in options.column] * reads_all
 
     def read(source: Namespace, names: list[str]) -> Any:
@@ -151,7 +154,9 @@ def run(options: Namespace) -> ExitCode:
             source, [name for name in (*inputs, *renamed) if name not in roles] + [options.time] * bool(options.time)
         )
     ranges = (word.partition("=")[::2] for word in options.range)
-    found = [name for name in table.columns if name not in (*roles, *inputs)] if reads_all and not options.form else []
+    found = (
+        [name for name in table.columns if name not in (*roles, *inputs, *by)] if reads_all and not options.form else []
+    )
     if options.time and reads_all:
         # Columns of text, such as the name of a site, are no states.
         targets = found = [name for name in found if name in labels or table.columns[name].dtype.kind != "O"]
@@ -164,6 +169,7 @@ def run(options: Namespace) -> ExitCode:
             table.columns,
             targets or None,
             form=options.form or None,
+            by=by or None,
             constraints=options.constraint or None,
             ranges={name.strip(): interval(name, text) for name, text in ranges} or None,
             time=options.time,

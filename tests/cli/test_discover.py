@@ -81,3 +81,13 @@ def test_a_form_with_a_constraint_and_a_start(run):
     found = json.loads(run("discover", "E", *words, "--start", "f=Mass", "--json", data=TABLE).out)
     assert (found["functions"]["f"]["expr"], found["params"], found["status"]) == ("Mass/2", {"p": 2.0}, "exact")
     assert "as in c=2" in run("discover", "E", "--form", "f(Mass)", "--start", "Mass", data=TABLE).err
+
+
+def test_one_formula_for_all_groups(run, tmp_path):
+    rows = [f"{k % 3},{k // 3 + 1},{(2, 5, 7)[k % 3] * (k // 3 + 1) ** 2}\n" for k in range(30)]
+    new, out = tmp_path / "new.csv", tmp_path / "out.csv"
+    new.write_text("batch,x\n1,20\n")
+    words = "--by", "batch", "--predict", str(new), "--out", str(out)
+    result = run("discover", "y", *words, data="batch,x,y\n" + "".join(rows))
+    assert result.lines[0] == "y = a*x**2" and result.lines[3].split() == ["1", "5", "10"]
+    assert float(out.read_text().splitlines()[1].split(",")[2]) == pytest.approx(2000)

@@ -28,6 +28,10 @@ _MORE_SCATTER, _DEVIATIONS = 2.5, 3.5
 # For each number of a formula, so many rows must be left over to confirm it.
 _SPARE_ROWS = 5
 _FALSE_ALARMS, _GROUPS_TESTED = 0.002, 20
+_WITH_NO_COLUMN = {
+    "exact": ("constant", "the target is constant in each group"),
+    "consistent": ("noise", "no formula explains the target better than each group's mean"),
+}
 
 
 def exceptions_of(form: GroupedForm, last: LastFit) -> dict[int, float]:
@@ -91,8 +95,9 @@ def assessed_by_group(form: GroupedForm, last: LastFit, data: Data, position: in
     residuals[data.rows] = dataset.target[data.rows] - predicted
     sets = [dataset._replace(target=evened)] * len(data.sets)
     found = assessed(whole, kept, model, Data(sets, data.rows), position, predicted, options)
-    if found.status == "consistent" and form.form.written.is_whole and not columns_of(model.networks[0].net):
-        found = found._replace(status="noise", verdict="no formula explains the target better than each group's mean")
+    if form.form.written.is_whole and not columns_of(model.networks[0].net):
+        status, verdict = _WITH_NO_COLUMN.get(found.status, found[:2])
+        found = found._replace(status=status, verdict=verdict)
     rows = found.rows._replace(columns=np.vstack([dataset.columns, codes]), target=dataset.target, residuals=residuals)
     return found._replace(rows=rows)
 

@@ -26,13 +26,16 @@ from symnet.regression.forms.search import Start
 from symnet.regression.model import Term, shape, total
 from symnet.regression.stages import Options
 from symnet.regression.table import Array
-from symnet.statistics.least_squares import decompose
 
-# The evaluations of the first turn, and the most of a later one.
-_FIRST_TURN, _LONGEST_TURN = 600, 3000
+# The tables of the turns, over and over: one group, a group with the residuals of others, or all rows.
+_TABLES = ("one", "aligned", "one", "aligned", "all", "aligned")
+# The evaluations of the first turn, the most of a later one, and what it takes to set one up.
+_FIRST_TURN, _LONGEST_TURN, _WORK_OF_A_TURN = 600, 3000, 30
 # In nats: how far behind the best a model is still worth polishing, and how much more for each group.
 _PROMISING, _PER_GROUP = 20.0, 2.0
-_FITTED_PER_TURN, _POLISHED_PER_TURN = 24, 3
+_FITTED_PER_TURN, _POLISHED_PER_TURN, _LAST_FITTED = 24, 3, 4
+# The share of its time after which a search leaves unfinished what it has begun.
+_OVERTIME = 1.03
 _TURNS_TO_CONFIRM, _TURNS_TO_GIVE_UP = 4, 12
 # A smaller group is not searched alone.
 _FEWEST_ROWS = 8
@@ -41,27 +44,28 @@ _CLOSE = 10.0
 
 
 def _loosened(model: Model, probe: Form) -> Model:
-    """A number that is simple in one group may not be in the next, so each is trained unless that is redundant."""
+    """A number that is simple in one group may not be in the next, so each is trained.
+
+    Only a weight of 1 that settles a scale, which the form leaves open, stays as it is.
+    """
     for unknown, body in model.networks.items():
         model = model.having(unknown, body.loosened(exponents=True))
     slopes = probe.jacobian(model, probe.measurements.plain_noise())
-    if len(decompose(slopes, by_differences=True).singular) == len(slopes):
-        return model
-    *parts, kept = (part.tolist() for part in model.split(np.arange(len(slopes))))
+    directions = slopes / (np.linalg.norm(slopes, axis=1, keepdims=True) + 1e-300)
+    is_kept, positions = np.ones(len(slopes), bool), model.split(np.arange(len(slopes)))
+    rank = np.linalg.matrix_rank(directions, 1e-6) if len(slopes) else 0
     for unknown, body in model.networks.items():
-        net, numbers, held = body.net, numbers_in(body.net), []
-        for position in sorted(range(len(numbers)), key=lambda k: abs(numbers[k]) == 1):
-            rows = [*kept, parts[unknown][position]]
-            sizes = np.linalg.svd(slopes[rows] / (np.linalg.norm(slopes[rows], axis=1, keepdims=True) + 1e-300))[1]
-            kept, held = (rows, held) if sizes[-1] > 1e-6 or abs(numbers[position]) != 1 else (kept, [*held, position])
-        for position in sorted(held, reverse=True):
-            net = filled(net, numbers_in(net), position)
+        net = body.net
+        for position, number in reversed(list(enumerate(numbers_in(net)))):
+            others = is_kept & (np.arange(len(slopes)) != positions[unknown][position])
+            if abs(number) == 1 and others.any() and np.linalg.matrix_rank(directions[others], 1e-6) == rank:
+                net, is_kept = filled(net, numbers_in(net), position), others
         model = model.having(unknown, Network(net, body.table))
     return model
 
 
 class GroupSearch:
-    """Nothing here reads a clock, so a seed and a number of evaluations reproduce a run."""
+    """With no limit of time, a seed and a number of evaluations reproduce a run."""
 
     def __init__(self, form: GroupedForm, constraints: Sequence[Constraint], options: Options, start: Start) -> None:
         self.form, self.judge = form, GroupJudge(form, constraints, options.max_size)
@@ -80,6 +84,7 @@ class GroupSearch:
         self._sources: dict[int | None, Source] = {}
         self._visits = np.zeros(len(form))
         self._present: Source | None = None
+        self._polishing: Iterator[None] = iter(())
         self._searched = 0
 
     @property
@@ -112,7 +117,8 @@ class GroupSearch:
             for work in source.run(quota):
                 self._searched += work
                 yield
-            self._present = None
+            self._present, self._searched = None, self._searched + _WORK_OF_A_TURN
+            yield
             yield from self._try(source.models())
             turn, quota = turn + 1, min(1.25 * quota, _LONGEST_TURN)
             if self.best and self.best.length < record - 1:
@@ -136,15 +142,17 @@ class GroupSearch:
         form, generator, best = self.form, self._generator, self.best
         is_large = form.sizes >= min(_FEWEST_ROWS, 3 + len(form.form.written.parameters) + 5 * len(form.form.names))
         is_large &= form.sums(~np.isnan(form.measurements.values)).all(0)
-        seed, kind = int(generator.integers(2**62)), ("one", "near", "one", "near", "all")[min(turn, 5 + turn % 4) % 5]
-        options = self._options._replace(seed=seed)
-        group = None
+        options, kind, group = (
+            self._options._replace(seed=int(generator.integers(2**62))),
+            _TABLES[turn % len(_TABLES)],
+            None,
+        )
         if kind == "one" and is_large.any():
             # Large groups come first, and then those that the best formula fits worst.
             need = np.sqrt(form.sizes) * (1 + self._misfits.argsort().argsort() / len(form) * (turn > 0))
             group = int(np.argmax(is_large * need * (1 + self._visits) ** -0.3))
             self._visits[group] += 1
-        elif kind != "all" and turn % 8 != 7 and best and turn:
+        elif kind != "all" and best and turn:
             reference = int(generator.choice(len(form), p=form.sizes / form.sizes.sum()))
             count = len(form) if generator.random() < 0.5 else int(generator.integers(len(form) // 4, len(form))) + 1
             known = [each.model.member(reference) for each in self.models[:6]]
@@ -184,14 +192,15 @@ class GroupSearch:
     def _try(self, candidates: Sequence[Model]) -> Iterator[None]:
         for candidate in itertools.islice(self._fresh(candidates), _FITTED_PER_TURN):
             if found := self._lifted(candidate):
-                key = found.model.key
-                if found.hope < min(
-                    self._polished.get(key, math.inf) - 3, getattr(self._waiting.get(key), "hope", math.inf)
-                ):
+                waiting = self._waiting.get(key := found.model.key)
+                if found.hope < (waiting.hope if waiting else self._polished.get(key, math.inf) - 3):
                     self._waiting[key] = found
             yield
         for _ in range(_POLISHED_PER_TURN):
-            yield from self._polish_next()
+            self._polishing = self._polish_next()
+            # Unlike `yield from`, this leaves it open for `finish`.
+            for _ in self._polishing:
+                yield
 
     def _polish_next(self) -> Iterator[None]:
         if not (found := min(self._waiting.values(), key=lambda each: each.hope, default=None)):
@@ -227,8 +236,10 @@ class GroupSearch:
 
     def finish(self) -> None:
         """Take what a turn that was cut short has found, and fill the front with simpler formulas."""
-        for _ in self._try(self._present.models()[:4]) if self._present else self._polish_next():
-            pass
+        last = self._try(self._present.models()[:_LAST_FITTED]) if self._present else self._polish_next()
+        for _ in itertools.chain(self._polishing, last):
+            if self._options.budget.used(0) > _OVERTIME and self.best:
+                return
         for found in front([*self._found.values(), *self._waiting.values()]):
             if self.best and found.model.key in self._waiting and found.description.size < self.best.description.size:
                 self._add(self.judge.finished(self.judge.tied(found)))
