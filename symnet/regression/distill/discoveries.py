@@ -107,9 +107,7 @@ class Discoveries:
                 # On exact values the search would find that formula again, and stop.
                 values += _DITHER * np.nanstd(values) * np.random.default_rng(options.seed).normal(size=len(values))
             # The search writes these two in a formula, but cannot start from them.
-            start = [
-                each for each in (result, *result.rivals, *result.front) if not each.expr.has(sympy.sign, sympy.Eq)
-            ]
+            start = [each for each in (*result.rivals, *result.front) if not each.expr.has(sympy.sign, sympy.Eq)]
             results.append(self._search(k, values, options, start))
         return results
 
