@@ -13,8 +13,11 @@ import math
 import sys
 import warnings
 from functools import partial
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
+
+import pandas as pd
 
 import symnet
 from benchmarks.discovery.judge import NOISY, is_recovered
@@ -50,9 +53,25 @@ def singly(case: Case, seconds: float, seed: int) -> list[Any]:
     return [case.name, seed, f"{right} of {case.groups}", confident, f"{spent:.1f}"]
 
 
+def subjects(folder: Path, seconds: float) -> None:
+    """Real tables, which have no known law. For phenobarbital, the doses become the total so far and the time since."""
+    pheno = pd.read_csv(folder / "pheno.csv")
+    pheno["total"] = pheno.groupby("ID")["AMT"].cumsum()
+    pheno["since"] = pheno["TIME"] - pheno["TIME"].where(pheno["AMT"] > 0).groupby(pheno["ID"]).ffill()
+    theoph = pd.read_csv(folder / "theoph.csv")
+    for table, target, by, form in (
+        (pd.read_csv(folder / "dnase.csv"), "density", "Run", None),
+        (theoph, "conc", "Subject", None),
+        (theoph, "conc", "Subject", "Dose*a*(exp(-k*Time) - exp(-r*Time))"),
+        (pheno.loc[pheno["DV"] > 0, ["ID", "TIME", "WGT", "APGR", "total", "since", "DV"]], "DV", "ID", None),
+    ):
+        print(symnet.discover(table, target, by=by, form=form, max_time=seconds, progress=False), end="\n\n")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--corpus", help="a file of further laws")
+    parser.add_argument("--subjects", type=Path, help="the folder of dnase.csv, theoph.csv and pheno.csv")
     parts = ("developed", "apart", "corpus")
     parser.add_argument("--part", nargs="*", choices=parts, default=parts)
     parser.add_argument("--only", nargs="+", help="take the cases whose names hold one of these words")
@@ -77,6 +96,8 @@ def main() -> None:
         chosen = [case for own in cases.values() for case in own if case.name in options.singly]
         if rows := [singly(case, options.seconds_per_group, seed) for case in chosen for seed in options.seeds]:
             print_table("One group at a time", ["case", "seed", "law", "wrong, yet consistent", "seconds"], rows)
+        if options.subjects:
+            subjects(options.subjects, options.seconds)
 
 
 if __name__ == "__main__":

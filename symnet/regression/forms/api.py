@@ -124,7 +124,7 @@ def _within(result: DiscoveryResult, form: Form, relations: Sequence[Relation]) 
 
 @np.errstate(all="ignore")
 def discover_form(data: Any, target: Any, request: Request, options: Options) -> DiscoveryResult | JointResult:
-    data = Stacked(data) if request.form is not None and is_several(data) else data
+    data = Stacked(data) if (request.form is not None or request.by is not None) and is_several(data) else data
     written, sets = read_tables(data, target, request, options)
     names = [each.schema.target_name for each in sets]
     if request.by is not None:
