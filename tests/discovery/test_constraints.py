@@ -49,6 +49,27 @@ def test_a_limit_decides_what_the_data_cannot():
     assert result.predict({"x": [1e9]}) == pytest.approx([1]) and result.status == "consistent"
 
 
+def test_values_that_are_pinned_steer_the_search_and_have_no_error():
+    t = np.linspace(1, 50, 30)
+    data = {"x": t, "y": 20 + 60 * np.exp(-t / 40) + np.random.default_rng(0).normal(0, 0.3, 30)}
+    result = discover(data, ["limit(y, x, oo) = 20", "y(0) = 80"], 3500)
+    low, high = result.band({"x": [0, 1e6, 30]})
+    assert [*low[:2], *high[:2]] == pytest.approx([80, 20, 80, 20], abs=1e-3) and high[2] - low[2] > 0.1
+
+
+def test_a_pole_breaks_a_slope():
+    ends = np.append(np.linspace(0, 4, 20), np.linspace(6, 10, 20))
+    result = discover({"x": ends, "y": noise[:40] / (5 - ends)}, "diff(y, x) >= 0", 1000)
+    assert np.diff(along(result, 0, 10)).min() > -1e-9 and result.status == "approximate"
+
+
+def test_a_true_constraint_is_not_blamed_when_the_search_falls_short():
+    grid = np.linspace(0, 10, 100)
+    steps = 1 / (1 + np.exp(7.5 - 3 * grid)) + 2 / (1 + np.exp(28 - 4 * grid))
+    result = discover({"x": grid, "y": steps + np.random.default_rng(0).normal(0, 0.03, 100)}, "diff(y, x) >= 0", 1000)
+    assert "contradict" not in result.message and result.functions == result.params == {}
+
+
 def test_constraints_settle_what_a_form_leaves_open():
     result = discover(RISING, ["g(2) = 1", "f(u) >= 0", "diff(f, x, 2) <= 0"], 2500, form="f(x)*g(z)")
     assert float(result.functions["g"](2)) == pytest.approx(1) and "leaves open" not in result.message
@@ -58,6 +79,7 @@ def test_constraints_settle_what_a_form_leaves_open():
 def test_a_parameter_can_be_constrained():
     result = discover(RISING, "p <= 1.999", 800, form="f(x)*z^p")
     assert result.params["p"] == pytest.approx(1.999, abs=1e-4) and result.params["p"] <= 1.999
+    assert "contradict the constraint 'p <= 1.5'" in discover(RISING, "p <= 1.5", 800, form="f(x)*z^p").message
 
 
 def test_with_physical_units():

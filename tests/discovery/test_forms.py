@@ -123,7 +123,37 @@ def test_a_wrong_form_is_not_consistent():
 
 def test_a_parameter_that_an_unknown_could_absorb_is_pointed_out():
     result = discover({"x": x, "y": (np.sin(2 * x) + x**2) * noise}, form="f(x) + c*x^2")
-    assert result.params["c"] == pytest.approx(1, rel=0.01) and "its value rests on the formula for f" in result.message
+    assert (
+        result.params["c"] == pytest.approx(1, rel=0.01)
+        and "another f could make up for another c" in result.message.lower()
+    )
+
+
+def test_a_scale_in_an_argument_goes_to_its_parameter():
+    result = discover({"x": 1e-9 * x, "y": 7e4 * x / (2 + x) * noise}, form="A*f(x/K)", evaluations=1500)
+    assert result.functions["f"](U) == U / (U + 1) and "K could be taken into f" in result.message
+    assert (result.params["A"], result.params["K"]) == pytest.approx((7e4, 2e-9), rel=0.02)
+
+
+def test_a_parameter_of_any_size_needs_no_start():
+    data = {"T": 100 * (2 + z), "x": x, "y": x * np.exp(-4.8e-20 / (1.38e-23 * 100 * (2 + z))) * noise}
+    result = discover(data, form="exp(-E/(1.38e-23*T))*f(x)", evaluations=800)
+    assert result.params["E"] == pytest.approx(4.8e-20, rel=0.01, abs=0)
+
+
+def test_a_weight_that_is_1_by_chance_does_not_shrink_an_error():
+    data = {"x": x, "z": 8 * z, "y": 1.01 * x**2 * (8 * z) ** 1.75 * noise}
+    result = discover(data, form="f(x)*z^p", evaluations=800)
+    known = symnet.fit("a*x^2*z^p", data, "y", weights=data["y"] ** -2.0)
+    assert result.stderr["p"] >= 0.95 * known.stderr["p"]
+
+
+def test_a_probability_stays_between_0_and_1():
+    dose = np.linspace(0.1, 10, 300)
+    data = {"x": dose, "y": np.random.default_rng(1).random(300) < 1 / (1 + np.exp(4 - dose))}
+    for form in ("f(x)", "x*f(x)"):
+        chances = discover(data, form=form, evaluations=600).predict({"x": [0.04, 4, 25]})
+        assert chances == pytest.approx([0, 0.5, 1], abs=0.12) and 0 <= chances.min() < chances.max() <= 1
 
 
 @pytest.mark.parametrize("loss", [None, "cauchy"])
@@ -184,6 +214,9 @@ def test_ctrl_c_returns_the_best_so_far(after, monkeypatch):
     [
         ("sni(x)*f(z)", "'sni', which is no function. Did you mean sin"),
         (sp.Function("sqr")(X), "'sqr', which is no function. Did you mean sqrt"),
+        ("sigmoid(f(x))", "no built-in function"),
+        ("site_north*f(x)", "a level of 'site'"),
+        ("gamma(x)", "only built-in ones: gamma"),
         ("Exp(x)*f(z)", "Did you mean exp"),
         ("f(x) + f(x, z)", r"differing numbers of arguments, in f\(x\) and f\(x, z\)"),
         ("f(x) - f(x) + g(z)", "f cancels out of the form"),

@@ -4,7 +4,7 @@ import contextlib
 import math
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ from symnet.regression.forms.physical_units import with_units
 from symnet.regression.forms.reading import Written, whole_formula_unknown
 from symnet.regression.forms.relations import Relation, read_relations
 from symnet.regression.forms.request import Request, measurements_of, read_start, read_tables
-from symnet.regression.forms.results import JointResult
+from symnet.regression.forms.results import FormResult, FoundForm, JointResult
 from symnet.regression.forms.search import FormSearch, Start
 from symnet.regression.model import Node
 from symnet.regression.operators import operators_in
@@ -119,7 +119,15 @@ def _within(result: DiscoveryResult, form: Form, relations: Sequence[Relation]) 
         return None
     rivals = list(filter(keeps, result.rivals))
     message = result.message if rivals else result.message.replace(f". {RIVALS.capitalize()}", "")
-    return replace(result, front=Front(filter(keeps, result.front)), rivals=rivals, message=message)
+    return _with_no_unknown(replace(result, front=Front(filter(keeps, result.front)), rivals=rivals, message=message))
+
+
+def _with_no_unknown(result: DiscoveryResult) -> FormResult:
+    def fields_of(formula: FoundFormula) -> dict[str, Any]:
+        return {each.name: getattr(formula, each.name) for each in fields(formula)} | {"functions": {}, "params": {}}
+
+    front, rivals = ([FoundForm(**fields_of(each)) for each in own] for own in (result.front, result.rivals))
+    return FormResult(**fields_of(result) | {"front": Front(front), "rivals": rivals}, stderr={}, ranges={})
 
 
 @np.errstate(all="ignore")

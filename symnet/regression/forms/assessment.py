@@ -16,10 +16,12 @@ from symnet.regression.conclusion import Assessment, assess, closing_remarks, me
 from symnet.regression.description_length import Description
 from symnet.regression.design import Design
 from symnet.regression.forms.bodies import Model
+from symnet.regression.forms.constraints import Constraint
 from symnet.regression.forms.form import Form
-from symnet.regression.forms.judge import Judged
+from symnet.regression.forms.judge import Judge, Judged
 from symnet.regression.forms.measurements import Data, for_other_rows
 from symnet.regression.forms.search import FormSearch
+from symnet.regression.forms.starts import more_flexible
 from symnet.regression.losses import Loss
 from symnet.regression.model import Factor, Term, total
 from symnet.regression.selection import Choice, Fit, fit_all_rows
@@ -29,6 +31,8 @@ from symnet.statistics.least_squares import decompose
 
 # In nats: how much worse the residuals may be for the constraints before the data count as against them.
 CONTRADICTED = 12.0
+# They must also be this many times larger, since on real data no model is quite right.
+_MUCH_WORSE = 1.5
 # The chance below which a polynomial that is added to an unknown shows that its formula is wrong.
 _FALSE_ALARMS = 0.002
 ROWS_FOR_CHECKS = 2000
@@ -90,25 +94,39 @@ def misfit_unknowns(form: Form, found: Judged) -> Iterator[str]:
         yield f"only approximate: a smooth correction to {listing(names)} would fit better"
 
 
-def against_constraints(search: FormSearch) -> Iterator[str]:
-    """A search may just have missed a formula, so a flexible function must be held back by a constraint too."""
+def _is_refuted(constraint: Constraint, judge: Judge, free: Judged, flexible: Judged | None) -> bool:
+    """Whether even a very flexible function misses the data by far more if it keeps the constraint."""
+    if constraint.unknowns:
+        # A polynomial says nothing about a limit.
+        if not flexible or constraint.margin.has(sympy.Limit):
+            return False
+        free = more_flexible(flexible, Judge(judge.form))
+    held = judge.held_by(constraint, free)
+    least = max(CONTRADICTED, judge.form.measurements.count * math.log(_MUCH_WORSE))
+    return bool(held and held.misfit > free.misfit + least)
+
+
+def against_constraints(search: FormSearch, chosen: Judged) -> Iterator[str]:
+    """A search may just have missed a formula that keeps them, which says nothing against the constraints."""
     best, judge = search.complete[0], search.judge
     flexible = next((each for each in search.models if not each.model.networks), None)
     rivals = (each for each in (judge.unconstrained, flexible) if each and each.misfit < best.misfit - CONTRADICTED)
     if not (judge.constraints and (free := min(rivals, key=lambda each: each.length, default=None))):
         return
     broken = [each for each in judge.constraints if not each.at(free.model).holds()]
-    # A polynomial says nothing about a limit.
-    tested = [each for each in broken if not each.margin.has(sympy.Limit)]
-    refuted = [each for each in tested if flexible and judge.cost_of(each, flexible) > CONTRADICTED]
-    values = search.form.measurements.values
-    kept, left = (math.sqrt(np.nanmean((each.predicted - values) ** 2)) for each in (best, free))
+    refuted = [each for each in broken if _is_refuted(each, judge, free, flexible)]
+    errors = (search.form.predict(each.model)[0] - search.form.measurements.values for each in (chosen, free))
+    kept, left = (math.sqrt(np.nanmean(each**2)) for each in errors)
     texts = listing(list(dict.fromkeys(repr(each.text) for each in refuted or broken)))
-    misses = f"the formula keeps it and misses by {kept:.2g}, while one that breaks it misses by {left:.2g}"
+    misses = f"misses by {kept:.2g}, while one that breaks it misses by {left:.2g}"
     if refuted:
-        yield f"the data contradict the constraint {texts}: {misses}"
-    elif broken and free.model.is_complete and free.length < best.length - CONTRADICTED:
-        yield f"the constraint {texts} may not suit the data: {misses}"
+        yield f"the data contradict the constraint {texts}: the formula keeps it and {misses}"
+    elif (
+        broken
+        and (free.model.is_complete or not all(each.unknowns for each in broken))
+        and free.length < best.length - CONTRADICTED
+    ):
+        yield f"the best formula that was found to keep the constraint {texts} {misses}"
 
 
 class Verdict(NamedTuple):

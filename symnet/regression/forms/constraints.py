@@ -9,7 +9,7 @@ import functools
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import scipy.stats
@@ -17,7 +17,7 @@ import sympy
 from sympy.core.function import AppliedUndef
 
 from symnet.errors import SymnetValueError
-from symnet.regression.forms.bodies import Model, Polynomial, values_at
+from symnet.regression.forms.bodies import Body, Model, Polynomial, values_at
 from symnet.regression.forms.form import Form, Penalty, differences
 from symnet.regression.forms.program import STEPS, Program, Scope
 from symnet.regression.forms.reading import calls_in
@@ -31,8 +31,9 @@ TOLERANCE, _AIM = 1e-7, 1e-5
 _SLIGHT = (0.01, 0.1)
 # An equation outweighs the aim of an inequality that touches it.
 _WEIGHT_OF_AN_EQUATION = 30.0
+_NEWTON_STEPS = 8
 _FITTED_POINTS, _CHECKED_POINTS, _MOST_POINTS = 64, 2048, 256
-_ZOOMS, _ZOOMED, _NEIGHBOURS = (0.02, 0.002, 0.0002), 8, 16
+_ZOOMS, _ZOOMED, _NEIGHBOURS = (0.02, 2e-3, 2e-4, 2e-5, 2e-6), 8, 16
 
 
 @functools.cache
@@ -89,6 +90,17 @@ class Constraint:
         sizes = {name: float(np.mean(abs(values_at(body, points)))) or 1.0 for name, body, points in bodies}
         sizes |= dict(zip(self.targets, np.nanmean(abs(form.measurements.values), axis=1), strict=True))
         return Check(self, model, box | self._given, sizes)
+
+
+class _Recorder(NamedTuple):
+    """A body that is just its one number, and that lists the arguments of its `calls`."""
+
+    calls: list[Sequence[Array]]
+    start: Array = np.ones(1)
+
+    def values(self, arguments: Sequence[Array], numbers: Array) -> Array:
+        self.calls.append(arguments)
+        return np.asarray(numbers[0])
 
 
 class Check(NamedTuple):
@@ -157,6 +169,28 @@ class Check(NamedTuple):
         breaches = abs(margins) if self.constraint.kind is sympy.Eq else -margins
         return np.asarray(np.where(np.isnan(breaches), math.inf, breaches).max(0))
 
+    def pinned(self, unknown: int) -> tuple[Array, Array] | None:
+        """For an equation that sets an unknown's value at some points: its arguments there, and those values."""
+        if self.constraint.kind is not sympy.Eq or self.constraint.reaches:
+            return None
+        placed, body = self.placed(self.constraint.points), _Recorder([])
+        check = self._replace(model=self.model.having(unknown, cast(Body, body)))
+        count = self.constraint.points.shape[1]
+        numbers = check.model.numbers[None, :, None] + np.zeros((2, 1, count))
+        own = check.model.split(np.arange(numbers.shape[1]))[unknown][0]
+        numbers[:, own] = size = self.sizes[self.constraint.form.names[unknown]]
+        for _ in range(_NEWTON_STEPS):
+            numbers[1, own], body.calls[:] = numbers[0, own] + 1e-6 * size, []
+            here, beside = check.margins(numbers, placed).reshape(2, -1, count)[:, -1]
+            numbers[0, own] -= here * 1e-6 * size / (beside - here)
+        if len(body.calls) != 1 or not (is_solved := abs(here) < TOLERANCE).any():
+            return None
+        # Of the way to a limit, the nearest point will do.
+        arguments = [
+            np.broadcast_to(each, (*np.shape(each)[:-1], count)).reshape(-1, count)[0] for each in body.calls[0]
+        ]
+        return np.array(arguments)[:, is_solved], numbers[0, own, is_solved]
+
     def nearly_holds(self) -> bool:
         """Whether a small change of the numbers is likely to mend any breach."""
         return bool(self.breaches(self.constraint.points).max() < _SLIGHT[self.constraint.kind is sympy.Eq])
@@ -170,7 +204,8 @@ class Check(NamedTuple):
             return False
         points = _points(len(constraint.points), _CHECKED_POINTS)
         for reach in _ZOOMS if len(points) else ():
-            worst = points[:, np.argsort(self.breaches(points))[-_ZOOMED:]]
+            # Where a slope is steepest there may be a pole, across which the function jumps back.
+            worst = points[:, np.roll(np.argsort(self.breaches(points)), _ZOOMED)[: _ZOOMED * 3 // 2]]
             around = worst.repeat(_NEIGHBOURS, axis=1)
             points = np.hstack([worst, (around + reach * generator.standard_normal(around.shape)).clip(0, 1)])
         breaches = self.breaches(points)

@@ -129,12 +129,16 @@ class Form:
         """A fitted model, with the digits that `solved` needs if it is to agree with the fit."""
         return model
 
+    def elsewhere(self) -> Self:
+        """On a few rows whose columns are shuffled and scaled. Only its predictions mean anything."""
+        generator, measurements = np.random.default_rng(0), copy.copy(self.measurements.sample(200, 0))
+        columns = generator.permuted(measurements.columns, axis=1)
+        measurements.columns = columns * np.exp(generator.uniform(-1, 1, columns.shape))
+        return self.having(measurements)
+
     def differ(self, first: Model, second: Model) -> bool:
-        """Whether two models that agree on the data part on rows whose columns are shuffled and scaled."""
-        generator, elsewhere = np.random.default_rng(0), copy.copy(self.measurements.sample(200, 0))
-        columns = generator.permuted(elsewhere.columns, axis=1)
-        elsewhere.columns = columns * np.exp(generator.uniform(-1, 1, columns.shape))
-        one, other = (self.having(elsewhere).predict(model)[0] for model in (first, second))
+        """Whether two models that agree on the data part elsewhere."""
+        one, other = (self.elsewhere().predict(model)[0] for model in (first, second))
         sizes = np.hypot(np.minimum(abs(one), abs(other)), np.nanstd(self.measurements.values, axis=1, keepdims=True))
         return bool(np.mean(abs(one - other) > 0.03 * sizes) > 0.02)
 

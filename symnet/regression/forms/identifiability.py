@@ -1,7 +1,7 @@
 """What a form leaves open whatever the data are, such as how a scale is shared between two unknowns."""
 
 import itertools
-from collections.abc import Iterator
+from collections import defaultdict
 
 import numpy as np
 
@@ -29,8 +29,8 @@ def _can_imitate(changes: Array, change: Array, tolerance: float) -> bool:
     return bool(np.linalg.norm(left) < tolerance * np.linalg.norm(change))
 
 
-def open_choices(judge: Judge, found: Judged) -> Iterator[str]:
-    """Sentences on what the data cannot settle."""
+def open_choices(judge: Judge, found: Judged) -> tuple[list[str], set[str]]:
+    """Sentences on what the data cannot settle, and the names whose values follow from a choice of scale or offset."""
     form, corrected = judge.form, found.model
     for unknown in range(len(form.names)):
         corrected = corrected.having(unknown, form.corrected(found.model, unknown).bodies[unknown])
@@ -41,6 +41,7 @@ def open_choices(judge: Judge, found: Judged) -> Iterator[str]:
     changes = {name: np.vstack([own[:2], more]) for name, own, more in zip(form.names, flexible, inner, strict=True)}
     changes |= {symbol.name: row[None] for symbol, row in zip(form.written.parameters, by_parameters, strict=True)}
     told: list[set[str]] = []
+    sentences = []
     for name, (position, what) in itertools.product(form.names, enumerate(("a scale", "an offset"))):
         others = [other for other in changes if other != name]
         sets = (each for count in (1, 2, 3) for each in itertools.combinations(others, count))
@@ -50,18 +51,32 @@ def open_choices(judge: Judge, found: Judged) -> Iterator[str]:
         if partners and not (position and is_constant) and {what, name, *partners} not in told:
             told.append({what, name, *partners})
             between = f"{listing([name, *partners[:-1]])} and {partners[-1]}"
-            yield f"the form leaves open how {what} is shared between {between}, so the shortest formulas were taken"
-    for symbol, change in zip(form.written.parameters, by_parameters, strict=True):
-        rest = np.array([row for row in by_parameters if not np.array_equal(row, change)]).reshape(-1, len(change))
-        if any(symbol.name in each for each in told):
+            sentences.append(
+                f"the form leaves open how {what} is shared between {between}, so the shortest formulas were taken"
+            )
+    chosen, absorbed = set().union(*told), defaultdict(list)
+    for position, (symbol, change) in enumerate(zip(form.written.parameters, by_parameters, strict=True)):
+        rest = np.delete(by_parameters, position, axis=0)
+        if symbol.name in chosen:
             continue
         if _can_imitate(rest, change, _NONE):
-            yield f"the data do not fix {symbol} apart from the other parameters"
+            sentences.append(f"the data do not fix {symbol} apart from the other parameters")
             continue
         for name, own, more in zip(form.names, flexible, inner, strict=True):
             if _can_imitate(np.vstack([own, more, rest]), change, _LITTLE):
-                yield f"another {name} could make up for another {symbol}, so its value rests on the formula for {name}"
+                if _can_imitate(np.vstack([more, rest]), change, _NONE):
+                    chosen.add(symbol.name)
+                    sentences.append(
+                        f"{symbol} could be taken into {name}, whose formula was made as short as it can be"
+                    )
+                else:
+                    absorbed[name].append(symbol.name)
                 break
+    for name, symbols in absorbed.items():
+        sentences.append(
+            f"another {name} could make up for another {listing(symbols)}, so the values and errors rest on its formula"
+        )
+    return sentences, chosen
 
 
 def other_offsets(form: Form, found: Judged, unknown: int) -> list[tuple[float, Model]]:

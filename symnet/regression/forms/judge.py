@@ -12,7 +12,7 @@ import sympy
 from symnet.regression.description_length import Description
 from symnet.regression.forms.bodies import Model, values_at
 from symnet.regression.forms.constraints import Constraint, penalty
-from symnet.regression.forms.form import Fitted, Form, differences, pseudo_inverse
+from symnet.regression.forms.form import Fitted, Form, pseudo_inverse
 from symnet.regression.forms.measurements import Noises
 from symnet.regression.forms.ranking import Change, shortened
 from symnet.regression.model import Evaluation
@@ -23,6 +23,8 @@ from symnet.statistics.residuals import Pattern, find_pattern
 STEPS = 25
 # The weights of the penalties, in turn, until the constraints hold. A residual of the data has a weight of about 1.
 PENALTIES = (10.0, 1e3, 1e5, 1e5, 1e5, 1e7)
+_GENTLE_PENALTIES = (0.01, 0.1, 1.0, 10.0)
+_STEP = 1e-6
 _MOST_FLIPS = 60
 _FALSE_ALARMS = 0.002
 
@@ -133,11 +135,12 @@ class Judge:
     def equation_slopes(self, model: Model, like: Model, weight: float) -> Array:
         """The Jacobian (numbers, points) of the constraints that are equations, with the sizes that `like` has."""
         checks = [each.at(like) for each in self.constraints if each.kind is sympy.Eq]
-        if not checks:
+        if not checks or not len(model.numbers):
             return np.zeros((len(model.numbers), 0))
-        residuals, sizes = penalty(checks, weight), self.form.sizes(model)
-        slopes = differences(lambda numbers: residuals(model, numbers)[0], model.numbers, sizes, central=True)
-        return np.nan_to_num(slopes, posinf=0, neginf=0)
+        # The steps must not grow where they show nothing, since a limit does not depend on most numbers.
+        residuals, steps = penalty(checks, weight), np.diag(_STEP * self.form.sizes(model))
+        above, below = (residuals(model, model.numbers + sign * steps)[0] for sign in (1, -1))
+        return np.nan_to_num((above - below) / (2 * steps.diagonal()[:, None]), posinf=0, neginf=0)
 
     def _constrained(self, free: Judged) -> Judged | None:
         if not (applicable := self._applicable(free.model)):
@@ -162,12 +165,15 @@ class Judge:
                 return None
         return None if found and self.broken(found.model) else found
 
-    def cost_of(self, constraint: Constraint, free: Judged) -> float:
-        """The nats by which a flexible model's residuals grow if it nearly keeps a constraint where the data are."""
+    def held_by(self, constraint: Constraint, free: Judged) -> Judged | None:
+        """The model, made to nearly keep a constraint where the data are."""
         check = constraint.at(free.model)
         check = check._replace(box={**check.box, **self.form.box})
-        held = self._measured(self.form.fit(free.model, free.noises, STEPS, penalty([check], PENALTIES[0])))
-        return held.misfit - free.misfit if held else 0.0
+        fitted = self.form.fit(free.model, free.noises, STEPS)
+        # Many points break it at once, which a fit can mend only under a penalty that rises slowly.
+        for weight in _GENTLE_PENALTIES:
+            fitted = self.form.fit(fitted.model, free.noises, 2 * STEPS, penalty([check], weight))
+        return self._measured(fitted)
 
     def _roundings(self, found: Judged) -> Iterator[Change[Judged]]:
         """Simple values that the data should allow (Wald's test)."""
@@ -185,7 +191,7 @@ class Judge:
                 if (loss := move**2 / (2 * variance * abs(covariance[k, k]))) < saving:
                     rank = loss - saving + 8 * min(abs(move), 1.5 if body.is_exponent[position] else 0.3)
                     following = covariance[k] / covariance[k, k]
-                    yield rank, k, partial(self._with_value, found, unknown, position, value, following)
+                    yield rank, (k, value == 0), partial(self._with_value, found, unknown, position, value, following)
 
     def _with_value(self, found: Judged, unknown: int, position: int, value: float, following: Array) -> Judged | None:
         """The other numbers follow along a straight line, or along one in their logarithms if that fits better.

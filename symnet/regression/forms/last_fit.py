@@ -45,8 +45,10 @@ def _as_estimates(judge: Judge, found: Judged) -> tuple[Judge, Judged]:
     bodies = tuple(Network(estimated(b.net, b.table.column_signs), b.table) for b in found.model.networks.values())
     freed = refitted(judge, found, found.model._replace(bodies=bodies))
     # A simple number may be what settles a scale.
-    if freed and _redundant(judge, freed) <= _redundant(judge, found):
+    if freed and _redundant(_slopes(judge, freed.model, found)) <= _redundant(_slopes(judge, found.model, found)):
         found = freed
+    if len(found.model.parameters):
+        found = refitted(judge, found, _with_weights_that_matter(judge, found)) or found
     measurements, scales = judge.form.measurements, [noise.asinh_scale for noise in found.noises]
     is_biased = any(noise.asinh_scale < math.inf and noise.sigma > UNBIASED for noise in found.noises)
     for _ in range(_REWEIGHTINGS * is_biased):
@@ -58,11 +60,43 @@ def _as_estimates(judge: Judge, found: Judged) -> tuple[Judge, Judged]:
     return judge, found
 
 
-def _redundant(judge: Judge, found: Judged) -> int:
+def _slopes(judge: Judge, model: Model, like: Judged) -> Array:
+    """Of the residuals, and of the constraints that are equations."""
+    jacobian = judge.form.sample(ROWS_FOR_CHECKS, 0).jacobian(model, for_other_rows(like.noises))
+    return np.hstack([jacobian, judge.equation_slopes(model, like.model, 1e3)])
+
+
+def _redundant(slopes: Array) -> int:
     """How many of the numbers neither the data nor the constraints fix."""
-    jacobian = judge.form.sample(ROWS_FOR_CHECKS, 0).jacobian(found.model, for_other_rows(found.noises))
-    jacobian = np.hstack([jacobian, judge.equation_slopes(found.model, found.model, 1.0)])
-    return len(jacobian) - int((decompose(jacobian).singular > 1e-6).sum())
+    return len(slopes) - int((decompose(slopes).singular > 1e-7).sum())
+
+
+def _with_weights_that_matter(judge: Judge, found: Judged) -> Model:
+    """A weight may be 1 only by chance. It is fitted again if taking it as known would shrink a parameter's error."""
+    model = found.model._replace(bodies=tuple(b.loosened(exponents=False) for b in found.model.networks.values()))
+    slopes, count = _slopes(judge, model, found), len(model.parameters)
+    *own, parameters = model.split(np.arange(len(slopes)))
+    is_new = [
+        ~np.isin(list(map(str, b.free)), list(map(str, found.model.networks[k].free)))
+        for k, b in model.networks.items()
+    ]
+    kept = [*np.concatenate([rows[~new] for rows, new in zip(own, is_new, strict=True)]), *parameters]
+
+    def variances(rows: list[int]) -> Array:
+        return decompose(slopes[rows], by_differences=True).inverse().diagonal()[-count:]
+
+    for unknown, new in enumerate(is_new):
+        for position in np.flatnonzero(new)[::-1].tolist():
+            wider = [own[unknown][position], *kept]
+            if (
+                _redundant(slopes[wider]) <= _redundant(slopes[kept])
+                and (variances(wider) > 1.3 * variances(kept)).any()
+            ):
+                kept = wider
+            else:
+                body = model.networks[unknown]
+                model = model.having(unknown, body.moved(body.start, fixed=position))
+    return model
 
 
 def given_noises(measurements: Measurements, found: Noises, data: Data) -> Noises:
@@ -90,6 +124,18 @@ def _errors(judge: Judge, found: Judged, data: Data) -> tuple[Array, Array]:
     )
     errors = level * np.sqrt(factors.inverse().diagonal())
     return found.model.split(errors)[-1], (factors.left[: jacobian.shape[1]] ** 2).sum(1).reshape(found.predicted.shape)
+
+
+def neighbours(fit: LastFit) -> list[Judged]:
+    """If some constraints are equations: the model moved a little in each direction that they leave open."""
+    model = fit.found.model
+    sizes = fit.judge.form.sizes(model)
+    slopes = fit.judge.equation_slopes(model, model, 1.0) * sizes[:, None]
+    if not slopes.size or fit.found.is_exact:
+        return []
+    directions, strengths, _ = np.linalg.svd(slopes)
+    steps = [0 * sizes, *(1e-6 * sizes * directions.T[np.count_nonzero(strengths > 1e-4) :])]
+    return [fit.found._replace(model=model.moved(model.numbers + step)) for step in steps]
 
 
 def last_fit(judge: Judge, found: Judged, data: Data, options: Options) -> LastFit:

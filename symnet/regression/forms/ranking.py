@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeVar
 from symnet.regression.description_length import Description
 from symnet.regression.selection import RIVAL_NATS
 
-_MOST_RIVALS, _MOST_REFUSALS = 3, 3
+_MOST_RIVALS, _MOST_REFUSALS = 3, 4
 
 
 class Ranked(Protocol):

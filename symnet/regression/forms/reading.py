@@ -24,6 +24,8 @@ _COMMON = (*DEFAULT_FUNCTIONS, "sqrt", "abs", "sign", "erfc", "gamma", "asinh", 
 _COMMON += ("besselj", "bessely", "besseli", "besselk", "piecewise", "heaviside", "integral")
 # These are one letter away from such a name, and are meant.
 _WORDS = frozenset((*greeks, "cost", "sink", "tank", "lag", "ads", "gain", "err"))
+# Other libraries have these, so a user may take them for built-in.
+_ELSEWHERE = frozenset(("sigmoid", "logistic", "expit", "logit", "softplus", "softmax", "j0", "j1", "bessel", "lg"))
 # What text may call besides the functions of `compile`.
 _CALCULUS = {"diff": sympy.Derivative, "derivative": sympy.Derivative, "limit": sympy.Limit, "subs": sympy.Subs}
 
@@ -32,7 +34,7 @@ class Written(NamedTuple):
     """A formula for each target, and the names in them.
 
     `unknowns` has, by name, each unknown as the user sees it, in terms of the function of that name that is searched
-    for. The two are the same, unless physical units have given a part of it.
+    for. The two are the same, unless physical units have given a part of it, or it is a probability.
     """
 
     exprs: tuple[sympy.Expr, ...]
@@ -54,6 +56,16 @@ class Written(NamedTuple):
     def has_equations(self) -> bool:
         """Whether an unknown stands inside differential equations."""
         return any(calls_in(each.args[0]) for expr in self.exprs for each in expr.atoms(ODESolution))
+
+    def with_log_odds(self) -> "Written":
+        """For a probability that is just an unknown: the function that is searched for is its log odds."""
+        (call,) = self.exprs
+        own = self.unknowns[call.name]
+        unknown = sympy.Lambda(own.variables, 1 / (1 + sympy.exp(-own.expr)))
+        return self._replace(exprs=(unknown(*call.args),), unknowns=self.unknowns | {call.name: unknown})
+
+    def searches_log_odds(self, name: str) -> bool:
+        return bool(self.unknowns[name].expr.has(sympy.exp))
 
     def written_out(self, expr: sympy.Expr, bodies: Sequence[sympy.Lambda]) -> sympy.Expr:
         """With a formula for each function that is searched for, and with its derivatives worked out."""
@@ -112,6 +124,11 @@ def _slips(name: str) -> Iterator[str]:
 
 
 def _check_spelling(name: str) -> None:
+    if name.lower() in _ELSEWHERE:
+        raise SymnetValueError(
+            f"the form calls {name!r}, which is no built-in function. Write it out, give it in functions, or if it is "
+            "an unknown function, give it another name, such as f"
+        )
     if len(name) < 3 or name.lower() in _WORDS:
         return
     known = callees(SuppliedFunctions(None))
@@ -203,14 +220,17 @@ def read_form(
     unknowns = {name: _unknown(name, [c for c in calls if c.name == name], parameters, columns) for name in names}
     spare = [name for name in columns if name not in by_name]
     for symbol in parameters:
-        if guess := next(near_misses(symbol.name, spare), None):
+        if symbol.name == "e" and any(
+            power.base == symbol and power.exp.free_symbols for power in sympy.Tuple(*exprs).atoms(sympy.Pow)
+        ):
+            warn("'e' is fitted as a parameter. For the exponential function, write exp(...)")
+        elif guess := next(near_misses(symbol.name, spare), None):
             warn(f"{symbol.name!r} is fitted as a parameter. If the column {guess!r} was meant, write that")
     return Written(exprs, tuple(by_name[name] for name in columns if name in by_name), parameters, unknowns)
 
 
-def whole_formula_unknown(columns: Sequence[sympy.Symbol], target: str, *, is_probability: bool = False) -> Written:
+def whole_formula_unknown(columns: Sequence[sympy.Symbol], target: str) -> Written:
     """The form of a search that was given none. Its one unknown has a name that no text can call."""
     name = f"{target}()"
     call = sympy.Function(name)(*columns)
-    expr = 1 / (1 + sympy.exp(-call)) if is_probability else call
-    return Written((expr,), tuple(columns), (), {name: sympy.Lambda(tuple(columns), call)})
+    return Written((call,), tuple(columns), (), {name: sympy.Lambda(tuple(columns), call)})

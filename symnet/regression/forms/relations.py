@@ -71,13 +71,15 @@ def _margin(difference: Any, text: str, written: Written, targets: Sequence[str]
         if len(call.args) != len(own := variables[call.name]):
             example = f"{call.name}({', '.join(map(str, own))})"
             raise SymnetValueError(f"the constraint {text!r} has {call}, but it takes the arguments {example}")
+    if any(arg.has(sympy.Eq) for call in calls_in(difference) for arg in call.args):
+        raise SymnetValueError(f"the constraint {text!r} names an argument. Write a value at a point as subs(y, x, 0)")
     for derivative in difference.atoms(sympy.Derivative, sympy.Limit):
         taken = derivative.variables if isinstance(derivative, sympy.Derivative) else derivative.args[1:2]
         if absent := [each for each in taken if each not in derivative.args[0].free_symbols]:
             raise SymnetValueError(f"in the constraint {text!r}, {derivative.args[0]} does not depend on {absent[0]}")
     if not difference.has(AppliedUndef, *written.parameters) and not difference.is_infinite:
         names = listing([*written.named, *targets, *map(str, written.parameters)])
-        raise SymnetValueError(f"the constraint {text!r} must speak of one of {names}")
+        raise SymnetValueError(f"the constraint {text!r} must speak of one of {names}. A derivative is diff(y, x)")
     if any(part.is_infinite for part in sympy.Add.make_args(difference)):
         raise SymnetValueError(f"the constraint {text!r} compares with infinity. Compare with a number")
     return with_functions(difference, written.unknowns)
@@ -115,7 +117,7 @@ def _read_ranges(given: Any) -> dict[str, tuple[float, float]]:
             low = high = math.nan
         if not -math.inf < low <= high < math.inf:
             raise SymnetValueError(
-                f"the range of {name_of(key)!r} must be two finite numbers, (low, high), not {head(ends)}. "
+                f"the range of {name_of(key)!r} must be two finite numbers, (low, high), not {str(ends)[:40]}. "
                 "For what happens at infinity, constrain a limit"
             )
         ranges[name_of(key)] = low, high

@@ -1,5 +1,7 @@
 """The arguments of `discover` for a form, read: the tables, their measurements and the starts."""
 
+import contextlib
+import itertools
 import math
 import numbers
 from collections.abc import Mapping, Sequence
@@ -11,19 +13,20 @@ import sympy
 from symnet.compiler.frontend.leaves import listing
 from symnet.compiler.frontend.naming import head, name_of
 from symnet.data.columns import Columns, is_name
-from symnet.errors import SymnetTypeError, SymnetValueError
+from symnet.errors import SymnetTypeError, SymnetValueError, UnsupportedError
 from symnet.fitting.formula import as_sympy
 from symnet.regression.dataset import Dataset, read_data
 from symnet.regression.design import loss_for
 from symnet.regression.expression import from_expression
 from symnet.regression.forms.measurements import Data, Measurements
 from symnet.regression.forms.odes.form import SOLVER_PRECISION
-from symnet.regression.forms.reading import Written, read_form, undefined, whole_formula_unknown
+from symnet.regression.forms.reading import Written, calls_in, read_form, undefined, whole_formula_unknown
 from symnet.regression.forms.search import Start
 from symnet.regression.operators import Operator
 from symnet.regression.results import FoundFormula
 from symnet.regression.stages import Options
 from symnet.regression.table import PRECISION
+from symnet.regression.table_discovery import log_odds
 
 
 class Request(NamedTuple):
@@ -78,7 +81,8 @@ def read_tables(data: Any, target: Any, request: Request, options: Options) -> t
         dataset = read_data(data, targets[0], request.inputs, *noise[0], by=request.by)
         loss = loss_for(dataset, np.flatnonzero(dataset.complete), request.loss, request.units)
         schema = dataset.schema
-        return whole_formula_unknown(schema.symbols, schema.target_name, is_probability=loss == "binomial"), [dataset]
+        written = whole_formula_unknown(schema.symbols, schema.target_name)
+        return written.with_log_odds() if loss == "binomial" else written, [dataset]
     table, inputs = Columns(data), [request.inputs] if is_name(request.inputs) else request.inputs
     if table.named:
         offered = [name for name in map(name_of, table.keys if inputs is None else inputs) if name not in names]
@@ -86,9 +90,17 @@ def read_tables(data: Any, target: Any, request: Request, options: Options) -> t
         offered = list(read_data(data, targets[0], inputs).schema.positions)
     written = read_form(forms, names, offered, options.operators)
     if not written.unknowns and (request.by is None or not written.parameters):
+        called = sorted({type(call).__name__ for call in sympy.Tuple(*written.exprs).atoms(sympy.Function)})
+        known = f" (it calls only built-in ones: {listing(called)})" * bool(called)
         raise SymnetValueError(
-            "the form calls no unknown function, such as f(x). To fit its parameters, use symnet.fit"
+            f"the form calls no unknown function, such as f(x){known}. To fit its parameters, use symnet.fit"
         )
+    for symbol, name in itertools.product(written.parameters, offered if table.named else ()):
+        if symbol.name.startswith(f"{name}_") and symbol.name[len(name) + 1 :] in table[name].levels:
+            raise SymnetValueError(
+                f"the form reads {symbol.name!r}, which is a level of {name!r} and no column. Add it as a column of 0 "
+                f"and 1, or give by={name!r}"
+            )
     if table.named:
         inputs = written.columns
     else:
@@ -100,6 +112,12 @@ def read_tables(data: Any, target: Any, request: Request, options: Options) -> t
         raise SymnetValueError(
             f"the form reads {absent[0]!r}, which does not hold numbers. If it names groups, give it as by"
         )
+    if several:
+        # A target need not have been measured in every row.
+        sets = [each._replace(notes=()) if np.isfinite(each.columns).all() else each for each in sets]
+    elif written.unknowns and written.exprs[0] in calls_in(*written.exprs) and request.units is None:
+        is_probability = loss_for(sets[0], np.flatnonzero(sets[0].complete), request.loss, None) == "binomial"
+        written = written.with_log_odds() if is_probability else written
     return written, sets
 
 
@@ -146,8 +164,9 @@ def read_start(given: Any, written: Written, has_units: bool, operators: Sequenc
     whole = next((name for name in written.unknowns if name not in written.named), None)
     for each in [] if given is None else given if isinstance(given, list | tuple) else [given]:
         each = _of_one_group(each.to_dict() if isinstance(each, FoundFormula) else each)
+        is_earlier = isinstance(each, Mapping) and "expr" in each
         if whole:
-            each = {whole: each["expr"] if isinstance(each, Mapping) and "expr" in each else each}
+            each = {whole: each["expr"] if is_earlier else each}
         elif not isinstance(each, Mapping):
             raise SymnetTypeError(f"with a form, start is a dict such as {{'c': 2, 'f': 'x^2'}}, not {head(each)}")
         elif isinstance(each.get("functions"), Mapping):
@@ -169,11 +188,14 @@ def read_start(given: Any, written: Written, has_units: bool, operators: Sequenc
                     "with units, the search reads products of the columns, so it takes no formula as a start"
                 )
             else:
-                start.functions[name].append(_network(value, written.unknowns[name].variables, name, operators))
+                # An earlier result may hold what a start cannot, such as a sign.
+                with contextlib.suppress(*[UnsupportedError] * is_earlier):
+                    start.functions[name].append(_network(value, written, name, operators))
     return start
 
 
-def _network(given: Any, variables: Sequence[sympy.Symbol], name: str, operators: Sequence[Operator]) -> Any:
+def _network(given: Any, written: Written, name: str, operators: Sequence[Operator]) -> Any:
+    variables = written.unknowns[name].variables
     names = [each.name for each in variables]
     if isinstance(given, sympy.Lambda):
         names, given = list(map(str, given.variables)), given.expr
@@ -184,6 +206,7 @@ def _network(given: Any, variables: Sequence[sympy.Symbol], name: str, operators
     if len(names) != len(variables) or not set(map(str, expr.free_symbols)) <= set(names):
         wanted = listing([each.name for each in variables])
         raise SymnetValueError(f"the start of {name.removesuffix('()')} must be a formula of {wanted}, with numbers")
+    expr = log_odds(expr) if written.searches_log_odds(name) else expr
     return from_expression(
         expr.xreplace({each: variables[names.index(each.name)] for each in expr.free_symbols}),
         list(variables),

@@ -2,22 +2,44 @@
 
 import os
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy
 
 from symnet.regression.effects import LabelledPanel, plot_discovery
+from symnet.regression.forms.bodies import Body, values_at
 from symnet.regression.forms.form import Demand
 from symnet.regression.forms.odes.display import by_state, rates_of, time_course
 from symnet.regression.results import DiscoveryResult, FoundFormula, Front
+from symnet.regression.standard_errors import Covariance
 from symnet.regression.table import Array
 from symnet.reporting.figures import Panel, Series
-from symnet.reporting.notebook import html_formula, html_page, html_table, latex
+from symnet.reporting.notebook import Html, html_formula, html_page, html_table, latex
 from symnet.reporting.text import as_text, plain, short, with_error
 
 Ranges = dict[str, dict[sympy.Expr, tuple[float, float]]]
+
+
+class Shown(NamedTuple):
+    """What the plot shows of an unknown: its demand, its `values` there, and for one argument its `curve` (x, y)."""
+
+    demand: Demand
+    values: Array
+    curve: tuple[Array, Array] | None
+
+    @classmethod
+    def of(cls, demand: Demand, body: Body) -> "Shown":
+        arguments, values = demand.arguments, values_at(body, demand.arguments)
+        if len(arguments) > 1 or not arguments.size:
+            return cls(demand, values, None)
+        x = np.union1d(np.linspace(arguments.min(), arguments.max(), 400), arguments[0, :1000])
+        return cls(demand, values, (x, values_at(body, x[None])))
+
+
+def _interpolated(curve: Any, x: Array) -> list[Array]:
+    return [np.interp(x, *curve)]
 
 
 @dataclass(eq=False, repr=False)
@@ -55,6 +77,10 @@ class FoundForm(FoundFormula):
     def _short(self) -> str:
         lines = [f"{as_text(call)} = {short(body)}" for call, body in self._definitions()]
         return ", ".join(lines) or short(self.expr)
+
+    def _typeset(self) -> Html:
+        equations = [sympy.Eq(*pair, evaluate=False) for pair in self._definitions()]
+        return html_formula(equations or self.expr)
 
     def to_dict(self) -> dict[str, Any]:
         functions = {
@@ -114,13 +140,38 @@ class FormResult(Estimates, DiscoveryResult):
     Attributes:
         functions: Each unknown by name, as a SymPy `Lambda`.
         params: Each parameter's value by name.
-        stderr: Each parameter's standard error. It takes the formulas for the unknowns as given.
+        stderr: Each parameter's standard error. It includes the spread among formulas that fit nearly as well.
         ranges: For each unknown, `{variable: (low, high)}`: the range over which the data tested it.
         undetermined: The unknowns in differential equations for which quite other functions would fit as well.
     """
 
     rivals: list[FoundForm]  # type: ignore[assignment]
-    _demands: dict[str, tuple[Demand, Array]] = field(kw_only=True, default_factory=dict)
+    _demands: dict[str, Shown] = field(kw_only=True, default_factory=dict)
+    # Under constraints that are equations: the formula, and the same moved a little in each direction that is left.
+    _neighbours: list[FoundForm] = field(kw_only=True, default_factory=list)
+
+    @cached_property
+    def _covariance(self) -> Covariance:
+        free = super()._covariance
+        if not self._neighbours or not free.numbers:
+            return free
+        values = np.array([number.value for number in free.numbers])
+
+        def relative_changes(formula: FoundForm) -> Array:
+            floats = (formula._calls.expr if formula._calls else formula.expr).atoms(sympy.Float)
+            changes = abs(np.array(list(floats), float)[:, None] / values) - 1
+            return np.asarray(changes[abs(changes).argmin(0), range(len(values))])
+
+        directions, strengths, _ = np.linalg.svd(np.transpose(list(map(relative_changes, self._neighbours))))
+        forbidden = directions.T[np.count_nonzero(strengths > 1e-10) :] @ free.root
+        # The normal distribution of the numbers, given that they keep the constraints.
+        root = free.root - free.root @ np.linalg.pinv(forbidden) @ forbidden
+        errors = abs(values) * np.linalg.norm(root, axis=1)
+        numbers = [
+            each._replace(stderr=float(np.where(np.isfinite(each.stderr), error, each.stderr)))
+            for each, error in zip(free.numbers, errors, strict=True)
+        ]
+        return free._replace(numbers=numbers, root=root)
 
     def _panels(self) -> list[LabelledPanel]:
         return [*self._panels_of_the_fit(), *self._panels_of_unknowns()]
@@ -136,21 +187,16 @@ class FormResult(Estimates, DiscoveryResult):
     def _panels_of_unknowns(self) -> list[LabelledPanel]:
         """Each unknown's formula, beside the values that the data ask of it."""
         panels: list[LabelledPanel] = []
-        for name, (demand, values) in self._demands.items():
+        for name, (demand, values, curve) in self._demands.items():
             variables = list(self.ranges[name])
-            x = demand.arguments[0] if len(demand.arguments) == len(variables) == 1 else None
-            order = np.argsort(demand.arguments[0])
-
-            def curve(along: Array, x: Any = x, values: Array = values, order: Array = order) -> list[Array]:
-                return [np.interp(along, x[order], values[order])]
-
-            series = Series(demand.values, values, x, None if x is None else curve)
+            x = demand.arguments[0] if curve and variables else None
+            series = Series(demand.values, values, x, None if x is None else partial(_interpolated, curve))
             label = f"formula for {name}" if x is None else short(variables[0])
             panels.append((Panel([series], label, f"{name}, as the data imply it", residuals=False), None))
         return panels
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_demands": {}}
+        return super().__getstate__() | {"_demands": {}, "_neighbours": []}
 
     def __repr__(self) -> str:
         rivals = [f"as good: {rival._short()}" for rival in self.rivals]
@@ -185,6 +231,10 @@ class JointResult(Estimates):
     rivals: list[FoundForm]
     evaluations: int
     stopped: str
+
+    def to_frame(self) -> Any:
+        """The front as a pandas DataFrame."""
+        return self.front.to_frame()
 
     def latex(self, digits: int = 4) -> str:
         """One line for each target."""

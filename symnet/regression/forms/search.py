@@ -169,6 +169,18 @@ class FormSearch:
             track = self._feasible_tracks[unknown] = self._track(base, unknown, track, is_constrained=True)
         yield from self._search(track, unknown)
 
+    def _with_pinned_values(self, demand: Demand, base: Judged, unknown: int) -> Demand:
+        """The points at which equations fix the unknown join its table, often enough to be in most samples of it."""
+        count, error = len(demand.values) // 10 + 1, np.median(demand.errors) / 3
+        for constraint in self.judge.constraints:
+            if unknown in constraint.unknowns <= {*base.model.networks, unknown} and (
+                pinned := constraint.at(base.model).pinned(unknown)
+            ):
+                points = self._generator.integers(len(pinned[1]), size=count)
+                added = pinned[0][:, points], pinned[1][points], np.full(count, error)
+                demand = Demand(*map(np.hstack, zip(demand, added, strict=True)))
+        return demand
+
     def _feasibility(self, base: Judged, unknown: int, columns: Sequence[int]) -> Callable[[Node], bool]:
         table = table_of(self.form.arguments(base.model)[unknown])
         known = {*base.model.networks, unknown}
@@ -228,6 +240,8 @@ class FormSearch:
         demand = self.form.demand(base.model, base.noises, unknown, self._generator)
         if offset:
             demand, base = demand._replace(values=demand.values + offset[0]), base._replace(model=offset[1])
+        elif len(demand.values):
+            demand = self._with_pinned_values(demand, base, unknown)
         if not len(demand.values):
             arguments = self.form.arguments(base.model)[unknown]
             demand = Demand(arguments, np.zeros(arguments.shape[1]), np.ones(arguments.shape[1]))
@@ -249,7 +263,8 @@ class FormSearch:
     def _candidates(self, track: _Track) -> list[Node]:
         archive = track.search.archive
         # Where no law is near, long sums from stepwise regression may be the best.
-        predictive = () if track.search.is_close(archive.best) else track.search.findings().predictive[::-1][:12:2]
+        is_near = track.search.is_close(archive.best) and not archive.has_pattern(archive.best)
+        predictive = () if is_near else track.search.findings().predictive[::-1][:12:2]
         nets = (entry.net for entry in (*archive.entries[:_RUNNERS_UP], *archive.front()))
         return [renumbered(net, track.columns) for net in dict.fromkeys([*nets, *predictive])]
 

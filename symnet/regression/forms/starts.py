@@ -10,6 +10,7 @@ import numpy as np
 from symnet.regression.forms.bodies import Body, Model, Polynomial, values_at
 from symnet.regression.forms.form import Form
 from symnet.regression.forms.judge import Judge, Judged
+from symnet.regression.forms.magnitudes import suggested
 from symnet.regression.table import Array
 
 _ROWS, _STEPS = 120, 10
@@ -35,15 +36,21 @@ class Starts:
         return math.exp(np.clip(powers @ self._logs * (generator.random() < 0.7) + generator.normal(), -600, 600))
 
     def _parameters(self) -> Array:
-        generator, values = self._generator, []
-        for symbol in self._form.written.parameters:
+        generator, written, values = self._generator, self._form.written, {}
+        for symbol in written.parameters:
             is_negative = symbol.is_nonpositive or (not symbol.is_nonnegative and generator.random() < 0.2)
             value = self._size() * (-1 if is_negative else 1) if self.count else 1.0 - 2 * bool(symbol.is_nonpositive)
             if generator.random() < 0.1 and self.count:
                 # It may be a position, such as that of a peak.
                 value = float(generator.choice(generator.choice(self._form.measurements.columns))) or value
-            values.append(self._given.get(symbol.name, value) if self.count % 4 != 3 else value)
-        return np.array(values)
+            values[symbol] = value
+        # Now and then the user's starts are passed over, since they may be poor.
+        given = {each: self._given[each.name] for each in values if each.name in self._given and self.count % 4 != 2}
+        if self.count % 2 and values and not written.has_equations:
+            rows = generator.choice(self._form.measurements.columns.T, 2).tolist()
+            known = [dict(zip(written.columns, row, strict=True)) | given for row in rows]
+            return np.array(suggested(written.exprs, known, values, generator))
+        return np.array(list((values | given).values()))
 
     def _polynomial(self, arguments: Array) -> Polynomial:
         """Nearly constant, or a slope of random steepness."""
@@ -108,3 +115,14 @@ def made_flexible(found: Judged, judge: Judge) -> Iterator[Judged]:
             yield found
         failures[unknown] = 0 if found is not before else failures[unknown] + is_raised
     yield found
+
+
+def more_flexible(found: Judged, judge: Judge) -> Judged:
+    """With up to twice the degree for each polynomial, whether or not that shortens the description."""
+    most = judge.form.measurements.count // (2 * len(found.model.bodies))
+    for unknown, body in enumerate(found.model.bodies):
+        count, own = len(judge.form.written.arguments(judge.form.names[unknown])), getattr(body, "degree", 0)
+        degrees = [d for d in range(own + 1, 2 * own + 3) if math.comb(d + count, d) <= min(most, 2 * _MOST_TERMS)]
+        for wider in _polynomials(found, judge, unknown, degrees[-1], any_kind=False) if degrees else ():
+            found = judge.fit(found.model.having(unknown, wider), found.noises) or found
+    return found
