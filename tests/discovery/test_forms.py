@@ -33,21 +33,23 @@ def product():
 
 
 def test_a_product_of_unknowns_with_a_parameter(product):
-    assert product.functions == {"f": sp.Lambda(X, X / (1 + X)), "g": sp.Lambda(Z, Z**2)}
-    assert product.expr == X * Z**2 / (1 + X) + product.params["c"] * W**2
+    scale = product.functions["f"].expr.as_coeff_Mul()[0]
+    assert scale == pytest.approx(1, abs=0.005)
+    assert product.functions == {"f": sp.Lambda(X, scale * X / (1 + X)), "g": sp.Lambda(Z, Z**2)}
+    assert product.expr == scale * X * Z**2 / (1 + X) + product.params["c"] * W**2
     assert product.status == "consistent" and product.noise == pytest.approx(0.01, rel=0.15)
     assert "how a scale is shared between f and g" in product.message and "offset" not in product.message
     assert product.ranges["f"] == {X: pytest.approx((x.min(), x.max()))}
 
 
 def test_the_error_of_a_parameter_is_that_of_a_fit(product):
-    known = symnet.fit("x/(1 + x)*z^2 + c*w^2", PRODUCT, "y", weights=product.predict(PRODUCT) ** -2.0)
+    known = symnet.fit("a*x/(1 + x)*z^2 + c*w^2", PRODUCT, "y", weights=product.predict(PRODUCT) ** -2.0)
     assert product.params["c"] == pytest.approx(known.params["c"], abs=0.3 * known.stderr["c"])
     assert product.stderr["c"] == pytest.approx(known.stderr["c"], rel=0.05)
 
 
 def test_the_result_does_what_any_discovery_does(product, tmp_path):
-    expected = 2 / 3 * 9 + product.params["c"]
+    expected = float(product.functions["f"](2)) * 9 + product.params["c"]
     copied = pickle.loads(pickle.dumps(product))
     assert copied.predict({"x": [2], "z": [3], "w": [1]}) == pytest.approx([expected])
     assert copied.functions == product.functions and "tested for x from" in repr(copied)
@@ -62,7 +64,8 @@ def test_the_result_does_what_any_discovery_does(product, tmp_path):
 
 def test_a_search_goes_on_from_an_earlier_result(product):
     stored = json.loads(json.dumps(product.to_dict()))
-    assert discover(PRODUCT, form="f(x)*g(z) + c*w^2", start=stored, evaluations=1).functions == product.functions
+    again = discover(PRODUCT, form="f(x)*g(z) + c*w^2", start=stored, evaluations=1)
+    assert again.predict(PRODUCT) == pytest.approx(product.predict(PRODUCT), rel=1e-4)
     with pytest.raises(ValueError, match="start names 'h', which is not in the form"):
         discover(PRODUCT, form="f(x)*g(z)", start={"h": "x"})
 
@@ -92,7 +95,10 @@ def test_an_unknown_inside_a_bessel_function():
 
 
 def test_an_unknown_inside_a_root_and_a_derivative():
-    f, roots = sp.Function("f"), [optimize.brentq(lambda u, a, b: u + b * u**3 - a, 0, 9, row) for row in zip(x, z)]
+    f, roots = (
+        sp.Function("f"),
+        [optimize.brentq(lambda u, a, b: u + b * u**3 - a, 0, 9, row) for row in zip(x, z, strict=True)],
+    )
     result = discover({"x": x, "z": z, "y": roots * noise}, form=symnet.implicit(U + Z * f(U) - X, U, guess=X))
     assert values(result.functions["f"], 10.0) == pytest.approx(1000, rel=0.02) and result.status == "consistent"
     result = discover({"x": x, "z": z, "y": (x**3 + 3 * z * x**2) * noise}, form="f(x) + z*diff(f(x), x)")

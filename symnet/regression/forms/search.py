@@ -20,7 +20,7 @@ from symnet.regression.forms.form import Demand, Form
 from symnet.regression.forms.identifiability import other_offsets
 from symnet.regression.forms.judge import Judge, Judged
 from symnet.regression.forms.ranking import front
-from symnet.regression.forms.starts import Starts, made_flexible
+from symnet.regression.forms.starts import Starts, made_flexible, made_stiff, with_positive_parameters
 from symnet.regression.losses import Loss
 from symnet.regression.model import Factor, Node, Term, columns_of, nodes, shape, total
 from symnet.regression.running import steps_of
@@ -202,11 +202,21 @@ class FormSearch:
             yield
         for rough in sorted(filter(None, drawn), key=lambda each: each.length)[:3]:
             if first := self.judge.fit(rough.model, self.form.measurements.noise(self.form.predict(rough.model)[0], 0)):
-                for found in made_flexible(first, self.judge):
-                    self.add(found)
-                    yield
-                return self._with_usual_signs(found)
+                return self._with_usual_signs((yield from self._flexible(first)))
         return None
+
+    def _flexible(self, first: Judged) -> Generator[None, None, Judged]:
+        beginnings, ends = [first], []
+        if len(first.model.parameters) and not self.form.written.has_equations:
+            first = with_positive_parameters(first, self.judge)
+            beginnings = list(filter(None, [made_stiff(first, self.judge), first]))
+        for beginning in beginnings:
+            for found in made_flexible(beginning, self.judge):
+                self.add(found)
+                yield
+            ends.append(found)
+        least = min(each.length for each in ends)
+        return next(each for each in ends if each.length < least + _GAIN)._replace(length=least)
 
     def _with_usual_signs(self, found: Judged) -> Judged:
         usual = self.judge.with_usual_signs(found)._replace(length=found.length - 1e-6)

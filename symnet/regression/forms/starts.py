@@ -96,6 +96,37 @@ def _polynomials(found: Judged, judge: Judge, unknown: int, degree: int, *, any_
             yield fitted
 
 
+def with_positive_parameters(found: Judged, judge: Judge) -> Judged:
+    """The sign of a parameter that only scales an argument is open, since a polynomial can be mirrored."""
+    form = judge.form
+    for position in np.flatnonzero(found.model.parameters < 0).tolist():
+        model = found.model.negated([len(form.names) + position])
+        pairs = zip(form.arguments(found.model), form.arguments(model), strict=True)
+        for unknown, (old, new) in enumerate(pairs):
+            body = found.model.bodies[unknown]
+            if (
+                isinstance(body, Polynomial)
+                and not np.array_equal(old, new)
+                and np.allclose(abs(old), abs(new), atol=0)
+            ):
+                kind = Polynomial.zero(new, body.degree, is_exponential=body.is_exponential)
+                model = model.having(unknown, kind.through(new, values_at(body, old), np.ones(new.shape[1])) or body)
+        is_allowed = not form.written.parameters[position].is_nonpositive and model.bodies != found.model.bodies
+        if is_allowed and (other := judge.fit(model, found.noises)) and other.length < found.length + 1:
+            found = other
+    return found
+
+
+def made_stiff(found: Judged, judge: Judge) -> Judged | None:
+    """With a line for each unknown. A parameter that a flexible unknown could absorb then takes all that it can."""
+    model = found.model
+    for unknown in range(len(model.bodies)):
+        model = model.having(
+            unknown, next(_polynomials(found, judge, unknown, 1, any_kind=False), model.bodies[unknown])
+        )
+    return judge.fit(model, found.noises)
+
+
 def made_flexible(found: Judged, judge: Judge) -> Iterator[Judged]:
     """Raise the degree of each unknown in turn, and change its kind, while that shortens the description.
 
