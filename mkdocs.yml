@@ -65,6 +65,7 @@ nav:
       - Discover:
           - guides/discovery.md
           - guides/forms.md
+          - guides/unknown-terms.md
           - guides/dynamics.md
           - guides/repair.md
           - guides/distill.md
@@ -76,6 +77,7 @@ nav:
   - Examples:
       - examples/enzyme-kinetics.md
       - examples/reaction-kinetics.md
+      - examples/rate-law.md
       - examples/drug-dosing.md
       - examples/spectrum.md
       - examples/real-table.md
@@ -105,6 +107,7 @@ nav:
       - evidence/discovery.md
       - evidence/real-tables.md
       - evidence/forms.md
+      - evidence/unknown-terms.md
       - evidence/repair.md
       - evidence/distill.md
       - evidence/paper.md

@@ -20,7 +20,7 @@ from symnet.regression.forms.odes.form import OdeForm
 from symnet.regression.forms.odes.proposals import grown, proposals
 from symnet.regression.forms.odes.system import System
 from symnet.regression.forms.reading import Written
-from symnet.regression.model import Node
+from symnet.regression.model import Node, Term, power, total
 from symnet.regression.table import Array
 
 _FEWEST_ROWS, _MOST_GROWN = 600, 8
@@ -32,6 +32,8 @@ _STAGES_TO_PROPOSE = Stage(2, 0.5), LOOSE
 _FIRST_TIGHTNESS = -2.3, -0.8
 # The share of the starts at which the hidden states do not simply keep their initial values.
 _SCATTERED = 0.6
+# The share of the starts of a form with parameters at which each unknown is a product of its arguments.
+_MASS_ACTION = 0.5
 
 
 class CollocationForm(OdeForm):
@@ -136,6 +138,15 @@ class CollocationForm(OdeForm):
         for parent in parents:
             yield from itertools.islice(grown(parent, table), _MOST_GROWN)
 
+    def _by_mass_action(self, model: Model, generator: np.random.Generator) -> Model:
+        """A free function of time could make up for many a parameter, and would then mislead the hidden states."""
+        for unknown, arguments in enumerate(self.arguments(model)):
+            read = np.flatnonzero(generator.random(len(arguments)) < 0.9).tolist()
+            size = float(values_at(model.bodies[unknown], arguments)[0] / (abs(arguments[read].prod(0)).max() or 1.0))
+            net = total(Term(abs(size), tuple(map(power, read))))
+            model = model.having(unknown, Network(net, table_of(np.nan_to_num(arguments))))
+        return model
+
     def started(self, drawn: Model, generator: np.random.Generator) -> Model:
         """Each unknown is first a free function of time, which gives the hidden states a course to start from.
 
@@ -146,6 +157,8 @@ class CollocationForm(OdeForm):
             size = float(np.nanmedian(values_at(drawn.bodies[unknown], arguments)))
             constant = replace(Polynomial.zero(np.nan_to_num(arguments), 0), start=np.ones(1), size=size)
             model = model.having(unknown, constant)
+        if len(model.parameters) and generator.random() < _MASS_ACTION:
+            return self._by_mass_action(model, generator)
         tightness = 10 ** generator.uniform(*_FIRST_TIGHTNESS)
         stages = [Stage(known, tightness) for known in (tightness, math.sqrt(tightness), 1.0)]
         for unknown in generator.permutation(len(self.names)).tolist():

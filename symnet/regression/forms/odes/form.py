@@ -32,7 +32,7 @@ def _refuse(_: Any) -> NoReturn:
 
 
 def _evenly(arguments: Array) -> Array:
-    """One point from each cell of a grid. A solution that comes to rest would otherwise put most of them in one place."""
+    """One point from each cell of a grid. A solution that comes to rest would otherwise put most in one place."""
     if not np.isfinite(arguments).all():
         return arguments
     sizes = np.ptp(arguments, axis=1, keepdims=True) + 1e-300
