@@ -2,7 +2,7 @@
 
 1. It has at most twice the law's size.
 2. It is accurate as it stands: its root-mean-square relative error is within the tolerance.
-3. It has the law's form: once its floats are refitted it equals the law, and none of them vanishes in that refit.
+3. It has the law's form: once its floats are refitted it equals the law, and each of them still has an effect.
 4. Its exponents are right as they stand: the refit moves none by more than 0.05, or by 5% if that is more.
 """
 
@@ -64,6 +64,8 @@ def is_recovered(law: Law, expr: sp.Expr, tolerance: float = NOISY) -> bool:
             return False
         # A float has vanished if the formula is as good without it. A law's own term may be far smaller than `_EQUAL`.
         as_good = min(_EQUAL, _AS_GOOD * error(ratios) + _ROUNDING)
-        if abs(ratios[position]) < 1e-4 or error(ratios * (np.arange(len(ratios)) != position)) < as_good:
+        # One that saturates a function, as in tanh(40*x), is as idle: the formula is as good with twice that float.
+        changed = (ratios * np.where(np.arange(len(ratios)) == position, factor, 1) for factor in (0, 2))
+        if abs(ratios[position]) < 1e-4 or min(map(error, changed)) < as_good:
             return False
     return error(ratios) < _EQUAL

@@ -90,8 +90,8 @@ def test_a_parameter_in_an_argument_in_sympy():
 
 
 def test_an_unknown_inside_a_bessel_function():
-    result = discover({"x": x, "z": z, "y": z * special.j0(x**2 / 2) * noise}, form="z*besselj(0, f(x))")
-    assert values(result.functions["f"], 10.0) == pytest.approx(50, rel=0.005)
+    result = discover({"x": x, "z": z, "y": z * special.j0(1.5 * x**2) * noise}, form="z*besselj(0, f(x))")
+    assert values(result.functions["f"], 10.0) == pytest.approx(150, rel=0.005)
 
 
 def test_an_unknown_inside_a_root_and_a_derivative():

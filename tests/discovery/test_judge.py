@@ -32,6 +32,7 @@ def test_the_law_passes_in_any_form_with_numbers_that_are_nearly_right(law, text
         pytest.param(SATURATION, "2.4*s/(0.9 + s)", id="wrong numbers"),
         pytest.param(SATURATION, "-2.5*s/(0.8 + s)", id="wrong sign"),
         pytest.param(SATURATION, "2.5*s/(0.8 + s) + 0.001", id="a spare term"),
+        pytest.param(KIDNEY, "175*Cr**-1.154*age**-0.203*tanh(7.5*Cr)", id="a spare factor that saturates"),
         pytest.param(SATURATION, "2.4*s/(1 + s)", id="a wrong exact number"),
         pytest.param(SATURATION, "2.4*tanh(0.7*s)", id="another function"),
         pytest.param(SATURATION, "2.5*s/(0.8 + s + s**2/10**6)", id="a close approximation"),

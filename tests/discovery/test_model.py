@@ -90,3 +90,9 @@ def test_a_parameter_is_trained_through_a_fixed_function_beside_a_large_fixed_pa
 def test_a_simple_number_is_recognised_only_if_it_is_close(number):
     assert recognised(float(number) * (1 + 1e-12)) == number
     assert recognised(float(number) * (1 + 1e-8)) == sp.Float(float(number) * (1 + 1e-8))
+
+
+def test_a_sign_in_a_result_can_be_read_as_a_start():
+    u, column = sp.Symbol("u"), np.array([[-2.0, 3.0]])
+    net = from_expression(1.5 * sp.sign(u - 1) * sp.Abs(u - 1) ** 0.7, [u])
+    assert Evaluation(net, Table.of(column, np.ones(2))).value == pytest.approx([-1.5 * 3**0.7, 1.5 * 2**0.7])

@@ -188,7 +188,7 @@ def read_start(given: Any, written: Written, has_units: bool, operators: Sequenc
                     "with units, the search reads products of the columns, so it takes no formula as a start"
                 )
             else:
-                # An earlier result may hold what a start cannot, such as a sign.
+                # An earlier result may hold what a start cannot, such as a condition for equality.
                 with contextlib.suppress(*[UnsupportedError] * is_earlier):
                     start.functions[name].append(_network(value, written, name, operators))
     return start

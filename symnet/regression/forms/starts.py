@@ -6,15 +6,28 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
+import sympy
+from sympy.core.function import AppliedUndef
 
 from symnet.regression.forms.bodies import Body, Model, Polynomial, values_at
 from symnet.regression.forms.form import Form
 from symnet.regression.forms.judge import Judge, Judged
 from symnet.regression.forms.magnitudes import suggested
+from symnet.regression.forms.reading import Written
 from symnet.regression.table import Array
 
 _ROWS, _STEPS = 120, 10
+_WAVES = (sympy.sin, sympy.cos, sympy.tan, sympy.sinc, sympy.besselj, sympy.bessely, sympy.jn, sympy.airyai)
+# The shares of the rows to which a wave is fitted in turn.
+_SHARES = (0.1, 0.18, 0.3, 0.48, 0.72)
 _DEGREES, _MOST_TERMS, _ROWS_PER_TERM = (1, 2, 3, 5, 8, 12, 18, 27), 60, 4
+
+
+def _phase_columns(written: Written) -> list[int]:
+    """The columns in the arguments of waves whose phase is not known."""
+    waves = () if written.has_equations else sympy.Tuple(*written.exprs).atoms(*_WAVES)
+    read = {symbol for wave in waves if wave.has(AppliedUndef, *written.parameters) for symbol in wave.free_symbols}
+    return [position for position, symbol in enumerate(written.columns) if symbol in read]
 
 
 class Starts:
@@ -23,6 +36,7 @@ class Starts:
     def __init__(self, form: Form, given: Mapping[str, float], generator: np.random.Generator) -> None:
         self._form, self._given, self._generator = form.sample(_ROWS, 0), given, generator
         self.judge, self.count = Judge(self._form), 0
+        self._wide, self._phase_columns = form.sample(4 * _ROWS, 0), _phase_columns(form.written)
         measured = np.vstack([form.measurements.values, form.measurements.columns])
         sizes = np.nanmedian(np.where(measured == 0, np.nan, abs(measured)), axis=1)
         self._logs = np.nan_to_num(np.log(sizes))
@@ -80,7 +94,28 @@ class Starts:
     def fitted(self) -> Judged | None:
         """A random model after a short fit to a few rows. None if it has no value on some row."""
         noises = self._form.measurements.plain_noise(is_relative=self._generator.random() < 0.4)
-        return self.judge.fit(self._form.started(self.draw(), self._generator), noises, _STEPS, bar=-math.inf)
+        model = self._form.started(self.draw(), self._generator)
+        if self._phase_columns and self.count % 2:
+            model = self._continued(model)
+        return self.judge.fit(model, noises, _STEPS, bar=-math.inf)
+
+    def _continued(self, model: Model) -> Model:
+        """Fitted to more and more rows around a random one. A fit to all at once would lose count of a wave's periods."""
+        measurements = self._wide.measurements
+        ranks = measurements.columns[self._phase_columns].argsort(1).argsort(1)
+        order = np.argsort(abs(ranks - ranks[:, [self._generator.integers(len(measurements))]]).max(0))
+        for unknown, arguments in enumerate(self._form.arguments(model)):
+            # A parabola can be trusted a little beyond its rows.
+            values = values_at(model.bodies[unknown], arguments)
+            parabola = Polynomial.zero(arguments, 2, logarithms=bool(self._generator.random() < 0.3))
+            model = model.having(unknown, parabola.through(arguments, values, np.ones(len(values))) or parabola)
+        for share in _SHARES:
+            rows = order[: max(round(share * len(order)), 3 * len(model.numbers))]
+            if np.isfinite(measurements.values[:, rows]).any(1).all():
+                near = self._wide.having(measurements.take(rows))
+                model, *_, work = near.fit(model, near.measurements.plain_noise(), _STEPS)
+                self.judge.work += work
+        return model
 
 
 def _polynomials(found: Judged, judge: Judge, unknown: int, degree: int, *, any_kind: bool) -> Iterator[Body]:
