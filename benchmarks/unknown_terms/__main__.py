@@ -1,6 +1,6 @@
 """How many deleted terms of ODEBench's systems `discover` finds again, beside an MLP and sparse regression.
 
-    python -m benchmarks.unknown_terms odebench.jsonl [--part tuned|apart] [--tools symnet peer] [--seconds 60]
+    python -m benchmarks.unknown_terms odebench.jsonl [--part tuned apart harder] [--tools symnet peer] [--seconds 60]
 
 Each system runs twice: with all states measured, and with one hidden. Times are of the CPU. The peer counts as right
 if any of its settings is, which flatters it.
@@ -20,7 +20,7 @@ import symnet
 from benchmarks.corpus import read_rows
 from benchmarks.timing import print_table
 from benchmarks.unknown_terms import peer
-from benchmarks.unknown_terms.cases import TIME, Case, cases, discover
+from benchmarks.unknown_terms.cases import TIME, Case, discover, parts
 
 
 def by_symnet(case: Case, measured: list[int], seconds: float) -> Any:
@@ -40,14 +40,14 @@ def by_symnet(case: Case, measured: list[int], seconds: float) -> Any:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("corpus")
-    parser.add_argument("--part", nargs="+", choices=["tuned", "apart"], default=["tuned", "apart"])
+    parser.add_argument("--part", nargs="+", choices=["tuned", "apart", "harder"], default=["tuned", "apart"])
     parser.add_argument("--tools", nargs="+", choices=["symnet", "peer"], default=["symnet", "peer"])
     parser.add_argument("--seconds", type=float, default=60)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     table = []
     for part in options.part:
-        chosen = [case for case in cases(read_rows(options.corpus)) if case.is_held_apart == (part == "apart")]
+        chosen = parts(read_rows(options.corpus))[part]
         for hide in (False, True):
             counts, times = Counter[str](), []
             for case in chosen:

@@ -9,6 +9,7 @@ import numpy as np
 import sympy as sp
 from scipy.integrate import solve_ivp
 
+from benchmarks.discovery.judge import size
 from benchmarks.dynamics import Equation
 from symnet.regression.forms.api import discover_form
 from symnet.regression.forms.request import Request
@@ -46,7 +47,8 @@ class Case:
     """The unknown is a function of all the states. The initial values and the other constants are known."""
 
     row: dict[str, Any]
-    is_held_apart: bool = False
+    # The term to delete, in place of the one that the system's number picks.
+    chosen: sp.Expr | None = None
 
     @cached_property
     def states(self) -> list[sp.Symbol]:
@@ -62,7 +64,7 @@ class Case:
 
     @property
     def deleted(self) -> sp.Expr:
-        return self.nonlinear[self.row["id"] // self.row["dim"] % len(self.nonlinear)]
+        return self.chosen or self.nonlinear[self.row["id"] // self.row["dim"] % len(self.nonlinear)]
 
     @property
     def hidden(self) -> sp.Symbol:
@@ -103,8 +105,16 @@ class Case:
         return not (expr / self.deleted).free_symbols and expr != 0
 
 
-def cases(rows: list[dict[str, Any]]) -> list[Case]:
-    """Evenly spaced among the nonlinear systems that have a state to hide. Every third was kept out of the tuning."""
-    usable = [row for row in rows if row["dim"] > 1 and Case(row).nonlinear]
-    chosen = np.linspace(0, len(usable) - 1, COUNT).round().astype(int)
-    return [Case(usable[place], is_held_apart=number % 3 == 2) for number, place in enumerate(chosen)]
+def parts(rows: list[dict[str, Any]]) -> dict[str, list[Case]]:
+    """Evenly spaced among the nonlinear systems that have a state to hide. Every third was kept out of the tuning.
+
+    Most of their terms are monomials. The harder part has the largest other term of each system that has one.
+    """
+    usable = [Case(row) for row in rows if row["dim"] > 1 and Case(row).nonlinear]
+    chosen = [usable[place] for place in np.linspace(0, len(usable) - 1, COUNT).round().astype(int)]
+    others = ((case.row, [term for term in case.nonlinear if not term.is_polynomial()]) for case in usable)
+    return {
+        "tuned": [case for number, case in enumerate(chosen) if number % 3 != 2],
+        "apart": chosen[2::3],
+        "harder": [Case(row, max(terms, key=size)) for row, terms in others if terms],
+    }

@@ -1,4 +1,4 @@
-"""A form with one system of differential equations, fitted by collocation. No candidate is compiled or solved."""
+"""A form with one system of differential equations, fitted by collocation. No candidate is compiled."""
 
 import itertools
 import math
@@ -30,10 +30,12 @@ _STEPS_TO_FOLLOW = 4
 _STAGES_TO_PROPOSE = Stage(2, 0.5), LOOSE
 # The range of the logarithm of the unknowns' tightness at a start.
 _FIRST_TIGHTNESS = -2.3, -0.8
-# The share of the starts at which the hidden states do not simply keep their initial values.
-_SCATTERED = 0.6
-# The share of the starts of a form with parameters at which each unknown is a product of its arguments.
-_MASS_ACTION = 0.5
+# The share of the starts at which the hidden states do not simply keep their initial values, and the share of those
+# at which they keep their signs.
+_SCATTERED, _SIGNED = 0.6, 0.6
+# The share of the starts of a form with parameters at which each unknown is a product of its arguments, and the
+# chance that an argument is a factor.
+_MASS_ACTION, _FACTOR = 0.5, 0.9
 
 
 class CollocationForm(OdeForm):
@@ -141,7 +143,7 @@ class CollocationForm(OdeForm):
     def _by_mass_action(self, model: Model, generator: np.random.Generator) -> Model:
         """A free function of time could make up for many a parameter, and would then mislead the hidden states."""
         for unknown, arguments in enumerate(self.arguments(model)):
-            read = np.flatnonzero(generator.random(len(arguments)) < 0.9).tolist()
+            read = np.flatnonzero(generator.random(len(arguments)) < _FACTOR).tolist()
             size = float(values_at(model.bodies[unknown], arguments)[0] / (abs(arguments[read].prod(0)).max() or 1.0))
             net = total(Term(abs(size), tuple(map(power, read))))
             model = model.having(unknown, Network(net, table_of(np.nan_to_num(arguments))))
@@ -165,7 +167,7 @@ class CollocationForm(OdeForm):
             if not (fit := self.begin(model)).has_values:
                 return drawn
             if not model.state and generator.random() < _SCATTERED:
-                fit.scatter(generator, keeps_signs=generator.random() < 0.6)
+                fit.scatter(generator, keeps_signs=generator.random() < _SIGNED)
             for stage in stages[-1:] if model.state else stages:
                 fit.loosely(stage)
             net, model = next(self._proposed(fit, unknown), None), fit.model
