@@ -41,7 +41,7 @@ class Case:
         return columns | targets, list(targets)
 
 
-_X, _XY, _XYZ = ({name: (0.5, 4) for name in names} for names in ("x", "xy", "xyz"))
+_X, _XY, _XYZ = (dict.fromkeys(names, (0.5, 4)) for names in ("x", "xy", "xyz"))
 _XYZW = _XYZ | {"s": (0.5, 4)}
 
 CASES = [
@@ -107,7 +107,9 @@ CASES = [
     Case("mixture", "p*f(x) + (1 - p)*g(x)", {"f": "4*u/(1+u)", "g": "3*exp(-0.8*u)"}, {"p": (0, 1), "x": (0.1, 5)}),
     Case("saturated", "tanh(x*f(y))*g(z)", {"f": "0.9/u", "g": "2+u**2"}, _XYZ),
     Case("amplitude and rate", "f(x)*exp(-t*g(x))", {"f": "5*u/(2+u)", "g": "0.2*u**2"}, {"x": (0.5, 3), "t": (0, 2)}),
-    Case("Lorentzian", "a/((x - f(y))^2 + b^2)", {"f": "1+1.2*log(u)", "a": 2.0, "b": 0.7}, {"x": (-1, 4), "y": (0.5, 6)}),
+    Case(
+        "Lorentzian", "a/((x - f(y))^2 + b^2)", {"f": "1+1.2*log(u)", "a": 2.0, "b": 0.7}, {"x": (-1, 4), "y": (0.5, 6)}
+    ),
     Case("weighted sum", "x*f(z) + y*g(z) + c", {"f": "cos(1.5*u)", "g": "u**2/4", "c": 6.0}, _XYZ),
     Case("antisymmetric", "z + f(x, y) - f(y, x)/2", {"f": "u**2/v"}, _XYZ),
     Case("two pairs", "f(x, y) + g(z, s)", {"f": "2*u*exp(-0.5*v)", "g": "u/(1+v**2)"}, _XYZW),

@@ -90,8 +90,17 @@ def test_a_parameter_in_an_argument_in_sympy():
 
 
 def test_an_unknown_inside_a_bessel_function():
-    result = discover({"x": x, "z": z, "y": z * special.j0(1.5 * x**2) * noise}, form="z*besselj(0, f(x))")
+    result = discover(
+        {"x": x, "z": z, "y": z * special.j0(1.5 * x**2) * noise}, form="z*besselj(0, f(x))", evaluations=9000
+    )
     assert values(result.functions["f"], 10.0) == pytest.approx(150, rel=0.005)
+
+
+def test_a_phase_of_many_periods_has_no_spare_constant():
+    t = np.linspace(0.01, 8, 250)
+    wave = 2 * np.cos(0.8 * t**2) + np.random.default_rng(1).normal(0, 0.02, 250)
+    result = discover({"t": t, "y": wave}, form="a*cos(f(t))")
+    assert values(result.functions["f"], np.array([0, 20])) == pytest.approx([0, 320], rel=1e-3, abs=0.01)
 
 
 def test_an_unknown_inside_a_root_and_a_derivative():

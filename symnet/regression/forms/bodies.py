@@ -130,10 +130,10 @@ class Network(NetworkFit):
         return np.array([factor is not None for _, _, factor in self.free], bool)
 
     @property
-    def is_constant(self) -> Array:
-        """For each number, whether it is a constant term of the formula."""
-        root = len(self._nodes) - 1
-        return np.array([n == root and not self.net.terms[t].factors for n, t, _ in self.free], bool)
+    def constants(self) -> Array:
+        """For each number, its value if it is a constant term of the formula, and otherwise 0."""
+        root, terms = len(self._nodes) - 1, self.net.terms
+        return np.array([terms[t].weight if n == root and not terms[t].factors else 0.0 for n, t, _ in self.free])
 
     def loosened(self, *, exponents: bool) -> "Network":
         """With its weights trained again, and with `exponents` also its powers, other than whole ones."""

@@ -99,7 +99,7 @@ def other_offsets(form: Form, found: Judged, unknown: int) -> list[tuple[float, 
     shifts = [
         1 / following[k]
         for other, body in model.networks.items()
-        for k in positions[other][body.is_constant]
+        for k in positions[other][body.constants != 0]
         if abs(following[k]) * np.ptp(values) * np.linalg.norm(slopes[k]) > _NONE
     ]
     shifts += [-values[abs(arguments).sum(0).argmin()], -values[abs(arguments).sum(0).argmax()]]

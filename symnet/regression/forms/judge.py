@@ -188,6 +188,9 @@ class Judge:
             for position, value, saving in body.simple_values():
                 k = positions[unknown][position]
                 move = value - numbers[k] if body.is_exponent[position] or not value else math.log(value / numbers[k])
+                if not value and abs(constant := body.constants[position]) > 3:
+                    # Inside a sine, a constant of whole periods has no effect.
+                    move *= math.remainder(constant, 2 * math.pi) / constant
                 if (loss := move**2 / (2 * variance * abs(covariance[k, k]))) < saving:
                     rank = loss - saving + 8 * min(abs(move), 1.5 if body.is_exponent[position] else 0.3)
                     following = covariance[k] / covariance[k, k]

@@ -20,7 +20,13 @@ from symnet.regression.forms.form import Demand, Form
 from symnet.regression.forms.identifiability import other_offsets
 from symnet.regression.forms.judge import Judge, Judged
 from symnet.regression.forms.ranking import front
-from symnet.regression.forms.starts import Starts, made_flexible, made_stiff, with_positive_parameters
+from symnet.regression.forms.starts import (
+    Starts,
+    made_flexible,
+    made_stiff,
+    with_positive_parameters,
+    with_small_phases,
+)
 from symnet.regression.losses import Loss
 from symnet.regression.model import Factor, Node, Term, columns_of, nodes, shape, total
 from symnet.regression.running import steps_of
@@ -202,7 +208,7 @@ class FormSearch:
             yield
         for rough in sorted(filter(None, drawn), key=lambda each: each.length)[:3]:
             if first := self.judge.fit(rough.model, self.form.measurements.noise(self.form.predict(rough.model)[0], 0)):
-                return self._with_usual_signs((yield from self._flexible(first)))
+                return self._normalised((yield from self._flexible(first)))
         return None
 
     def _flexible(self, first: Judged) -> Generator[None, None, Judged]:
@@ -218,8 +224,9 @@ class FormSearch:
         least = min(each.length for each in ends)
         return next(each for each in ends if each.length < least + _GAIN)._replace(length=least)
 
-    def _with_usual_signs(self, found: Judged) -> Judged:
-        usual = self.judge.with_usual_signs(found)._replace(length=found.length - 1e-6)
+    def _normalised(self, found: Judged) -> Judged:
+        """The same fit with the signs and phases that a formula is likeliest to have. It replaces the first."""
+        usual = self.judge.with_usual_signs(with_small_phases(found, self.judge))._replace(length=found.length - 1e-6)
         self.add(usual)
         return usual
 

@@ -100,7 +100,7 @@ class Starts:
         return self.judge.fit(model, noises, _STEPS, bar=-math.inf)
 
     def _continued(self, model: Model) -> Model:
-        """Fitted to more and more rows around a random one. A fit to all at once would lose count of a wave's periods."""
+        """Fitted to more and more rows around a random one. A fit to all at once would lose count of the periods."""
         measurements = self._wide.measurements
         ranks = measurements.columns[self._phase_columns].argsort(1).argsort(1)
         order = np.argsort(abs(ranks - ranks[:, [self._generator.integers(len(measurements))]]).max(0))
@@ -149,6 +149,31 @@ def with_positive_parameters(found: Judged, judge: Judge) -> Judged:
         is_allowed = not form.written.parameters[position].is_nonpositive and model.bodies != found.model.bodies
         if is_allowed and (other := judge.fit(model, found.noises)) and other.length < found.length + 1:
             found = other
+    return found
+
+
+def with_small_phases(found: Judged, judge: Judge) -> Judged:
+    """Inside a sine, a parameter or an unknown's value at 0 is fixed only up to whole periods, or half periods."""
+    form = judge.form
+    if form.written.has_equations or not any(expr.has(sympy.sin, sympy.cos, sympy.tan) for expr in form.written.exprs):
+        return found
+    for position, value in enumerate(found.model.parameters.tolist()):
+        parameters = found.model.parameters.copy()
+        parameters[position] = math.remainder(value, 2 * math.pi)
+        if np.allclose(form.predict(model := found.model._replace(parameters=parameters))[0], found.predicted, atol=0):
+            found = found._replace(model=model)
+    for unknown, arguments in enumerate(form.arguments(found.model)):
+        body, weights = found.model.bodies[unknown], np.ones(arguments.shape[1])
+        values = values_at(body, arguments)
+        parabola = Polynomial.zero(arguments, 2).through(arguments, values, weights) or body
+        at_zero = float(values_at(parabola, 0 * arguments[:, :1])[0])
+        for period in (math.pi, 2 * math.pi) if isinstance(body, Polynomial) and abs(at_zero) > math.pi / 2 else ():
+            kind = Polynomial.zero(arguments, getattr(body, "degree", 2) + 2)
+            shifted = kind.through(arguments, values - period * round(at_zero / period), weights) or body
+            other = judge.fit(found.model.having(unknown, shifted), found.noises, 5)
+            if other and other.misfit < found.misfit + len(shifted.start) / 2:
+                found = other._replace(length=found.length)
+                break
     return found
 
 
