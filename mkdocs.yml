@@ -66,6 +66,7 @@ nav:
           - guides/discovery.md
           - guides/forms.md
           - guides/unknown-terms.md
+          - guides/groups.md
           - guides/dynamics.md
           - guides/repair.md
           - guides/distill.md
@@ -81,6 +82,7 @@ nav:
       - examples/drug-dosing.md
       - examples/spectrum.md
       - examples/real-table.md
+      - examples/specimens.md
       - examples/torch-model.md
       - examples/outbreak.md
   - Reference:
@@ -108,6 +110,7 @@ nav:
       - evidence/real-tables.md
       - evidence/forms.md
       - evidence/unknown-terms.md
+      - evidence/groups.md
       - evidence/repair.md
       - evidence/distill.md
       - evidence/paper.md

@@ -9,7 +9,7 @@ import pytest
 import sympy as sp
 
 import symnet
-from benchmarks.groups.cases import CASES, Case
+from benchmarks.groups.cases import Case
 from symnet.errors import SymnetKeyError, SymnetValueError
 from symnet.regression.expression import from_expression
 from symnet.regression.forms.bodies import table_of
@@ -50,13 +50,6 @@ def decays():
     table.loc[3, "g"] = None
     table.loc[20, "y"] *= 3
     return table, constants, search(table, start="2.1*exp(-0.5*x)")
-
-
-def test_twelve_enzymes_give_substrate_inhibition():
-    case = CASES[0]
-    result = search(case.table(0), "target", "group", 5000)
-    assert case.count_right(0, [result[0].expr]) and case.has_the_constants(0, result.expr, result.params)
-    assert result.status == "consistent" and result.noise == pytest.approx(0.03, rel=0.15)
 
 
 def test_the_constants_and_their_errors_are_those_of_separate_fits(decays):

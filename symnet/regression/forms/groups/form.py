@@ -19,9 +19,6 @@ _ROWS_TO_PROBE = 100
 class GroupedForm:
     """`codes` has each row's group, from 0 up with none left out. `counts` are the groups' measurements."""
 
-    # A step of a fit takes about as long as the search takes to train this many networks.
-    work_of_a_step = 4.0
-
     def __init__(self, form: Form, codes: Array) -> None:
         self.form, self.measurements, self.codes = form, form.measurements, codes
         self.sizes = np.bincount(codes)

@@ -13,7 +13,7 @@ from symnet.regression.forms.bodies import table_of
 from symnet.regression.forms.constraints import Constraint, penalty
 from symnet.regression.forms.groups.form import GroupedForm
 from symnet.regression.forms.groups.mixed_fit import MixedFit, Summary
-from symnet.regression.forms.groups.models import GroupedModel
+from symnet.regression.forms.groups.models import GroupedModel, filled
 from symnet.regression.forms.groups.rewriting import rewritings, unfamiliarity
 from symnet.regression.forms.groups.scatter import Scatter, best_scatter
 from symnet.regression.forms.judge import PENALTIES
@@ -63,7 +63,10 @@ class JudgedGroups(NamedTuple):
 
 def _nats(model: GroupedModel) -> float:
     """Of the formula, and of saying which of its numbers differ."""
-    unfamiliar = sum(unfamiliarity(body.net) for body in model.template.networks.values())
+    numbers = model.template.split(model.numbers[0])
+    unfamiliar = sum(
+        unfamiliarity(filled(body.net, numbers[k].tolist())) for k, body in model.template.networks.items()
+    )
     return model.template.description.nats + unfamiliar + _SPREAD * int(model.varies.sum())
 
 
@@ -163,10 +166,8 @@ class GroupJudge:
         groups, nats = np.argsort(-self.form.sizes, kind="stable")[:_GROUPS_FOR_PLAUSIBILITY].tolist(), 0.0
         for group in () if found.is_exact else groups:
             member = found.model.member(group)
-            for body, arguments in zip(
-                member.networks.values(), self.form.member(group).arguments(member), strict=True
-            ):
-                nats += implausibility(Evaluation(body.net, table_of(arguments))) / len(groups)
+            for unknown, arguments in enumerate(self.form.member(group).arguments(member)):
+                nats += implausibility(Evaluation(member.networks[unknown].net, table_of(arguments))) / len(groups)
         return found._replace(length=found.length + nats)
 
     def _ties(self, found: JudgedGroups) -> Iterator[Change[JudgedGroups]]:

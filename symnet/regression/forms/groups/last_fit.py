@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symnet.regression.forms.assessment import as_a_column
+from symnet.regression.forms.groups.form import GroupedForm
 from symnet.regression.forms.groups.judge import STEPS, GroupJudge, JudgedGroups
 from symnet.regression.forms.groups.mixed_fit import MixedFit
 from symnet.regression.forms.groups.separate_fits import SeparateFits
@@ -101,8 +102,9 @@ def last_fit(judge: GroupJudge, found: JudgedGroups, data: Data, options: Option
         (scale / np.hypot(values, scale)) ** 2 if scale < math.inf and sigma > UNBIASED else own
         for own, values, (_, scale, sigma, _) in zip(measurements.weights, fit.predicted, scatter.noises, strict=True)
     ]
-    judge = judge.on(type(form)(form.form.having(without_rows(measurements, outliers, weights)), form.codes))
-    fit = _released(judge, last) if (last := judge.first_fit(found.model)) else fit
+    judge = judge.on(GroupedForm(form.form.having(without_rows(measurements, outliers, weights)), form.codes))
+    if (last := judge.first_fit(found.model)) and (last := judge.finished(last)):
+        fit = _released(judge, last)
     variance, freedom = _variance(fit, data)
     covariances = variance * fit.summary().covariance * fit.units[:, None] * fit.units[..., None]
     found = found._replace(model=fit.model, predicted=fit.predicted)

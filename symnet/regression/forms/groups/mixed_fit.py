@@ -15,6 +15,7 @@ from symnet.regression.forms.form import Penalty, pseudo_inverse
 from symnet.regression.forms.groups.form import STEP, GroupedForm
 from symnet.regression.forms.groups.models import GroupedModel
 from symnet.regression.forms.groups.scatter import Scatter
+from symnet.regression.losses import Loss
 from symnet.regression.table import PRECISION, Array
 
 # In nats: a fit ends when a step gains less.
@@ -22,6 +23,8 @@ _TOLERANCE = 0.05
 # A spread stays above this share of a typical group's standard error.
 _LEAST_SPREAD = 0.03
 _TRIES = 6
+# A step takes about as long as the search takes to train this many networks.
+_WORK_OF_A_STEP = 4
 
 
 class _Linear(NamedTuple):
@@ -60,7 +63,7 @@ class MixedFit:
         self.points = np.where(self._is_log, np.log(abs(numbers)), numbers / self._sizes)
         self._means = np.median(self.points[:, self._own], axis=0)
         self._linearise()
-        self._known_variance = self._variance_of_counts()
+        self._known_variance = float(any(Loss(target.loss).is_likelihood for target in form.measurements.targets))
         used = np.minimum(form.counts, len(self._own)).sum() + (~model.varies).sum()
         self.variance = self._variance(max(form.counts.sum() - used, form.counts.sum() / 3))
         # A group whose own fit has run away must not set the spread.
@@ -68,9 +71,6 @@ class MixedFit:
         errors = self.variance / (np.median(np.einsum("gii->gi", self._linear.normal), axis=0)[self._own] + 1e-300)
         is_open = np.median(form.counts) <= len(self._own) + 1 and not spreads.all()
         self.precisions = self.variance / (spreads**2 + np.minimum(4 * errors, 1) + 0.1 * is_open)
-
-    def _variance_of_counts(self) -> float:
-        return float(any(target.loss in ("binomial", "poisson") for target in self.form.measurements.targets))
 
     def _variance(self, freedom: float) -> float:
         return max(float(self._linear.squares.sum()) / max(freedom, 0.5), PRECISION**2, self._known_variance)
@@ -92,7 +92,7 @@ class MixedFit:
         residuals = form.residuals(self.predicted, self.scatter)
         normal = form.sums(np.einsum("itr,jtr->ijr", self.slopes, self.slopes)).transpose(2, 0, 1)
         self._linear = _Linear(normal, form.sums((self.slopes * residuals).sum(1)).T, form.sums((residuals**2).sum(0)))
-        self.work += form.work_of_a_step
+        self.work += _WORK_OF_A_STEP
 
     def _breaches(self, penalty: Penalty, numbers: Array) -> tuple[Array, Array]:
         """The residuals (batch, groups, residuals) of the constraints, and which of them count."""

@@ -1,8 +1,8 @@
 """A model whose numbers may differ by group."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -21,7 +21,7 @@ class Uncentred(Network):
 
     def moved(self, numbers: Array, fixed: int | None = None) -> "Uncentred":
         actual = np.where(self.is_exponent, 1, numbers_in(self.net)) * numbers
-        return Uncentred(filled(self.net, actual, fixed), self.table)
+        return Uncentred(filled(self.net, actual.tolist(), fixed), self.table)
 
 
 def _trained(net: Node) -> Iterator[tuple[Place, float]]:
@@ -37,10 +37,10 @@ def numbers_in(net: Node) -> list[float]:
     return [value for _, value in _trained(net)]
 
 
-def filled(net: Node, numbers: Any, fixed: int | None = None) -> Node:
+def filled(net: Node, numbers: Sequence[float], fixed: int | None = None) -> Node:
     """The network with these for its `numbers_in`. That at the position `fixed` is no longer trained."""
     places = [place for place, _ in _trained(net)]
-    given: Mapping[Place, float] = dict(zip(places, numbers.tolist() if isinstance(numbers, np.ndarray) else numbers))  # noqa: B905
+    given = dict(zip(places, numbers, strict=True))
     held = None if fixed is None else places[fixed]
     made: dict[int | Node, Node] = {}
     for n, node in enumerate(nodes(net)):
@@ -55,28 +55,23 @@ def filled(net: Node, numbers: Any, fixed: int | None = None) -> Node:
     return made[net]
 
 
-def _numbers_of(nets: Sequence[Node], parameters: Array) -> Array:
-    return np.concatenate([*map(numbers_in, nets), parameters])
-
-
 class GroupedModel(NamedTuple):
     """`numbers` has the shape (groups, numbers): the weights and exponents of each unknown, and then the parameters.
 
     `varies` says which of them differ by group. The others are equal in all groups. `template` has the formulas, and
-    `scales` turns the numbers that its bodies take into these. `states` are those of the groups' own models.
+    `scales` turns the numbers that its bodies take into these.
     """
 
     template: Model
     scales: Array
     numbers: Array
     varies: Array
-    states: tuple[Any, ...] = ()
 
     @classmethod
     def of(cls, model: Model, groups: int) -> Self:
         """All groups start with the numbers of this complete model, and all of those may differ."""
         bodies = tuple(Uncentred(body.net, body.table) for body in model.networks.values())
-        numbers = _numbers_of([body.net for body in bodies], model.parameters)
+        numbers = np.concatenate([*(numbers_in(body.net) for body in bodies), model.parameters])
         is_weight = np.concatenate([*(~body.is_exponent for body in bodies), np.zeros(len(model.parameters), bool)])
         scales = np.where(is_weight & (numbers != 0), numbers, 1.0)
         return cls(Model(bodies, model.parameters), scales, np.tile(numbers, (groups, 1)), np.ones(len(numbers), bool))
@@ -99,13 +94,12 @@ class GroupedModel(NamedTuple):
 
     def member(self, group: int) -> Model:
         """One group's own model."""
-        member = self.template.moved(self.numbers[group] / self.scales)
-        return member._replace(state=self.states[group]) if self.states else member
+        return self.template.moved(self.numbers[group] / self.scales)
 
     def nets(self, unknown: int, fixed: int | None = None) -> list[Node]:
         """An unknown's formula in each group, with `fixed` as for `filled`."""
         net = self.template.networks[unknown].net
-        return [filled(net, numbers, fixed) for numbers in self.template.split(self.numbers.T)[unknown].T]
+        return [filled(net, numbers, fixed) for numbers in self.template.split(self.numbers.T)[unknown].T.tolist()]
 
     def having(self, unknown: int, nets: Sequence[Node | None]) -> Self | None:
         """With another formula for an unknown in each group. None unless those differ only in their numbers."""
@@ -119,16 +113,9 @@ class GroupedModel(NamedTuple):
             return None
         other = self.of(self.template.having(unknown, Network(found[0], body.table)), len(nets))
         varies = np.ptp(numbers, axis=0) > 1e-12 * abs(numbers[0])
-        return other._replace(numbers=np.where(varies, numbers, numbers[0]), varies=varies, states=self.states)
+        return other._replace(numbers=np.where(varies, numbers, numbers[0]), varies=varies)
 
     def tied(self, position: int, value: float) -> Self:
         """With one number common to all groups."""
         is_own = np.arange(len(self.varies)) == position
         return self._replace(numbers=np.where(is_own, value, self.numbers), varies=self.varies & ~is_own)
-
-    def with_member(self, group: int, model: Model) -> Self:
-        """With one group's numbers and state from a model that was fitted from its `member`."""
-        numbers, states = self.numbers.copy(), list(self.states or [None] * len(self.numbers))
-        numbers[group] = _numbers_of([body.net for body in model.networks.values()], model.parameters)
-        states[group] = model.state
-        return self._replace(numbers=numbers, states=tuple(states))

@@ -23,7 +23,7 @@ from symnet.reporting.figures import Panel, Series
 from symnet.reporting.notebook import html_table
 from symnet.reporting.text import aligned, plain, with_error
 
-_MOST_PRINTED, _MOST_POINTS, _STEP = 20, 1000, 1e-3
+_MOST_PRINTED, _MOST_POINTS, _STEP = 20, 1000, 1e-7
 # A smaller relative error is that of the floats.
 _ROUNDING = 1e-9
 
@@ -164,9 +164,8 @@ class GroupedDiscovery(_ByGroup, FormResult):
 
     def _own_columns(self) -> Array:
         given = self._kept_rows().columns
-        columns = dict(zip(self._schema.plain.symbols, given, strict=False)) | self._schema.looked_up(
-            given[-1].astype(int)
-        )
+        columns = dict(zip(self._schema.plain.symbols, given[:-1], strict=True))
+        columns |= self._schema.looked_up(given[-1].astype(int))
         return np.array([columns[symbol] for symbol in self._read])
 
     @cached_property
@@ -180,7 +179,7 @@ class GroupedDiscovery(_ByGroup, FormResult):
         expr, symbols, values, covariances, freedom = self._uncertainty
         inputs = {each: column for each, column in zip(self._read, columns, strict=True) if each not in symbols}
         groups, count = np.nan_to_num(columns[-1]).astype(int), len(symbols)
-        steps = np.minimum(_STEP * np.sqrt(np.einsum("gii->ig", covariances)), 1e-5 * abs(values.T))[:, groups] + 1e-300
+        steps = _STEP * (abs(values.T) + 1e-3 * np.sqrt(np.einsum("gii->ig", covariances)))[:, groups] + 1e-300
         numbers = values.T[:, None, groups] + np.hstack([np.eye(count), -np.eye(count)])[..., None] * steps[:, None]
         found = compile(expr, [*inputs, *symbols])(*map(torch.tensor, (*inputs.values(), *numbers))).numpy()
         found = np.broadcast_to(found, (2 * count, len(groups)))
