@@ -13,6 +13,7 @@ from symnet.errors import SymnetKeyError, SymnetValueError, import_extra
 from symnet.fitting.confidence import Errors, fits_sigma, linear_interval
 from symnet.fitting.goodness import Estimate, Goodness, Setting, misfit, ratio
 from symnet.fitting.group_fits import GroupFits
+from symnet.fitting.groups import labels_by_group
 from symnet.fitting.penalties import ParameterFormula
 from symnet.fitting.plots import MOST_COLOURS, MOST_PANELS, PlotOptions, figure_of, has_time_courses, label_text
 from symnet.fitting.prediction import residuals_of
@@ -72,8 +73,7 @@ class GroupedResult(Goodness):
     @cached_property
     def groups(self) -> list[Any]:
         """The groups' labels, sorted. With several columns in `by`, each is a tuple."""
-        columns = [labels.tolist() for labels in self._labels.values()]
-        return list(columns[0] if len(columns) == 1 else zip(*columns, strict=True))
+        return labels_by_group(self._labels)
 
     @cached_property
     def _numbers(self) -> dict[Any, int]:

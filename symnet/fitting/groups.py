@@ -1,7 +1,7 @@
 """A table cut into groups of rows. Groups of similar length are padded alike, and share one batch of problems."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,12 @@ def read_groups(columns: Columns, by: Any, rows: int, *, has_gaps: bool = False)
     codes, is_labelled = np.full(rows, -1), (table >= 0).all(0)
     distinct, codes[is_labelled] = np.unique(table[:, is_labelled], axis=1, return_inverse=True)
     return codes, {name: labels[own] for (name, (_, labels)), own in zip(found.items(), distinct, strict=True)}
+
+
+def labels_by_group(labels: Mapping[str, Any]) -> list[Any]:
+    """From the labels by column. With several columns, each is a tuple."""
+    columns = [each.tolist() for each in labels.values()]
+    return list(columns[0] if len(columns) == 1 else zip(*columns, strict=True))
 
 
 class Groups:

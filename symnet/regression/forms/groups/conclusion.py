@@ -116,7 +116,7 @@ def conclude(
     doubts, remarks = list(doubts_of(search, form, last, exceptions)), list(remarks_on(form, last, exceptions))
     *verdicts, joint = verdicts_of(assessments, data, doubts, remarks, stopped, has_rivals=bool(rivals))
     numbers = found.model.numbers * formulas.signs, last.covariances * np.outer(formulas.signs, formulas.signs)
-    results = {}
+    results: dict[str, Any] = {}
     for k, assessment in enumerate(assessments):
         results[name := data.sets[k].schema.target_name] = GroupedDiscovery(
             **fields(k) | assessment.fields(verdicts[k].status),

@@ -12,7 +12,7 @@ import sympy
 from symnet.compiler.frontend.leaves import listing
 from symnet.data.columns import Columns
 from symnet.errors import SymnetValueError
-from symnet.fitting.groups import read_groups
+from symnet.fitting.groups import labels_by_group, read_groups
 from symnet.regression.dataset import Dataset, Schema
 from symnet.regression.table import Array
 
@@ -28,9 +28,7 @@ class Labels:
 
     @cached_property
     def groups(self) -> list[Any]:
-        """With several columns, each is a tuple."""
-        columns = [labels.tolist() for labels in self.columns.values()]
-        return list(columns[0] if len(columns) == 1 else zip(*columns, strict=True))
+        return labels_by_group(self.columns)
 
     @cached_property
     def numbers(self) -> dict[Any, int]:
@@ -46,12 +44,12 @@ class Labels:
             raise SymnetValueError(f"the formula's constants differ by {absent[0]!r}. Give that column too")
         rows = table[next(iter(self.columns))].values.size
         codes, labels = read_groups(table, list(self.columns), rows, has_gaps=True)
-        if unseen := [label for label in Labels(labels).groups if label not in self.numbers]:
+        if unseen := [label for label in labels_by_group(labels) if label not in self.numbers]:
             raise SymnetValueError(
                 f"the group {unseen[0]!r} is new, so its constants are not known. The groups are "
                 f"{listing([repr(label) for label in self.groups])}. To find its constants, give expr to symnet.fit"
             )
-        return np.array([*(self.numbers[label] for label in Labels(labels).groups), -1])[codes]
+        return np.array([*(self.numbers[label] for label in labels_by_group(labels)), -1])[codes]
 
 
 def with_labels(sets: Sequence[Dataset], data: Any, by: Any) -> tuple[list[Dataset], Array, Labels]:

@@ -209,9 +209,9 @@ class GroupedDiscovery(_ByGroup, FormResult):
             def curve(along: Array, first: Array = columns[:, own[0]]) -> list[Array]:
                 return [self._values(np.where(np.arange(len(first))[:, None] == varying[0], along, first[:, None]))]
 
-            drawn = (columns[varying[0], own], curve) if len(varying) == 1 else (None, None)
+            x, drawn = (columns[varying[0], own], curve) if len(varying) == 1 else (None, None)
             label = label_text(self.groups[int(columns[-1, own[0]])])
-            series.append(Series(rows.target[own], (rows.target - rows.residuals)[own], *drawn, label=label))
+            series.append(Series(rows.target[own], (rows.target - rows.residuals)[own], x, drawn, label=label))
         title = f"{len(shown)} of {len(self.groups):,} groups" * (len(shown) < len(self.groups))
         along = self._read[varying[0]].name if len(varying) == 1 else "formula"
         return [(Panel(series, along, name, "auto", False, legend_title=", ".join(self.by), title=title), None)]

@@ -58,7 +58,9 @@ class SeparateFits:
         """Of `numbers` (sets, numbers), each for its own one of `groups`."""
         squares = (self._residuals(self._compressed(model, numbers[None], groups), groups)[0] ** 2).sum(1)
         counts = self._counts[groups]
-        return np.nan_to_num(squares * counts / np.maximum(counts - model.varies.sum(), 1), nan=math.inf) + 1e-24
+        return np.asarray(
+            np.nan_to_num(squares * counts / np.maximum(counts - model.varies.sum(), 1), nan=math.inf) + 1e-24
+        )
 
     def _descend(self, model: GroupedModel, starts: Array, groups: Array) -> Array:
         free, sizes = np.flatnonzero(model.varies), model.sizes
@@ -73,7 +75,7 @@ class SeparateFits:
 
         def jacobian(points: Array, which: Array) -> Array:
             found = batch(points + steps, which)
-            return np.moveaxis((found[1:] - found[0]) / STEP, 0, -1)
+            return np.asarray(np.moveaxis((found[1:] - found[0]) / STEP, 0, -1))
 
         lower, upper = self._form.form.bounds(model.template)[:, free]
         found = levenberg_marquardt(
@@ -171,4 +173,4 @@ def _in_one_convention(numbers: Array, is_phase: Array, signs: Array, turns: Arr
     negatives = ((images < 0) & ~is_phase) @ (1 + 0.01 * np.arange(len(is_phase)))
     numbers = images[np.arange(len(numbers)), negatives.argmin(1)]
     middle = np.angle(np.exp(1j * numbers).sum(0))
-    return np.where(is_phase, middle + (numbers - middle + math.pi) % (2 * math.pi) - math.pi, numbers)
+    return np.asarray(np.where(is_phase, middle + (numbers - middle + math.pi) % (2 * math.pi) - math.pi, numbers))
