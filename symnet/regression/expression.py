@@ -70,7 +70,7 @@ class _Importer:
         base, power = (expr.base, Exact(expr.exp)) if has_exponent else (expr, Exact(1))
         if self._exact:
             return Factor(self._base(base), power, power % 2 == 1)
-        if base.func is sympy.sign and power == 1:
+        if base.func is sympy.sign and not has_exponent:
             return Factor(self._base(base.args[0]), 0.0, odd=True)
         return Factor(self._base(base), float(power), power % 2 == 1, bool(power.expr.is_Float and power % 1))
 

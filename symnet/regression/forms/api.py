@@ -127,7 +127,8 @@ def _with_no_unknown(result: DiscoveryResult) -> FormResult:
         return {each.name: getattr(formula, each.name) for each in fields(formula)} | {"functions": {}, "params": {}}
 
     front, rivals = ([FoundForm(**fields_of(each)) for each in own] for own in (result.front, result.rivals))
-    return FormResult(**fields_of(result) | {"front": Front(front), "rivals": rivals}, stderr={}, ranges={})
+    others: dict[str, Any] = {"front": Front(front), "rivals": rivals, "stderr": {}, "ranges": {}}
+    return FormResult(**fields_of(result) | others)
 
 
 @np.errstate(all="ignore")

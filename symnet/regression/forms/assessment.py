@@ -75,7 +75,7 @@ def _gain_is_significant(residuals: Array, narrow: Array, wide: Array, rows: int
     """The F test for two orthonormal bases, of which the wide one spans the narrow one."""
     before, after = (float(((residuals - basis @ (basis.T @ residuals)) ** 2).sum()) for basis in (narrow, wide))
     added, freedom = wide.shape[1] - narrow.shape[1], rows - wide.shape[1]
-    return added > 0 < freedom and special.fdtrc(added, freedom, (before / after - 1) * freedom / added) < chance
+    return bool(added > 0 < freedom and special.fdtrc(added, freedom, (before / after - 1) * freedom / added) < chance)
 
 
 def misfit_unknowns(form: Form, found: Judged) -> Iterator[str]:

@@ -130,7 +130,7 @@ def _spread(ranked: Sequence[Judged]) -> Array:
     fits = [each.misfit < chosen.misfit + CONTRADICTED and not chosen.is_exact for each in ranked]
     # A form may leave a sign open.
     gaps = [abs(each.model.parameters) - abs(chosen.model.parameters) for each in ranked]
-    return np.sqrt((weights * fits) @ np.square(gaps) / weights.sum())
+    return np.asarray(np.sqrt((weights * fits) @ np.square(gaps) / weights.sum()))
 
 
 def _left_open(fit: LastFit, *, fits: bool) -> tuple[list[str], set[str], list[str], list[Judged]]:

@@ -162,7 +162,7 @@ class Form:
         """For each number, a change that is large."""
         sizes = np.maximum(abs(model.numbers), 1)
         sizes[len(sizes) - len(model.parameters) :] = np.where(model.parameters, abs(model.parameters), 1)
-        return sizes
+        return np.asarray(sizes)
 
     def jacobian(self, model: Model, noises: Noises) -> Array:
         """Of the residuals by the model's numbers, as (numbers, residuals)."""

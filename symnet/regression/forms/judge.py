@@ -140,7 +140,7 @@ class Judge:
         # The steps must not grow where they show nothing, since a limit does not depend on most numbers.
         residuals, steps = penalty(checks, weight), np.diag(_STEP * self.form.sizes(model))
         above, below = (residuals(model, model.numbers + sign * steps)[0] for sign in (1, -1))
-        return np.nan_to_num((above - below) / (2 * steps.diagonal()[:, None]), posinf=0, neginf=0)
+        return np.asarray(np.nan_to_num((above - below) / (2 * steps.diagonal()[:, None]), posinf=0, neginf=0))
 
     def _constrained(self, free: Judged) -> Judged | None:
         if not (applicable := self._applicable(free.model)):
