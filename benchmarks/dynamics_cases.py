@@ -108,7 +108,8 @@ CASES = {
 
 def measure(case: Case, seed: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """The table, and the true states with the time."""
-    generator, rates = np.random.default_rng(seed), sp.lambdify([t, list(case.rhs)], list(case.rhs.values()))
+    generator = np.random.default_rng([seed, *case.name.encode()])
+    rates = sp.lambdify([t, list(case.rhs)], list(case.rhs.values()))
     times = np.linspace(0, case.span, case.rows)
     if case.is_uneven:
         times[1:] = np.sort(generator.uniform(0, case.span, case.rows - 1))

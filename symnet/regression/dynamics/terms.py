@@ -31,6 +31,8 @@ _NATS_OF_AN_IMITATION = 4.0
 _NATS_OF_A_RELATED_TERM = 4.0
 # Most terms are of degree 0, 1 or 2, as in the law of mass action.
 _NATS_OF_A_HIGH_DEGREE = 1.5
+# An added constant is one term among many, and costs as much as naming a column does.
+_NATS_OF_AN_OFFSET = 1.7
 # The commonest term of all is in proportion to the equation's own state.
 _NATS_OF_PLAIN_GROWTH = 1.0
 _NATS_OF_LEAVING_THE_POSITIVES = 4.0
@@ -144,6 +146,7 @@ class Prices:
             return TERM
         nats = describe(net, signs).nats + _NATS_OF_AN_IMITATION * _imitations(net, self._space.clock)
         for term in multiplied_out(net).terms:
+            nats += _NATS_OF_AN_OFFSET * (not term.factors and len(net.terms) > 1)
             powers = [factor.power for factor in term.factors if isinstance(factor.base, int)]
             nats += _NATS_OF_A_HIGH_DEGREE * (sum(powers) > 2 or min(powers, default=0) < 0)
             nats -= _NATS_OF_PLAIN_GROWTH * (term.factors in self._growth)
