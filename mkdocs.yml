@@ -108,6 +108,7 @@ nav:
       - evidence/fitting.md
       - evidence/discovery.md
       - evidence/real-tables.md
+      - evidence/dynamics.md
       - evidence/forms.md
       - evidence/unknown-terms.md
       - evidence/groups.md
