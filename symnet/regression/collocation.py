@@ -121,7 +121,7 @@ class Path:
         """On a mesh with shorter steps wherever the relative error of a step seems to be above the tolerance."""
         errors = abs(self.weights[STAGES - 1 :: STAGES] @ self.mesh.errors(self.rates)[..., None]).max((1, 2))
         # For exp(λt) the estimate is (hλ)⁴, and the step's error is (hλ)⁶/7200.
-        parts = np.ceil(_finite(errors) ** 0.25 / (7200 * tolerance) ** (1 / 6)).clip(1, _MOST_PARTS).astype(int)
+        parts = np.ceil(_finite(errors**0.25 / (7200 * tolerance) ** (1 / 6))).clip(1, _MOST_PARTS).astype(int)
         if (parts == 1).all() or parts.sum() > most_steps:
             return self
         return self.cut(parts)
