@@ -96,7 +96,7 @@ class IntegralFit(NetworkFit):
         self.jacobian: Array = np.zeros((0, 0))
 
     def residuals(self, found: Evaluation) -> Array:
-        return self._form.of(found.value) - self._form.target
+        return np.asarray(self._form.of(found.value) - self._form.target)
 
     def mixed(self, slopes: Array) -> Array:
         self.jacobian = self._form.of(slopes) if slopes.size else np.zeros((len(self._form.target), 0))

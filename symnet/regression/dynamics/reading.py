@@ -95,7 +95,9 @@ def _stride(runs: Sequence[Array]) -> int:
 
     least, limit = math.ceil(columns.shape[1] / _MOST_ROWS), _SMALL_STEP * np.nanstd(columns, axis=1) + large_steps(1)
     strides = np.unique(np.geomspace(least, max(columns.shape[1] // _ENOUGH_ROWS, least), 6).round().astype(int))
-    return max([least, *itertools.takewhile(lambda stride: (large_steps(stride) <= limit).all(), strides.tolist())])
+    return int(
+        max([least, *itertools.takewhile(lambda stride: (large_steps(stride) <= limit).all(), strides.tolist())])
+    )
 
 
 def _thinned(run: Array, stride: int) -> Array:

@@ -88,7 +88,7 @@ class StateSpace:
         """For each equation and row, about how large the rate is. An equation's error is taken to vary like this."""
         sizes = np.array([abs(own.slopes[state]) for state, own in enumerate(self._derivatives)])
         least = np.median(sizes, axis=1) + 1e-3 * self.spreads[self.tops] / np.ptp(self.data.times)
-        return np.hypot(scipy.ndimage.maximum_filter1d(sizes, 3), least[:, None])
+        return np.asarray(np.hypot(scipy.ndimage.maximum_filter1d(sizes, 3), least[:, None]))
 
     @property
     def truncation(self) -> Array:
