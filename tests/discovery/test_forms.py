@@ -199,6 +199,14 @@ def test_many_rows_of_an_array():
     assert np.mean(target / result.predict(columns)) == pytest.approx(1, abs=7e-4)
 
 
+def test_noise_that_was_estimated_on_all_rows_serves_a_sample_of_them():
+    many = np.random.default_rng(4).uniform(0.5, 4, (2, 2500))
+    values = many[0] ** 2 * many[1] ** 3
+    data = {"x": many[0], "z": many[1], "y": values + np.random.default_rng(5).normal(0, 0.01 * np.hypot(values, 20))}
+    result = discover(data, form="f(x)*z^p", evaluations=600)
+    assert result.params["p"] == pytest.approx(3, abs=0.01) and "at least" in result.message
+
+
 def test_physical_units_settle_what_the_data_cannot():
     data = {"L": x, "g": 9.81, "a": z / 4, "T": np.sqrt(x / 9.81) * (6 + z**2 / 8) * noise}
     units = {"L": "m", "g": "m/s^2", "a": "", "T": "s"}

@@ -12,7 +12,7 @@ from symnet.regression.forms.judge import Judge, Judged
 from symnet.regression.forms.measurements import Data, Measurements, Noises, for_other_rows, without
 from symnet.regression.selection import UNBIASED, estimated
 from symnet.regression.stages import Options
-from symnet.regression.table import Array
+from symnet.regression.table import EXACT, Array
 from symnet.statistics.least_squares import decompose
 
 _REWEIGHTINGS = 3
@@ -41,7 +41,7 @@ def _as_estimates(judge: Judge, found: Judged) -> tuple[Judge, Judged]:
     """Simple numbers become estimates again, and the formula is made to estimate the mean, as for any discovery."""
     found = refitted(judge, found) or found
     if found.is_exact:
-        return judge, found
+        return judge, _with_zeros(judge.form, found)
     bodies = tuple(Network(estimated(b.net, b.table.column_signs), b.table) for b in found.model.networks.values())
     freed = refitted(judge, found, found.model._replace(bodies=bodies))
     # A simple number may be what settles a scale.
@@ -58,6 +58,15 @@ def _as_estimates(judge: Judge, found: Judged) -> tuple[Judge, Judged]:
         if unbiased := refitted(weighted, found):
             judge, found = weighted, unbiased
     return judge, found
+
+
+def _with_zeros(form: Form, found: Judged) -> Judged:
+    """In an exact fit, a parameter that is 0 comes out as rounding error."""
+    for is_own in np.eye(len(found.model.parameters) * (not form.written.has_equations), dtype=bool):
+        model = found.model._replace(parameters=np.where(is_own, 0.0, found.model.parameters))
+        if np.allclose(form.predict(model)[0], found.predicted, rtol=EXACT, atol=0):
+            found = found._replace(model=model)
+    return found
 
 
 def _slopes(judge: Judge, model: Model, like: Judged) -> Array:

@@ -61,7 +61,9 @@ class Target(NamedTuple):
     def residuals(self, values: Array, noise: Noise) -> Array:
         if self.loss in COUNT_LOSSES:
             return np.asarray(self.table.weights * COUNT_LOSSES[self.loss](values, self.table.target)[0])
-        residuals = self.models.tables[noise.asinh_scale].residuals(values)
+        # The noise may have been estimated on other rows, which offer other scales.
+        table = self.models.tables.get(noise.asinh_scale) or replace(self.table, asinh_scale=noise.asinh_scale)
+        residuals = table.residuals(values)
         residuals[..., list(noise.outliers)] = 0
         return robust_residuals(self.loss, residuals, noise.sigma)[0] if self.loss in ROBUST_LOSSES else residuals
 

@@ -136,7 +136,8 @@ def measurements_of(
     needed = len(written.parameters) + len(written.unknowns) + 3
     if np.sum(counted) < needed:
         raise SymnetValueError(f"{np.sum(counted)} measurements are too few for this form. Give at least {needed}")
-    precision = SOLVER_PRECISION if written.has_equations else PRECISION
+    is_numerical = written.has_equations or any(expr.has(sympy.Derivative, sympy.Integral) for expr in written.exprs)
+    precision = SOLVER_PRECISION if is_numerical else PRECISION
     measurements = Measurements(
         columns, values, weights, losses, outliers=options.outliers, precision=precision, smooth=options.smooth
     )

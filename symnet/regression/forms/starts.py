@@ -38,8 +38,7 @@ class Starts:
         self.judge, self.count = Judge(self._form), 0
         self._wide, self._phase_columns = form.sample(4 * _ROWS, 0), _phase_columns(form.written)
         measured = np.vstack([form.measurements.values, form.measurements.columns])
-        sizes = np.nanmedian(np.where(measured == 0, np.nan, abs(measured)), axis=1)
-        self._logs = np.nan_to_num(np.log(sizes))
+        self._logs = np.log([np.median(sizes[sizes > 0]) if (sizes > 0).any() else 1.0 for sizes in abs(measured)])
 
     def _size(self) -> float:
         """1, or a product of the typical sizes of the targets and the columns, give or take a factor of a few."""
