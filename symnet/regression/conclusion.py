@@ -53,7 +53,7 @@ _FALSE_ALARMS, _FALSE_ALARMS_IF_DOUBTFUL = 0.01, 0.1
 _AMPLE_ROWS = 20
 _SHORT_NATS = 22
 # More nats of awkwardness than one wave has.
-_AWKWARD = 5.0
+_AWKWARD_FOR_A_LAW = 5.0
 # The tests for a pattern notice a misfit whose squares add up to about `_DETECTABLE` times the noise's variance. A
 # formula is confirmed only if they would have noticed a `_MISFIT` of this share of the target's spread.
 _DETECTABLE, _MISFIT = 10, 0.1
@@ -181,7 +181,7 @@ def _status(
     may_hide_a_misfit = own_share * math.sqrt(_DETECTABLE / len(residuals)) > _MISFIT and has_form
     # A curve that is awkward, that was only the best predictor, or that runs through ratings is unlikely to be a law.
     is_rating = has_classes(archive.table.target) and not design.loss.is_likelihood
-    is_unlikely = own_share > NOISY and (is_rating or sum(map(awkwardness, parts)) > _AWKWARD)
+    is_unlikely = own_share > NOISY and (is_rating or sum(map(awkwardness, parts)) > _AWKWARD_FOR_A_LAW)
     is_unlikely |= noise_share > VERY_NOISY and not fit.is_shortest
     if may_hide_a_misfit or (is_unlikely and not all(map(is_linear, parts))):
         doubt = f"the residuals show no pattern, but {len(residuals)} rows with so much noise cannot confirm its form"

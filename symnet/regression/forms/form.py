@@ -243,12 +243,10 @@ class Form:
         values = values_at(model.bodies[unknown], arguments) - (effects * residuals).sum(0) / information
         return _informative(Demand(arguments, values, measurements.level(noises) / np.sqrt(information)))
 
-    def flexible_demand(
-        self, model: Model, noises: Noises, unknown: int, generator: np.random.Generator, penalty: Penalty | None = None
-    ) -> Demand:
+    def flexible_demand(self, model: Model, noises: Noises, unknown: int, generator: np.random.Generator) -> Demand:
         """A flexible function's error is smooth, and a search would follow it. So noise of that weight is added."""
         model = model if isinstance(model.bodies[unknown], Polynomial) else self.corrected(model, unknown)
-        model, _, normal, _ = self.fit(model, noises, 20, penalty)
+        model, _, normal, _ = self.fit(model, noises, 20)
         body, arguments = model.bodies[unknown], self.arguments(model)[unknown]
         arguments = arguments[:, generator.permutation(arguments.shape[1])[:_MOST_POINTS]]
         own = model.split(np.arange(len(normal)))[unknown]
