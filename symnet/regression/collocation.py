@@ -18,7 +18,7 @@ from symnet.regression.table import Array
 
 _DIFFERENCE = 1e-7
 _FIRST_DAMPING, _MOST_DAMPING = 1e-4, 1e5
-_NEWTON_STEPS = 8
+_NEWTON_STEPS, _LEAST_SENSITIVITY = 8, 0.05
 # One refinement cuts a step into at most so many parts.
 _MOST_PARTS = 4
 
@@ -153,6 +153,8 @@ class Objective(NamedTuple):
         mesh = path.mesh
         sensitivities = np.linalg.norm(path.by_states[1] * path.scales[mesh.measured_points], axis=1)
         typical = np.median(sensitivities[sensitivities > 0]) if sensitivities.any() else 1.0
+        # A measurement such as x⁴ is not sensitive at all where x is 0, and the equations must count even then.
+        typical = max(typical, _LEAST_SENSITIVITY * math.sqrt(np.mean(sensitivities**2 + path.residuals**2)))
         factors = tightness * typical * np.sqrt(np.bincount(mesh.runs)[mesh.runs, None] * SHARES)
         return cls(factors.reshape(-1, 1, 1) * path.weights)
 
