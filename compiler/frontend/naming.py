@@ -49,6 +49,11 @@ def head(expr: Any, depth: int = 2) -> str:
     if isinstance(expr, sympy.MatrixSymbol | sympy.IndexedBase | sympy.Atom | str | float) or is_variable(expr):
         text = name_of(expr)
         return text if len(text) <= _LONGEST else text[:_LONGEST] + "…"
+    if expr is None or (isinstance(expr, int) and expr.bit_length() < _LONGEST):
+        return str(expr)
+    if not hasattr(expr, "args"):
+        kind = type(expr).__name__
+        return f"{'an' if kind[0] in 'aeiouAEIOU' else 'a'} {kind}"
     func = getattr(expr, "func", type(expr))
     args = getattr(expr, "args", ())
     args = args if isinstance(args, tuple) else ()

@@ -202,7 +202,7 @@ def _status_of_a_model(
     miss = distance(residuals, target)
     if fit.is_shortest and smooth.may_be_law(entry.description.nats, archive.noise_share(entry)):
         return "approximate", f"approximate: {miss}, which may be the model's own error"
-    return "approximate", f"only an approximation, and no short law: {miss}"
+    return "approximate", f"only an approximation: {miss}"
 
 
 def _fitted_rows(design: Design, fit: Fit) -> Array:

@@ -49,6 +49,8 @@ class FoundFormula:
     _given: frozenset[Any] = field(kw_only=True, default=frozenset())
     # From `distill`: it makes a module with the call of the user's model.
     _module_of: Callable[[sympy.Expr], Net] | None = field(default=None, kw_only=True)
+    # How it is introduced as a rival.
+    _standing: str = field(default="as good", kw_only=True)
 
     @cached_property
     def net(self) -> Net:
@@ -135,6 +137,11 @@ class AnyFront(list[Found]):
 
 class Front(AnyFront[FoundFormula]):
     """The best formula of each complexity, simplest first. It prints as a table."""
+
+    def __repr__(self) -> str:
+        note = "  (nats are above the chosen formula's; one below 0 lost for its error or its implausible form)"
+        is_below = any(round(each.description_length, 1) < 0 for each in self)
+        return super().__repr__().replace("\n", note * is_below + "\n", 1)
 
 
 @dataclass(eq=False, repr=False)
@@ -277,7 +284,9 @@ class DiscoveryResult(FoundFormula):
 
     def _remarks(self) -> list[str]:
         is_inexact = self.status in ("consistent", "approximate") and not math.isnan(self.validation.r_squared)
-        return [*self._legend(), self.message, *[str(self.validation)] * is_inexact]
+        scores = str(self.validation) if is_inexact else ""
+        scores = scores.replace("R² on", "R² for the model's outputs on") if self._module_of else scores
+        return [*self._legend(), self.message, *[scores] * is_inexact]
 
     def to_dict(self) -> dict[str, Any]:
         fields = ("status", "message", "noise", "noise_kind", "outliers", "evaluations", "stopped")
@@ -293,15 +302,17 @@ class DiscoveryResult(FoundFormula):
         return super().__getstate__() | {"_covariance": self._covariance, "_rows": None}
 
     def __repr__(self) -> str:
-        rivals = [f"as good: {short(rival.expr)}" for rival in self.rivals]
+        rivals = [f"{rival._standing}: {short(rival.expr)}" for rival in self.rivals]
         return "\n".join([f"{self._schema.target_name} = {short(self.expr)}", *self._remarks(), *rivals])
 
     def _repr_html_(self) -> str:
         numbers = [] if self.status == "exact" else [[with_error(*number)] for number in self.numbers]
-        rivals = [[html_formula(rival.expr)] for rival in self.rivals]
+        rivals: dict[str, list[list[Html]]] = {}
+        for rival in self.rivals:
+            rivals.setdefault(rival._standing, []).append([html_formula(rival.expr)])
         return html_page(
             html_formula(self.expr, name=self._schema.target_name),
             *self._remarks(),
             html_table(["number ± standard error"], numbers) if numbers else "",
-            html_table(["as good"], rivals) if rivals else "",
+            *(html_table([standing], rows) for standing, rows in rivals.items()),
         )

@@ -99,8 +99,8 @@ def steps_of(search: TableSearch, budget: Budget, n_jobs: int | None) -> Iterato
 class Progress:
     """A bar with the best formula so far, which appears after a second. `show` words the best, if any is shown."""
 
-    def __init__(self, show: Callable[[Any], str] | None) -> None:
-        layout = "discover {percentage:3.0f}% {elapsed}{postfix}"
+    def __init__(self, show: Callable[[Any], str] | None, label: str = "discover") -> None:
+        layout = label + " {percentage:3.0f}% {elapsed}{postfix}"
         self._bar = tqdm(total=1, delay=1, leave=False, disable=not show, bar_format=layout, mininterval=0.3)
         self._show, self._due = show, time.monotonic() + 0.9
 

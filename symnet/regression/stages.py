@@ -47,6 +47,8 @@ class Options(NamedTuple):
     thresholds: frozenset[str] = frozenset()
     outliers: bool = True
     smooth: SmoothError | None = None
+    # What the progress bar begins with.
+    label: str = "discover"
 
     @property
     def operators(self) -> dict[str, sympy.Lambda]:

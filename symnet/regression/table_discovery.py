@@ -46,7 +46,7 @@ def discover_formula(design: Design, options: Options, start: Any = None) -> Dis
     def show(entry: Entry) -> str:
         return short(design.expression(entry), 4)[:200]
 
-    with contextlib.closing(Progress(show if options.progress else None)) as progress:
+    with contextlib.closing(Progress(show if options.progress else None, options.label)) as progress:
         outcome = search_in_stages(problem, design.loss, options, starts, progress)
     return conclude(design, problem, outcome)
 

@@ -1,3 +1,4 @@
+import contextlib
 import copy
 import io
 import json
@@ -247,6 +248,11 @@ def test_the_rows_of_a_trajectory_lie_in_one_dimension():
         (lambda x: x.sum(), uniform(50, 2), {}, "for each row"),
         (lambda x: x.softmax(0), uniform(50, 2), {}, "mixes its rows"),
         (lambda x: nn.functional.dropout(x), uniform(50, 2), {}, "is random"),
+        (nn.Linear(2, 1).state_dict(), uniform(50, 2), {}, "not an OrderedDict. Load a state dict"),
+        (nn.Linear(2, 1), uniform(2, 50), {}, "may need transposing$"),
+        (lambda t, y: y, (uniform(50), uniform(50, 2)), {"names": ["a", "b"]}, "not 'a', 'b'. Every argument counts"),
+        (law, uniform(50, 2), {"loss": nn.MSELoss()}, "must hold your targets"),
+        (law, uniform(50, 2), {"loss": torch.ones(())}, "not a Tensor"),
         (lambda x: None, uniform(50, 2), {}, "must return a tensor"),
         (lambda a, b: a, (uniform(50), uniform(40)), {}, "the same rows"),
         (law, uniform(50, 2), {"loss": "huber"}, "loss must be a function"),
@@ -261,7 +267,109 @@ def test_bad_input_names_its_cause(model, inputs, options, message):
         symnet.distill(model, inputs, **options)
 
 
+def test_targets_are_refused_with_the_remedy():
+    with pytest.raises(symnet.SymnetError, match=r"no targets.*loss=lambda"):
+        symnet.distill(law, uniform(50, 2), uniform(50, 1))
+
+
+@pytest.mark.parametrize("offset", [3e4, 1e6])
+def test_an_offset_makes_nothing_exact_or_constant(offset):
+    model, x = with_smooth_error(0.03), uniform(300, 2)
+    found = symnet.distill(lambda x: offset + model(x), x, max_evaluations=400, progress=False)
+    assert found.status == "approximate" and ("Rounding to float32" in found.message) == (offset == 1e6)
+    assert np.std(found.predict(x) - law(x)[:, 0].numpy()) < 0.1 * law(x).std()
+
+
+def test_a_step_does_not_swamp_a_product_that_has_an_offset():
+    x = uniform(50, 1).double()
+    net = symnet.distill(lambda x: 300 * (0.002 * x).exp(), x, **QUICK).net
+    before = net(x)
+    before.sum().backward()
+    torch.optim.Adam(net.parameters(), 1e-3).step()
+    assert 0 < (net(x) - before).abs().max() < 0.05 * before.std()
+
+
+def test_rounding_error_alone_leaves_a_model_exact_or_constant():
+    x = uniform(100, 1)
+    assert symnet.distill(lambda x: 300 + x, x, **QUICK).status == "exact"
+    assert symnet.distill(lambda x: x.sin() ** 2 + x.cos() ** 2, x, **QUICK).status == "constant"
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1e-6, 0), (5e6, 0), (2, 3000)])
+def test_adam_trains_numbers_of_any_size(scale, offset, tmp_path):
+    x = uniform(50, 1)
+    net = symnet.distill(lambda x: offset + scale * x**2, x, **QUICK).net
+    optimiser, wanted = torch.optim.Adam(net.parameters(), 0.003, betas=(0.5, 0.9)), offset + 1.02 * scale * x**2
+    for _ in range(40):
+        optimiser.zero_grad()
+        ((net(x) - wanted) / scale).square().mean().backward()
+        optimiser.step()
+    assert (net(x) - wanted).abs().max() < 0.02 * wanted.std()
+    assert float(net.to_sympy()[0].coeff(x0, 2)) == pytest.approx(1.02 * scale, rel=0.006)
+    symnet.save(net, tmp_path / "net.symnet")
+    assert torch.equal(symnet.load(tmp_path / "net.symnet")(x), net(x))
+
+
+def test_the_law_of_a_poor_model_is_a_rival():
+    t = uniform(300, 1, low=0, high=4)
+    found = symnet.distill(lambda t: t**2 + 0.6 * torch.sin(2 * t**2 + t).tanh() ** 3 * t.sqrt(), t, **QUICK)
+    assert x0**2 in [each.expr for each in (found, *found.rivals)] and "no short law" not in found.message
+    assert "may be the law, if the model is" in repr(found) and "may be the law" in found._repr_html_()
+    assert "R² for the model's outputs" in repr(found)
+
+
+def test_a_softmax_gets_the_advice_to_distil_its_logits():
+    model = with_smooth_error(0.03)
+    found = symnet.distill(lambda x: torch.cat([model(x), x[:, :1]], 1).softmax(1), uniform(60, 2), max_evaluations=100)
+    assert "logits" in found.message
+
+
 class TestWithALoss:
+    @pytest.mark.parametrize("ending", [None, KeyboardInterrupt, LookupError])
+    def test_the_surrounding_model_is_evaluated_and_left_unchanged(self, ending):
+        inner, x, calls = nn.Linear(1, 1), uniform(40, 1), iter(range(10_000))
+        whole = nn.Sequential(inner, nn.BatchNorm1d(1), nn.Dropout())
+        inner.weight.data.fill_(1.5), inner.bias.data.zero_()
+        whole(x).sum().backward()
+        before, gradients = copy.deepcopy(whole.state_dict()), [p.grad.clone() for p in whole.parameters()]
+        measured = copy.deepcopy(whole).eval()[1](1.7 * x).detach()
+
+        def loss():
+            value = (whole(x) - measured).square().mean()
+            whole[1].num_batches_tracked += 1
+            whole.zero_grad(set_to_none=False)
+            if next(calls) == 5 and ending:
+                raise ending
+            return value
+
+        with pytest.raises(LookupError) if ending is LookupError else contextlib.nullcontext():
+            found = symnet.distill(inner, loss=loss, max_evaluations=100, progress=False)
+            assert ending or torch.allclose(found.net(x), 1.7 * x, rtol=1e-3)
+        torch.testing.assert_close(whole.state_dict(), before, rtol=0, atol=0)
+        torch.testing.assert_close([p.grad for p in whole.parameters()], gradients, rtol=0, atol=0)
+        assert all(each.training for each in whole.modules()) and not nn.modules.module._global_forward_pre_hooks
+
+    def test_a_training_step_is_refused_before_it_leaves_gradients(self):
+        model, x = nn.Linear(2, 1), uniform(50, 2)
+        with pytest.raises(symnet.SymnetError, match="loss calls backward"):
+            symnet.distill(model, x, loss=lambda net: net(x).sum().backward())
+        assert model.weight.grad is None
+
+    @pytest.mark.parametrize("kind", ["sizes", "root", "closure"])
+    def test_a_penalty_on_weights_changes_nothing(self, kind):
+        model, x = nn.Linear(2, 1), uniform(100, 2)
+        model.weight.data, model.bias.data = torch.tensor([[830.0, 42.0]]), torch.zeros(1)
+        measured = 840 * x[:, :1] + 40 * x[:, 1:] + uniform(100, 1, low=-1, high=1).flip(0)
+
+        def loss(net):
+            weights = nn.utils.parameters_to_vector(net.parameters())
+            penalty = {"sizes": weights.abs().sum(), "root": weights.square().sum().sqrt()}
+            return ((net(x) - measured) / 500).square().mean() + 1e-2 * penalty.get(kind, 1e-5 * weights.square().sum())
+
+        given = (lambda: loss(model)) if kind == "closure" else loss
+        found = symnet.distill(model, x, loss=given, max_evaluations=200, progress=False)
+        assert (found.net(x) - measured).square().mean() < 0.4 and found.complexity <= 7
+
     def test_numbers_are_tuned_to_the_measurements_and_not_to_the_model(self):
         x = uniform(200, 2)
         measured = 1.2 * x[:, :1] / (1 + 0.8 * x[:, 1:] ** 2)
@@ -323,6 +431,20 @@ class TestWithALoss:
         found = symnet.distill(rate, loss=lambda net: (solved(net) - measured).square().mean(), **QUICK)
         assert found.expr == x0 * x1 and system.rate is rate
 
+    def test_an_adjoint_solver_finds_the_formulas_parameters(self):
+        odeint, times = pytest.importorskip("torchdiffeq").odeint_adjoint, torch.linspace(0, 1, 4)
+
+        class Decay(nn.Module):
+            def forward(self, t, y):
+                return -0.6 * y
+
+        def loss(net):
+            return (odeint(net, torch.ones(1), times, method="rk4")[:, 0] - (-0.7 * times).exp()).square().mean()
+
+        inputs = uniform(40).flip(0), uniform(40, 1)
+        found = symnet.distill(Decay(), inputs, loss=loss, names=["t", "u"], max_evaluations=100, progress=False)
+        assert float(found.expr / sp.Symbol("u")) == pytest.approx(-0.7, rel=1e-3)
+
     def test_an_interruption_of_tuning_returns_the_best_so_far(self):
         x, calls = uniform(100, 2), iter(range(100))
 
@@ -353,6 +475,10 @@ class TestFromWeights:
         net, data = self.tuned("a^2 + b^2 + c", lambda a, b, c: 2 * abs(a) ** 1.37 + b**2 + 0.002 * c, 0)
         found = symnet.distill(net, np.column_stack(list(data.values())))
         assert found.status == "exact" and str(found.expr) == "b**2 + 0.002*c + 2*Abs(a)**1.37"
+
+    def test_an_exact_formula_has_no_inexact_rival(self):
+        found = symnet.distill(symnet.compile("0.5*m*v^2.03", trainable="units"), uniform(100, 2))
+        assert found.status == "exact" and not found.rivals and "as well" not in found.message
 
     def test_a_function_that_the_search_lacks_stays(self):
         net, data = self.tuned(

@@ -12,16 +12,20 @@ from symnet.compiler.frontend.naming import head
 from symnet.errors import SymnetTypeError
 from symnet.regression.api import discover, read_options
 from symnet.regression.distill.discoveries import Discoveries
+from symnet.regression.distill.objective import Objective, takes
+from symnet.regression.distill.protection import evaluating
 from symnet.regression.distill.results import (
     Distillation,
+    advice,
     as_tuned,
     for_the_model,
     found_formula,
     reworded,
     with_choice,
+    with_rivals,
 )
-from symnet.regression.distill.samples import Model, Samples, evaluating, given_samples, recorded_samples
-from symnet.regression.distill.tuning import Objective, Tuner, candidates, takes_no_arguments
+from symnet.regression.distill.samples import Model, Samples, given_samples, recorded_samples
+from symnet.regression.distill.tuning import Tuner, candidates
 from symnet.regression.results import DiscoveryResult
 from symnet.regression.running import Budget
 from symnet.regression.stages import Options
@@ -30,12 +34,13 @@ from symnet.regression.stages import Options
 _SEARCH_SHARE, _FIRST_TUNING_SHARE = 0.45, 0.8
 
 
-def distill(model: Model, inputs: Any = None, *, loss: Any = None, names: Any = None, **options: Any) -> Any:
+def distill(model: Model, inputs: Any = None, *_: Any, loss: Any = None, names: Any = None, **options: Any) -> Any:
     """Turn a trained model back into a formula, whose `.net` can take the model's place and train on.
 
     The formula is the law that the model has learned, and not a longer one that follows the model's own error too. A
     compiled formula, such as one with `trainable="units"`, is read from its weights, which are rounded and pruned.
-    The model is called in evaluation mode, and is left unchanged. Ctrl-C returns the best formula so far.
+    The model, and every module that `loss` calls, runs in evaluation mode and is left unchanged. Ctrl-C returns the
+    best formula so far.
 
     Args:
         model: A torch module or a function. It maps each row of its inputs to one or a few outputs.
@@ -63,7 +68,13 @@ def distill(model: Model, inputs: Any = None, *, loss: Any = None, names: Any = 
     torch.Size([200, 1])
     """
     if not callable(model):
-        raise SymnetTypeError(f"distill needs a torch module or a function, not {head(model)}")
+        remedy = ". Load a state dict into its module first" * isinstance(model, Mapping)
+        raise SymnetTypeError(f"distill needs a torch module or a function, not {head(model)}{remedy}")
+    if _:
+        raise SymnetTypeError(
+            "distill takes a model and its inputs, and no targets. To tune the formula to targets, give "
+            "loss=lambda net: mse(net(x), y). For a model of several arguments, give the inputs as one tuple"
+        )
     shared = _read_options(options)
     objective = None if loss is None else Objective(loss, model, shared.seed)
     with torch.inference_mode(False), evaluating(model), np.errstate(all="ignore"):
@@ -76,10 +87,14 @@ def distill(model: Model, inputs: Any = None, *, loss: Any = None, names: Any = 
             results = [reworded(each, "approximate: with its weights rounded and pruned") for each in results]
         if tuner and results[-1].stopped != "interrupted":
             results = _tuned(results, tuner, discoveries, shared.budget)
-        signature = samples.signature if len(results) == 1 else samples.signature.of_one_output()
-        results = [
-            for_the_model(each, signature, error) for each, error in zip(results, discoveries.errors, strict=True)
-        ]
+        elif not discoveries.has_form:
+            results = [
+                with_rivals(each, error, is_searched=not discoveries.is_read)
+                for each, error in zip(results, discoveries.errors, strict=True)
+            ]
+        for k, error in enumerate(discoveries.errors):
+            signature = samples.signature if len(results) == 1 else samples.signature.of_one_output(k)
+            results[k] = for_the_model(results[k], signature, error, advice(samples, k))
     return results[0] if len(results) == 1 else Distillation(results, samples.signature)
 
 
@@ -117,7 +132,7 @@ def _read_options(given: Mapping[str, Any]) -> Options:
     # A model makes no gross errors, so a row that is far from the formula shows a fault of the formula.
     values = defaults | {"outliers": False} | dict(given)
     shared = ("functions", "max_size", "outliers", "max_time", "max_evaluations", "seed", "n_jobs", "progress")
-    return read_options(**{name: values[name] for name in shared})
+    return read_options(**{name: values[name] for name in shared})._replace(label="distill")
 
 
 def _samples(model: Model, inputs: Any, objective: Objective | None, names: Any) -> Samples:
@@ -127,7 +142,7 @@ def _samples(model: Model, inputs: Any, objective: Objective | None, names: Any)
         raise SymnetTypeError("distill needs sample inputs of shape (rows, n), or a loss that calls the model")
     if not callable(inputs):
         return given_samples(model, inputs, names)
-    if not takes_no_arguments(inputs) or not isinstance(model, torch.nn.Module):
+    if not takes(inputs, 0) or not isinstance(model, torch.nn.Module):
         raise SymnetTypeError(
             "to record its inputs, the model must be a torch module, and inputs a function with no arguments that "
             "calls it, such as lambda: whole_model(x)"

@@ -12,7 +12,7 @@ from symnet.errors import SymnetValueError, UnsupportedError
 from symnet.regression.conclusion import conclude
 from symnet.regression.dataset import Dataset, read_data
 from symnet.regression.design import Design, prepare
-from symnet.regression.distill.samples import Model, Samples
+from symnet.regression.distill.samples import Model, Samples, rounding_share
 from symnet.regression.distill.weights import (
     COARSEST,
     has_layers,
@@ -39,6 +39,8 @@ from symnet.regression.table_search import Findings, TableSearch
 _NEUTRAL = frozenset(("max_time", "max_evaluations", "seed", "n_jobs", "progress", "outliers", "weights", "sigma"))
 # A model's rounding error, in units of its dtype's epsilon.
 _ROUNDING = 4
+# Rounding error that is a larger share of the spread could hide a wrong formula, which then must not pass for exact.
+_INVISIBLE = 1e-4
 # Beside the chosen one, the front of a compiled formula has it rounded at these precisions.
 _PRECISIONS = (1e-6, 1e-3, 0.02, 0.1)
 _ROWS_FOR_ROUNDING = 500
@@ -57,6 +59,18 @@ def _part(budget: Budget, share: float, evaluations: float) -> Budget:
     return Budget(max(share * left, _LEAST_SECONDS), evaluations, budget.clock)
 
 
+def _with_rounding(smooth: SmoothError, values: Array, dtype: torch.dtype) -> SmoothError:
+    """In half precision or beside a large offset, rounding is as large as a network's error, and is treated like it."""
+    values = values[np.isfinite(values)]
+    rounding = _ROUNDING * min(torch.finfo(each).eps for each in (dtype, torch.float32))
+    floor = max(smooth.floor, rounding)
+    if np.ptp(values) > rounding * abs(values).max():
+        rounding = min(rounding, _INVISIBLE * float(np.std(values) / np.sqrt(np.mean(values**2))))
+        if (share := rounding_share(values, dtype)) > _INVISIBLE:
+            floor = max(floor, min(_SLACK * share, _LARGEST_FLOOR))
+    return smooth._replace(rounding=rounding, floor=floor)
+
+
 class Discoveries:
     """`given` has the options that the user gave, and `options` those of them that every search shares."""
 
@@ -73,11 +87,10 @@ class Discoveries:
         self._nets = read_layers(model, samples) if is_layered else read_net(model, samples)
         # The layers' gates are only approximated, so their formula is no more than a start.
         self.is_read = bool(self._nets) and not is_layered and all(n in _NEUTRAL or given[n] is None for n in given)
-        # Rounding error in half precision is as large as a network's error, and is treated like it.
-        rounding = _ROUNDING * min(torch.finfo(each).eps for each in (samples.signature.dtype, torch.float32))
-        smooth = SmoothError.on(np.nan_to_num(samples.columns), rounding)
-        # For each output. A model that is itself a formula could be matched exactly, with all its weights unrounded.
-        self.errors = [smooth._replace(floor=COARSEST) if is_layered or self._nets else smooth] * len(samples.targets)
+        smooth = SmoothError.on(np.nan_to_num(samples.columns), 0.0)
+        # A model that is itself a formula could be matched exactly, with all its weights unrounded.
+        smooth = smooth._replace(floor=COARSEST if is_layered or self._nets else 0.0)
+        self.errors = [_with_rounding(smooth, values, samples.signature.dtype) for values in samples.targets]
 
     def within(self, budget: Budget) -> list[DiscoveryResult]:
         """An output that needs less than its share of the time leaves the rest to the next."""
@@ -148,7 +161,7 @@ class Discoveries:
             own, miss = self._pruned(self._nets[output], self._whole_design(output, self._samples.targets[output]))
             start = own if start is None and not self.has_form else start
             # What rounding the weights changes is the model's own error, and no other formula gains by following it.
-            if COARSEST < (floor := _SLACK * miss) < _LARGEST_FLOOR:
+            if self.errors[output].floor < (floor := _SLACK * miss) < _LARGEST_FLOOR:
                 self.errors[output] = self.errors[output]._replace(floor=floor)
         return self._search(output, self._samples.targets[output], options._replace(smooth=self.errors[output]), start)
 

@@ -1,7 +1,8 @@
 """The module that takes a model's place: a formula with trainable numbers, compiled for the model's call."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from symnet.module import Net
 
 # Their arguments get no gradient, or only one that the factor in front gets too.
 _LEFT_ALONE = (sympy.sign, sympy.floor, sympy.ceiling, sympy.Heaviside)
+# A constant term or a mean is an offset if it is this many times the output's spread.
+_OFFSET = 10
 
 
 class Parametrised:
@@ -83,28 +86,51 @@ class _TupleNet(Net):
 
 
 class Signature(NamedTuple):
-    """A model's call. `inputs` are as for `compile`, and `leaves` gives the entry that each symbol stands for."""
+    """A model's call. `inputs` are as for `compile`, and `leaves` gives the entry that each symbol stands for.
+
+    `moments` has the mean and the standard deviation of each output.
+    """
 
     inputs: tuple[Any, ...]
     leaves: dict[sympy.Symbol, sympy.Expr]
     outputs: Outputs
     dtype: torch.dtype
     device: torch.device
+    moments: tuple[tuple[float, float], ...] = ()
 
-    def compiled(self, formulas: Parametrised) -> Net:
-        exprs = self.outputs.arranged(template.xreplace(self.leaves) for template in formulas.templates)
-        values = {symbol: float(value) for symbol, value in formulas.values.items()}
-        net = compile(exprs, self.inputs, parameters=values)
+    def compiled(self, formulas: Parametrised, numbers: Mapping[Any, Any], values: Mapping[Any, Any]) -> Net:
+        """`numbers` writes each number of the formulas in terms of the parameters, which start at `values`."""
+        exprs = self.outputs.arranged(template.xreplace({**numbers, **self.leaves}) for template in formulas.templates)
+        net = compile(exprs, self.inputs, parameters={symbol: float(value) for symbol, value in values.items()})
         if self.outputs.container is tuple:
             net = _TupleNet(net.compiled, net.units, net.params, net.functions)
         # Half precision would round the formula's numbers to three digits, and float32 may not hold them at all.
-        fits = all(not value or 1e-30 < abs(value) < 1e30 for value in values.values())
+        fits = all(not value or 1e-30 < abs(value) < 1e30 for value in formulas.values.values())
         return net.to(self.device, torch.promote_types(self.dtype, torch.float32 if fits else torch.float64))
 
-    def of_one_output(self) -> "Signature":
+    def of_one_output(self, output: int) -> "Signature":
         """The same arguments, and one value for each row."""
-        return self._replace(outputs=Outputs(((),)))
+        return self._replace(outputs=Outputs(((),)), moments=(self.moments[output],))
 
     def __call__(self, *exprs: sympy.Expr) -> Net:
-        """The module for a formula of each output."""
-        return self.compiled(Parametrised(exprs, list(self.leaves)))
+        """The module for a formula of each output.
+
+        An optimiser's steps suit parameters of about 1, so each number is one of those times a fixed power of ten.
+        """
+        formulas = Parametrised(exprs, list(self.leaves))
+        scales = {symbol: _power_of_ten(float(value)) for symbol, value in formulas.values.items()}
+        numbers = {symbol: scale * symbol for symbol, scale in scales.items()}
+        values = {symbol: float(formulas.values[symbol] / scale) for symbol, scale in scales.items()}
+        for template, (mean, spread) in zip(formulas.templates, self.moments, strict=True):
+            # A step in proportion to an offset would swamp the rest. In a lone product, the factor in front sets it.
+            for symbol in scales.keys() & set(template.args if template.is_Add or template.is_Mul else ()):
+                value = float(formulas.values[symbol])
+                if abs(offset := value if template.is_Add else mean) > _OFFSET * spread > 0:
+                    numbers[symbol], values[symbol] = value + _power_of_ten(value * spread / offset) * symbol, 0.0
+        return self.compiled(formulas, numbers, values)
+
+
+def _power_of_ten(number: float) -> sympy.Expr:
+    """The one that is nearest in size."""
+    exponent = round(math.log10(abs(number))) if number else 0
+    return sympy.Float(f"1e{exponent}") if exponent else sympy.S.One

@@ -1,7 +1,7 @@
 """What `distill` gives back: a discovery whose status speaks of the model, or one for each of several outputs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,12 +10,14 @@ import numpy as np
 import sympy
 
 from symnet.module import Net
-from symnet.regression.conclusion import closing_remarks, message_of
+from symnet.regression.conclusion import RIVALS, closing_remarks, message_of
 from symnet.regression.description_length import Description, describe
 from symnet.regression.distill.replacement import Signature
+from symnet.regression.distill.samples import Samples, rounding_share
 from symnet.regression.expression import from_expression
 from symnet.regression.forms.results import FormResult
 from symnet.regression.results import DiscoveryResult, FoundFormula, Front
+from symnet.regression.selection import RIVAL_NATS
 from symnet.regression.smooth_error import SmoothError, distance
 from symnet.regression.table import Array, signs_of
 from symnet.reporting.notebook import html_page
@@ -23,6 +25,9 @@ from symnet.reporting.notebook import html_page
 _OF_A_FORMULA = ("expr", "complexity", "_calls", "functions", "params")
 # Two formulas are one function if they agree within this share on inputs that are this many times larger.
 _SAME, _BEYOND = 0.01, 4
+# As shares of the output's spread: the error of the poorest model that has learned a law, and rounding that matters.
+_POOREST, _COARSE = 0.15, 0.01
+_MOST_SHORTER = 3
 
 
 @dataclass(eq=False, repr=False)
@@ -157,17 +162,63 @@ def reworded(result: DiscoveryResult, opening: str, *remarks: str) -> DiscoveryR
 def as_tuned(result: DiscoveryResult, smooth: SmoothError, loss: float, model_loss: float) -> DiscoveryResult:
     """The model is no longer what the formula should match, so only its length says whether it may be a law."""
     nats = description_of(result.expr, result._schema.symbols, result._kept_rows().columns).nats
-    kind = "approximate" if smooth.may_be_law(nats, 0) else "only an approximation, and no short law"
+    kind = "approximate" if smooth.may_be_law(nats, 0) else "only an approximation"
     remarks = [f"the loss is {loss:.3g}, and was {model_loss:.3g} with the model"] * math.isfinite(loss)
     return reworded(result, f"{kind}: as tuned by the loss", *remarks)
 
 
-def for_the_model(result: DiscoveryResult, signature: Signature, smooth: SmoothError) -> DiscoveryResult:
+def _shorter_laws(result: DiscoveryResult, smooth: SmoothError) -> Iterator[FoundFormula]:
+    """The short formulas of the front that would do as well if the model were known to be a poor one."""
+    rows = result._kept_rows()
+    spread = float(np.std(rows.target[rows.fitted]))
+
+    def nats(formula: FoundFormula) -> float:
+        return description_of(formula.expr, result._schema.symbols, rows.columns).nats
+
+    def length(formula: FoundFormula) -> float:
+        return nats(formula) + smooth.evidence * math.log(max(math.sqrt(formula.loss) / spread, smooth.floor))
+
+    for each in result.front:
+        share = math.sqrt(each.loss) / spread
+        is_new = each.complexity < result.complexity and all(each.expr != rival.expr for rival in result.rivals)
+        is_possible = is_new and share < _POOREST and smooth.may_be_law(nats(each), 0)
+        if is_possible and length(each) < length(result) + RIVAL_NATS:
+            yield replace(each, _standing=f"may be the law, if the model is {100 * share:.2g}% off")
+
+
+def with_rivals(result: DiscoveryResult, smooth: SmoothError, *, is_searched: bool) -> DiscoveryResult:
+    """An exact formula has only exact rivals. An approximate one may owe its further terms to the model's error."""
+    if result.status == "exact":
+        rounding = smooth.rounding**2 * np.nanmean(result._kept_rows().target ** 2)
+        rivals = [each for each in result.rivals if each.loss <= max(4 * result.loss, rounding)]
+        message = result.message if rivals else result.message.replace(f". {RIVALS.capitalize()}", "")
+        return replace(result, rivals=rivals, message=message)
+    if result.status == "approximate" and is_searched and (shorter := list(_shorter_laws(result, smooth))):
+        message = message_of([result.message, "if the model is a poor one, a shorter formula may be its law"])
+        return replace(result, rivals=[*result.rivals, *shorter[:_MOST_SHORTER]], message=message)
+    return result
+
+
+def advice(samples: Samples, output: int) -> Iterator[str]:
+    """How the model could be changed, so that the law of this output is easier to find."""
+    targets, dtype = samples.targets[:, np.isfinite(samples.targets).all(0)], samples.signature.dtype
+    if (share := rounding_share(samples.targets[output], dtype)) > _COARSE:
+        name = str(dtype).removeprefix("torch.")
+        yield f"rounding to {name} alone is {100 * share:.2g}% of the spread, so leave out any offset, or use more bits"
+    if len(targets) > 1 and targets.size and targets.min() >= 0 and np.allclose(targets.sum(0), 1, atol=0.01):
+        yield "the outputs look like a softmax, whose logits have shorter formulas, so distil those"
+
+
+def for_the_model(
+    result: DiscoveryResult, signature: Signature, smooth: SmoothError, remarks: Iterable[str]
+) -> DiscoveryResult:
     """Each formula's module gets the model's call, and the numbers are known only as well as from a few rows."""
     rows = result._kept_rows()
     widening = math.sqrt(max(len(rows.fitted) / smooth.evidence, 1))
     noise = math.sqrt(np.mean((rows.residuals[rows.fitted] * rows.weights) ** 2))
     result = replace(result, _rows=rows._replace(scale=widening * noise))
+    if result.status == "approximate":
+        result.message = message_of([result.message, *remarks])
     if isinstance(result, FormResult):
         result.stderr = {name: widening * error for name, error in result.stderr.items()}
     for formula in (result, *result.front, *result.rivals):

@@ -10,6 +10,7 @@ import sympy
 import torch
 from torch import Tensor, nn
 
+from symnet.compiler.frontend.leaves import listing
 from symnet.compiler.frontend.naming import head, name_of
 from symnet.compiler.ir.formula import Slot
 from symnet.compiler.runtime.arguments import as_tensor
@@ -47,18 +48,11 @@ class Samples(NamedTuple):
         return list(self.signature.leaves)
 
 
-@contextlib.contextmanager
-def evaluating(model: Model) -> Iterator[None]:
-    """Turns off dropout and the updates of batch normalisation, and then gives each submodule its own mode back."""
-    owner = getattr(model, "__self__", model)
-    modes = {module: module.training for module in owner.modules()} if isinstance(owner, nn.Module) else {}
-    try:
-        for module in modes:
-            module.training = False
-        yield
-    finally:
-        for module, mode in modes.items():
-            module.training = mode
+def rounding_share(values: Array, dtype: torch.dtype) -> float:
+    """The root-mean-square error of rounding an output to its dtype once, as a share of its spread."""
+    values = values[np.isfinite(values)]
+    steps = np.ldexp(torch.finfo(dtype).eps, np.frexp(values)[1] - 1) * (values != 0)
+    return float(np.sqrt(np.mean((steps / spread) ** 2) / 12)) if (spread := np.std(values)) else 0.0
 
 
 @contextlib.contextmanager
@@ -176,7 +170,10 @@ def _inputs(model: Model, shapes: Shapes, names: Any) -> tuple[tuple[Any, ...], 
     count = sum(map(math.prod, shapes))
     names = [f"x{k}" for k in range(count)] if names is None else [names] if is_name(names) else list(names)
     if len(names) != count or len(set(map(name_of, names))) != count:
-        raise SymnetValueError(f"the model has {count} inputs, so it needs {count} different names, not {head(names)}")
+        sizes = " + ".join(str(math.prod(shape)) for shape in shapes)
+        each = f". Every argument counts ({sizes}), even an unused one such as t in f(t, y)" * (len(shapes) > 1)
+        given = listing([repr(name_of(name)) for name in names]) or "none"
+        raise SymnetValueError(f"the model has {count} inputs, so it needs {count} different names, not {given}{each}")
     symbols = [name if isinstance(name, sympy.Symbol) else sympy.Symbol(name_of(name)) for name in names]
     remaining = iter(symbols)
     inputs = tuple(tuple(next(remaining) for _ in range(*shape)) if shape else next(remaining) for shape in shapes)
@@ -202,7 +199,8 @@ def _samples(model: Model, calls: Sequence[Call], shapes: Shapes, names: Any) ->
         )
     if not np.ptp(samples.columns[:, is_complete], axis=1).any():
         raise SymnetValueError("the inputs hold only one distinct row. Give many, with shape (rows, n)")
-    return samples
+    moments = tuple((float(np.nanmean(each)), float(np.nanstd(each))) for each in samples.targets[:, is_complete])
+    return samples._replace(signature=signature._replace(moments=moments))
 
 
 def _agrees_in_part(model: Model, call: Call, axis: int, count: int) -> bool | None:
@@ -241,10 +239,12 @@ def _first_call(model: Model, args: list[Tensor]) -> Call:
     if isinstance(errors[0], SymnetError):
         raise errors[0]
     given = " and ".join(f"{str(arg.dtype).removeprefix('torch.')} of shape {tuple(arg.shape)}" for arg in args)
-    raise SymnetValueError(
-        f"the model failed on inputs of {given} ({errors[0]}). Give a tensor of shape (rows, n), or a tuple with a "
-        "tensor for each argument. They must be quantities: a formula cannot read integer labels or indices"
-    ) from errors[0]
+    advice = "Give a tensor of shape (rows, n), or a tuple with a tensor for each argument"
+    if any(arg.ndim == 2 and arg.shape[0] < arg.shape[1] for arg in args):
+        advice += ". These have more columns than rows, so they may need transposing"
+    elif any(torch.equal(arg, arg.round()) for arg in args):
+        advice += ". They must be quantities: a formula cannot read integer labels or indices"
+    raise SymnetValueError(f"the model failed on inputs of {given} ({errors[0]}). {advice}") from errors[0]
 
 
 def given_samples(model: Model, inputs: Any, names: Any) -> Samples:
@@ -257,7 +257,7 @@ def given_samples(model: Model, inputs: Any, names: Any) -> Samples:
     if not isinstance(model, Net) and _agrees_in_part(model, call, 0, max(rows // 2, 2)) is False:
         raise SymnetValueError(
             "the model gives other outputs for the same rows in a second call, so it is random or it mixes its rows. "
-            "A formula can stand only for a function of each row. If the model is inside a function, call its eval()"
+            "A formula can stand only for a function of each row"
         )
     return samples
 

@@ -2,25 +2,21 @@
 
 import contextlib
 import functools
-import inspect
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.optimize
 import sympy
-import torch
-from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from symnet.compiler.frontend.naming import head
-from symnet.errors import SymnetTypeError, SymnetValueError
-from symnet.module import Net
+from symnet.errors import SymnetValueError
 from symnet.regression.description_length import REAL
+from symnet.regression.distill.objective import Diverged, Objective, Unpenalised
 from symnet.regression.distill.replacement import Parametrised
 from symnet.regression.distill.results import description_of
-from symnet.regression.distill.samples import Model, Samples, rerouted
+from symnet.regression.distill.samples import Samples
 from symnet.regression.results import DiscoveryResult
 from symnet.regression.running import Budget
 from symnet.regression.selection import RIVAL_NATS
@@ -36,64 +32,6 @@ _FROM_THE_FRONT, _MOST_STEPS = 5, 60
 _FIRST_STEP, _NEGLIGIBLE = 0.1, 0.01
 # A coefficient that was 1, and that tuning has moved by less than this, may be 1 after all.
 _NEAR_ONE = 0.1
-# What an ODE solver or a distribution raises for a formula that runs away.
-_FAILURES = (ArithmeticError, AssertionError, RuntimeError, ValueError)
-
-
-def takes_no_arguments(function: Callable[..., Any]) -> bool:
-    with contextlib.suppress(ValueError):
-        return not inspect.signature(function).parameters
-    return False
-
-
-class Objective:
-    """The user's loss as a function of a module. One that takes no argument gets the module in the model's place."""
-
-    def __init__(self, loss: Any, model: Model, seed: int) -> None:
-        if not callable(loss):
-            raise SymnetTypeError(f"loss must be a function from a module to a scalar tensor, not {head(loss)}")
-        self._loss, self._model, self._seed, self._is_closure = loss, model, seed, takes_no_arguments(loss)
-        if self._is_closure and not isinstance(model, nn.Module):
-            raise SymnetTypeError("the model is no torch module, so loss must take its replacement: loss(net)")
-
-    def __call__(self, net: Model) -> Tensor:
-        with contextlib.ExitStack() as stack:
-            # A loss that draws a batch draws the same one each time, and the user's random numbers go on unchanged.
-            stack.enter_context(torch.random.fork_rng(devices=[]))
-            torch.default_generator.manual_seed(self._seed)
-            stack.enter_context(torch.enable_grad())
-            if self._is_closure and net is not self._model:
-                stack.enter_context(rerouted(self._model, net))  # type: ignore[arg-type]
-            value = self._loss() if self._is_closure else self._loss(net)
-        if not isinstance(value, Tensor):
-            raise SymnetTypeError(
-                f"loss returned {head(value)}, which has no gradient. Return a scalar tensor, without .item()"
-            )
-        if value.numel() != 1:
-            raise SymnetValueError(f"loss returned a tensor of shape {tuple(value.shape)}. Return its mean or its sum")
-        return value.reshape(())
-
-    def of_the_model(self) -> float:
-        """A loss that stores its argument in a larger model is left with the user's own module there."""
-        return self(self._model).item()
-
-    def with_gradient(self, net: nn.Module, parameters: Sequence[Tensor]) -> tuple[float, Array]:
-        """The gradient is not accumulated, so that of the user's other weights stays as it is."""
-        try:
-            value = self(net)
-        except _FAILURES as error:
-            raise _Diverged from error
-        parts = torch.autograd.grad(value, parameters, allow_unused=True) if value.requires_grad else ()
-        if all(part is None for part in parts):
-            raise SymnetValueError(
-                "the loss has no gradient with respect to the module that it is given. It must call that module, and "
-                "use neither torch.no_grad() nor .detach() on the way"
-            )
-        return value.item(), np.array([0.0 if part is None else part.item() for part in parts])
-
-
-class _Diverged(Exception):
-    """The loss failed for these numbers. The cause is the user's own error."""
 
 
 class Tuned(NamedTuple):
@@ -114,20 +52,22 @@ class Tuner:
         self._forms: set[tuple[sympy.Expr, ...]] = set()
         self._tried: list[Tuned] = []
         self._failure: BaseException | None = None
-        self.model_loss, self.is_interrupted = objective.of_the_model(), False
-        if not math.isfinite(self.model_loss):
-            raise SymnetValueError(f"the loss is {self.model_loss} for the model itself. It must be finite")
-        slight = 1e-9 * sympy.Add(*samples.symbols)
-        trial = samples.signature(*(mean + slight for mean in np.nanmean(samples.targets, axis=1).tolist()))
-        self._floor = _FLOOR * abs(self.model_loss) + 1e-300
+        self.is_interrupted, slight = False, 1e-9 * sympy.Add(*samples.symbols)
+        constants = [mean + slight for mean in np.nanmean(samples.targets, axis=1).tolist()]
+        trial, of_a_constant = self._module(Parametrised(constants, samples.symbols)), math.nan
         try:
-            with contextlib.suppress(_Diverged):
-                of_a_constant, _ = objective.with_gradient(trial, list(trial.parameters()))
-                # Where the model's loss is all but 0, the floor comes from a constant's, unless that ran away.
-                if math.isfinite(of_a_constant):
-                    self._floor += min(_ROUNDING * abs(of_a_constant), abs(self.model_loss) or math.inf)
+            if not math.isfinite(loss := objective.of_the_model()):
+                raise SymnetValueError(f"the loss is {loss} for the model itself. It must be finite")
+            objective.leave_out_fixed_terms(trial)
+            with contextlib.suppress(Diverged):
+                of_a_constant, _ = objective.with_gradient(trial)
         finally:
-            objective.of_the_model()
+            objective.put_back()
+        self.model_loss = loss - objective.fixed
+        self._floor = _FLOOR * abs(self.model_loss) + 1e-300
+        # Where the model's loss is all but 0, the floor comes from a constant's, unless that ran away.
+        if math.isfinite(of_a_constant):
+            self._floor += min(_ROUNDING * abs(of_a_constant), abs(self.model_loss) or math.inf)
 
     def choose(self, candidates: Sequence[Sequence[sympy.Expr]], budget: Budget) -> Tuned:
         """The best of all that were tried so far. There are `candidates` for each output, the likeliest first.
@@ -149,7 +89,7 @@ class Tuner:
             self.is_interrupted = True
         finally:
             bar.close()
-            self._objective.of_the_model()
+            self._objective.put_back()
         if not self._tried and not self.is_interrupted:
             cause = f"failed ({self._failure})" if self._failure else "is not finite"
             raise SymnetValueError(
@@ -175,9 +115,17 @@ class Tuner:
 
     def loss_of(self, *exprs: sympy.Expr) -> float:
         try:
-            return self._objective(self._samples.signature(*exprs)).item()
+            net = self._module(Parametrised(exprs, self._samples.symbols))
+            return self._objective(net).item() - self._objective.fixed
         finally:
-            self._objective.of_the_model()
+            self._objective.put_back()
+
+    def _module(self, formulas: Parametrised) -> Unpenalised:
+        shifts = {symbol: sympy.Symbol(f"shift of {symbol}", real=True) for symbol in formulas.values}
+        numbers = {symbol: symbol + shift for symbol, shift in shifts.items()}
+        values = formulas.values | dict.fromkeys(shifts.values(), sympy.S.Zero)
+        net = self._samples.signature.compiled(formulas, numbers, values).fuse("torch")
+        return Unpenalised(net, [net.params[each] for each in shifts.values()], [net.params[each] for each in shifts])
 
     def _ranked(self) -> list[Tuned]:
         # A formula whose coefficients of ±1 were put back wins a tie with the one that has 1.0 there.
@@ -207,7 +155,7 @@ class Tuner:
     def _tune(self, exprs: Sequence[sympy.Expr], budget: Budget) -> None:
         """Tunes every number, and then again with the coefficients that have stayed near ±1 put back."""
         formulas, count = Parametrised(exprs, self._samples.symbols), len(self._tried)
-        net = self._samples.signature.compiled(formulas).fuse("torch")
+        net = self._module(formulas)
         values = self._descend(net, formulas, formulas.values, (), budget)
         ones = {s: one for s, one in formulas.values.items() if one in (1, -1) and abs(values[s] - one) < _NEAR_ONE}
         is_tuned = len(self._tried) > count
@@ -215,7 +163,7 @@ class Tuner:
             self._descend(net, formulas, values | ones, ones, budget)
 
     def _descend(
-        self, net: Net, formulas: Parametrised, start: dict[Any, Any], held: Collection[Any], budget: Budget
+        self, net: Unpenalised, formulas: Parametrised, start: dict[Any, Any], held: Collection[Any], budget: Budget
     ) -> dict[Any, Any]:
         """BFGS on about the logarithm of the loss. The best numbers are kept even if it is interrupted."""
         free = [symbol for symbol in start if symbol not in held]
@@ -230,8 +178,8 @@ class Tuner:
             for symbol, value in values.items():
                 net.params[symbol] = float(value)
             try:
-                loss, gradient = self._objective.with_gradient(net, [net.params[symbol] for symbol in start])
-            except _Diverged as error:
+                loss, gradient = self._objective.with_gradient(net)
+            except Diverged as error:
                 self._failure, loss, gradient = error.__cause__, math.nan, np.zeros(0)
             if math.isfinite(loss) and loss < least:
                 best, least = values, loss

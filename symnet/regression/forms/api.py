@@ -84,7 +84,8 @@ def _searched(
     """On some rows, and then on more if there are many."""
     first = form.sample(_FIRST_ROWS, options.seed) if len(form.measurements) > 2 * _FIRST_ROWS else form
     search = FormSearch(first, [Constraint(relation, first, names) for relation in relations], options, start)
-    with contextlib.closing(Progress((lambda found: _shown(form, found)) if options.progress else None)) as progress:
+    show = (lambda found: _shown(form, found)) if options.progress else None
+    with contextlib.closing(Progress(show, options.label)) as progress:
         stopped = run_steps(_steps(search), search, options.budget, progress, 1.0 if first is form else _FIRST_SHARE)
         search.finish()
         if first is not form and stopped != "interrupted" and search.complete:
