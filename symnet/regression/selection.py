@@ -19,6 +19,7 @@ from symnet.regression.model import FREE, Evaluation, Factor, Node, Term, column
 from symnet.regression.pieces import has_kink
 from symnet.regression.plausibility import awkwardness, implausibility
 from symnet.regression.simplify import simplify
+from symnet.regression.smooth_error import SmoothError
 from symnet.regression.status import gross_rows
 from symnet.regression.table import Array, Table, sample
 from symnet.regression.table_search import TableSearch
@@ -165,11 +166,14 @@ def _predicts_better(rival: Forecast, own: Forecast, validation: CrossValidation
     return bool(first < second)
 
 
-def _choices_for_a_model(search: TableSearch) -> Iterator[Choice]:
+def _choices_for_a_model(search: TableSearch, smooth: SmoothError) -> Iterator[Choice]:
     """What predicts a model's output best is long, and follows the model's own error. It serves only if no law does."""
     archive = search.archive
     ranked = ranking(archive)
     if len(archive.table.columns) and not archive.is_enough(ranked[0]):
+        for entry in ranked:
+            if smooth.may_be_law(entry.description.nats, archive.noise_share(entry), if_poor=False):
+                yield Choice(entry.net, True)
         validation = search.validation
         for entry in archive.front():
             validation.submit(entry.net)
@@ -192,7 +196,7 @@ def choices(search: TableSearch) -> Iterator[Choice]:
     """The formula to choose, and then those to fall back on if it has no value on some other row."""
     archive = search.archive
     if archive.problem.smooth:
-        yield from _choices_for_a_model(search)
+        yield from _choices_for_a_model(search, archive.problem.smooth)
         return
     _try_lookalikes(archive, archive.table)
     if len(archive.table.columns) and not search.is_close(archive.best):

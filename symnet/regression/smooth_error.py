@@ -52,10 +52,10 @@ class SmoothError(NamedTuple):
         excess = max(log_share - math.log(max(_LARGE, self.floor)), 0)
         return noise._replace(nats=self.evidence * floored + _FURTHER_EVIDENCE * excess)
 
-    def may_be_law(self, nats: float, share: float) -> bool:
+    def may_be_law(self, nats: float, share: float, *, if_poor: bool = True) -> bool:
         """Whether a formula is short, and misses by no larger a share of the spread than a model's own error is."""
         longest, large = _LAW_NATS + _LAW_NATS_PER_ROW * self.evidence, max(_LARGE, self.floor)
-        return (nats < longest and share < large) or (nats < longest / 2 and share < _POOR * large)
+        return (nats < longest and share < large) or (if_poor and nats < longest / 2 and share < _POOR * large)
 
     def is_enough(self, nats: float, share: float) -> bool:
         """Whether no longer formula is wanted."""

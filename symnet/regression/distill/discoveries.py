@@ -144,7 +144,10 @@ class Discoveries:
         if self.has_form:
             request = self._request._replace(start=start)
             return cast(DiscoveryResult, discover_form(*self._table(output, values), request, options))
-        return discover_formula(prepare(self._data(output, values), "linear", self._request.units), options, start)
+        design = prepare(self._data(output, values), "linear", self._request.units)
+        # An offset that was subtracted has left its rounding error behind.
+        precision = max(design.table.precision, self.errors[output].rounding * abs(design.offset) / design.table.unit)
+        return discover_formula(design._replace(table=replace(design.table, precision=precision)), options, start)
 
     def _whole_design(self, output: int, values: Array) -> Design:
         """With every column, as the formula that was read numbers them, even one that does not vary."""

@@ -164,4 +164,5 @@ class Objective:
             )
         of_shifts, of_numbers = np.reshape([0.0 if part is None else part.item() for part in parts], (2, -1))
         # A penalty that is the root of a sum of squares has no gradient at 0.
-        return value.item() - self.fixed, np.where(np.isnan(of_shifts), of_numbers, of_shifts)
+        gradient: Any = np.where(np.isnan(of_shifts), of_numbers, of_shifts)
+        return value.item() - self.fixed, gradient
