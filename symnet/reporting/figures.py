@@ -165,6 +165,8 @@ def _draw_panel(upper: Any, lower: Any, panel: Panel) -> None:
     upper.set(ylabel=_literal(panel.ylabel), **{f"{axis}scale": "log" for axis in log})
     upper.set_title(_literal(panel.title), fontsize="medium")
     (lower or upper).set_xlabel(_literal(panel.xlabel))
+    if "x" not in log:
+        _thin_ticks(lower or upper)
     if lower:
         lower.set_ylabel("residual")
         upper.tick_params(labelbottom=False, which="both")
@@ -178,6 +180,20 @@ def _draw_panel(upper: Any, lower: Any, panel: Panel) -> None:
         room = np.ptp(y) * (0.3 if panel.shows_whole_curve else 1)
         low, high = (y.min() / 10, y.max() * 10) if "y" in log else (y.min() - room, y.max() + room)
         upper.set_ylim(max(upper.get_ylim()[0], low), min(upper.get_ylim()[1], high))
+
+
+def _thin_ticks(axes: Any) -> None:
+    """Matplotlib leaves room for about four digits at each tick, so longer labels, such as years, would overlap."""
+    locator, formatter = axes.xaxis.get_major_locator(), axes.xaxis.get_major_formatter()
+    points_per_unit = 72 * axes.figure.get_figwidth() * axes.get_position().width / np.ptp(axes.get_xlim())
+    digit_width = 0.64 * axes.xaxis.get_major_ticks(1)[0].label1.get_fontsize()
+    for bins in range(8, 1, -1):
+        ticks = locator()
+        if (max(map(len, formatter.format_ticks(ticks))) + 1) * digit_width < (ticks[1] - ticks[0]) * points_per_unit:
+            # The layout may yet widen the axes, which must not bring more ticks.
+            locator.set_params(nbins=min(bins + 1, max(axes.xaxis.get_tick_space(), 1)))
+            return
+        locator.set_params(nbins=bins, steps=[1, 2, 5, 10])
 
 
 def _draw_series(upper: Any, lower: Any, panel: Panel, series: Series, number: int) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import sympy
-from sympy.printing.latex import LatexPrinter, greek_letters_set
+from sympy.printing.latex import LatexPrinter, accepted_latex_functions, greek_letters_set
 
 from symnet.reporting.text import rounded
 
@@ -39,6 +39,9 @@ class _Printer(LatexPrinter):  # type: ignore[misc]
     def _deal_with_super_sub(self, string: str, style: str = "plain") -> str:
         # SymPy sends the name of every symbol and of every undefined function through this method.
         return latex_name(string)
+
+    def _hprint_Function(self, func: str) -> str:
+        return f"\\{func}" if func in accepted_latex_functions else latex_name(func)
 
 
 def latex(expr: Any, digits: int | None = 4, *, name: str | None = None) -> str:

@@ -55,6 +55,7 @@ def test_coarse_noisy_rows_with_gaps_in_calendar_years():
     result = symnet.discover(table, **QUICK)
     assert_equations(result.rhs, PREDATION, 0.2)
     assert result.status == "consistent" and "4 empty cells" in result.message
+    assert (np.diff([system.loss for system in result.front]) < 0).all()
     assert result.start == [1900] and result.initial[0] == pytest.approx({x: 25, y: 6}, rel=0.2)
 
 
@@ -85,6 +86,7 @@ def test_a_switch_drives_the_state():
     noise = 0.01 * np.random.default_rng(0).standard_normal(80)
     result = symnet.discover({"t": times, "x": values + noise, "y": heater}, inputs="y", **QUICK)
     assert_equations(result.rhs, {x: 1.5 * y - 0.6 * x}, 0.02)
+    assert result.status == "consistent"
     assert_allclose(result.predict()[:, 0], values, atol=0.03)
     always_on = result.simulate({"t": [0, 1, 30], "y": [1, 1, 1]}, {"x": 0})
     assert_allclose(always_on["x"], [0, 2.5 * (1 - np.exp(-0.6)), 2.5], rtol=0.02)
@@ -100,6 +102,28 @@ def test_a_forcing_is_found_without_being_named():
     assert result.status == "consistent" and Equation(rhs[v], [x, v, t], box).has_form(result.rhs[v])
 
 
+@pytest.mark.parametrize("order", [None, 2])
+def test_a_steady_response_cannot_identify_a_driven_spring(order):
+    times = 60 + np.linspace(0, 20, 60)
+    positions = solution({x: v, v: -4 * x - 0.3 * v + sp.cos(1.3 * t)}, (0, 1), np.union1d(0, times))[0, -60:]
+    table = {"t": times, "x": positions + np.random.default_rng(0).normal(0, 0.01, 60), "y": np.cos(1.3 * times)}
+    result = symnet.discover(table, inputs="y", order=order, **QUICK)
+    assert result.status == "approximate" and "steady response" in result.message
+
+
+@pytest.mark.parametrize(("inputs", "status"), [("y", "approximate"), (None, "consistent")])
+def test_a_linear_relation_denies_consistency_only_if_it_holds_an_input(inputs, status):
+    table = trajectory({x: -0.7 * x, y: 0.7 * x}, (5, 1), np.linspace(0, 5, 20), noise=0.01)
+    result = symnet.discover(table, inputs=inputs, order=1, functions=[], **QUICK | {"max_evaluations": 30})
+    assert result.status == status and "x and y are linearly dependent" in result.message
+
+
+def test_a_consistent_result_names_a_large_misfit(monkeypatch):
+    monkeypatch.setattr("symnet.regression.dynamics.conclusion._misfits", lambda _: np.array([1.7]))
+    result = symnet.discover(trajectory({x: -0.7 * x}, [5], np.linspace(0, 4, 21), noise=0.01), functions=[], **QUICK)
+    assert result.status == "consistent" and "misfit of x is 1.70" in result.message
+
+
 def test_dates_in_the_index_and_a_weekly_forcing():
     days = np.arange(60.0)
     rhs = {x: -0.2 * x + sp.sin(2 * sp.pi * t / 7)}
@@ -113,7 +137,8 @@ def test_dates_in_the_index_and_a_weekly_forcing():
 def test_a_stated_order_is_kept_and_a_constant_state_has_no_slope():
     times = np.linspace(0, 20, 100)
     table = {"t": times, "x": np.sin(times), "y": np.full(100, 3.0)}
-    assert symnet.discover(table, **QUICK).rhs == {x: v, v: -x, y: 0}
+    free = symnet.discover(table, **QUICK)
+    assert free.rhs == {x: v, v: -x, y: 0} and free.status == "consistent" and "steady sinusoid" in free.message
     result = symnet.discover(table, order=1, functions=[], **QUICK)
     assert result.status == "approximate" and "for x" in result.message
     assert result.order == {x: 1, y: 1} and result.rhs[y] == 0
@@ -218,6 +243,7 @@ ROWS = np.arange(20.0)
     ("data", "options", "message"),
     [
         ({"t": ROWS[::-1], "x": ROWS}, {}, "sort each by time"),
+        ({"t": ROWS.repeat(2), "x": ROWS.repeat(2)}, {}, "Average the replicates"),
         ({"t": ROWS[:5], "x": ROWS[:5]}, {}, "needs 9"),
         ({"t": ROWS, "x": ROWS, "y": np.where(ROWS < 5, 1, np.nan)}, {}, "5 values of 'y'"),
         ({"t": ROWS, "x": np.where(ROWS < 19, 1, np.inf)}, {}, "inf"),

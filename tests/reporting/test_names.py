@@ -23,3 +23,19 @@ def test_names_stay_text_in_a_figure(tmp_path):
     data, front = draw([panel, FrontPanel([(1, 1.0), (3, 0.0)], (3, 0.0))], tmp_path / "a.png", title=NAME).axes
     assert data.get_xscale() == "log" and front.get_xlabel() == "complexity"
     assert [text.get_text()[:4] for text in data.get_legend().get_texts()] == ["_<b>"]
+
+
+def test_known_functions_are_latex_commands_but_symbols_of_their_names_are_not():
+    x = sympy.Symbol("x")
+    assert latex(sympy.sin(x) ** 2).startswith(r"\sin^{2}") and latex(sympy.tanh(x)).startswith(r"\tanh")
+    assert latex(sympy.Symbol("sin")) == r"\mathrm{sin}"
+
+
+def test_long_tick_labels_do_not_overlap():
+    pytest.importorskip("matplotlib")
+    spans = [np.linspace(1900, 1920, 9), np.linspace(0, 0.002, 9)]
+    figure = draw([Panel([Series(x, x, x)], "x", "y", residuals=False) for x in spans])
+    figure.draw_without_rendering()
+    for axes in figure.axes:
+        edges = np.ravel([label.get_window_extent().intervalx for label in axes.get_xticklabels()])
+        assert len(edges) >= 6 and (np.diff(edges) > 0).all()

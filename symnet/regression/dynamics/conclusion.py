@@ -8,6 +8,7 @@ import numpy as np
 import sympy
 
 from symnet.regression.dynamics.digits import with_rough_weights_freed, with_short_decimals
+from symnet.regression.dynamics.identifiability import Caveat, caveats
 from symnet.regression.dynamics.integral_form import Judged
 from symnet.regression.dynamics.reading import Reading
 from symnet.regression.dynamics.results import FoundSystem, Rates, SystemFront, SystemResult
@@ -23,6 +24,8 @@ from symnet.regression.selection import RIVAL_NATS
 from symnet.regression.table import Array
 
 _MOST_RIVALS = 3
+# A larger misfit gets a remark. It does not decide the status, since the right equation can have one too.
+_GOOD_MISFIT = 1.5
 
 
 def expression(space: StateSpace, time: sympy.Symbol, net: Node) -> sympy.Expr:
@@ -61,9 +64,8 @@ def _rivals(search: SystemSearch, state: int) -> list[Node]:
     return list(kept)[1 : 1 + _MOST_RIVALS]
 
 
-def _size_and_nats(system: Sequence[Judged]) -> tuple[int, float]:
-    """The nats are those of its errors."""
-    return sum(each.description.size for each in system), sum(each.error_nats for each in system)
+def _size_and_loss(system: Sequence[Judged]) -> tuple[int, float]:
+    return sum(each.description.size for each in system), float(np.mean([max(each.mean_square, 0) for each in system]))
 
 
 def _front(search: SystemSearch, nets: Sequence[Node]) -> tuple[list[Judged], list[list[Judged]]]:
@@ -74,26 +76,47 @@ def _front(search: SystemSearch, nets: Sequence[Node]) -> tuple[list[Judged], li
         chosen.append(best)
         # One that seems shorter than the best did not bear this out when it was fitted.
         options = [best, *(each for each in others if each.length > best.length and _form(each.net) != _form(net))]
-        grown = sorted(([*system, each] for system in systems for each in options), key=_size_and_nats)
-        systems, least = [], math.inf
+        grown = sorted(([*system, each] for system in systems for each in options), key=_size_and_loss)
+        systems, least, (chosen_size, chosen_loss) = [], math.inf, _size_and_loss(chosen)
         for system in grown:
-            size, nats = _size_and_nats(system)
-            if system == chosen or (nats < least and size != _size_and_nats(chosen)[0]):
+            size, loss = _size_and_loss(system)
+            # The chosen system is always listed, so one that would put it out of order is not.
+            if system == chosen or (
+                loss < least and (size > chosen_size or (size < chosen_size and loss > chosen_loss))
+            ):
                 systems.append(system)
-                least = min(least, nats)
+                least = loss
     return chosen, systems
 
 
-def _message(search: SystemSearch, reading: Reading, has_rivals: bool, stopped: str) -> str:
-    space = search.space
-    names = [space.data.symbols[state].name for state in search.doubtful]
-    verdict = "consistent with the trajectories, within their noise and sampling"
-    sentences = [*reading.notes, f"only approximate for {', '.join(names)}" if names else verdict]
-    sentences += ["Other equations explain them as well"] * has_rivals
-    return ". ".join(sentences + ["The search was interrupted"] * (stopped == "interrupted"))
+def _misfits(fitted: Fitted) -> Array:
+    space = fitted.path.system.space
+    floors = (PRECISION * space.spreads[: space.data.states, None]) ** 2
+    errors = (fitted.noise.measurement + fitted.noise.of_steps(space) / 2).mean(axis=1)
+    return np.asarray(np.sqrt(errors / (space.smoothed.noise[: space.data.states] ** 2 + floors).mean(axis=1)))
 
 
-def conclude(search: SystemSearch, reading: Reading, evaluations: int, stopped: str) -> SystemResult:
+def _verdict(search: SystemSearch, misfits: Array, found: list[Caveat]) -> tuple[str, list[str]]:
+    """The status, and the sentences that explain it."""
+    names, doubtful = [symbol.name for symbol in search.space.data.symbols], search.doubtful
+    denials = [caveat.sentence for caveat in found if caveat.denies_consistency]
+    if doubtful:
+        return "approximate", [f"only approximate for {', '.join(names[state] for state in doubtful)}", *denials]
+    if denials:
+        return "approximate", ["only approximate, although the solutions follow the trajectories", *denials]
+    return "consistent", [
+        "consistent with the trajectories, within their noise and sampling",
+        *(
+            f"The misfit of {names[state]} is {misfits[state]:.2f}, but no pattern was found in its residuals"
+            for state in np.flatnonzero(misfits > _GOOD_MISFIT)
+        ),
+        *(caveat.sentence for caveat in found),
+    ]
+
+
+def conclude(
+    search: SystemSearch, reading: Reading, evaluations: int, stopped: str, *, is_order_given: bool
+) -> SystemResult:
     space, fitted, time = search.space, with_rough_weights_freed(search.fitted), reading.schema.symbols[0]
     symbols, measured = space.symbols(time), space.data.symbols[: space.data.states]
     path = with_short_decimals(fitted)
@@ -108,22 +131,22 @@ def conclude(search: SystemSearch, reading: Reading, evaluations: int, stopped: 
     chosen, systems = _front(search, path.nets)
 
     def fields(system: list[Judged]) -> tuple[Rates, int, float, float]:
-        loss = float(np.mean([max(each.mean_square, 0) for each in system]))
         nats = sum(each.length - best.length for each, best in zip(system, chosen, strict=True))
-        return rates(space, time, [each.net for each in system]), _size_and_nats(system)[0], loss, nats
+        return rates(space, time, [each.net for each in system]), *_size_and_loss(system), nats
 
     rivals = {
         symbols[top]: [expression(space, time, net) for net in _rivals(search, state)]
         for state, top in enumerate(space.tops)
     }
-    floors = (PRECISION * space.spreads[: len(measured), None]) ** 2
-    errors = (fitted.noise.measurement + fitted.noise.of_steps(space) / 2).mean(axis=1)
-    misfits = np.sqrt(errors / (space.smoothed.noise[: len(measured)] ** 2 + floors).mean(axis=1))
+    misfits = _misfits(fitted)
+    status, sentences = _verdict(search, misfits, caveats(fitted, is_order_given=is_order_given))
+    sentences += ["Other equations explain them as well"] * any(rivals.values())
+    sentences += ["The search was interrupted"] * (stopped == "interrupted")
     return SystemResult(
         *fields(chosen),
         front=SystemFront(FoundSystem(*fields(system), _simulation=simulation) for system in systems),
-        status="approximate" if search.doubtful else "consistent",
-        message=_message(search, reading, any(rivals.values()), stopped),
+        status=status,
+        message=". ".join([*reading.notes, *sentences]),
         noise=dict(zip(measured, np.sqrt(np.median(fitted.noise.measurement, axis=1)).tolist(), strict=True)),
         misfit=dict(zip(measured, misfits.tolist(), strict=True)),
         rivals=rivals,

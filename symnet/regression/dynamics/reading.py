@@ -66,6 +66,16 @@ def _schema(table: Any, keys: Sequence[Any]) -> Schema:
     return Schema(inputs, tuple(map(name_of, keys)), units, "")
 
 
+def _refuse_replicates(runs: Sequence[Array], schema: Schema) -> None:
+    """A repeated time starts a new trajectory, which is a mistake if that leaves one too short."""
+    for before, after in itertools.pairwise(runs):
+        if min(before.shape[1], after.shape[1]) <= STENCIL and np.nanmax(before[0]) == after[0, 0]:
+            raise SymnetValueError(
+                f"several rows have the same {schema.inputs[0].name!r}, and a trajectory takes each time once. Average "
+                "the replicates at each time, or give a list with a table for each series of measurements"
+            )
+
+
 def _checked(run: Array, schema: Schema, states: int) -> Array:
     """The rows that have a time and a state."""
     if np.isinf(run).any():
@@ -73,8 +83,8 @@ def _checked(run: Array, schema: Schema, states: int) -> Array:
         raise SymnetValueError(f"column {name!r} has an infinite value. Drop that row, or leave the cell empty")
     if run.shape[1] <= STENCIL:
         raise SymnetValueError(
-            f"a trajectory has {run.shape[1]} rows, and needs {STENCIL + 1}. A new one starts wherever "
-            f"{schema.inputs[0].name!r} does not increase, so sort each by time, and give each time once"
+            f"a trajectory has {run.shape[1]} row{'s' * (run.shape[1] != 1)}, and needs {STENCIL + 1}. A new one "
+            f"starts wherever {schema.inputs[0].name!r} does not increase, so sort each by time"
         )
     run = run[:, ~np.isnan(run[0]) & ~np.isnan(run[1 : 1 + states]).all(axis=0)]
     counts = (~np.isnan(run[1:])).sum(axis=1)
@@ -127,7 +137,11 @@ def read_trajectories(data: Any, target: Any, time: Any, inputs: Any) -> Reading
     if doubled := [name for name in names if names.count(name) > 1]:
         raise SymnetValueError(f"{doubled[0]!r} is named twice among the states and the inputs. Name it once")
     schema = _schema(tables[0], [time, *states, *drives])
-    whole = [run for table in tables for run in split_runs(schema.encode(table, schema.symbols))]
+    whole = []
+    for table in tables:
+        own = split_runs(schema.encode(table, schema.symbols))
+        _refuse_replicates(own, schema)
+        whole += own
     runs = [_checked(run, schema, len(states)) for run in whole]
     stride = _stride(runs)
     runs = [_thinned(run, stride) for run in runs]

@@ -145,12 +145,12 @@ class SystemResult(FoundSystem):
 
     Attributes:
         front: The best system of each complexity.
-        status: "consistent" if solutions of the equations follow the measurements to within what looks like noise, and
-            no equation is very long. Otherwise "approximate".
+        status: "consistent" if solutions of the equations follow the measurements to within what looks like noise, no
+            equation is very long, and the data can tell a drive from the states. Otherwise "approximate".
         message: What was left out, and then the status as a sentence.
         noise: For each measured state, the typical standard deviation of its measurements.
         misfit: For each measured state, the size of the errors from one row to the next, over what the roughness of
-            the measurements alone would leave.
+            the measurements alone would leave. It is rough, and does not decide the status.
         rivals: For each equation, other right-hand sides that explain the trajectories about as well.
         evaluations: How many networks the search by mutation trained.
         stopped: Why the search ended: "settled", "budget" or "interrupted".

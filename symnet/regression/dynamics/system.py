@@ -194,4 +194,4 @@ def discover_system(
         stopped = discovery.run()
     except KeyboardInterrupt:
         stopped = "interrupted"
-    return conclude(discovery.ranked()[0], reading, discovery.evaluations, stopped)
+    return conclude(discovery.ranked()[0], reading, discovery.evaluations, stopped, is_order_given=None not in orders)

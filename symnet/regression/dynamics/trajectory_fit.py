@@ -80,6 +80,11 @@ class NetworkPath(Path):
         path = self.of(self.system.space, nets, self.mesh, self.system.rows, self.states)
         return replace(path, truncation=self.truncation)
 
+    @property
+    def at_rows(self) -> Array:
+        """For each state, its values at the rows of the data."""
+        return np.asarray(self.states[STAGES * (np.bincount(self.system.rows).cumsum() - 1) + STAGES - 1].T)
+
     @cached_property
     def table(self) -> Table:
         # The derivatives by a column are worked out from those by its logarithm.
@@ -289,7 +294,7 @@ class Fitted:
         space, path = self.path.system.space, self.path
         model = space.rate_sizes**2 * np.median(self.noise.model / space.rate_sizes**2, axis=1, keepdims=True)
         measurement = self.noise.measurement.copy()
-        values = path.states[STAGES * (np.bincount(path.system.rows).cumsum() - 1) + STAGES - 1].T
+        values = path.at_rows
         for state in np.flatnonzero(self.freedom < len(space.gaps) / 10):
             own = space.measured_states == state
             rows, squares = (
