@@ -91,8 +91,9 @@ def discovery_panels(
 def plot_discovery(
     panels: Sequence[LabelledPanel], front: list[tuple[int, float]], title: str, path: str | os.PathLike[str] | None
 ) -> Any:
-    """The chosen formula leads `front`."""
-    figure = draw([*(panel for panel, _ in panels), FrontPanel(front[1:], front[0])], title=title)
+    """The chosen formula leads `front`, which is not drawn if it is empty."""
+    fronts = [FrontPanel(front[1:], front[0])] if front else []
+    figure = draw([*(panel for panel, _ in panels), *fronts], title=title)
     for position, (_, labels) in enumerate(panels):
         if labels == []:
             figure.axes[position].locator_params("x", nbins=6, steps=[1, 2, 5, 10])

@@ -159,10 +159,17 @@ def _draw_panel(upper: Any, lower: Any, panel: Panel) -> None:
     y = np.concatenate([_column(s.target, s, panel.output) for s in panel.series])
     log = panel.log or ""
     if log == "auto":
-        log = "".join(axis for axis, values in (("x", x), ("y", y)) if 0 < 50 * values.min() < values.max())
+        # Noise near 0 must not make an axis logarithmic, and a control at a dose of 0 must not keep it from being so.
+        fitted = np.concatenate([_column(s.predicted, s, panel.output) for s in panel.series])
+        has_control = x.min() == 0 < x.max() and 20 * np.median(np.unique(x)) < x.max()
+        log = "x" * bool(has_control or 0 < 50 * x.min() < x.max())
+        log += "y" * bool(y.min() > 0 and 0 < 50 * fitted.min() < fitted.max())
     for number, series in enumerate(panel.series):
         _draw_series(upper, lower, panel._replace(log=log), series, number if series.colour is None else series.colour)
     upper.set(ylabel=_literal(panel.ylabel), **{f"{axis}scale": "log" for axis in log})
+    if panel.log == "auto" and "x" in log and not x.min():
+        upper.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(x[x > 0].min())))
+        upper.set_xlim(-x[x > 0].min() / 2, 2 * x.max())
     upper.set_title(_literal(panel.title), fontsize="medium")
     (lower or upper).set_xlabel(_literal(panel.xlabel))
     if "x" not in log:

@@ -12,10 +12,12 @@ import symnet
 from benchmarks.groups.cases import Case
 from symnet.errors import SymnetKeyError, SymnetValueError
 from symnet.regression.expression import from_expression
-from symnet.regression.forms.bodies import table_of
-from symnet.regression.forms.groups.rewriting import rewritings
+from symnet.regression.forms.bodies import Model, Network, table_of
+from symnet.regression.forms.groups.models import GroupedModel
+from symnet.regression.forms.groups.rewriting import rewritings, with_ramps
 from symnet.regression.forms.groups.search import GroupSearch
-from symnet.regression.model import Evaluation
+from symnet.regression.forms.groups.writing import is_in_range
+from symnet.regression.model import Evaluation, Factor, Node, Term, total
 
 x, a, b, c = sp.symbols("x a b c")
 DECAY = {"a": (1, 5), "b": (0.2, 1)}
@@ -153,6 +155,84 @@ def test_a_group_that_does_not_follow_the_law_is_named():
     table.loc[table["g"] == 3, "y"] *= 1 + 0.2 * np.sin(2 * table["x"])
     result = search(table, form="a*exp(-b*x)")
     assert (result.status, result.exceptions) == ("approximate", [3]) and "group 3" in result.message
+
+
+@pytest.mark.parametrize(("wells", "rate", "blunder"), [(24, 0.47, 0), (96, 0.55, 0), (24, 0.4, 20)])
+def test_one_group_with_another_value_of_a_common_number_is_named(wells, rate, blunder):
+    generator, g, t = np.random.default_rng(2), np.arange(wells).repeat(10), np.tile(np.linspace(0, 12, 10), wells)
+    y = 5 + generator.uniform(90, 110, wells)[g] * np.exp(-np.where(g == 0, rate, 0.4) * t)
+    y += generator.normal(0, 1.5, len(g)) + blunder * (np.arange(len(g)) == 2)
+    result = search({"g": g, "t": t, "y": y}, form="B + A*exp(-k*t)", max_evaluations=1)
+    if blunder:
+        assert (result.status, result.exceptions, result.outliers) == ("consistent", [], [2])
+    else:
+        assert (result.status, result.exceptions) == ("approximate", [0]) and "k = 0.4" in result.message
+
+
+def test_a_plateau_that_differs_by_group():
+    table, constants = draw("3.3*Min(x, a)", {"a": (1, 4)}, groups=4, rows=30, noise=0.05, is_relative=False)
+    result = search(table, start="1.6*x - 1.7*Abs(x - 2.4) + 4.1", max_evaluations=1)
+    assert result.expr.as_coeff_Mul()[1] == sp.Min(a, x) and abs(misses(result, constants)).max() < 3.5
+
+
+@pytest.mark.parametrize("text", ["1.5*x - 0.7*Abs(x - 1.4) + 2.1", "Min(2.5*x, 3.1)", "exp(0.3*Max(x - 1.4, 0))"])
+def test_ramps_keep_the_values(text):
+    net, table = from_expression(sp.sympify(text), [x]), table_of(np.linspace(0.5, 3, 9)[None])
+    others = [Evaluation(other, table).value for other in with_ramps(net)]
+    assert len(others) > 1 and np.allclose(others, Evaluation(net, table).value)
+
+
+@pytest.mark.parametrize(("constant", "is_kept"), [(13.5, True), (1383.5, False)])
+def test_a_formula_must_stay_within_the_floats(constant, is_kept):
+    net = total(Term(2.5, (Factor(Node("exp", (Term(constant), Term(-constant, (Factor(0),))), 1)),)))
+    model = Model((Network(net, table_of(np.linspace(0.99, 1.01, 5)[None])),), np.zeros(0))
+    assert is_in_range(GroupedModel.of(model, 2)) == is_kept
+
+
+def test_an_exact_simple_number_is_not_written_in_a_roundabout_way():
+    table, _ = draw("a*x/(2 + x)", {"a": (1, 5)}, groups=4, noise=0)
+    starts = ["2.1*x**2/(x**2*(1 + 1/x)**2 - 1)", "2.1*x/(1 + 0.6*x)"]
+    assert search(table, start=starts, max_evaluations=1).expr == a * x / (x + 2)
+
+
+def test_a_small_blank_is_kept_if_it_is_clearly_there():
+    for blank, count in ((0.045, 1), (0, 0)):
+        table, constants = draw(f"a*x + {blank}", {"a": (1, 2)}, noise=0.05, is_relative=False)
+        result = search(table, start="1.5*x", max_evaluations=1)
+        assert len(result.numbers) == count and abs(misses(result, constants)).max() < 3
+
+
+def test_errors_follow_an_equation_and_redundant_parameters_are_named():
+    table, _ = draw("a*exp(-b*x) + 2", DECAY, groups=4, noise=0.02, is_relative=False)
+    held = search(table, form="a*exp(-b*x) + c", constraints="c = 2", max_evaluations=1)
+    known = search(table, form="a*exp(-b*x) + 2", max_evaluations=1)
+    assert held.stderr["c"] < 1e-4 and held.stderr["b"] == pytest.approx(known.stderr["b"], rel=0.1)
+    assert "do not fix" not in known.message
+    assert "do not fix c apart" in search(table, form="a*c*exp(-b*x) + 2", max_evaluations=1).message
+
+
+def test_noise_on_a_common_grid_is_noise_and_an_empty_group_is_named():
+    g = np.arange(7).repeat(10)
+    y = np.where(g == 6, np.nan, np.random.default_rng(0).normal(5, 1, 70))
+    result = search({"g": g, "x": np.tile(np.arange(1.0, 11), 7), "y": y}, max_evaluations=1)
+    assert result.status == "noise" and "No row could be used in group 6" in result.message
+
+
+def test_a_mistaken_form_or_start_gets_advice():
+    table, _ = draw("a*exp(-b*x)", DECAY)
+    with pytest.raises(SymnetValueError, match=r"reads no column.*time.*The columns are g, x"):
+        search(table, form="a*exp(-b*time)")
+    with pytest.raises(SymnetValueError, match="parameters as form"):
+        search(table, start=a * sp.exp(-b * x))
+
+
+def test_chosen_doses_are_plotted_with_their_control():
+    g, dose = np.arange(3).repeat(14), np.tile([0, *np.geomspace(1e-3, 1e3, 13)], 3)
+    y = 5 + 95 / (1 + dose / (1 + g)) + np.random.default_rng(0).normal(0, 1.5, 42)
+    result = search({"g": g, "x": dose, "y": y}, form="b + c/(1 + x/a)", max_evaluations=1)
+    (axes,) = result.plot(groups=[2]).axes
+    assert (axes.get_xscale(), axes.get_yscale()) == ("symlog", "linear")
+    assert [each.get_text() for each in axes.get_legend().get_texts()] == ["2"]
 
 
 def test_a_dose_explains_a_constant():

@@ -38,7 +38,9 @@ _FALSE_ALARMS = 0.002
 ROWS_FOR_CHECKS = 2000
 
 
-def as_a_column(form: Form, target: int, predicted: Array, options: Options) -> tuple[Problem, Fit]:
+def as_a_column(
+    form: Form, target: int, predicted: Array, options: Options, *, is_mean: bool = False
+) -> tuple[Problem, Fit]:
     """A target's predictions as one more column of its table, so that the rules for any formula apply to them."""
     rows, table, _, loss = form.measurements.targets[target]
     values = special.logit(predicted[rows].clip(1e-12, 1 - 1e-12)) if loss == "binomial" else predicted[rows]
@@ -46,18 +48,28 @@ def as_a_column(form: Form, target: int, predicted: Array, options: Options) -> 
     widened = Table.of(np.vstack([table.columns, values]), table.target, table.weights**2)
     problem = options.problem(dataclasses.replace(widened, precision=table.precision), weighted=weighted)
     net = total(Term(1.0, (Factor(len(table.columns)),), 0))
-    problem = problem._replace(indicators=frozenset(), outliers=form.measurements.outliers)
+    problem = problem._replace(
+        indicators=frozenset([len(table.columns)] * is_mean), outliers=form.measurements.outliers
+    )
     if not (fit := fit_all_rows(Choice(net, is_shortest=True), problem, Loss(loss))):
         raise SymnetValueError("the best formula that was found has no value on some rows. Search for longer")
     return problem, fit
 
 
 def assessed(
-    whole: Form, kept: Form, model: Model, data: Data, target: int, predicted: Array, options: Options
+    whole: Form,
+    kept: Form,
+    model: Model,
+    data: Data,
+    target: int,
+    predicted: Array,
+    options: Options,
+    *,
+    is_mean: bool = False,
 ) -> Assessment:
-    """`kept` is the form without the outliers."""
+    """`kept` is the form without the outliers. A model that `is_mean` has no curve that the rows must confirm."""
     dataset, own = data.sets[target], whole.measurements.targets[target]
-    problem, fit = as_a_column(kept, target, predicted, options)
+    problem, fit = as_a_column(kept, target, predicted, options, is_mean=is_mean)
     share = len(own.rows) / whole.measurements.count
     nats, size, parameters = model.description
     description = Description(share * nats, size, round(share * parameters))

@@ -102,6 +102,11 @@ def read_tables(data: Any, target: Any, request: Request, options: Options) -> t
                 f"and 1, or give by={name!r}"
             )
     if table.named:
+        if offered and not written.columns:
+            raise SymnetValueError(
+                f"the form reads no column, so {listing(written.parameters)} would all be parameters. The columns are "
+                f"{listing(offered)}. Correct the name"
+            )
         inputs = written.columns
     else:
         by_name = {symbol.name: symbol for symbol in written.columns}
@@ -206,7 +211,11 @@ def _network(given: Any, written: Written, name: str, operators: Sequence[Operat
     expr = undefined(given, by_name) if isinstance(given, str) else as_sympy(given)
     if len(names) != len(variables) or not set(map(str, expr.free_symbols)) <= set(names):
         wanted = listing([each.name for each in variables])
-        raise SymnetValueError(f"the start of {name.removesuffix('()')} must be a formula of {wanted}, with numbers")
+        advice = ". Give a formula with parameters as form, or an earlier result itself as start"
+        raise SymnetValueError(
+            f"the start of {name.removesuffix('()')} must be a formula of {wanted}, with numbers"
+            + advice * (name not in written.named)
+        )
     expr = log_odds(expr) if written.searches_log_odds(name) else expr
     return from_expression(
         expr.xreplace({each: variables[names.index(each.name)] for each in expr.free_symbols}),

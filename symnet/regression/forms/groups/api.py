@@ -8,6 +8,7 @@ import numpy as np
 
 from symnet.compiler.frontend.leaves import listing
 from symnet.errors import SymnetValueError
+from symnet.fitting.plots import label_text
 from symnet.regression.forms.checks import check_contradiction
 from symnet.regression.forms.constraints import Constraint
 from symnet.regression.forms.form import Form
@@ -59,6 +60,9 @@ def discover_groups(
     present, codes = np.unique(codes[data.rows], return_inverse=True)
     if len(present) < 2:
         raise SymnetValueError(f"all rows are in one group, {labels.take(present).groups[0]!r}. Leave by out")
+    if absent := [label_text(labels.groups[k]) for k in np.setdiff1d(range(len(labels.groups)), present)]:
+        note = f"no row could be used in group{'s' * (len(absent) > 1)} {listing(absent)}"
+        data = data._replace(sets=[each._replace(notes=(*each.notes, note)) for each in data.sets])
     whole = GroupedForm(form, codes)
     if whole.sizes.max() < 2:
         raise SymnetValueError(f"each of the {len(whole)} groups has one row. Give as by a column whose labels repeat")

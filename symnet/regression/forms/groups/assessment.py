@@ -1,7 +1,7 @@
 """Whether one formula explains all groups, and which groups it does not."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,13 @@ from symnet.fitting.plots import label_text
 from symnet.regression.conclusion import Assessment
 from symnet.regression.forms.assessment import CONTRADICTED, assessed
 from symnet.regression.forms.groups.form import GroupedForm
+from symnet.regression.forms.groups.judge import GroupJudge, JudgedGroups
 from symnet.regression.forms.groups.last_fit import LastFit, without_rows
 from symnet.regression.forms.groups.search import GroupSearch
-from symnet.regression.forms.measurements import Data
+from symnet.regression.forms.groups.writing import Formulas
+from symnet.regression.forms.identifiability import open_choices
+from symnet.regression.forms.judge import Judge, Judged
+from symnet.regression.forms.measurements import Data, for_other_rows
 from symnet.regression.losses import Loss
 from symnet.regression.model import columns_of
 from symnet.regression.stages import Options
@@ -61,7 +65,10 @@ def doubts_of(search: GroupSearch, form: GroupedForm, last: LastFit, exceptions:
     free = judge.unconstrained
     if free and free.length < best.length and free.misfit < best.misfit - CONTRADICTED and judge.pattern(best):
         texts = listing(list(dict.fromkeys(repr(each.text) for each in judge.broken(free.model))))
-        yield f"the data contradict the constraint {texts}: a formula that breaks it fits far better"
+        errors = (each.predicted - search.form.measurements.values for each in (best, free))
+        kept, left = (math.sqrt(np.nanmean(each**2)) for each in errors)
+        misses = f"misses by {kept:.2g}, while one that breaks it misses by {left:.2g}"
+        yield f"the best formula that was found to keep the constraint {texts} {misses}"
     spare = int(np.maximum(form.counts - varies.sum(), 0).sum() - (~varies).sum())
     if spare < (3 if last.found.is_exact else _SPARE_ROWS * len(varies)):
         yield f"not confirmed: the groups' constants leave {max(spare, 0)} rows to test the formula, which is too few"
@@ -70,6 +77,26 @@ def doubts_of(search: GroupSearch, form: GroupedForm, last: LastFit, exceptions:
         names = f"group{'s' * several} {listing(list(map(label_text, exceptions)))}"
         miss = f": it misses by {'up to ' * several}{ratio:.2g} times as much as in a typical group" * (ratio > 1.2)
         yield f"only approximate: the formula may not hold in {names}{miss}"
+
+
+def departures_in_words(last: LastFit, formulas: Formulas, labels: Sequence[Any]) -> Iterator[str]:
+    for k in sorted({each.position for each in last.departures.values()}):
+        sign, name = formulas.signs[k], formulas.symbols[k].name
+        common = f"{sign * last.found.model.numbers[0, k]:.3g}"
+        own = [
+            f"{sign * value:.3g} in group {label_text(labels[group])}"
+            for group, (position, value) in sorted(last.departures.items())
+            if position == k
+        ]
+        number = f"the number {common}" if name.endswith("()") else f"{name} = {common}"
+        yield f"only approximate: {number} does not hold in every group. It is about {listing(own, 5)}"
+
+
+def left_open(judge: GroupJudge, found: JudgedGroups) -> list[str]:
+    """What the form leaves open whatever the data are, which one group's numbers show as well as any."""
+    few, noises = Judge(judge.form.probe, judge.constraints), for_other_rows(found.scatter.noises)
+    one = Judged(found.length, found.model.member(0), found.description, noises, found.predicted, np.zeros((0, 0)))
+    return [] if few.form.written.is_whole else open_choices(few, one)[0]
 
 
 def remarks_on(form: GroupedForm, last: LastFit, exceptions: Collection[Any]) -> Iterator[str]:
@@ -94,8 +121,9 @@ def assessed_by_group(form: GroupedForm, last: LastFit, data: Data, position: in
     evened[data.rows], codes[data.rows] = last.evened.values[position], form.codes
     residuals[data.rows] = dataset.target[data.rows] - predicted
     sets = [dataset._replace(target=evened)] * len(data.sets)
-    found = assessed(whole, kept, model, Data(sets, data.rows), position, predicted, options)
-    if form.form.written.is_whole and not columns_of(model.networks[0].net):
+    is_mean = form.form.written.is_whole and not columns_of(model.networks[0].net)
+    found = assessed(whole, kept, model, Data(sets, data.rows), position, predicted, options, is_mean=is_mean)
+    if is_mean:
         status, verdict = _WITH_NO_COLUMN.get(found.status, found[:2])
         found = found._replace(status=status, verdict=verdict)
     rows = found.rows._replace(columns=np.vstack([dataset.columns, codes]), target=dataset.target, residuals=residuals)

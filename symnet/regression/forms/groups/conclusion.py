@@ -10,8 +10,10 @@ from symnet.errors import SymnetValueError
 from symnet.regression.forms.assessment import verdicts_of
 from symnet.regression.forms.groups.assessment import (
     assessed_by_group,
+    departures_in_words,
     doubts_of,
     exceptions_of,
+    left_open,
     remarks_on,
     validation_of,
 )
@@ -91,9 +93,12 @@ def conclude(
 ) -> GroupedDiscovery | GroupedJointResult:
     """`form` has all rows, and `searched` are the groups of the search."""
     ranked, points = _ranked(search, judge := search.judge.on(form), searched)
+    if shifted := judge.with_offset(ranked[0]):
+        ranked, points = [shifted, *ranked], [*points, ranked[0]]
     last, rivals = last_fit(judge, ranked[0], data, options), rivals_of(ranked, form.differ)
     found, formulas, ranges = last.found, _formulas(form, last.found, labels, data), _ranges(form, last.found)
-    exceptions = {labels.groups[group]: ratio for group, ratio in exceptions_of(form, last).items()}
+    poor = exceptions_of(form, last)
+    exceptions = [labels.groups[group] for group in sorted({*poor, *last.departures})]
     squares = np.nansum((found.predicted - form.measurements.values) ** 2, axis=0)
 
     def fields(target: int | None) -> dict[str, Any]:
@@ -106,14 +111,16 @@ def conclude(
             "rivals": list(map(formula, rivals)),
             "stderr": formulas.by_name(np.sqrt(abs(np.einsum("gii->gi", last.covariances)))),
             "ranges": ranges,
-            "exceptions": list(exceptions),
+            "exceptions": exceptions,
             "_statistics": {"rows": form.sizes, "loss": form.sums(squares) / form.counts},
             "evaluations": search.evaluations,
             "stopped": stopped,
         }
 
     assessments = [assessed_by_group(form, last, data, k, options) for k in range(len(data.sets))]
-    doubts, remarks = list(doubts_of(search, form, last, exceptions)), list(remarks_on(form, last, exceptions))
+    unexplained = {labels.groups[group]: ratio for group, ratio in poor.items() if group not in last.departures}
+    doubts = [*doubts_of(search, form, last, unexplained), *departures_in_words(last, formulas, labels.groups)]
+    remarks = [*remarks_on(form, last, exceptions), *left_open(judge, found)]
     *verdicts, joint = verdicts_of(assessments, data, doubts, remarks, stopped, has_rivals=bool(rivals))
     numbers = found.model.numbers * formulas.signs, last.covariances * np.outer(formulas.signs, formulas.signs)
     results: dict[str, Any] = {}

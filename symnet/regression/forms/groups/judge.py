@@ -18,7 +18,7 @@ from symnet.regression.forms.groups.rewriting import rewritings, unfamiliarity
 from symnet.regression.forms.groups.scatter import Scatter, best_scatter
 from symnet.regression.forms.judge import PENALTIES
 from symnet.regression.forms.ranking import Change, shortened
-from symnet.regression.model import Evaluation
+from symnet.regression.model import Evaluation, Term, total
 from symnet.regression.plausibility import implausibility
 from symnet.regression.simplify import simplify
 from symnet.regression.table import EXACT, Array
@@ -33,6 +33,8 @@ _DOUBT = 8.0
 _RARE_POWER = 4.5
 # A model that leaves a smaller share of the degrees of freedom cannot be told from one that interpolates.
 _LEAST_FREEDOM = 0.15
+# In standard errors.
+_CLEAR = 3.5
 _GROUPS_FOR_PLAUSIBILITY, _FALSE_ALARMS = 4, 0.002
 
 
@@ -179,7 +181,7 @@ class GroupJudge:
         """Make numbers common while that shortens the description."""
         return shortened(found, self._ties)
 
-    def _roundings(self, found: JudgedGroups) -> Iterator[Change[JudgedGroups]]:
+    def _roundings(self, found: JudgedGroups, *, any_weight: bool = False) -> Iterator[Change[JudgedGroups]]:
         """Simple values that the data should allow for a common number (Wald's test)."""
         model = found.model
         positions = model.template.split(np.arange(len(model.varies)))
@@ -190,7 +192,7 @@ class GroupJudge:
                 if model.is_exponent[k]:
                     is_simple = found.is_exact or POWERS[value] < _RARE_POWER
                 else:
-                    is_simple = abs(value := round(value * number, 12)) in (0, 1)
+                    is_simple = abs(value := round(value * number, 12)) in (0, 1) or any_weight
                 loss = ((value - number) / (error + 1e-9 * abs(number))) ** 2 / 2
                 if is_simple and not model.varies[k] and loss < saving + 2:
                     rank = loss - saving + 4 * min(abs(value - number) / model.sizes[k], 1)
@@ -229,7 +231,25 @@ class GroupJudge:
         return found
 
     def simplified(self, found: JudgedGroups) -> JudgedGroups:
-        return self.familiar(shortened(self.tied(found), self._roundings))
+        found = self.familiar(shortened(self.tied(found), self._roundings))
+        # Otherwise a roundabout way to write an exact 2 would be shorter than a trained weight.
+        return shortened(found, partial(self._roundings, any_weight=True)) if found.is_exact else found
+
+    def with_offset(self, found: JudgedGroups) -> JudgedGroups | None:
+        """With a common constant term, if that is clearly not 0.
+
+        A small one, such as a blank, may not pay for its nats, and yet biases every group's numbers if it is left out.
+        """
+        model = found.model
+        if found.is_exact or not self.form.form.written.is_whole or model.template.networks[0].constants.any():
+            return None
+        start = Term(1e-3 * float(np.nanquantile(abs(found.predicted), 0.25)))
+        other = self.fit(model.having(0, [total(*net.terms, start) for net in model.nets(0)]), found.scatter)
+        if not (other and (other := self.finished(other)) and other.misfit < found.misfit):
+            return None
+        is_clear = abs(other.model.numbers[0]) > _CLEAR * other.errors[0]
+        is_kept = is_clear[other.model.template.networks[0].constants != 0].any()
+        return other._replace(length=min(other.length, found.length - 0.01)) if is_kept else None
 
     def pattern(self, found: JudgedGroups) -> Pattern | None:
         """In the residuals of all groups together, or along a column within the groups."""

@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import sympy
 
 from symnet.regression.forms.assessment import as_a_column
+from symnet.regression.forms.constraints import penalty
+from symnet.regression.forms.groups.departures import Departure, departures
 from symnet.regression.forms.groups.form import GroupedForm
 from symnet.regression.forms.groups.judge import STEPS, GroupJudge, JudgedGroups
 from symnet.regression.forms.groups.mixed_fit import MixedFit
@@ -38,6 +41,7 @@ class LastFit(NamedTuple):
     evened: Measurements
     covariances: Array
     freedom: float
+    departures: dict[int, Departure]
 
 
 def on_all_groups(
@@ -61,6 +65,8 @@ def _released(judge: GroupJudge, found: JudgedGroups) -> MixedFit:
     fit.precisions = fit.precisions * np.where(judge.form.counts > found.model.varies.sum(), _RELEASED, 1)[:, None]
     if not (fit.descend(3 * STEPS, learns=False) and judge.enforce(fit)):
         fit = MixedFit(judge.form, found.model, found.scatter)
+    checks = [each.at(fit.model.member(0)) for each in judge.constraints if each.kind is sympy.Eq]
+    fit.equations = penalty(checks, 1e3) if checks else None
     return fit
 
 
@@ -89,6 +95,17 @@ def _variance(fit: MixedFit, data: Data) -> tuple[float, float]:
     return fit.variance, max(measurements.count - float(_leverages(fit).sum()), 1)
 
 
+def _departures_with_outliers(judge: GroupJudge, found: JudgedGroups, outliers: list[Array]) -> dict[int, Departure]:
+    """What looks like an outlier may be the row that shows a group's other value best."""
+    pairs = zip(judge.form.measurements.targets, found.scatter.noises, strict=True)
+    rows = np.concatenate([*outliers, *(target.rows[list(noise.outliers)] for target, noise in pairs)])
+    if not len(rows):
+        return {}
+    noises = tuple(noise._replace(outliers=()) for noise in found.scatter.noises)
+    fit = _released(judge, found._replace(scatter=found.scatter._replace(noises=noises)))
+    return {group: each for group, each in departures(fit, _leverages(fit)).items() if group in judge.form.codes[rows]}
+
+
 def last_fit(judge: GroupJudge, found: JudgedGroups, data: Data, options: Options) -> LastFit:
     """With relative noise it estimates the mean, as for any discovery."""
     form, fit, scatter = judge.form, _released(judge, found), found.scatter
@@ -102,15 +119,16 @@ def last_fit(judge: GroupJudge, found: JudgedGroups, data: Data, options: Option
         (scale / np.hypot(values, scale)) ** 2 if scale < math.inf and sigma > UNBIASED else own
         for own, values, (_, scale, sigma, _) in zip(measurements.weights, fit.predicted, scatter.noises, strict=True)
     ]
+    departing = _departures_with_outliers(judge, found, outliers)
     judge = judge.on(GroupedForm(form.form.having(without_rows(measurements, outliers, weights)), form.codes))
     if (last := judge.first_fit(found.model)) and (last := judge.finished(last)):
         fit = _released(judge, last)
     variance, freedom = _variance(fit, data)
     covariances = variance * fit.summary().covariance * fit.units[:, None] * fit.units[..., None]
     found = found._replace(model=fit.model, predicted=fit.predicted)
-    return LastFit(
-        found, fit, outliers, _leverages(fit), _evened(measurements, fit, scatter.scales, data), covariances, freedom
-    )
+    leverages, values = _leverages(fit), _evened(measurements, fit, scatter.scales, data)
+    departing = ({} if found.is_exact else departures(fit, leverages)) | departing
+    return LastFit(found, fit, outliers, leverages, values, covariances, freedom, departing)
 
 
 def without_rows(measurements: Measurements, rows: Sequence[Array], weights: Any = None) -> Measurements:

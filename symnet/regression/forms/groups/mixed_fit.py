@@ -23,6 +23,8 @@ _TOLERANCE = 0.05
 # A spread stays above this share of a typical group's standard error.
 _LEAST_SPREAD = 0.03
 _TRIES = 6
+# A smaller share of what a group says about a number is rounding error.
+_LEAST_INFORMATION = 1e-6
 # A step takes about as long as the search takes to train this many networks.
 _WORK_OF_A_STEP = 4
 
@@ -52,7 +54,10 @@ class MixedFit:
     """It works on `points`: the logarithm of a number that varies and has one sign, and else the number over its size.
 
     `precisions` are the weights of the squared deviations from the means, in the units of the squared residuals.
+    `equations` are constraints that the covariances take into account.
     """
+
+    equations: Penalty | None = None
 
     def __init__(self, form: GroupedForm, model: GroupedModel, scatter: Scatter) -> None:
         self.form, self.model, self.scatter, self.work = form, model, scatter, 0.0
@@ -186,15 +191,30 @@ class MixedFit:
         ratio = 1.0 if self._known_variance else (self._linear.squares.sum() + 1e-300) / (before + 1e-300)
         self.variance, self.precisions = max(self.variance * ratio, PRECISION**2), self.precisions * ratio
 
+    def _covariance(self, solved: _Solved) -> Array:
+        covariance = solved.following @ solved.shared @ solved.following.transpose(0, 2, 1)
+        covariance[:, self._own[:, None], self._own] += solved.inverse
+        return np.asarray(covariance)
+
+    def scores(self) -> tuple[Array, Array, Array]:
+        """If a common number were free in one group: its changes and the falls of the squares (groups, numbers).
+
+        The third array has each group's squares.
+        """
+        normal, gradient, squares = self._linear
+        solved, whole = self._solve(self._linear), np.einsum("gii->gi", normal)
+        scores = gradient + np.einsum("gij,gj->gi", normal, solved.steps)
+        information = whole - np.einsum("gii->gi", normal @ self._covariance(solved) @ normal)
+        steps = np.where(information > _LEAST_INFORMATION * whole, -scores / information, 0)
+        return steps * self.units, -steps * scores, squares
+
     def summary(self) -> "Summary":
-        solved, deviations = self._solve(self._linear), self._deviations(self.points, self._means)
+        solved, deviations = self._solve(self._penalised(self.equations)), self._deviations(self.points, self._means)
         precisions = np.broadcast_to(self.precisions, self._shape)
         own = np.einsum("gii->gi", solved.inverse)
         gains = np.zeros(len(self._sizes))
         # The Savage-Dickey ratio: the density of no deviation at all, before the data and after.
         gains[self._own] = (deviations**2 / (self.variance * own) + np.log(own * precisions)).sum(0) / 2
-        covariance = solved.following @ solved.shared @ solved.following.transpose(0, 2, 1)
-        covariance[:, self._own[:, None], self._own] += solved.inverse
         means = self.points[0].copy()
         means[self._own] = self._means
         return Summary(
@@ -203,7 +223,7 @@ class MixedFit:
             used=self._determined(solved).sum(1),
             gains=gains,
             means=self._numbers(means),
-            covariance=covariance,
+            covariance=self._covariance(solved),
         )
 
 

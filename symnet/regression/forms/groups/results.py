@@ -1,6 +1,7 @@
 """What `discover` gives back for groups."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import torch
 
 from symnet.api import compile
 from symnet.compiler.frontend.leaves import listing
-from symnet.errors import SymnetKeyError, import_extra
+from symnet.errors import SymnetKeyError, SymnetValueError, import_extra
 from symnet.fitting.plots import MOST_COLOURS, label_text
 from symnet.fitting.prediction import Band
 from symnet.regression.effects import LabelledPanel, plot_discovery
@@ -57,10 +58,14 @@ class _ByGroup(Estimates):
     def constants(self) -> list[str]:
         return [symbol.name for symbol in self._schema.constants]
 
-    def __getitem__(self, label: Any) -> FoundForm:
-        """The formula with one group's constants."""
+    def _number(self, label: Any) -> int:
         if (group := self._schema.labels.numbers.get(label)) is None:
             raise SymnetKeyError(f"there is no group {label!r}. Choose from: {listing([repr(g) for g in self.groups])}")
+        return group
+
+    def __getitem__(self, label: Any) -> FoundForm:
+        """The formula with one group's constants."""
+        group = self._number(label)
         values = {symbol: sympy.Float(own[group]) for symbol, own in self._schema.constants.items()}
         return FoundForm(
             [each.xreplace(values) for each in self.expr]
@@ -144,7 +149,7 @@ class GroupedDiscovery(_ByGroup, FormResult):
         params: For each of those, an array with an entry for each of `groups`. A form's parameter that is common to all
             groups is one number.
         stderr: The standard errors, in the same form. They take the formula as given.
-        exceptions: The labels of the groups that the formula fits poorly.
+        exceptions: The labels of the groups that the formula fits poorly, or that need another common number.
         noise: That of a typical group.
 
     >>> import numpy as np, symnet
@@ -194,13 +199,18 @@ class GroupedDiscovery(_ByGroup, FormResult):
             sigma = self._spread.at(self._values(columns)) * self._noise_ratios[np.nan_to_num(columns[-1]).astype(int)]
         return super().band(data, level, kind=kind, sigma=sigma)
 
-    def _panels(self) -> list[LabelledPanel]:
-        """The first groups in colours: along the one column that varies within them, or against the formula."""
+    def plot(self, path: str | os.PathLike[str] | None = None, *, groups: Sequence[Any] | None = None) -> Any:
+        """A matplotlib figure of the fit of `groups`, by default the first ten, and of the front."""
+        return plot_discovery(self._panels(groups), _points(self), self._title(), path)
+
+    def _panels(self, groups: Sequence[Any] | None = None) -> list[LabelledPanel]:
+        """The groups in colours: along the one column that varies within them, or against the formula."""
         rows, columns, name = self._kept_rows(), self._own_columns(), self._schema.target_name
         is_shown = np.isfinite(rows.residuals)
-        shown = [
-            np.flatnonzero(is_shown & (columns[-1] == group)) for group in range(min(len(self.groups), MOST_COLOURS))
-        ]
+        labels = self.groups[:MOST_COLOURS] if groups is None else [groups] if isinstance(groups, str) else groups
+        if not len(labels):
+            raise SymnetValueError("there is no group to plot. Give at least one label in groups")
+        shown = [np.flatnonzero(is_shown & (columns[-1] == self._number(label))) for label in labels]
         shown = [own[:: -(-len(own) // _MOST_POINTS)] for own in shown if len(own)]
         varying = np.flatnonzero(np.any([np.ptp(columns[:, own], axis=1) for own in shown], axis=0))
         series = []
@@ -221,7 +231,12 @@ class GroupedDiscovery(_ByGroup, FormResult):
 class GroupedJointResult(_ByGroup, JointResult):
     """For several targets and groups: a `JointResult` with the table of groups that a `GroupedDiscovery` has."""
 
-    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
-        """A matplotlib figure of each target's fit and of the front. It is saved to `path` if given."""
-        front = [(formula.complexity, formula.loss) for formula in (self, *self.front)]
-        return plot_discovery([each._panels()[0] for each in self.results.values()], front, self._short(), path)
+    def plot(self, path: str | os.PathLike[str] | None = None, *, groups: Sequence[Any] | None = None) -> Any:
+        """A matplotlib figure of each target's fit in `groups`, by default the first ten, and of the front."""
+        results: Any = self.results.values()
+        return plot_discovery([each._panels(groups)[0] for each in results], _points(self), self._short(), path)
+
+
+def _points(result: GroupedDiscovery | GroupedJointResult) -> list[tuple[int, float]]:
+    """Of the front, after the chosen formula. There are none if that is all there is."""
+    return [(each.complexity, each.loss) for each in (result, *result.front)] * (len(result.front) > 1)

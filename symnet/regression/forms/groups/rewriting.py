@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from symnet.regression.model import FREE, ONE, PIVOT, Factor, Node, Term, is_call, nodes, substituted, total
+from symnet.regression.simplify import like_terms_added
 
 
 def _divided(terms: Sequence[Term], pivot: int, scale: float) -> tuple[Term, ...]:
@@ -105,3 +106,32 @@ def rewritings(net: Node) -> Iterator[Node]:
         for terms in (*changed, *_of_sum(node, is_bracket=node is not net and node.function == "sum")):
             yield substituted(net, node, node._replace(terms=terms))
         yield from (substituted(net, node, other) for other in _with_other_wave(node))
+
+
+def _kink(term: Term) -> tuple[Node, bool] | None:
+    """The sum s of a term w·|s| or w·ramp(s), and whether it is the second."""
+    base, power, odd, free = term.factors[0] if len(term.factors) == 1 else Factor(0)
+    if isinstance(base, int) or power != 1 or free:
+        return None
+    is_kink = base.function in ("abs", "ramp") or (base.function == "sum" and not (odd or base.sign))
+    return (base, base.function == "ramp") if is_kink else None
+
+
+def with_ramps(net: Node) -> Iterator[Node]:
+    """With one side of a kink written out, and a ramp for the other. That side may be the same in all groups.
+
+    If the ramp can also share that side's weight, it may come to cancel it, which makes a plateau.
+    """
+    for node in (node for node in nodes(net) if not is_call(node)):
+        for term, (inner, is_ramp) in ((term, kink) for term in node.terms if (kink := _kink(term))):
+            for sign in (1, -1):
+                # |s| is 2·ramp(±s) ∓ s, and ramp(s) is ramp(-s) + s.
+                weight, slope = term.weight * (2 - is_ramp), term.weight * (sign < 0 if is_ramp else -sign)
+                ramp = (Factor(Node("ramp", tuple(t._replace(weight=sign * t.weight) for t in inner.terms), 1)),)
+                line = [Term(slope * t.weight, t.factors) for t in inner.terms]
+                side = like_terms_added([*(t for t in node.terms if t is not term), *line])
+                yield substituted(net, node, node._replace(terms=(*side, Term(weight, ramp))))
+                for own in (t for t in side if t.factors and any(t.factors == each.factors for each in inner.terms)):
+                    both = total(Term(1.0, own.factors, PIVOT), Term(weight / own.weight, ramp))
+                    terms = (*(t for t in side if t is not own), Term(own.weight, (Factor(both),)))
+                    yield substituted(net, node, node._replace(terms=terms))

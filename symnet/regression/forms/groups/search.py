@@ -19,8 +19,10 @@ from symnet.regression.forms.groups.covariates import with_covariates
 from symnet.regression.forms.groups.form import GroupedForm
 from symnet.regression.forms.groups.judge import GroupJudge, JudgedGroups
 from symnet.regression.forms.groups.models import GroupedModel, filled, numbers_in
+from symnet.regression.forms.groups.rewriting import with_ramps
 from symnet.regression.forms.groups.separate_fits import SeparateFits
 from symnet.regression.forms.groups.sources import Source, aligned, source_for
+from symnet.regression.forms.groups.writing import is_in_range
 from symnet.regression.forms.ranking import front
 from symnet.regression.forms.search import Start
 from symnet.regression.model import Term, shape, total
@@ -97,7 +99,8 @@ class GroupSearch:
         return sorted(self._found.values(), key=lambda each: each.length)
 
     def _add(self, found: JudgedGroups | None) -> None:
-        if found and found.length < getattr(self._found.get(found.model.key), "length", math.inf):
+        is_better = found and found.length < getattr(self._found.get(found.model.key), "length", math.inf)
+        if found and is_better and is_in_range(found.model):
             self._found[found.model.key] = found
             if not self.best or found.length < self.best.length:
                 self.best = found
@@ -219,6 +222,12 @@ class GroupSearch:
         if rewritten is not found:
             self._add(judge.finished(other := judge.simplified(rewritten)))
             simplest = min(simplest, other, key=lambda each: each.length)
+        for unknown in found.model.template.networks if "ramp" in self._options.thresholds else ():
+            for nets in zip(*map(with_ramps, found.model.nets(unknown)), strict=False):
+                if kinked := judge.fit(found.model.having(unknown, nets), found.scatter):
+                    self._add(judge.finished(kinked := judge.simplified(kinked)))
+                    simplest = min(simplest, kinked, key=lambda each: each.length)
+                yield
         if not self.best or simplest.length < self.best.length + _PROMISING:
             yield from self._explain(simplest)
 

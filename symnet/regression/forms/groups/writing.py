@@ -14,6 +14,9 @@ from symnet.regression.forms.reading import Written
 from symnet.regression.model import Exact
 from symnet.regression.table import Array
 
+# Beyond this, the square of a number, and so its variance, is no float.
+_LARGEST = 1e150
+
 
 class Formulas(NamedTuple):
     """`exprs` and `functions` have a symbol for every number. `values` has the common ones, to be put in their places.
@@ -61,6 +64,31 @@ def _without_double_fractions(expr: sympy.Expr, variables: Collection[sympy.Symb
     return expr.replace(lambda part: part.is_Pow and part.exp == -1 and part.base.is_Add, cleared)
 
 
+def _with_extrema(expr: sympy.Expr) -> Any:
+    """x - Max(0, x - a) as Min(a, x), and x + Max(0, a - x) as Max(a, x)."""
+
+    def joined(part: Any) -> Any:
+        for ramp in (each for each in part.atoms(sympy.Max) if len(each.args) == 2 and 0 in each.args):
+            for sign, function in ((1, sympy.Max), (-1, sympy.Min)):
+                one = part - sign * ramp
+                if sign * ramp in part.args and len(sympy.Add.make_args(other := one + sign * sum(ramp.args))) == 1:
+                    return function(one, other)
+        return part
+
+    return expr.replace(lambda part: part.is_Add, joined)
+
+
+def is_in_range(model: GroupedModel) -> bool:
+    """Whether floats hold the formulas as SymPy writes them, which takes a constant out of an exponential."""
+    for group in {int(model.numbers.min(1, initial=0).argmin()), int(model.numbers.max(1, initial=0).argmax())}:
+        for body in model.member(group).networks.values():
+            signs = body.table.column_signs
+            expr = to_expression(body.net, sympy.symbols(f"x:{len(signs)}"), signs, exact=False, numbers={})
+            if any(each and not 1 / _LARGEST < abs(each) < _LARGEST for each in expr.atoms(sympy.Float)):
+                return False
+    return True
+
+
 def write(written: Written, model: GroupedModel, taken: Collection[str], *, exact: bool) -> Formulas:
     """`taken` are the names of the user's columns."""
     names = _names({*taken, *written.unknowns, *map(str, written.parameters)})
@@ -76,7 +104,7 @@ def write(written: Written, model: GroupedModel, taken: Collection[str], *, exac
         variables = [sympy.Dummy() for _ in written.arguments(name)]
         net = filled(body.net, [_marked(model.numbers[0, k], int(signs[k]) * symbols[k]) for k in own])
         expr = to_expression(net, variables, body.table.column_signs, exact=exact, numbers={})
-        bodies.append(sympy.Lambda(tuple(variables), _without_double_fractions(expr, variables)))
+        bodies.append(sympy.Lambda(tuple(variables), _with_extrema(_without_double_fractions(expr, variables))))
     functions = {
         name: sympy.Lambda(each.variables, written.written_out(each.expr, bodies))
         for name, each in written.named.items()
