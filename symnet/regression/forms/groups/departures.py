@@ -13,8 +13,7 @@ from symnet.regression.table import Array
 
 # For all groups and numbers together, by Bonferroni's rule.
 _FALSE_ALARMS = 0.01
-# Where the noise differs by group, a typical group's level counts as this many rows of each.
-_BORROWED_ROWS = 2
+_BORROWED_ROWS = (1, 20)
 # Below this chance, what another value would leave is no noise.
 _TOO_LARGE = 1e-3
 
@@ -38,8 +37,10 @@ def departures(fit: MixedFit, leverages: Array) -> dict[int, Departure]:
     left, typical, borrowed = np.maximum(squares - gain, 0), (squares.sum() - squares) / others, others
     is_explained = (own < 1) | (special.chdtrc(own, left / typical) > _TOO_LARGE)
     if np.ptp(factors := fit.scatter.factors):
-        typical, borrowed = typical * (factors / np.median(factors, 1, keepdims=True)).max(0) ** 2, _BORROWED_ROWS
-    variances = np.maximum((borrowed * typical + left) / (borrowed + own), left / np.maximum(own, 1))
+        # The more the groups' noise differs, the fewer rows the typical level counts as.
+        borrowed = np.minimum(others, np.clip(0.25 / np.log(factors).var(1).max(), *_BORROWED_ROWS))
+        typical = typical * (factors / np.median(factors, 1, keepdims=True)).max(0) ** 2
+    variances = (borrowed * typical + left) / (borrowed + own)
     chances = special.fdtrc(1, borrowed + own, gain / variances) * len(gain) * (~fit.model.varies).sum()
     values = fit.model.numbers + steps
     found = np.flatnonzero(is_explained & (chances < _FALSE_ALARMS)).tolist()
