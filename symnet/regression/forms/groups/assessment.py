@@ -89,7 +89,7 @@ def departures_in_words(last: LastFit, formulas: Formulas, labels: Sequence[Any]
             if position == k
         ]
         number = f"the number {common}" if name.endswith("()") else f"{name} = {common}"
-        yield f"only approximate: {number} does not hold in every group. It is about {listing(own, 5)}"
+        yield f"{number} does not hold in every group. It is about {listing(own, 5)}"
 
 
 def left_open(judge: GroupJudge, found: JudgedGroups) -> list[str]:
@@ -103,7 +103,7 @@ def remarks_on(form: GroupedForm, last: LastFit, exceptions: Collection[Any]) ->
     factors, varies = last.mixed.scatter.factors, last.found.model.varies
     if (ratio := (factors.max(1) / factors.min(1)).max()) > 1 and not exceptions:
         yield f"the noise is {ratio:.2g} times as large in one group as in another"
-    if not varies.any():
+    if not (varies.any() or last.departures):
         yield "no number differs by group"
     elif count := int((form.counts <= varies.sum()).sum()):
         yield f"in {count} of the groups there are too few rows, so the other groups help to set the constants"

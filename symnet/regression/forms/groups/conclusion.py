@@ -119,8 +119,11 @@ def conclude(
 
     assessments = [assessed_by_group(form, last, data, k, options) for k in range(len(data.sets))]
     unexplained = {labels.groups[group]: ratio for group, ratio in poor.items() if group not in last.departures}
-    doubts = [*doubts_of(search, form, last, unexplained), *departures_in_words(last, formulas, labels.groups)]
+    doubts = list(doubts_of(search, form, last, unexplained))
     remarks = [*remarks_on(form, last, exceptions), *left_open(judge, found)]
+    # Noise about each group's mean is noise whatever those means are.
+    is_noise = all(each.status == "noise" for each in assessments)
+    (remarks if is_noise else doubts).extend(departures_in_words(last, formulas, labels.groups))
     *verdicts, joint = verdicts_of(assessments, data, doubts, remarks, stopped, has_rivals=bool(rivals))
     numbers = found.model.numbers * formulas.signs, last.covariances * np.outer(formulas.signs, formulas.signs)
     results: dict[str, Any] = {}
