@@ -224,7 +224,9 @@ def test_a_messy_table(messy):
     table, truth, result = messy
     assert result.message.startswith("column 'sample' was left out: it looks like an identifier")
     assert "2 of 240 rows were left out" in result.message and result.rows_left_out == [3, 8]
-    assert result.status == "consistent" and not result.expr.atoms(sp.Function)
+    # The exponential of an indicator is just a factor for that level. Which way is found depends on the processor.
+    in_functions = {symbol.name for call in result.expr.atoms(sp.Function) for symbol in call.free_symbols}
+    assert result.status == "consistent" and in_functions <= {"site_south"}
     predicted = result.predict(table)
     assert np.flatnonzero(np.isnan(predicted)).tolist() == [3, 8] and np.nanmax(abs(predicted - truth)) < 0.3
     np.testing.assert_allclose(result.residuals, table.y - predicted, atol=1e-9)
