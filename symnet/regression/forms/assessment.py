@@ -13,7 +13,7 @@ from symnet.compiler.frontend.leaves import listing
 from symnet.errors import SymnetValueError
 from symnet.regression.archive import Problem
 from symnet.regression.conclusion import Assessment, assess, closing_remarks, message_of
-from symnet.regression.description_length import Description
+from symnet.regression.description_length import REAL, Description
 from symnet.regression.design import Design
 from symnet.regression.forms.bodies import Model
 from symnet.regression.forms.constraints import Constraint
@@ -72,7 +72,8 @@ def assessed(
     problem, fit = as_a_column(kept, target, predicted, options, is_mean=is_mean)
     share = len(own.rows) / whole.measurements.count
     nats, size, parameters = model.description
-    description = Description(share * nats, size, round(share * parameters))
+    # The user's own parameters were not chosen, so they do not make the formula longer.
+    description = Description(share * (nats - REAL * len(model.parameters)), size, round(share * parameters))
     noise = fit.archive.models.best(problem.table.columns[-1], description.parameters)
     outliers = tuple(np.flatnonzero(~np.isin(own.rows, kept.measurements.targets[target].rows)).tolist())
     fit = fit._replace(entry=fit.entry._replace(description=description, noise=noise), outliers=outliers)

@@ -21,6 +21,8 @@ from symnet.regression.table import EXACT, Array
 from symnet.statistics.residuals import Pattern, find_pattern
 
 STEPS = 25
+# In nats: how far behind the best a model is still fitted under another noise model too.
+_NEAR = 25.0
 # The weights of the penalties, in turn, until the constraints hold. A residual of the data has a weight of about 1.
 PENALTIES = (10.0, 1e3, 1e5, 1e5, 1e5, 1e7)
 _GENTLE_PENALTIES = (0.01, 0.1, 1.0, 10.0)
@@ -99,6 +101,11 @@ class Judge:
             model, noises = found.model, found.noises
             if (is_same and max(ratios) < 1.3 * min(ratios)) or found.length > bar + self.form.measurements.count / 2:
                 break
+        if found and self.form.written.has_equations and model.is_complete and found.length < bar + _NEAR < math.inf:
+            # A fit under absolute noise ignores the tail of a decay, and so never shows that the noise is relative.
+            relative = self.form.measurements.relative_noise(noises)
+            if relative != noises and (other := self.fit(model, relative, steps)) and other.length < found.length:
+                return other
         return found and self._constrained(found)
 
     def _applicable(self, model: Model) -> list[Constraint]:

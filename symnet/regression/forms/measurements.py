@@ -144,6 +144,16 @@ class Measurements:
         scales = [sorted(target.models.tables) for target in self.targets]
         return tuple(Noise(0.0, each[len(each) // 2 if is_relative else -1], 1.0, ()) for each in scales)
 
+    def relative_noise(self, noises: Noises) -> Noises:
+        """The same, but wholly relative for each target that is positive and spans more than a decade."""
+        return tuple(
+            noise._replace(asinh_scale=least, outliers=())
+            if 0 < 10 * each.table.target.min() < each.table.target.max()
+            and noise.asinh_scale > (least := min(each.models.tables))
+            else noise
+            for each, noise in zip(self.targets, noises, strict=True)
+        )
+
     def noise(self, predicted: Array, parameters: int) -> Noises:
         """For predictions of the shape (targets, rows). The targets share the parameters by their numbers of rows."""
         noises = []

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import sympy
@@ -219,12 +220,21 @@ def read_form(
     parameters = tuple(symbol for name, symbol in by_name.items() if name not in columns)
     unknowns = {name: _unknown(name, [c for c in calls if c.name == name], parameters, columns) for name in names}
     spare = [name for name in columns if name not in by_name]
+    for solution in sympy.Tuple(*exprs).atoms(ODESolution):
+        if (clock := solution.args[2]) in parameters and not set(by_name) & set(columns) - set(
+            map(str, solution.args[0].free_symbols)
+        ):
+            raise SymnetValueError(
+                f"the equations' time, {clock}, is no column. Name it after the right one of {listing(spare)}"
+            )
     for symbol in parameters:
         if symbol.name == "e" and any(
             power.base == symbol and power.exp.free_symbols for power in sympy.Tuple(*exprs).atoms(sympy.Pow)
         ):
             warn("'e' is fitted as a parameter. For the exponential function, write exp(...)")
-        elif guess := next(near_misses(symbol.name, spare), None):
+        elif guess := next(
+            chain((n for n in spare if n.lower() == symbol.name.lower()), near_misses(symbol.name, spare)), None
+        ):
             warn(f"{symbol.name!r} is fitted as a parameter. If the column {guess!r} was meant, write that")
     return Written(exprs, tuple(by_name[name] for name in columns if name in by_name), parameters, unknowns)
 

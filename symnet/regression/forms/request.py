@@ -47,6 +47,11 @@ class Request(NamedTuple):
 def _paired(form: Any, target: Any) -> tuple[list[Any], list[Any]]:
     """A form for each target."""
     if isinstance(form, Mapping):
+        # All that `ode` gives may be passed, with the measured states as the targets.
+        names = [target] if is_name(target) else target if isinstance(target, list | tuple) else []
+        by_name = {name_of(key): value for key, value in form.items()}
+        if names and all(is_name(name) and name_of(name) in by_name for name in names):
+            return [by_name[name_of(name)] for name in names], list(names)
         return list(form.values()), list(form)
     if target is None:
         raise SymnetTypeError("discover needs a target: a column's name or an array")

@@ -19,6 +19,7 @@ from symnet.reporting.figures import Panel, Series
 from symnet.reporting.notebook import Html, html_formula, html_page, html_table, latex
 from symnet.reporting.text import as_text, plain, short, with_error
 
+_GREY = 7
 Ranges = dict[str, dict[sympy.Expr, tuple[float, float]]]
 
 
@@ -191,6 +192,8 @@ class FormResult(Estimates, DiscoveryResult):
             variables = list(self.ranges[name])
             x = demand.arguments[0] if curve and variables else None
             series = Series(demand.values, values, x, None if x is None else partial(_interpolated, curve))
+            # The first colours are those of the experiments.
+            series = series._replace(label=name, colour=_GREY) if self.rhs else series
             label = f"formula for {name}" if x is None else short(variables[0])
             panels.append((Panel([series], label, f"{name}, as the data imply it", residuals=False), None))
         return panels

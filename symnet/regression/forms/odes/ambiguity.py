@@ -33,7 +33,7 @@ def _unseen_change(form: CollocationForm, found: Judged, degree: int) -> Model |
         size = float(np.sqrt(np.mean(values_at(body, arguments) ** 2))) or 1.0
         plain = replace(Polynomial.zero(arguments, degree), size=size)
         model = model.having(unknown, replace(body, correction=plain))
-    if _ROWS_PER_NUMBER * len(model.numbers) > form.measurements.count and degree > 1:
+    if _ROWS_PER_NUMBER * len(model.numbers) > form.measurements.count and degree > 2:
         return None
     fit = form.begin(model, found.noises, held=True)
     fit.tightly(1)

@@ -24,6 +24,8 @@ from symnet.regression.model import Node, Term, power, total
 from symnet.regression.table import Array
 
 _FEWEST_ROWS, _MOST_GROWN = 600, 8
+# A start that lies this many times their span before the rows was probably not meant.
+_FAR = 5
 # The steps in which the states follow a change of the numbers.
 _STEPS_TO_FOLLOW = 4
 # A loose fit forgives more of a model's errors, and a firm one tells more terms apart.
@@ -52,6 +54,17 @@ class CollocationForm(OdeForm):
                 "that it drives. Measure one of those, or take it out of the form"
             )
         times, varying = self._experiments.times, self._equations.conditions
+        if (
+            abs(
+                times[:, None] - (starts := np.unique(self._experiments.mesh.starts[~self._experiments.mesh.goes_on]))
+            ).min()
+            > _FAR * np.ptp(times)
+            > 0
+        ):
+            warn(
+                f"the initial values are at the time {starts[0]:g}, long before the first row at {times.min():g}. "
+                "If they belong to a later time, give it to symnet.ode as start"
+            )
         if len(self._experiments.keys) == len(np.unique(times)) == len(times):
             name = max(varying, key=lambda symbol: len(np.unique(self._experiments.conditions[symbol])))
             warn(

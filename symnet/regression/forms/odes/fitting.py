@@ -10,9 +10,10 @@ import numpy as np
 from symnet.regression.collocation import Linearised, Objective, Path, descend, solved
 from symnet.regression.forms.bodies import Model
 from symnet.regression.forms.form import Penalty
-from symnet.regression.forms.measurements import Measurements, Noises
+from symnet.regression.forms.measurements import Measurements, Noises, Target
 from symnet.regression.forms.odes.equations import Experiments
 from symnet.regression.forms.odes.system import Call, System
+from symnet.regression.noise import Noise
 from symnet.regression.radau import STAGES, Mesh
 from symnet.regression.table import PRECISION, Array
 
@@ -28,7 +29,7 @@ class Stage(NamedTuple):
 _FROM_A_GUESS, LOOSE, _FIRM, _TIGHT = (Stage(0.01, 0.01), Stage(0.1, 0.01)), Stage(1, 0.03), 2.0, 20.0
 _STEPS_PER_STAGE, _ROUGH_TOLERANCE = 10, 0.02
 # In a loose fit, errors are absolute below this share of the largest value.
-_LOOSE_FLOOR, _LEAST_VARIATION = 0.05, 1e-3
+_LOOSE_FLOOR, _LEAST_VARIATION, _LEAST_SEED = 0.05, 1e-3, 1e-7
 # The error of a step as a share of the noise, and the most that a mesh grows: by a factor, and by steps besides.
 _STEP_ERROR, _MOST_GROWTH, _REFINEMENTS = 1e-3, (4, 2000), 4
 # An exact solution may cost this much more in χ² than a tight fit before the numbers are fitted to it.
@@ -54,6 +55,12 @@ def _linear(measurements: Measurements, noises: Noises, floor: float) -> Callabl
         own[rows[list(noise.outliers)]] = 0
     goal = np.nan_to_num(measurements.values)
     return lambda predicted, _: np.where(weights, weights * (predicted - goal), 0).reshape(len(predicted), -1)
+
+
+def _finest(target: Target, noise: Noise) -> float:
+    """The least noise of a row, as a share of the most."""
+    table = target.table
+    return float(min(noise.asinh_scale / abs(table.target).max(), table.weights.min() / table.weights.max()))
 
 
 def _floors(states: Array, share: float) -> Array:
@@ -127,9 +134,12 @@ class Fit:
         mesh = replace(path.mesh, measured=np.pad(path.mesh.measured[:count], (0, further)))
         # For a state that varies little, such as a temperature in kelvin, errors count relative to that variation.
         ceilings = math.inf if is_loose else np.ptp(path.states, axis=0) + _floors(path.states, _LEAST_VARIATION)
-        self.path = replace(
-            path, mesh=mesh, floors=_floors(path.states, floor), ceilings=ceilings, is_positive=self._is_positive
-        )
+        floors = _floors(path.states, floor)
+        if not is_loose:
+            # What grows from a small seed magnifies the errors that it had while it was small.
+            seeds = abs(self.system.jumps(path.numbers))
+            floors = np.clip(np.where(seeds > 0, seeds, math.inf).min(0), _LEAST_SEED * floors, floors)
+        self.path = replace(path, mesh=mesh, floors=floors, ceilings=ceilings, is_positive=self._is_positive)
 
     def _is_near(self, tightness: float) -> bool:
         """Whether the defects would cost little more than the residuals do."""
@@ -179,8 +189,7 @@ class Fit:
             further = np.where(is_one_sided & (further > 0), 0, further)
             return np.hstack([found, np.broadcast_to(further, (len(found), further.shape[1]))])
 
-        pairs = zip(noises, measurements.targets, strict=True)
-        floor = min(_LOOSE_FLOOR, *(noise.asinh_scale / abs(target.table.target).max() for noise, target in pairs))
+        floor = min(_LOOSE_FLOOR, *map(_finest, measurements.targets, noises))
         self._compare(_linear(measurements, noises, 0), floor)
         if not self._is_near(_TIGHT):
             if not self._is_near(_FIRM):

@@ -24,6 +24,8 @@ _TERMS_AT_ONCE = 200
 _PROPOSED = (5, 3, 2, 1, 1)
 # In nats. A sum of several terms is proposed only if it is not this much longer than one of fewer.
 _BEHIND = 15
+# Further single terms are chosen at this share of their price.
+_DISCOUNT = 0.2
 # The share of a sum that a new term begins with.
 _SMALL = 0.1
 
@@ -67,14 +69,16 @@ def proposals(
     def nats(costs: Array) -> Array:
         return np.asarray(np.count_nonzero(path.residuals) / 2 * np.log(costs + 1e-14 * (left[0] @ left[0])))
 
-    shortest = np.inf
-    by_size = best_subsets(design, -basis @ left[0], library.prices(), nats, len(_PROPOSED))
-    for count, subsets in zip(_PROPOSED, by_size, strict=True):
-        for subset in (subset for subset in subsets[:count] if subset.length < shortest + _BEHIND):
-            terms = map(Term, subset.weights.tolist(), (library.terms[k] for k in subset.chosen))
-            if net := simplify(total(*terms), table.column_signs):
-                yield net
+    shortest, target, prices, chosen = np.inf, -basis @ left[0], library.prices(), []
+    for count, subsets in zip(_PROPOSED, best_subsets(design, target, prices, nats, len(_PROPOSED)), strict=True):
+        chosen += [subset for subset in subsets[:count] if subset.length < shortest + _BEHIND]
         shortest = min([shortest, *(subset.length for subset in subsets)])
+    # On few rows a term with a scale of its own cannot pay for it here, where that scale is only roughly right.
+    chosen += best_subsets(design, target, _DISCOUNT * prices, nats, 1)[0][: _PROPOSED[1]]
+    for subset in chosen:
+        terms = map(Term, subset.weights.tolist(), (library.terms[k] for k in subset.chosen))
+        if net := simplify(total(*terms), table.column_signs):
+            yield net
 
 
 def grown(net: Node, table: Table) -> Iterator[Node]:
