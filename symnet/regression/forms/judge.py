@@ -104,8 +104,8 @@ class Judge:
         if found and self.form.written.has_equations and model.is_complete and found.length < bar + _NEAR < math.inf:
             # A fit under absolute noise ignores the tail of a decay, and so never shows that the noise is relative.
             relative = self.form.measurements.relative_noise(noises)
-            if relative != noises and (other := self.fit(model, relative, steps)) and other.length < found.length:
-                return other
+            other = self._measured(self.form.fit(model, relative, steps)) if relative != noises else None
+            found = other if other and other.length < found.length else found
         return found and self._constrained(found)
 
     def _applicable(self, model: Model) -> list[Constraint]:

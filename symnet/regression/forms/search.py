@@ -318,7 +318,7 @@ class FormSearch:
     def _try_new(self, track: _Track, unknown: int) -> Generator[None, None, Judged | None]:
         base = track.base
         proposed = () if track.seen else self.form.proposals(base.model, base.noises, unknown)
-        fresh = [net for net in (*self._candidates(track), *proposed) if shape(net) not in track.seen]
+        fresh = [net for net in (*proposed, *self._candidates(track)) if shape(net) not in track.seen]
         track.seen.update(map(shape, fresh))
         return (yield from self._try(base, unknown, fresh))
 

@@ -17,7 +17,7 @@ from symnet.regression.forms.measurements import Measurements, Noises
 from symnet.regression.forms.odes.equations import Equations, Experiments
 from symnet.regression.forms.odes.fitting import LOOSE, Fit, Stage
 from symnet.regression.forms.odes.form import OdeForm
-from symnet.regression.forms.odes.proposals import grown, proposals
+from symnet.regression.forms.odes.proposals import grown, proposals, saturating
 from symnet.regression.forms.odes.system import System
 from symnet.regression.forms.reading import Written
 from symnet.regression.model import Node, Term, power, total
@@ -150,6 +150,7 @@ class CollocationForm(OdeForm):
             yield from (nets := list(self._proposed(fit, unknown)))
             parents += nets[:1]
         table = table_of(self.arguments(model)[unknown])
+        yield from itertools.islice(saturating(table, values_at(model.bodies[unknown], table.columns)), _MOST_GROWN)
         for parent in parents:
             yield from itertools.islice(grown(parent, table), _MOST_GROWN)
 

@@ -12,7 +12,7 @@ import numpy as np
 from symnet.regression.collocation import Linearised, Objective, Path
 from symnet.regression.forms.bodies import table_of
 from symnet.regression.forms.odes.system import Call
-from symnet.regression.model import Evaluation, Factors, Node, Term, power, substituted, total
+from symnet.regression.model import ONE, Evaluation, Factors, Node, Term, power, substituted, total
 from symnet.regression.simplify import simplify
 from symnet.regression.sparse_sums import Library, best_subsets
 from symnet.regression.table import Array, Table
@@ -94,3 +94,14 @@ def grown(net: Node, table: Table) -> Iterator[Node]:
         if all(term.factors != factors for term in node.terms) and np.ptp(table.columns[column]):
             term = Term(_SMALL * size / float(abs(table.columns[column]).max()) ** exponent, factors)
             yield substituted(net, node, node._replace(terms=(*node.terms, term)))
+
+
+def saturating(table: Table, values: Array) -> Iterator[Node]:
+    """Mass action that saturates in one amount, scaled to these values. Few rate laws are commoner."""
+    amounts = [k for k, column in enumerate(table.columns) if table.column_signs[k] == 1 and np.ptp(column)]
+    for column in amounts:
+        below = total(ONE, Term(float(4 / table.columns[column].max()), (power(column),)))
+        factors = (*map(power, amounts), power(below, -1.0))
+        own = Evaluation(total(Term(1.0, factors)), table).value
+        if np.isfinite(weight := own @ values / (own @ own)) and weight:
+            yield total(Term(float(weight), factors))
