@@ -149,6 +149,12 @@ def test_bad_input():
         warnings.catch_warnings(action="error"),
     ):
         discover(decay, "y", symnet.ode({x: -sp.Symbol("T") * f(x)}, t, initial=[1])[x])
+    with pytest.raises(ValueError, match="time, t, is no column"):
+        discover({"year": DAYS, "y": decay["y"]}, "y", symnet.ode({x: -f(x)}, t, initial=[1])[x])
+    with pytest.raises(UserWarning, match="as start"), warnings.catch_warnings(action="error"):
+        discover({"t": DAYS + 1900, "x": decay["y"]}, "x", symnet.ode({x: -f(x), z: x}, t, initial=[1, 0]))
+    with pytest.raises(UserWarning, match="the column 'X0' was meant"), warnings.catch_warnings(action="error"):
+        discover(decay | {"X0": DAYS * 0}, "y", symnet.ode({x: -f(x)}, t, initial=[x0])[x])
     with pytest.raises(ValueError, match="in table 1, column 't' has the shape"):
         Stacked([{"t": [0, 1]}, {"y": [1, 2, 3], "t": [0, 1]}])["t"]
 
