@@ -31,9 +31,10 @@ from symnet.regression.losses import Loss
 from symnet.regression.model import Factor, Node, Term, columns_of, nodes, shape, total
 from symnet.regression.running import steps_of
 from symnet.regression.stages import Options
+from symnet.regression.table import Array
 from symnet.regression.table_search import Findings, TableSearch
 
-_DRAWS_TO_GIVE_UP = 400
+_DRAWS_TO_GIVE_UP, _DRAWS_FOR_BRANCHES, _BRANCHES = 400, 10, 3
 # The evaluations of a turn: of an unknown's first, and the most of a later one.
 _FIRST_TURN, _LONGEST_TURN = 500, 2000
 # In nats: a gain that makes a table out of date, and how far behind the best a model is still worth rounding.
@@ -143,6 +144,8 @@ class FormSearch:
         while not self._found and self._starts.count < _DRAWS_TO_GIVE_UP:
             yield from self._start(self.form.draws[0])
         unknowns = range(len(self.form.names))
+        if self.form.written.has_equations and len(self.form.written.parameters) > 1:
+            yield from self._other_branches()
         for unknown in unknowns if self.best else ():
             yield from self._try(self.models[0], unknown, self._given.get(self.form.names[unknown], []))
         while self._found:
@@ -229,6 +232,25 @@ class FormSearch:
         usual = self.judge.with_usual_signs(with_small_phases(found, self.judge))._replace(length=found.length - 1e-6)
         self.add(usual)
         return usual
+
+    def _other_branches(self) -> Iterator[None]:
+        """Two rates can often change places in a fit, as absorption and elimination do. Each way gets its proposals."""
+        drawn = []
+        for _ in range(_DRAWS_FOR_BRANCHES):
+            drawn.append(self._starts.fitted())
+            yield
+        ranked, seen = sorted(filter(None, drawn), key=lambda each: each.length), list[Array]()
+        for rough in ranked:
+            sizes = np.log(abs(rough.model.parameters))
+            is_new = all(abs(sizes - other).max() > 1 for other in seen)
+            if not is_new or len(seen) == _BRANCHES or rough.length > ranked[0].length + _PROMISING:
+                continue
+            seen.append(sizes)
+            if base := self.judge.fit(rough.model, self.form.measurements.noise(self.form.predict(rough.model)[0], 0)):
+                self.add(base)
+                self._tries.clear()
+                for unknown in range(len(self.form.names)):
+                    yield from self._try(base, unknown, self.form.proposals(base.model, base.noises, unknown))
 
     def _start_afresh(self) -> Iterator[None]:
         """Other functions may fit as well and be far simpler, as where an outer function folds them over."""
