@@ -47,7 +47,7 @@ def probe():
 
 def in_c(net):
     numbers, trainer = [], native_trainer.NativeTrainer(TABLE)
-    native_trainer._encode(net, len(COLUMNS), numbers)
+    native_trainer._encode(net, native_trainer._CODES, len(COLUMNS), numbers)
     packed, values, jacobian = array("d", numbers), np.empty(ROWS), np.empty((64, ROWS))
     count = probe()(ctypes.addressof(trainer._table), packed.buffer_info()[0], values.ctypes.data, jacobian.ctypes.data)
     return values, jacobian[:count]
