@@ -30,7 +30,7 @@ PROBE = """
 int probe(const Table *table, const double *in, double *values, double *jacobian) {
     static V memory[1 << 14];
     static double workspace[LM_WORKSPACE(MOST_PARAMETERS, 64)];
-    Trainer trainer = {table, table->rows * sizeof(double) / BYTES}, *t = &trainer;
+    Trainer trainer = {.table = table, .vectors = table->rows * sizeof(double) / BYTES}, *t = &trainer;
     t->residuals = values, t->workspace = workspace;
     if (load(t, in, 0, 0, memory) < 0) return 0;
     descend(t, 0, 0, 1), forward(t, values, 1), jacobian_at(t, 0, jacobian);
