@@ -185,7 +185,7 @@ def conclude(
         }
 
     *verdicts, joint = verdicts_of(assessments, data, doubts, remarks, stopped, has_rivals=bool(rivals))
-    results = {}
+    results, nearby = {}, neighbours(fit)
     for k, (assessment, target) in enumerate(zip(assessments, kept.measurements.targets, strict=True)):
         values, leverages = predicted[k, target.rows], fit.leverages[k, target.rows]
         results[name := data.sets[k].schema.target_name] = FormResult(
@@ -193,6 +193,6 @@ def conclude(
             message=verdicts[k].message,
             validation=by_leverages(target.table, Loss(target.loss), values, leverages),
             _demands=demands,
-            _neighbours=[_formula(form, each, data, 0.0, k) for each in neighbours(fit)],
+            _neighbours=[_formula(form, each, data, 0.0, k) for each in nearby],
         )
     return results[name] if len(results) == 1 else JointResult(**fields(None), results=results, **joint._asdict())

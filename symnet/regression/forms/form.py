@@ -18,7 +18,7 @@ from symnet.regression.model import Node
 from symnet.regression.table import Array, Table
 from symnet.statistics.levenberg_marquardt import levenberg_marquardt
 
-_STEP = 1e-6
+DIFFERENCE_STEP = 1e-6
 # Without this damping, the error of the differences would drive a fit along any direction that the form leaves open.
 _DAMPING = 1e-5
 # A difference of residuals below this is mostly rounding error.
@@ -65,15 +65,15 @@ def differences(function: Callable[[Array], Array], point: Array, sizes: Array, 
     if not len(point):
         return function(point[None])[:0]
     for is_last in (False, True):
-        steps = np.diag(_STEP * sizes)
+        steps = np.diag(DIFFERENCE_STEP * sizes)
         if central:
             above, below = np.split(function(point + np.vstack([steps, -steps])), 2)
         else:
             below, above = np.split(function(point + np.vstack([0 * point, steps])), [1])
         is_weak = abs(above - below).max(1, initial=0) < _TOO_SMALL
-        if is_last or not (can_grow := is_weak & (sizes < 1 / _STEP)).any():
+        if is_last or not (can_grow := is_weak & (sizes < 1 / DIFFERENCE_STEP)).any():
             break
-        sizes[can_grow] /= _STEP
+        sizes[can_grow] /= DIFFERENCE_STEP
     return np.asarray(np.where(is_weak[:, None], 0, above - below) / ((1 + central) * steps.diagonal()[:, None]))
 
 
@@ -138,7 +138,8 @@ class Form:
 
     def differ(self, first: Model, second: Model) -> bool:
         """Whether two models that agree on the data part elsewhere."""
-        one, other = (self.elsewhere().predict(model)[0] for model in (first, second))
+        elsewhere = self.elsewhere()
+        one, other = (elsewhere.predict(model)[0] for model in (first, second))
         sizes = np.hypot(np.minimum(abs(one), abs(other)), np.nanstd(self.measurements.values, axis=1, keepdims=True))
         return bool(np.mean(abs(one - other) > 0.03 * sizes) > 0.02)
 
@@ -172,9 +173,9 @@ class Form:
 
     def bounds(self, model: Model) -> Array:
         """The lower and the upper ones. A parameter keeps the sign that its symbol declares."""
-        signs = [(0.0, math.inf) if each.is_nonnegative else (-math.inf, math.inf) for each in self.written.parameters]
         signs = [
-            (-math.inf, 0.0) if p.is_nonpositive else s for p, s in zip(self.written.parameters, signs, strict=True)
+            (-math.inf, 0.0) if each.is_nonpositive else (0.0 if each.is_nonnegative else -math.inf, math.inf)
+            for each in self.written.parameters
         ]
         return np.reshape([(-math.inf, math.inf)] * (len(model.numbers) - len(signs)) + signs, (-1, 2)).T
 
@@ -223,9 +224,13 @@ class Form:
         """The derivatives (targets, rows) of the residuals by a constant that is added to an unknown."""
         body = Corrected.of(model.bodies[unknown], self.arguments(model)[unknown], 0)
         shifted = model.having(unknown, body)
-        step = _STEP * (np.arange(len(shifted.numbers)) == shifted.split(np.arange(len(shifted.numbers)))[unknown][1])
+        step = DIFFERENCE_STEP * (
+            np.arange(len(shifted.numbers)) == shifted.split(np.arange(len(shifted.numbers)))[unknown][1]
+        )
         above, below = self.residuals(shifted, noises, shifted.numbers + np.array([step, -step]))
-        return np.asarray((above - below).reshape(-1, len(self.measurements)) / (2 * _STEP * body.correction.size))
+        return np.asarray(
+            (above - below).reshape(-1, len(self.measurements)) / (2 * DIFFERENCE_STEP * body.correction.size)
+        )
 
     def demand(self, model: Model, noises: Noises, unknown: int, generator: np.random.Generator) -> Demand:
         """What the data ask of one unknown while the rest of the model is held.
@@ -236,9 +241,10 @@ class Form:
         arguments = self.arguments(model)[unknown]
         if arguments.shape[1] != len(self.measurements):
             return self.flexible_demand(model, noises, unknown, generator)
-        measurements, noises = self.measurements.working(self.predict(model)[0], noises)
+        predicted = self.predict(model)[0]
+        measurements, noises = self.measurements.working(predicted, noises)
         effects = self.having(measurements).effects(model, noises, unknown)
-        residuals = measurements.residuals(self.predict(model)[0], noises)
+        residuals = measurements.residuals(predicted, noises)
         information = (effects**2).sum(0)
         values = values_at(model.bodies[unknown], arguments) - (effects * residuals).sum(0) / information
         return _informative(Demand(arguments, values, measurements.level(noises) / np.sqrt(information)))

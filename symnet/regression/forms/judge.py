@@ -12,7 +12,7 @@ import sympy
 from symnet.regression.description_length import Description
 from symnet.regression.forms.bodies import Model, values_at
 from symnet.regression.forms.constraints import Constraint, penalty
-from symnet.regression.forms.form import Fitted, Form, pseudo_inverse
+from symnet.regression.forms.form import DIFFERENCE_STEP, Fitted, Form, pseudo_inverse
 from symnet.regression.forms.measurements import Noises
 from symnet.regression.forms.ranking import Change, shortened
 from symnet.regression.model import Evaluation
@@ -26,7 +26,6 @@ _NEAR = 25.0
 # The weights of the penalties, in turn, until the constraints hold. A residual of the data has a weight of about 1.
 PENALTIES = (10.0, 1e3, 1e5, 1e5, 1e5, 1e7)
 _GENTLE_PENALTIES = (0.01, 0.1, 1.0, 10.0)
-_STEP = 1e-6
 _MOST_FLIPS = 60
 _FALSE_ALARMS = 0.002
 
@@ -129,12 +128,13 @@ class Judge:
             worst = [each.at(model).breaches(each.points).max() for each in self._applicable(model)]
             return round(float(np.clip(worst, 0, 10).sum()), 3)
 
+        least = breach(model), oddness(model)
         for flipped in itertools.islice(itertools.combinations_with_replacement(owners, 2), _MOST_FLIPS):
             low, high = form.bounds(other := model.negated(flipped))
-            is_better = (breach(other), oddness(other)) < (breach(model), oddness(model))
-            if is_better and ((low <= other.numbers) & (other.numbers <= high)).all():
-                is_same = np.allclose(form.predict(other)[0], found.predicted, rtol=1e-9, atol=0, equal_nan=True)
-                model = other if is_same else model
+            score = breach(other), oddness(other)
+            is_better = score < least and ((low <= other.numbers) & (other.numbers <= high)).all()
+            if is_better and np.allclose(form.predict(other)[0], found.predicted, rtol=1e-9, atol=0, equal_nan=True):
+                model, least = other, score
         if model is found.model:
             return found
         return self._measured(form.fit(self.tidied(model) or model, found.noises, 1)) or found
@@ -145,7 +145,7 @@ class Judge:
         if not checks or not len(model.numbers):
             return np.zeros((len(model.numbers), 0))
         # The steps must not grow where they show nothing, since a limit does not depend on most numbers.
-        residuals, steps = penalty(checks, weight), np.diag(_STEP * self.form.sizes(model))
+        residuals, steps = penalty(checks, weight), np.diag(DIFFERENCE_STEP * self.form.sizes(model))
         above, below = (residuals(model, model.numbers + sign * steps)[0] for sign in (1, -1))
         return np.asarray(np.nan_to_num((above - below) / (2 * steps.diagonal()[:, None]), posinf=0, neginf=0))
 

@@ -86,8 +86,8 @@ def _with_weights_that_matter(judge: Judge, found: Judged) -> Model:
     slopes, count = _slopes(judge, model, found), len(model.parameters)
     *own, parameters = model.split(np.arange(len(slopes)))
     is_new = [
-        ~np.isin(list(map(str, b.free)), list(map(str, found.model.networks[k].free)))
-        for k, b in model.networks.items()
+        np.array([place not in found.model.networks[k].free for place in body.free], bool)
+        for k, body in model.networks.items()
     ]
     kept = [*np.concatenate([rows[~new] for rows, new in zip(own, is_new, strict=True)]), *parameters]
 
